@@ -1,0 +1,44 @@
+package report
+
+import "github.com/pulsegate/pulsegate/buffer/clock"
+
+// EventType says what happened.
+type EventType string
+
+// The types of event.
+const (
+	UplinkOutage       EventType = "uplink_outage"
+	Dropped            EventType = "dropped"
+	DeadLetter         EventType = "dead_letter"
+	ClockStep          EventType = "clock_step"
+	Restart            EventType = "restart"
+	CommandUndelivered EventType = "command_undelivered"
+	BufferDamaged      EventType = "buffer_damaged"
+)
+
+// Event is something that happened to the gateway. Each type fills the fields
+// that it needs.
+type Event[T Moment] struct {
+	Origin
+	Type    EventType `json:"type"`
+	Time    T         `json:"time"`
+	From    T         `json:"from,omitzero"`
+	To      T         `json:"to,omitzero"`
+	Cause   string    `json:"cause,omitempty"`
+	Count   int64     `json:"count,omitempty"`
+	Device  string    `json:"device,omitempty"`
+	Topic   string    `json:"topic,omitempty"`
+	StepMS  int64     `json:"step_ms,omitempty"`
+	Message string    `json:"message"` // the same in words, with no dates
+}
+
+// DateEvent gives e its wall times.
+func DateEvent(c *clock.Clock, e Event[clock.Stamp], origin Origin) Event[Time] {
+	d := dater{clock: c}
+	dated := Event[Time]{
+		Origin: origin, Type: e.Type, Time: d.date(e.Time), From: d.date(e.From), To: d.date(e.To),
+		Cause: e.Cause, Count: e.Count, Device: e.Device, Topic: e.Topic, StepMS: e.StepMS, Message: e.Message,
+	}
+	dated.TimeUncertain = d.uncertain
+	return dated
+}

@@ -1,0 +1,65 @@
+package report
+
+import "github.com/pulsegate/pulsegate/buffer/clock"
+
+// State is what the gateway believes about a device.
+type State string
+
+// The states of a device.
+const (
+	Online      State = "online"
+	Late        State = "late"
+	Failed      State = "failed"
+	Unreachable State = "unreachable"
+	Left        State = "left"
+	Unknown     State = "unknown"
+)
+
+// States lists every state, in the order in which counts are shown.
+var States = []State{Online, Late, Failed, Unreachable, Left, Unknown}
+
+// Cause says why a device is in its state.
+type Cause string
+
+// The causes of Failed, of Unreachable and of Unknown.
+const (
+	Crashed Cause = "crashed"
+	Hung    Cause = "hung"
+	Silent  Cause = "silent"
+
+	LANDown       Cause = "lan_down"
+	SegmentSilent Cause = "segment_silent"
+
+	GatewayRestart     Cause = "gateway_restart"
+	GatewayStall       Cause = "gateway_stall"
+	Throttled          Cause = "throttled"
+	NeverSeen          Cause = "never_seen"
+	GatewayUnreachable Cause = "gateway_unreachable" // only a monitor says this
+)
+
+// Verdict is a judgement on one device, with the reasons for it.
+type Verdict[T Moment] struct {
+	Origin
+	Device   string `json:"device"`
+	State    State  `json:"state"`
+	Cause    Cause  `json:"cause"`
+	Since    T      `json:"since"` // the estimated onset
+	Decided  T      `json:"decided"`
+	LastSeen T      `json:"last_seen"`
+	// Evidence is in sentences. They give durations and never dates, which
+	// could not be corrected later.
+	Evidence []string `json:"evidence"`
+	PeriodMS int64    `json:"period_ms,omitempty"` // zero until it is known
+}
+
+// DateVerdict gives v its wall times.
+func DateVerdict(c *clock.Clock, v Verdict[clock.Stamp], origin Origin) Verdict[Time] {
+	d := dater{clock: c}
+	dated := Verdict[Time]{
+		Origin: origin, Device: v.Device, State: v.State, Cause: v.Cause,
+		Since: d.date(v.Since), Decided: d.date(v.Decided), LastSeen: d.date(v.LastSeen),
+		Evidence: append([]string{}, v.Evidence...), PeriodMS: v.PeriodMS,
+	}
+	dated.TimeUncertain = d.uncertain
+	return dated
+}

@@ -1,0 +1,66 @@
+package edge
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+)
+
+// Observer is told what the broker sees of devices. Its methods, and those of
+// a Presence, are called on the hot path and must not block or call the broker.
+type Observer interface {
+	// Accepted notes a new TCP connection, before it has a name.
+	Accepted(remote netip.Addr, at clock.Instant)
+	// Connected notes an accepted CONNECT. On a takeover, the old connection
+	// has been reported closed first.
+	Connected(peer Peer, at clock.Instant) Presence
+}
+
+// Peer describes one device's connection.
+type Peer struct {
+	Device    string
+	ClientID  string
+	Keepalive time.Duration
+	Local     netip.AddrPort
+	Remote    netip.AddrPort
+	Socket    Socket
+}
+
+// Socket lets an observer examine a connection from any goroutine, though not
+// from inside one of the observer's own methods.
+type Socket interface {
+	// Control runs f on the TCP socket, and fails once that is closed.
+	Control(f func(fd uintptr)) error
+	// Nudge sends a few bytes that the client ignores, which frees data that
+	// is stuck behind a lost ACK. It does nothing where no such bytes exist.
+	Nudge()
+}
+
+// Presence follows one connection. Nothing is called after Closed.
+type Presence interface {
+	// Heard notes that bytes arrived.
+	Heard(at clock.Instant)
+	// Published notes an authorised publish, even one that there is no room
+	// for. Wills are not reported.
+	Published(topic string, at clock.Instant)
+	// Held notes that the broker stopped or resumed reading, by its own choice.
+	Held(held bool, at clock.Instant)
+	// Closed notes the end of the connection.
+	Closed(how Ending, at clock.Instant)
+}
+
+// Ending says how a connection ended.
+type Ending uint8
+
+// The ways in which a connection ends.
+const (
+	EndedByDisconnect Ending = iota + 1 // the client said DISCONNECT
+	EndedByEOF                          // it closed the socket without saying so
+	EndedByReset                        // its host reset the connection
+	EndedByNetwork                      // the kernel gave up on reaching it
+	EndedByKeepalive                    // it was silent for 1.5 keepalives
+	EndedByTakeover                     // it connected again
+	EndedByGateway                      // a refusal, a revoked key or a full buffer
+	EndedByShutdown                     // the gateway is stopping
+)
