@@ -1,0 +1,174 @@
+// Package keys reads and edits files of pre-shared keys. The format is that of
+// Mosquitto's psk_file: one identity:hex a line, and comments that start with #.
+// No error quotes a line, because a mistyped line may hold a key anywhere.
+package keys
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+const (
+	// Size is that of a generated key, and the least that is strong. It is also
+	// the most that a minimal mbedTLS takes.
+	Size = 16
+	// RFC 4279, 5.3 has clients support identities of 128 bytes, and OpenSSL stops at 256.
+	maxIdentity = 256
+	maxKey      = 512
+)
+
+// Set maps identities to their keys.
+type Set map[string][]byte
+
+// Generate returns a new random key.
+func Generate() []byte {
+	key := make([]byte, Size)
+	for key[0] == 0 { // libmosquitto before 1.4.15 drops leading zeros
+		_, _ = rand.Read(key)
+	}
+	return key
+}
+
+// CheckIdentity says why identity cannot be given a key, if it cannot.
+func CheckIdentity(identity string) error {
+	err := topic.CheckLevel(identity)
+	switch {
+	case err != nil:
+	case len(identity) > maxIdentity:
+		err = fmt.Errorf("it is longer than %d bytes", maxIdentity)
+	case strings.Contains(identity, ":"):
+		err = errors.New("it cannot hold a colon, which ends the identity in a key file")
+	case identity != strings.TrimSpace(identity):
+		err = errors.New("it cannot start or end with a space")
+	default:
+		return nil
+	}
+	return fmt.Errorf("%q cannot name a device: %w", identity, err)
+}
+
+// ParseHex reads a key as people write them: in either case, perhaps spaced,
+// perhaps after 0x.
+func ParseHex(text string) ([]byte, error) {
+	digits := strings.TrimPrefix(strings.ToLower(strings.Join(strings.Fields(text), "")), "0x")
+	key, err := hex.DecodeString(digits)
+	switch {
+	case errors.Is(err, hex.ErrLength):
+		return nil, errors.New("the key has an odd number of hex digits")
+	case err != nil:
+		return nil, errors.New("the key must be written in hex (0-9, a-f)")
+	case len(key) == 0:
+		return nil, errors.New("the key is empty")
+	case len(key) > maxKey:
+		return nil, fmt.Errorf("the key is longer than %d bytes", maxKey)
+	}
+	return key, nil
+}
+
+// Read returns the keys in a file that must exist.
+func Read(path string) (Set, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return nil, err
+	}
+	file, err := parse(path, text)
+	if err != nil {
+		return nil, err
+	}
+	return file.keys, nil
+}
+
+// Load returns the gateway's keys: none, until the file is made.
+func Load(path string) (Set, error) {
+	keys, err := Read(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return Set{}, nil
+	}
+	return keys, err
+}
+
+// ReadOne returns a client's key from a file that holds either the bare hex or
+// lines of identity:hex. With no identity given, a file of one line names it.
+func ReadOne(path, identity string) (string, []byte, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return "", nil, err
+	}
+	if !strings.Contains(text, ":") {
+		key, err := ParseHex(text)
+		if err != nil {
+			return "", nil, fmt.Errorf("%s: %w", path, err)
+		}
+		return identity, key, nil
+	}
+	file, err := parse(path, text)
+	if err != nil {
+		return "", nil, err
+	}
+	for name, key := range file.keys {
+		if name == identity || identity == "" && len(file.keys) == 1 {
+			return name, key, nil
+		}
+	}
+	if identity == "" {
+		return "", nil, fmt.Errorf("%s holds %d keys; name the identity to use", path, len(file.keys))
+	}
+	return "", nil, fmt.Errorf("%s has no key for %q", path, identity)
+}
+
+// keyFile is a key file, with the comments that a change must keep.
+type keyFile struct {
+	lines []line
+	keys  Set
+}
+
+type line struct {
+	text     string
+	identity string // empty on comments and blank lines
+	key      []byte
+	comment  string // what follows the key
+}
+
+var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+
+func parse(path, text string) (*keyFile, error) {
+	file := &keyFile{keys: Set{}}
+	for text := range strings.Lines(lineEnds.Replace(text)) {
+		parsed, err := parseLine(strings.TrimSuffix(text, "\n"))
+		if earlier, ok := file.keys[parsed.identity]; ok && !bytes.Equal(earlier, parsed.key) {
+			err = fmt.Errorf("%q already has a different key further up; remove one of the two", parsed.identity)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, len(file.lines)+1, err)
+		}
+		file.lines = append(file.lines, parsed)
+		if parsed.identity != "" {
+			file.keys[parsed.identity] = parsed.key
+		}
+	}
+	return file, nil
+}
+
+func parseLine(text string) (line, error) {
+	trimmed := strings.TrimSpace(text)
+	if trimmed == "" || trimmed[0] == '#' {
+		return line{text: text}, nil
+	}
+	identity, rest, ok := strings.Cut(trimmed, ":")
+	if identity = strings.TrimSpace(identity); !ok || identity == "" {
+		return line{}, errors.New("expected identity:hex")
+	}
+	digits, comment, _ := strings.Cut(rest, "#")
+	key, err := ParseHex(digits)
+	if err != nil {
+		return line{}, err
+	}
+	return line{text: text, identity: identity, key: key, comment: comment}, nil
+}
