@@ -1,0 +1,47 @@
+package logging
+
+import (
+	"log/slog"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestDeviceTextCannotForgeALine(t *testing.T) {
+	var out strings.Builder
+	New(&out, slog.LevelInfo, true).With("listener", ":8883").Warn("refused", "device", "a\n<3>forged\x1b[0m")
+	if want := `<4>refused: listener=:8883 device="a\n<3>forged\x1b[0m"` + "\n"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}
+
+type lockedBuilder struct {
+	sync.Mutex
+	strings.Builder
+}
+
+func (b *lockedBuilder) Write(p []byte) (int, error) {
+	b.Lock()
+	defer b.Unlock()
+	return b.Builder.Write(p)
+}
+
+func TestRepeatedErrorCannotFloodOrHideOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var out lockedBuilder
+		log := New(&out, slog.LevelInfo, true)
+		for i := range 1000 {
+			log.Error("disk failed", "try", i)
+		}
+		log.Info("uplink is up")
+		time.Sleep(2 * summaryDelay)
+		out.Lock()
+		defer out.Unlock()
+		want := "<6>uplink is up\n<3>disk failed: (980 more like this were not logged)\n"
+		if got := out.String(); strings.Count(got, "\n") != repeatBurst+2 || !strings.HasSuffix(got, want) {
+			t.Errorf("got\n%s", got)
+		}
+	})
+}
