@@ -4,17 +4,21 @@ package web
 
 import (
 	"context"
+	"embed"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
+	"github.com/klauspost/compress/gzhttp"
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -35,14 +39,27 @@ type Counter struct {
 	Value      func() float64
 }
 
-// Browsers and scrapers need a handful; the rest of the descriptors are the devices'.
-const maxConnections = 64
+const (
+	// Browsers and scrapers need a handful; the other descriptors are the devices'.
+	maxConnections = 64
+	// The backlog is noted this often while nobody looks, and at each look.
+	samplePeriod = 5 * time.Second
+	pingTimeout  = 5 * time.Second
+)
+
+//go:embed page
+var embedded embed.FS
 
 // Server is the HTTP side of a gateway or a monitor.
 type Server struct {
 	config   Config
 	source   Source
 	listener net.Listener
+	clock    *clock.Clock
+	history  *history
+	// walking admits one walk over the devices at a time, so that many open
+	// pages cost no more than one core and one walk's memory.
+	walking chan struct{}
 }
 
 // ErrNeedsPassword is why an address beyond loopback is refused.
@@ -65,11 +82,18 @@ func Listen(config Config, source Source) (*Server, error) {
 	if err := Check(config); err != nil {
 		return nil, err
 	}
+	system, err := clock.System()
+	if err != nil {
+		return nil, err
+	}
 	listener, err := net.Listen("tcp", config.Address)
 	if err != nil {
 		return nil, err
 	}
-	return &Server{config: config, source: source, listener: listener}, nil
+	return &Server{
+		config: config, source: source, listener: listener, clock: system,
+		history: newHistory(system.Now()), walking: make(chan struct{}, 1),
+	}, nil
 }
 
 // Addr returns the address of the open port.
@@ -79,24 +103,88 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 func (s *Server) Close() error { return s.listener.Close() }
 
 // NoteEvent tells the server of an event, which must name its gateway. It is
-// how outages get their exact times. It never blocks.
-func (s *Server) NoteEvent(report.Event[report.Time]) {}
+// how outages get their exact times. It does not call the source.
+func (s *Server) NoteEvent(event report.Event[report.Time]) {
+	if event.Type == report.UplinkOutage {
+		s.history.noteOutage(s.now(), event)
+	}
+}
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) error {
-	server := &http.Server{Handler: http.NotFoundHandler(), ReadTimeout: 10 * time.Second}
+	server := &http.Server{
+		Handler:        newGuard(s.config.Password, s.routes()),
+		ReadTimeout:    10 * time.Second,
+		WriteTimeout:   time.Minute,
+		IdleTimeout:    30 * time.Second,
+		MaxHeaderBytes: 32 << 10,
+		ErrorLog:       slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error {
-		<-ctx.Done()
-		return server.Close()
+		for ticks := time.Tick(samplePeriod); ; {
+			s.sample()
+			select {
+			case <-ticks:
+			case <-ctx.Done():
+				return server.Close()
+			}
+		}
 	})
 	group.Go(func() error {
 		if err := server.Serve(netutil.LimitListener(s.listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
-			return err
+			return fmt.Errorf("serve the status page: %w", err)
 		}
 		return nil
 	})
 	return group.Wait()
 }
 
-var _ prometheus.Collector
+func (s *Server) routes() http.Handler {
+	page, _ := fs.Sub(embedded, "page") // the name is valid
+	mux := http.NewServeMux()
+	mux.Handle("GET /", http.FileServerFS(page))
+	mux.Handle("GET /metrics", s.metrics())
+	mux.HandleFunc("GET /healthz", s.serveHealth)
+	mux.HandleFunc("GET /api/overview", s.serveOverview)
+	mux.HandleFunc("GET /api/device", s.serveDevice)
+	return gzhttp.GzipHandler(mux)
+}
+
+func (s *Server) now() moment { return moment{at: s.clock.Now(), wall: time.Now().Round(0)} }
+
+// sample reads the gateways, and adds what it reads to the history.
+func (s *Server) sample() ([]Gateway, moment) {
+	gateways := s.source.Gateways()
+	now := s.now()
+	s.history.sample(now, gateways)
+	return gateways, now
+}
+
+func (s *Server) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	return s.source.Ping(ctx)
+}
+
+func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) {
+	if err := s.ping(r.Context()); err != nil {
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		return
+	}
+	fmt.Fprintln(w, "ok")
+}
+
+func (s *Server) serveDevice(w http.ResponseWriter, r *http.Request) {
+	verdicts := s.source.History(r.FormValue("gateway"), r.FormValue("device"))
+	if len(verdicts) == 0 {
+		http.Error(w, "there is no such device; it may have been forgotten", http.StatusNotFound)
+		return
+	}
+	serveJSON(w, verdicts)
+}
+
+func serveJSON(w http.ResponseWriter, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	_ = json.NewEncoder(w).Encode(value) // it fails only when the reader has gone
+}

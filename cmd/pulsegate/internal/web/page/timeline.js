@@ -1,0 +1,77 @@
+// Draws stretches of time. Every track shares one axis, which ends now.
+
+import { element, reconcile } from "./dom.js";
+import { age, code, date, verdict } from "./words.js";
+
+const percent = (time, view) => Math.min(100, Math.max(0, 100 - (view.now - time) / view.span / 10));
+
+// drawTrack lays a device's or an uplink's states over the gateway's outages.
+export function drawTrack(track, view, outages, states) {
+  const marks = [
+    ...outages.map((o) => ({ ...o, look: "outage", label: o.cause ? `uplink down: ${code(o.cause)}` : "uplink down" })),
+    ...states.map((s) => ({ ...s, look: `bar ${s.state}`, label: s.label ?? verdict(s) })),
+  ].map((mark, index) => ({ ...mark, index }));
+  reconcile(track, marks, {
+    key: (mark) => String(mark.index),
+    create: () => element("i"),
+    update(node, mark) {
+      const [from, to] = [percent(mark.from, view), percent(mark.to, view)];
+      node.className = mark.look;
+      node.style.right = `${100 - to}%`; // so that what began a moment ago grows inwards
+      node.style.width = `${to - from}%`;
+      node.onpointerenter = () => (node.title = `${mark.label}\n${date(mark.from)}, for ${age(mark.to - mark.from)}`);
+    },
+  });
+}
+
+// uplinkStates fills the gaps between outages, back to where the record starts.
+export function uplinkStates(view, outages) {
+  const states = [];
+  let from = view.started;
+  for (const outage of [...outages, { from: view.now }]) {
+    if (outage.from > from) states.push({ from, to: outage.from, state: "online", label: "uplink up" });
+    if (outage.to) states.push({ ...outage, state: "down" });
+    from = outage.to;
+  }
+  return states.filter((state) => state.to > view.now - view.span * 1000);
+}
+
+function svg(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+// drawBacklog draws the count as steps, and returns its peak.
+export function drawBacklog(track, view, outages) {
+  const points = view.backlog ?? [];
+  const peak = Math.max(0, ...points.map(([, value]) => value));
+  // A backlog of two or three is traffic in flight, and should not fill the chart.
+  const height = (value) => 97 - (85 * value) / Math.max(peak, 20);
+  drawTrack(track, view, outages, []);
+  if (points.length === 0) return peak;
+  const [start, first] = [percent(points[0][0], view), points[0][1]];
+  const line = `M${start} ${height(first)}${points.map(([time, value]) => `H${percent(time, view)}V${height(value)}`).join("")}H100`;
+  const paths = [svg("path", { d: `${line}V97H${start}Z` }), svg("path", { d: line })];
+  track.append(svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none", "aria-hidden": true }, ...paths));
+  return peak;
+}
+
+const steps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400];
+const labelWidth = 80;
+
+export function drawAxis(axis, view) {
+  const step = 1000 * (steps.find((s) => (s / view.span) * axis.clientWidth >= labelWidth) ?? steps.at(-1));
+  const clock = { hour: "2-digit", minute: "2-digit", second: step < 60e3 ? "2-digit" : undefined, hourCycle: "h23" };
+  const format = new Intl.DateTimeFormat(undefined, step >= 86400e3 ? { month: "short", day: "numeric" } : clock);
+  const zone = new Date(view.now).getTimezoneOffset() * 60e3;
+  const labels = [];
+  for (let time = view.now - ((view.now - zone) % step); percent(time, view) > 4; time -= step) {
+    if (percent(time, view) > 96) continue;
+    const label = element("span", "", format.format(time));
+    label.style.left = `${percent(time, view)}%`;
+    labels.push(label);
+  }
+  axis.replaceChildren(...labels);
+}
