@@ -1,0 +1,118 @@
+package buffer
+
+import (
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// Table is a set of keys with opaque values. The numbers are stored.
+type Table uint8
+
+// The tables that other packages fill.
+const (
+	Sessions Table = iota + 1
+	Queues
+	Retained
+	Roster
+	Meta
+)
+
+// The buffer's own tables.
+const (
+	epochTable Table = iota + 128
+	deadLetterTable
+)
+
+// Change is a set of writes that is applied whole or not at all. The zero
+// Change is empty. Its methods copy their arguments.
+type Change struct {
+	data    []byte
+	appends []appendOp
+	edits   []editOp
+}
+
+// span is a part of Change.data.
+type span struct{ from, to int }
+
+type appendOp struct {
+	lane Lane
+	at   clock.Instant
+	body span
+	traits
+}
+
+// traits are what decides whether a record may be dropped.
+type traits struct{ qos0, retained bool }
+
+func traitsOf(m *message.Message) traits { return traits{qos0: m.QoS == 0, retained: m.Retain} }
+
+type editOp struct {
+	kind  editKind
+	key   stateKey
+	value span
+}
+
+type stateKey struct {
+	table Table
+	key   string
+}
+
+type editKind uint8
+
+const (
+	editPut editKind = iota
+	editPutNew
+	editPutLazy
+	editDelete
+)
+
+// Reset empties c and keeps its memory.
+func (c *Change) Reset() {
+	clear(c.edits)
+	c.data, c.appends, c.edits = c.data[:0], c.appends[:0], c.edits[:0]
+}
+
+// Empty reports whether c holds no write.
+func (c *Change) Empty() bool { return len(c.appends) == 0 && len(c.edits) == 0 }
+
+// Append adds a message that device sent at the given instant to a lane.
+func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.Message) {
+	from := len(c.data)
+	c.data = appendBody(c.data, kindMessage, device, m)
+	c.appends = append(c.appends, appendOp{lane: lane, at: at, body: span{from, len(c.data)}, traits: traitsOf(m)})
+}
+
+// Put sets a key. Of several writes to one key before a commit, only the last
+// reaches the disk.
+func (c *Change) Put(t Table, key string, value []byte) { c.edit(editPut, t, key, value) }
+
+// PutNew is Put for a key that the caller knows is not set. If it is deleted
+// before the commit, the database is not even consulted.
+func (c *Change) PutNew(t Table, key string, value []byte) { c.edit(editPutNew, t, key, value) }
+
+// PutLazy is Put for a value that is not worth a write of its own. It reaches
+// the disk within minutes, or at Close, and no Commit waits for it.
+func (c *Change) PutLazy(t Table, key string, value []byte) { c.edit(editPutLazy, t, key, value) }
+
+// Delete removes a key.
+func (c *Change) Delete(t Table, key string) { c.edit(editDelete, t, key, nil) }
+
+func (c *Change) edit(kind editKind, t Table, key string, value []byte) {
+	from := len(c.data)
+	c.data = append(c.data, value...)
+	c.edits = append(c.edits, editOp{kind: kind, key: stateKey{t, key}, value: span{from, len(c.data)}})
+}
+
+func (c *Change) bytes(s span) []byte { return c.data[s.from:s.to] }
+
+// The first byte of a record's body.
+const (
+	kindMessage  = iota // a device's message
+	kindReport          // a report's fields, rendered when it is read
+	kindRendered        // a report that has become a message
+)
+
+func appendBody(dst []byte, kind byte, device string, m *message.Message) []byte {
+	return message.Append(wire.AppendBytes(append(dst, kind), device), m)
+}

@@ -1,0 +1,75 @@
+package message
+
+import (
+	"encoding/binary"
+	"errors"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+)
+
+// ErrMalformed means that the bytes given to Decode did not come from Append.
+var ErrMalformed = errors.New("malformed stored message")
+
+// The first byte of a stored message. docs/buffer.md has the whole layout.
+const (
+	qosBits       = 0b11
+	retainBit     = 1 << 2
+	propertiesBit = 1 << 3
+	utf8Bit       = 1 << 4
+	expiresBit    = 1 << 5
+	unusedBits    = 0b11 << 6
+)
+
+// Append appends the stored form of m to dst. The form marks its own end.
+func Append(dst []byte, m *Message) []byte {
+	p := m.Properties
+	flags := m.QoS&qosBits | bitIf(m.Retain, retainBit)
+	if p != nil {
+		flags |= propertiesBit | bitIf(p.UTF8, utf8Bit) | bitIf(p.Expires, expiresBit)
+	}
+	dst = append(dst, flags)
+	dst = wire.AppendBytes(dst, m.Topic)
+	dst = wire.AppendBytes(dst, m.Payload)
+	if p == nil {
+		return dst
+	}
+	dst = binary.AppendUvarint(dst, uint64(p.Expiry))
+	dst = wire.AppendBytes(dst, p.ContentType)
+	dst = wire.AppendBytes(dst, p.ResponseTopic)
+	dst = wire.AppendBytes(dst, p.CorrelationData)
+	dst = binary.AppendUvarint(dst, uint64(len(p.User)))
+	for _, user := range p.User {
+		dst = wire.AppendBytes(dst, user.Name)
+		dst = wire.AppendBytes(dst, user.Value)
+	}
+	return dst
+}
+
+// Decode reads one message from the start of src, and returns what follows it.
+// Payload and CorrelationData share memory with src, and are nil when empty.
+func Decode(src []byte) (m Message, rest []byte, err error) {
+	r := wire.Reader{Rest: src}
+	flags := r.Byte()
+	m = Message{QoS: flags & qosBits, Retain: flags&retainBit != 0, Topic: string(r.Bytes()), Payload: r.Bytes()}
+	if flags&propertiesBit != 0 {
+		p := &Properties{
+			UTF8: flags&utf8Bit != 0, Expires: flags&expiresBit != 0, Expiry: uint32(r.Uvarint()),
+			ContentType: string(r.Bytes()), ResponseTopic: string(r.Bytes()), CorrelationData: r.Bytes(),
+		}
+		for n := r.Uvarint(); n > 0 && !r.Failed; n-- {
+			p.User = append(p.User, UserProperty{Name: string(r.Bytes()), Value: string(r.Bytes())})
+		}
+		m.Properties = p
+	}
+	if r.Failed || m.QoS > 2 || flags&unusedBits != 0 {
+		return Message{}, nil, ErrMalformed
+	}
+	return m, r.Rest, nil
+}
+
+func bitIf(set bool, bit byte) byte {
+	if set {
+		return bit
+	}
+	return 0
+}

@@ -1,0 +1,65 @@
+package buffer
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// Lane is one ordered queue toward the upstream. The values are stored.
+type Lane uint8
+
+// Priority drains before Normal.
+const (
+	Priority Lane = iota
+	Normal
+	laneCount = 2
+)
+
+// String returns "priority" or "normal".
+func (l Lane) String() string { return [laneCount]string{"priority", "normal"}[l] }
+
+// Position is a record's place in its lane. It starts above zero and rises,
+// with gaps where records were dropped.
+type Position uint64
+
+// ID names a message for good: it is the same on every resend.
+type ID struct {
+	Stream uint64 // random, and new for each lane at each start
+	N      uint64 // rises within the stream
+}
+
+// Append appends the published form, <stream>:<n>, to dst.
+func (id ID) Append(dst []byte) []byte {
+	dst = append(strconv.AppendUint(dst, id.Stream, 36), ':')
+	return strconv.AppendUint(dst, id.N, 10)
+}
+
+// String returns the published form.
+func (id ID) String() string { return string(id.Append(make([]byte, 0, 40))) }
+
+// ParseID reads the published form.
+func ParseID(text string) (ID, error) {
+	before, after, _ := strings.Cut(text, ":")
+	stream, streamErr := strconv.ParseUint(before, 36, 64)
+	n, nErr := strconv.ParseUint(after, 10, 64)
+	if streamErr != nil || nErr != nil {
+		return ID{}, fmt.Errorf("%q is not a message id, which looks like 4fzyo82mv:17", text)
+	}
+	return ID{Stream: stream, N: n}, nil
+}
+
+// Record is a message that waits for the upstream. Its payload is shared with
+// other readers, and must not be changed.
+type Record struct {
+	message.Message
+	ID       ID
+	Lane     Lane
+	Position Position
+	Device   string
+	Received clock.Stamp // to the microsecond
+	Own      bool        // a report of the gateway's, already on its upstream topic
+}
