@@ -26,8 +26,8 @@ func (l link) inZone(addr netip.Addr) bool {
 	if zone == "" || zone == l.name {
 		return true
 	}
-	index, err := strconv.ParseUint(zone, 10, 32)
-	return err == nil && uint32(index) == l.index
+	var digits [10]byte
+	return zone == string(strconv.AppendUint(digits[:0], uint64(l.index), 10))
 }
 
 func (l link) holds(addr netip.Addr) bool {
