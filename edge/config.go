@@ -1,0 +1,116 @@
+package edge
+
+import (
+	"cmp"
+	"crypto/tls"
+	"log/slog"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/edge/access"
+)
+
+// Config is everything about the broker that an operator chooses. The broker
+// keeps the maps and slices, so they must not change afterwards.
+type Config struct {
+	// Gateway is this gateway's id. No client may publish under
+	// pulsegate/<Gateway>/, where its reports stand.
+	Gateway string
+	// Version is shown at $SYS/broker/version.
+	Version   string
+	Listeners []Listener
+	// Keys holds each PSK identity's key.
+	Keys map[string][]byte
+	// Shared lists the identities that many devices use.
+	Shared []string
+	// Access grants more than a device's own topics.
+	Access []Rule
+	Limits Limits
+	// Route says whether a topic goes upstream, and in which lane. With none,
+	// nothing does.
+	Route func(topic string) (buffer.Lane, bool)
+}
+
+// Rule grants topics to devices.
+type Rule = access.Rule
+
+// Security says how a listener's clients prove who they are.
+type Security string
+
+// The kinds of listener.
+const (
+	PSK   Security = "psk"
+	TLS   Security = "tls"
+	Plain Security = "plain"
+)
+
+// Listener is one port. Its address and security need a restart to change.
+type Listener struct {
+	Address  string   // default ":8883"
+	Security Security // default PSK
+	MinTLS   uint16   // a crypto/tls version; default TLS 1.2
+	// AccessAll lifts topic confinement.
+	AccessAll bool
+	// TLS holds a TLS listener's Certificates and ClientCAs. The broker always
+	// requires a verified client certificate, whose common name, or else first
+	// DNS name, names the device. VerifyConnection, if set, is also asked
+	// about live connections on Reconfigure, which is how a CRL ends them.
+	TLS *tls.Config
+}
+
+// Limits bound what clients may use. Zero means the default, which for a rate
+// is unlimited.
+type Limits struct {
+	IncomingRate int64 // bytes of MQTT a second, over all devices
+	OutgoingRate int64
+	DeviceRate   int64 // incoming bytes a second, for each device
+
+	MaxMessage             int // bytes in one MQTT packet
+	MaxConnections         int
+	WarnConnectionsPercent int
+	// MaxSessions counts connected and absent sessions. It is raised to
+	// MaxConnections if it is lower.
+	MaxSessions      int
+	MaxSubscriptions int // for each session
+	MaxRetained      int // topics
+	MaxQueued        int // messages that wait for one session
+	MaxQueuedBytes   int // the same in bytes
+	MaxTopicLevels   int
+
+	// SessionExpiry is the longest that an absent client's session is kept.
+	SessionExpiry time.Duration
+	// ConnectTimeout is the time from accept to CONNECT, with the handshake.
+	ConnectTimeout time.Duration
+}
+
+// WithDefaults returns the limits that are in force when l is configured.
+func (l Limits) WithDefaults() Limits {
+	l.MaxMessage = cmp.Or(l.MaxMessage, 256<<10)
+	l.MaxConnections = cmp.Or(l.MaxConnections, 10_000)
+	l.WarnConnectionsPercent = cmp.Or(l.WarnConnectionsPercent, 80)
+	l.MaxSessions = max(cmp.Or(l.MaxSessions, 50_000), l.MaxConnections)
+	l.MaxSubscriptions = cmp.Or(l.MaxSubscriptions, 10_000)
+	l.MaxRetained = cmp.Or(l.MaxRetained, 100_000)
+	l.MaxQueued = cmp.Or(l.MaxQueued, 100_000)
+	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, 16<<20)
+	l.MaxTopicLevels = cmp.Or(l.MaxTopicLevels, 128)
+	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
+	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 10*time.Second)
+	return l
+}
+
+func (l Listener) withDefaults() Listener {
+	l.Address = cmp.Or(l.Address, ":8883")
+	l.Security = cmp.Or(l.Security, PSK)
+	l.MinTLS = cmp.Or(l.MinTLS, tls.VersionTLS12)
+	return l
+}
+
+// Deps are the parts of the gateway that the broker works with.
+type Deps struct {
+	Store    *buffer.Store
+	Clock    *clock.Clock
+	Log      *slog.Logger
+	Observer Observer // may be nil
+}
