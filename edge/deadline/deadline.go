@@ -1,0 +1,79 @@
+// Package deadline keeps many timers on the boot clock for one goroutine.
+package deadline
+
+import (
+	"container/heap"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+)
+
+// Timer is one deadline. It must not be copied while it is set.
+type Timer struct {
+	Fire func()
+
+	at    clock.Instant
+	place int // in the heap, from 1; 0 when not set
+}
+
+// IsSet reports whether t is yet to fire.
+func (t *Timer) IsSet() bool { return t.place != 0 }
+
+// Schedule holds the timers that are set. The zero Schedule is empty.
+type Schedule struct{ timers timerHeap }
+
+// Set makes t fire at the given time, instead of any other.
+func (s *Schedule) Set(t *Timer, at clock.Instant) {
+	t.at = at
+	if t.IsSet() {
+		heap.Fix(&s.timers, t.place-1)
+	} else {
+		heap.Push(&s.timers, t)
+	}
+}
+
+// Stop keeps t from firing.
+func (s *Schedule) Stop(t *Timer) {
+	if t.IsSet() {
+		heap.Remove(&s.timers, t.place-1)
+	}
+}
+
+// Next returns the earliest deadline, if there is one.
+func (s *Schedule) Next() (clock.Instant, bool) {
+	if len(s.timers) == 0 {
+		return 0, false
+	}
+	return s.timers[0].at, true
+}
+
+// FireDue fires each timer that is due, earliest first.
+func (s *Schedule) FireDue(now clock.Instant) {
+	for len(s.timers) > 0 && s.timers[0].at <= now {
+		t := s.timers[0]
+		s.Stop(t)
+		t.Fire()
+	}
+}
+
+type timerHeap []*Timer
+
+func (h timerHeap) Len() int           { return len(h) }
+func (h timerHeap) Less(i, j int) bool { return h[i].at < h[j].at }
+
+func (h timerHeap) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i+1, j+1
+}
+
+func (h *timerHeap) Push(item any) {
+	t := item.(*Timer)
+	*h = append(*h, t)
+	t.place = len(*h)
+}
+
+func (h *timerHeap) Pop() any {
+	last := len(*h) - 1
+	t := (*h)[last]
+	(*h)[last], *h, t.place = nil, (*h)[:last], 0
+	return t
+}

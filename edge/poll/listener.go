@@ -1,0 +1,66 @@
+package poll
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/netip"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Listener is a listening TCP socket that never blocks.
+type Listener struct {
+	FD   int
+	Addr net.Addr
+}
+
+// Listen opens a port. Its connections have Nagle's algorithm and TCP
+// keepalive off.
+func Listen(address string) (*Listener, error) {
+	var config net.ListenConfig
+	config.SetMultipathTCP(false) // whose sockets hide TCP_INFO and the keepalive options
+	opened, err := config.Listen(context.Background(), "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	// Keeping only a copy of the descriptor takes it out of the runtime's poller.
+	defer opened.Close()
+	raw, err := opened.(syscall.Conn).SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	l := &Listener{Addr: opened.Addr()}
+	controlErr := raw.Control(func(fd uintptr) {
+		if err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1); err == nil {
+			l.FD, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+		}
+	})
+	return l, errors.Join(err, controlErr)
+}
+
+// Accept returns the next connection, or ErrWouldBlock.
+func (l *Listener) Accept() (*Socket, error) {
+	fd, peer, err := unix.Accept4(l.FD, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	switch {
+	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ECONNABORTED):
+		return nil, ErrWouldBlock
+	case err != nil:
+		return nil, err
+	}
+	return &Socket{fd: fd, Remote: addrPort(peer)}, nil
+}
+
+// Close closes the port.
+func (l *Listener) Close() { unix.Close(l.FD) }
+
+func addrPort(address unix.Sockaddr) netip.AddrPort {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
+	}
+	return netip.AddrPort{}
+}

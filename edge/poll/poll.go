@@ -1,0 +1,126 @@
+// Package poll lets one goroutine serve many TCP sockets, so that an idle
+// connection costs neither a stack nor a buffer.
+//
+// Its system calls never block, so they are made raw: telling the scheduler
+// about each would wake its monitor thread, which costs more than the call.
+package poll
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Interest says which events are wanted from a socket, or which happened.
+type Interest uint32
+
+// The kinds of event. Edges asks to be told only of changes.
+const (
+	Readable Interest = unix.EPOLLIN
+	Writable Interest = unix.EPOLLOUT
+	Edges    Interest = unix.EPOLLET
+)
+
+// Event is news of one descriptor.
+type Event struct {
+	FD    int
+	Ready Interest
+}
+
+// Poller is an epoll set, nested in the runtime's own so that waiting on it
+// holds no thread. Only Wake is safe for concurrent use.
+type Poller struct {
+	fd       int
+	file     *os.File
+	raw      syscall.RawConn
+	collect  func(uintptr) bool
+	deadline time.Time
+	woken    atomic.Bool
+	kernel   [256]unix.EpollEvent
+	events   []Event
+}
+
+// New returns an empty set.
+func New() (*Poller, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, fmt.Errorf("create an epoll set: %w", err)
+	}
+	err = unix.SetNonblock(fd, true) // which makes os hand it to the runtime
+	p := &Poller{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
+	p.collect = func(uintptr) bool { return len(p.Poll()) > 0 }
+	raw, rawErr := p.file.SyscallConn()
+	if err := errors.Join(err, rawErr); err != nil {
+		p.Close()
+		return nil, fmt.Errorf("create an epoll set: %w", err)
+	}
+	p.raw = raw
+	return p, nil
+}
+
+// Close frees the set.
+func (p *Poller) Close() { p.file.Close() }
+
+// Watch changes what is wanted from fd. With no interest it leaves the set,
+// because a hang-up is reported whether or not it is wanted.
+func (p *Poller) Watch(fd int, was, now Interest) error {
+	op := unix.EPOLL_CTL_MOD
+	switch {
+	case was == now:
+		return nil
+	case was == 0:
+		op = unix.EPOLL_CTL_ADD
+	case now == 0:
+		op = unix.EPOLL_CTL_DEL
+	}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, op, fd, &unix.EpollEvent{Events: uint32(now), Fd: int32(fd)}))
+}
+
+// Poll returns the events that are there now. They are valid until the next
+// Poll or Wait.
+func (p *Poller) Poll() []Event {
+	p.events = p.events[:0]
+	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd),
+		uintptr(unsafe.Pointer(&p.kernel[0])), uintptr(len(p.kernel)), 0, 0, 0)
+	if errno != 0 {
+		return nil // with no timeout and a valid set, epoll cannot fail
+	}
+	for _, event := range p.kernel[:n] {
+		ready := Interest(event.Events)
+		if ready&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
+			ready = Readable | Writable // either call returns the cause
+		}
+		p.events = append(p.events, Event{FD: int(event.Fd), Ready: ready})
+	}
+	return p.events
+}
+
+// Wait is Poll, but waits for an event, for Wake or for the deadline. The zero
+// deadline is none.
+func (p *Poller) Wait(deadline time.Time) []Event {
+	if !deadline.Equal(p.deadline) {
+		p.deadline = deadline
+		_ = p.file.SetReadDeadline(deadline) // fails only once closed
+	}
+	if p.woken.Swap(false) || p.raw.Read(p.collect) != nil {
+		p.woken.Store(false)
+		p.deadline = longAgo // what Wake leaves behind
+		return p.Poll()
+	}
+	return p.events
+}
+
+var longAgo = time.Unix(1, 0)
+
+// Wake ends the present Wait, or else the next.
+func (p *Poller) Wake() {
+	if !p.woken.Swap(true) {
+		_ = p.file.SetReadDeadline(longAgo) // fails only once closed
+	}
+}

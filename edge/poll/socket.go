@@ -1,0 +1,155 @@
+package poll
+
+import (
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"sync"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// ErrWouldBlock says that there is nothing to read now. It is a timeout, which
+// is the one error after which a TLS connection can be read again.
+var ErrWouldBlock = os.ErrDeadlineExceeded
+
+// Socket is a net.Conn that never blocks, unless it is lent to a goroutine.
+// Only Control is safe for concurrent use.
+type Socket struct {
+	Remote netip.AddrPort
+
+	closing sync.Mutex // keeps fd from being closed, and reused, under Control
+	fd      int
+	drained bool
+	backlog []byte // what Write accepted and the kernel has not
+	broken  unix.Errno
+	ready   <-chan struct{}
+}
+
+// FD returns the descriptor, or -1 after Release.
+func (s *Socket) FD() int { return s.fd }
+
+// Lend makes Read wait on ready where it would block, and fail once ready is
+// closed. Lend(nil) undoes that.
+func (s *Socket) Lend(ready <-chan struct{}) { s.ready = ready }
+
+// MarkReadable says that the kernel may have bytes. Once a Read has emptied the
+// socket, later ones do not ask again until then.
+func (s *Socket) MarkReadable() { s.drained = false }
+
+// Read implements net.Conn.
+func (s *Socket) Read(p []byte) (int, error) {
+	for {
+		if !s.drained {
+			n, errno := s.transfer(unix.SYS_RECVFROM, p, 0)
+			s.drained = n < len(p)
+			switch {
+			case n > 0 || len(p) == 0:
+				return n, nil
+			case errno == 0 && s.broken != 0:
+				return 0, s.broken // the kernel reports a failure once, and a write heard it
+			case errno == 0:
+				return 0, io.EOF
+			case errno != unix.EAGAIN:
+				return 0, errno
+			}
+		}
+		if s.ready == nil {
+			return 0, ErrWouldBlock
+		}
+		if _, open := <-s.ready; !open {
+			return 0, net.ErrClosed
+		}
+		s.drained = false
+		s.Flush()
+	}
+}
+
+// Write accepts all of p, because TLS cannot resume a write. It never fails:
+// what the peer sent before it went can still be read, and Read then says why
+// it did.
+func (s *Socket) Write(p []byte) (int, error) {
+	rest := p
+	if len(s.backlog) == 0 {
+		rest = s.send(p)
+	}
+	s.backlog = append(s.backlog, rest...)
+	return len(p), nil
+}
+
+// Backlog returns how many written bytes wait for Flush.
+func (s *Socket) Backlog() int { return len(s.backlog) }
+
+// Flush hands the kernel as much of the backlog as it takes.
+func (s *Socket) Flush() {
+	if s.backlog = s.send(s.backlog); len(s.backlog) == 0 {
+		s.backlog = nil
+	}
+}
+
+func (s *Socket) send(p []byte) (rest []byte) {
+	if len(p) == 0 || s.broken != 0 {
+		return nil
+	}
+	n, errno := s.transfer(unix.SYS_SENDTO, p, unix.MSG_NOSIGNAL)
+	if errno != 0 && errno != unix.EAGAIN {
+		s.broken = errno
+		return nil
+	}
+	return p[n:]
+}
+
+func (s *Socket) transfer(call uintptr, p []byte, flags uintptr) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(n), 0
+}
+
+// Close ends the writing half. The descriptor stays until Release, so that a
+// TLS layer cannot close it under the poller.
+func (s *Socket) Close() error { return unix.Shutdown(s.fd, unix.SHUT_WR) }
+
+// Release closes the descriptor, which also takes it out of any Poller.
+func (s *Socket) Release() {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	unix.Close(s.fd)
+	s.fd, s.backlog = -1, nil
+}
+
+// Control runs f on the descriptor, and fails after Release.
+func (s *Socket) Control(f func(fd uintptr)) error {
+	s.closing.Lock()
+	defer s.closing.Unlock()
+	if s.fd < 0 {
+		return net.ErrClosed
+	}
+	f(uintptr(s.fd))
+	return nil
+}
+
+// Local returns the gateway's end of the connection.
+func (s *Socket) Local() netip.AddrPort {
+	address, _ := unix.Getsockname(s.fd) // the zero address stands for a failure
+	return addrPort(address)
+}
+
+// LocalAddr implements net.Conn.
+func (s *Socket) LocalAddr() net.Addr { return net.TCPAddrFromAddrPort(s.Local()) }
+
+// RemoteAddr implements net.Conn.
+func (s *Socket) RemoteAddr() net.Addr { return net.TCPAddrFromAddrPort(s.Remote) }
+
+// SetDeadline implements net.Conn. It does nothing: the owner keeps the time.
+func (s *Socket) SetDeadline(time.Time) error { return nil }
+
+// SetReadDeadline is as SetDeadline.
+func (s *Socket) SetReadDeadline(time.Time) error { return nil }
+
+// SetWriteDeadline is as SetDeadline.
+func (s *Socket) SetWriteDeadline(time.Time) error { return nil }

@@ -1,0 +1,183 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"math/bits"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+const (
+	dupFlag       = 0x08
+	largestPacket = 1 + 4 + 268_435_455
+)
+
+// Pingresp is the whole PINGRESP packet.
+const Pingresp = "\xd0\x00"
+
+// AppendPublish encodes p, unless it would be larger than limit. PUBLISH and
+// its acknowledgements are encoded here, not by mochi, which allocates for each
+// field and leaves out properties that it must forward.
+func AppendPublish(dst []byte, v Version, p *Publish, limit int) (_ []byte, fits bool) {
+	var scratch [64]byte
+	var properties []byte
+	remaining := 2 + len(p.Topic) + len(p.Payload)
+	if p.QoS > 0 {
+		remaining += 2
+	}
+	if v == V5 {
+		properties = p.appendProperties(scratch[:0])
+		remaining += lengthWidth(len(properties)) + len(properties)
+	}
+	if 1+lengthWidth(remaining)+remaining > limit {
+		return dst, false
+	}
+	first := packets.Publish<<4 | p.QoS<<1
+	if p.Dup {
+		first |= dupFlag
+	}
+	if p.Retain {
+		first |= 1
+	}
+	dst = appendString(appendLength(append(dst, first), remaining), p.Topic)
+	if p.QoS > 0 {
+		dst = binary.BigEndian.AppendUint16(dst, p.ID)
+	}
+	if v == V5 {
+		dst = append(appendLength(dst, len(properties)), properties...)
+	}
+	return append(dst, p.Payload...), true
+}
+
+func (p *Publish) appendProperties(dst []byte) []byte {
+	if p.Alias != 0 {
+		dst = binary.BigEndian.AppendUint16(append(dst, packets.PropTopicAlias), p.Alias)
+	}
+	for _, id := range p.SubscriptionIDs {
+		dst = appendLength(append(dst, packets.PropSubscriptionIdentifier), int(id))
+	}
+	own := p.Properties
+	if own == nil {
+		return dst
+	}
+	if own.UTF8 {
+		dst = append(dst, packets.PropPayloadFormat, 1)
+	}
+	if own.Expires {
+		dst = binary.BigEndian.AppendUint32(append(dst, packets.PropMessageExpiryInterval), own.Expiry-min(p.Waited, own.Expiry))
+	}
+	if own.ContentType != "" {
+		dst = appendString(append(dst, packets.PropContentType), own.ContentType)
+	}
+	if own.ResponseTopic != "" {
+		dst = appendString(append(dst, packets.PropResponseTopic), own.ResponseTopic)
+	}
+	if own.CorrelationData != nil {
+		dst = appendString(append(dst, packets.PropCorrelationData), own.CorrelationData)
+	}
+	for _, user := range own.User {
+		dst = appendString(appendString(append(dst, packets.PropUser), user.Name), user.Value)
+	}
+	return dst
+}
+
+func appendString[T string | []byte](dst []byte, s T) []byte {
+	return append(binary.BigEndian.AppendUint16(dst, uint16(len(s))), s...)
+}
+
+// MQTT's variable byte integer is the unsigned varint of encoding/binary.
+func appendLength(dst []byte, n int) []byte { return binary.AppendUvarint(dst, uint64(n)) }
+
+func lengthWidth(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
+
+// AppendAck encodes a PUBACK, PUBREC, PUBREL or PUBCOMP.
+func AppendAck(dst []byte, v Version, packetType byte, id uint16, reason byte) []byte {
+	first := packetType << 4
+	if packetType == packets.Pubrel {
+		first |= 2
+	}
+	if v == V5 && reason != 0 {
+		return append(dst, first, 3, byte(id>>8), byte(id), reason)
+	}
+	return append(dst, first, 2, byte(id>>8), byte(id))
+}
+
+// Connack accepts a connection. All but SessionPresent is for MQTT 5.
+type Connack struct {
+	SessionPresent bool
+	AssignedID     string
+	SessionExpiry  time.Duration // if it is not what the client asked for
+	ReceiveMaximum uint16
+	TopicAliases   uint16
+	MaxPacket      int
+}
+
+// Encode returns the packet.
+func (c Connack) Encode(v Version) []byte {
+	pk := packets.Packet{SessionPresent: c.SessionPresent && v != V31} // 3.1 has no such flag
+	pk.Properties = packets.Properties{
+		AssignedClientID:          c.AssignedID,
+		SessionExpiryInterval:     uint32(c.SessionExpiry / time.Second),
+		SessionExpiryIntervalFlag: c.SessionExpiry != 0,
+		ReceiveMaximum:            c.ReceiveMaximum,
+		TopicAliasMaximum:         c.TopicAliases,
+		MaximumPacketSize:         uint32(c.MaxPacket),
+	}
+	var out bytes.Buffer
+	_ = prepare(&pk, v, packets.Connack).ConnackEncode(&out) // it cannot fail
+	return out.Bytes()
+}
+
+// The return codes of MQTT 3 that have a counterpart among the reason codes.
+var returnCodes = map[byte]packets.Code{
+	packets.ErrUnsupportedProtocolVersion.Code: packets.Err3UnsupportedProtocolVersion,
+	packets.ErrClientIdentifierNotValid.Code:   packets.Err3ClientIdentifierNotValid,
+	packets.ErrQuotaExceeded.Code:              packets.Err3ServerUnavailable,
+	packets.ErrNotAuthorized.Code:              packets.Err3NotAuthorized,
+}
+
+// AppendRefusal encodes the CONNACK that refuses a connection, if v has one for
+// that reason.
+func AppendRefusal(dst []byte, v Version, reason byte) []byte {
+	if v == V5 {
+		return append(dst, packets.Connack<<4, 3, 0, reason, 0)
+	}
+	if code, ok := returnCodes[reason]; ok && v != 0 {
+		return append(dst, packets.Connack<<4, 2, 0, code.Code)
+	}
+	return dst
+}
+
+// AppendDisconnect encodes the server's DISCONNECT, which only MQTT 5 has.
+func AppendDisconnect(dst []byte, v Version, reason byte) []byte {
+	if v != V5 {
+		return dst
+	}
+	return append(dst, packets.Disconnect<<4, 2, reason, 0)
+}
+
+// Suback returns a SUBACK. It may change reasons.
+func Suback(v Version, id uint16, reasons []byte) []byte {
+	for i, reason := range reasons {
+		if v != V5 && Failed(reason) {
+			reasons[i] = packets.ErrUnspecifiedError.Code
+		}
+	}
+	var out bytes.Buffer
+	_ = prepare(&packets.Packet{PacketID: id, ReasonCodes: reasons}, v, packets.Suback).SubackEncode(&out) // it cannot fail
+	return out.Bytes()
+}
+
+// Unsuback returns an UNSUBACK.
+func Unsuback(v Version, id uint16, reasons []byte) []byte {
+	var out bytes.Buffer
+	_ = prepare(&packets.Packet{PacketID: id, ReasonCodes: reasons}, v, packets.Unsuback).UnsubackEncode(&out) // it cannot fail
+	return out.Bytes()
+}
+
+func prepare(pk *packets.Packet, v Version, packetType byte) *packets.Packet {
+	pk.ProtocolVersion, pk.FixedHeader.Type = byte(v), packetType
+	return pk
+}

@@ -1,0 +1,96 @@
+// Package wire reads and writes the server's side of MQTT 3.1, 3.1.1 and 5.
+// It stands on mochi's codec, and adds the checks that the specifications ask
+// for and mochi leaves out.
+//
+// Every error from this package holds a packets.Code; ReasonOf returns the
+// reason code to answer with.
+package wire
+
+import (
+	"errors"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+// Version is a protocol level. It is zero until CONNECT has been read.
+type Version byte
+
+// The protocol levels.
+const (
+	V31  Version = 3
+	V311 Version = 4
+	V5   Version = 5
+)
+
+// Frame is one whole packet, not yet decoded.
+type Frame struct {
+	Type, QoS   byte
+	Retain, Dup bool
+	Body        []byte
+}
+
+// Split finds the packet at the start of data, and its size. The frame is only
+// valid if that size is within data; it is more while bytes are missing. A
+// packet above limit is refused as soon as its fixed header is there.
+func Split(data []byte, v Version, limit int) (f Frame, size int, err error) {
+	if len(data) < 2 {
+		return f, 2, nil
+	}
+	first := data[0]
+	if kind := first >> 4; v == V31 && (kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe) {
+		first &^= dupFlag // 3.1 marks a retry of these
+	}
+	var header packets.FixedHeader
+	if err := header.Decode(first); err != nil {
+		return f, 0, malformed(err.Error())
+	}
+	remaining, width, err := readLength(data[1:], v)
+	if width == 0 {
+		return f, len(data) + 1, err
+	}
+	size = 1 + width + remaining
+	if size > limit {
+		return f, size, packets.ErrPacketTooLarge
+	}
+	if size <= len(data) {
+		f = Frame{Type: header.Type, QoS: header.Qos, Retain: header.Retain, Dup: header.Dup, Body: data[1+width : size : size]}
+	}
+	return f, size, nil
+}
+
+// readLength reads a variable byte integer (MQTT 5.0, 1.5.5). Its width is zero
+// if it is wrong or not all there.
+func readLength(data []byte, v Version) (value, width int, err error) {
+	for i, b := range data {
+		value |= int(b&0x7f) << (7 * i)
+		switch {
+		case b == 0 && i > 0 && v == V5:
+			return 0, 0, malformed("a length is not in its shortest form")
+		case b < 0x80:
+			return value, i + 1, nil
+		case i == 3:
+			return 0, 0, malformed("a length has more than four bytes")
+		}
+	}
+	return 0, 0, nil
+}
+
+// ReasonOf returns the MQTT 5 reason code for err.
+func ReasonOf(err error) byte {
+	if code, ok := errors.AsType[packets.Code](err); ok {
+		return code.Code
+	}
+	return packets.ErrUnspecifiedError.Code
+}
+
+// Failed reports whether a reason code is a refusal.
+func Failed(reason byte) bool { return reason >= packets.ErrUnspecifiedError.Code }
+
+func malformed(why string) error {
+	return packets.Code{Code: packets.ErrMalformedPacket.Code, Reason: "malformed packet: " + why}
+}
+
+// Violation returns a protocol error.
+func Violation(why string) error {
+	return packets.Code{Code: packets.ErrProtocolViolation.Code, Reason: "protocol violation: " + why}
+}
