@@ -1,0 +1,43 @@
+package rig
+
+import (
+	"errors"
+	"net"
+
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// Endpoint is a way to reach a broker.
+type Endpoint struct {
+	From     *Host // nil is this machine
+	Address  string
+	Identity string // if set, TLS-PSK with this identity's Key
+	Suite    uint16 // if set, TLS 1.2 with this cipher suite alone
+}
+
+// Dial opens a connection. A TLS handshake is left to its first use.
+func (e Endpoint) Dial() (net.Conn, error) {
+	conn, err := e.From.Dial(e.Address)
+	if err != nil || e.Identity == "" {
+		return conn, err
+	}
+	return nil, errors.Join(errors.ErrUnsupported, conn.Close())
+}
+
+// TryConnect returns an MQTT client for the caller to close.
+func (e Endpoint) TryConnect(o wire.Options) (*wire.Client, error) {
+	conn, err := e.Dial()
+	if err != nil {
+		return nil, err
+	}
+	return wire.Connect(conn, o)
+}
+
+// Connect returns an MQTT client that is closed when the test ends.
+func (e Endpoint) Connect(t T, o wire.Options) *wire.Client {
+	t.Helper()
+	client, err := e.TryConnect(o)
+	Check(t, err)
+	t.Cleanup(func() { _ = client.Close() })
+	return client
+}

@@ -1,0 +1,112 @@
+package rig
+
+import (
+	"crypto/rand"
+	"encoding/json"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// Received is a message, and when it came.
+type Received struct {
+	wire.Message
+	At time.Time
+}
+
+// Recorder is an MQTT 5 subscriber that keeps all it gets, with retain flags as
+// they were published. It does not reconnect.
+type Recorder struct {
+	t T
+
+	mu       sync.Mutex
+	received []Received
+	ended    error
+}
+
+// Record subscribes at QoS 1, and returns once that is in force.
+func Record(t T, e Endpoint, filters ...string) *Recorder {
+	t.Helper()
+	const retainAsPublished = 0x08
+	client := e.Connect(t, wire.Options{
+		ClientID: "recorder-" + rand.Text()[:8], V5: true,
+		Properties: wire.Properties{}.WithNumber(wire.ReceiveMaximum, 1000),
+	})
+	for _, filter := range filters {
+		Check(t, client.Subscribe(filter, 1|retainAsPublished))
+	}
+	client.Timeout = 24 * time.Hour
+	r := &Recorder{t: t}
+	go func() {
+		for r.add(client.Next()) {
+		}
+	}()
+	return r
+}
+
+func (r *Recorder) add(m wire.Message, err error) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ended = err; err == nil {
+		r.received = append(r.received, Received{m.Clone(), time.Now()})
+	}
+	return err == nil
+}
+
+func (r *Recorder) snapshot() ([]Received, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return slices.Clip(r.received), r.ended
+}
+
+// Messages returns what has come so far on topics that match filter.
+func (r *Recorder) Messages(filter string) []Received {
+	all, _ := r.snapshot()
+	return slices.DeleteFunc(slices.Clone(all), func(m Received) bool { return !topic.Match(filter, m.Topic) })
+}
+
+// Wait waits for n messages that match filter, and returns all that do.
+func (r *Recorder) Wait(filter string, n int) []Received {
+	r.t.Helper()
+	if n > 0 {
+		r.WaitFor(filter, func(Received) bool { n--; return n == 0 })
+	}
+	return r.Messages(filter)
+}
+
+// WaitFor returns the first message, past or future, that matches filter and is
+// wanted. It offers each message once, in order.
+func (r *Recorder) WaitFor(filter string, wanted func(Received) bool) (found Received) {
+	r.t.Helper()
+	next, matched := 0, 0
+	arrived := Poll(Patience, func() bool {
+		all, ended := r.snapshot()
+		for ; next < len(all); next++ {
+			if found = all[next]; topic.Match(filter, found.Topic) {
+				if matched++; wanted(found) {
+					return true
+				}
+			}
+		}
+		if ended != nil {
+			r.t.Fatalf("the recorder lost its connection after %d messages on %s: %v", matched, filter, ended)
+		}
+		return false
+	})
+	if !arrived {
+		r.t.Fatalf("waited %v for more on %s than the %d messages that came", Patience, filter, matched)
+	}
+	return found
+}
+
+// Decode parses JSON that has to be a V.
+func Decode[V any](t T, text []byte) (value V) {
+	t.Helper()
+	if err := json.Unmarshal(text, &value); err != nil {
+		t.Fatalf("%v in %q", err, text)
+	}
+	return value
+}
