@@ -21,6 +21,8 @@ var version = "0.1.0-dev"
 // context.Context, which ends at SIGINT or SIGTERM.
 type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version."`
+
+	Generate generateCommand `cmd:"" hidden:"" help:"Print the man page or shell completion."`
 }
 
 func main() {
