@@ -12,7 +12,7 @@ packages="
 	mosquitto mosquitto-clients
 	openssl gnutls-bin gcc libc6-dev libmbedtls-dev libwolfssl-dev
 	chromium python3
-	qemu-user-static mmdebstrap lintian
+	qemu-user-static mmdebstrap lintian busybox-static man-db
 "
 case "${1-}" in
 "") ;;
@@ -56,8 +56,20 @@ conda() {
 	micromamba create --yes --quiet --prefix "$PWD/.tools/$1" --override-channels --channel conda-forge "$3"
 }
 
+# A Debian 12 for the package tests to boot. It brings its own systemd-nspawn,
+# since installing that here would upgrade this machine's systemd.
+systemd_root() {
+	[ ! -d .tools/systemd-root ] || return 0
+	mkdir -p .tools
+	rm -rf --one-file-system .tools/systemd-root.partial
+	unshare --mount mmdebstrap --quiet --variant=apt --include=systemd,systemd-sysv,systemd-container,dbus,passwd \
+		bookworm .tools/systemd-root.partial
+	mv .tools/systemd-root.partial .tools/systemd-root
+}
+
 # shellcheck disable=SC2086 # a list of words
 debian $packages
+systemd_root
 conda openssl102 openssl openssl=1.0.2
 conda mosquitto20 mosquitto mosquitto=2.0.20
 conda lint golangci-lint golangci-lint=2.12.2

@@ -1,0 +1,7 @@
+# Makes OpenWrt's config of the common one. There /var is RAM, flash is small,
+# and sysupgrade carries the whole buffer through RAM.
+s|^#state_dir = .*|state_dir = "/srv/pulsegate"|
+s|^#max_size = .*|max_size = "16MiB"|
+s|systemctl reload pulsegate|service pulsegate reload|
+s|man pulsegate|pulsegate --help|
+/ReadWritePaths/d
