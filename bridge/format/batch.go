@@ -1,0 +1,150 @@
+package format
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/klauspost/compress/gzip"
+
+	"github.com/pulsegate/pulsegate/buffer/topic"
+)
+
+const (
+	batchVersion = 1
+	// A gateway closes a batch at 256 KiB, or after one larger message. The
+	// reader's limits only keep a forged batch from exhausting memory.
+	maxBatchBytes  = 272 << 20
+	maxHeaderBytes = 4 << 20
+)
+
+// batchHeader is in columns and differences, which compress far better than an
+// object for each message.
+type batchHeader struct {
+	Version int            `json:"version"`
+	Gateway string         `json:"gateway"`
+	Stream  string         `json:"stream"`
+	Topics  []string       `json:"topics"`
+	N       []int64        `json:"n"`
+	MS      []int64        `json:"ms"`
+	Topic   []int          `json:"topic"`
+	Size    []int          `json:"size"`
+	Extra   map[int]extras `json:"extra,omitempty"`
+}
+
+// Batch packs messages of one stream. The zero value is empty, and it can be
+// used again after Finish.
+type Batch struct {
+	header     batchHeader
+	topics     map[string]int
+	n, ms      int64
+	body       []byte
+	line, out  bytes.Buffer
+	compressor *gzip.Writer
+}
+
+// Add appends it, and reports false if it belongs to another stream.
+func (b *Batch) Add(it *Item) bool {
+	h := &b.header
+	if len(h.N) == 0 {
+		h.Stream, b.topics = it.Stream, map[string]int{}
+	} else if h.Stream != it.Stream {
+		return false
+	}
+	index, ok := b.topics[it.Topic]
+	if !ok {
+		index, b.topics[it.Topic] = len(h.Topics), len(h.Topics)
+		h.Topics = append(h.Topics, it.Topic)
+	}
+	if it.Retain || it.Uncertain || it.Properties != nil {
+		if h.Extra == nil {
+			h.Extra = map[int]extras{}
+		}
+		h.Extra[len(h.N)] = extrasOf(it)
+	}
+	n, ms := int64(it.N), it.Time.UnixMilli()
+	h.N, h.MS = append(h.N, n-b.n), append(h.MS, ms-b.ms)
+	h.Topic, h.Size = append(h.Topic, index), append(h.Size, len(it.Payload))
+	b.n, b.ms, b.body = n, ms, append(b.body, it.Payload...)
+	return true
+}
+
+// Finish returns the compressed batch, valid until the next Finish, and empties b.
+func (b *Batch) Finish(gateway string) []byte {
+	h := &b.header
+	h.Version, h.Gateway = batchVersion, gateway
+	b.line.Reset()
+	writeJSONLine(&b.line, h)
+
+	b.out.Reset()
+	if b.compressor == nil {
+		b.compressor, _ = gzip.NewWriterLevel(nil, 7) // the first level that searches hard; metered bytes cost more than CPU
+	}
+	b.compressor.Reset(&b.out)
+	// Writes to a bytes.Buffer cannot fail.
+	_, _ = b.compressor.Write(b.line.Bytes())
+	_, _ = b.compressor.Write(b.body)
+	_ = b.compressor.Close()
+
+	*h = batchHeader{Topics: h.Topics[:0], N: h.N[:0], MS: h.MS[:0], Topic: h.Topic[:0], Size: h.Size[:0]}
+	b.n, b.ms, b.body = 0, 0, b.body[:0]
+	return b.out.Bytes()
+}
+
+// ParseBatch reads what Batch wrote. The items are in order, with valid topics.
+func ParseBatch(data []byte) (gateway string, items []Item, err error) {
+	h, body, err := openBatch(data)
+	if err != nil {
+		return "", nil, fmt.Errorf("not a batch: %w", err)
+	}
+	items = make([]Item, len(h.N))
+	var n, ms int64
+	for i := range items {
+		if h.Topic[i] < 0 || h.Topic[i] >= len(h.Topics) || h.Size[i] < 0 || h.Size[i] > len(body) {
+			return "", nil, fmt.Errorf("not a batch: message %d lies outside it", i)
+		}
+		n, ms = n+h.N[i], ms+h.MS[i]
+		it := &items[i]
+		it.Stream, it.N, it.Time = h.Stream, uint64(n), time.UnixMilli(ms)
+		it.Topic, it.QoS = h.Topics[h.Topic[i]], 1
+		it.Payload, body = body[:h.Size[i]:h.Size[i]], body[h.Size[i]:]
+		h.Extra[i].apply(it)
+	}
+	if len(body) > 0 {
+		return "", nil, errors.New("not a batch: bytes follow its last message")
+	}
+	return h.Gateway, items, nil
+}
+
+func openBatch(data []byte) (h batchHeader, body []byte, err error) {
+	reader, err := gzip.NewReader(bytes.NewReader(data))
+	if err != nil {
+		return h, nil, err
+	}
+	plain, err := io.ReadAll(io.LimitReader(reader, maxBatchBytes+1))
+	if err != nil {
+		return h, nil, err
+	}
+	line, body, _ := bytes.Cut(plain, []byte("\n"))
+	if len(plain) > maxBatchBytes || len(line) > maxHeaderBytes {
+		return h, nil, errors.New("it is larger than any that a gateway sends")
+	}
+	if err := json.Unmarshal(line, &h); err != nil {
+		return h, nil, err
+	}
+	if h.Version != batchVersion {
+		return h, nil, fmt.Errorf("its version is %d, and this program reads %d", h.Version, batchVersion)
+	}
+	if len(h.MS) != len(h.N) || len(h.Topic) != len(h.N) || len(h.Size) != len(h.N) {
+		return h, nil, errors.New("its columns differ in length")
+	}
+	for _, name := range h.Topics {
+		if err := topic.CheckName(name); err != nil {
+			return h, nil, fmt.Errorf("a topic is invalid: %w", err)
+		}
+	}
+	return h, body, nil
+}

@@ -1,0 +1,72 @@
+package format
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+type envelope struct {
+	ID      string      `json:"id"`
+	Gateway string      `json:"gateway"`
+	Time    report.Time `json:"time"`
+	Topic   string      `json:"topic"`
+	Text    *string     `json:"payload,omitempty"`
+	Binary  []byte      `json:"payload_base64,omitempty"`
+	extras
+}
+
+// AppendEnvelope appends the JSON object that wraps one message.
+func AppendEnvelope(dst []byte, gateway string, it *Item) []byte {
+	e := envelope{ID: it.ID(), Gateway: gateway, Time: report.Time{Time: it.Time}, Topic: it.Topic, extras: extrasOf(it)}
+	if isText(it.Payload) {
+		e.Text = new(string(it.Payload))
+	} else {
+		e.Binary = it.Payload
+	}
+	out := bytes.NewBuffer(dst)
+	writeJSONLine(out, &e)
+	return out.Bytes()[:out.Len()-1]
+}
+
+// Control characters are valid UTF-8, but cost six bytes each in JSON.
+func isText(payload []byte) bool {
+	for _, c := range payload {
+		if c < ' ' && c != '\n' && c != '\r' && c != '\t' {
+			return false
+		}
+	}
+	return utf8.Valid(payload)
+}
+
+func writeJSONLine[T envelope | batchHeader](out *bytes.Buffer, value *T) {
+	encoder := json.NewEncoder(out)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(value) // neither these types nor a bytes.Buffer can fail
+}
+
+// ParseEnvelope reads what AppendEnvelope wrote.
+func ParseEnvelope(data []byte) (gateway string, it Item, err error) {
+	var e envelope
+	if err := json.Unmarshal(data, &e); err != nil {
+		return "", Item{}, fmt.Errorf("not an envelope: %w", err)
+	}
+	stream, number, _ := strings.Cut(e.ID, ":")
+	n, err := strconv.ParseUint(number, 10, 64)
+	if err != nil {
+		return "", Item{}, errors.New("not an envelope: its id is not <stream>:<n>")
+	}
+	it = Item{Stream: stream, N: n, Time: e.Time.Time}
+	it.Topic, it.Payload, it.QoS = e.Topic, e.Binary, 1
+	if e.Text != nil {
+		it.Payload = []byte(*e.Text)
+	}
+	e.apply(&it)
+	return e.Gateway, it, nil
+}

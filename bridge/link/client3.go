@@ -1,0 +1,137 @@
+package link
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"log/slog"
+	"math"
+	"net"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	mqtt "github.com/eclipse/paho.mqtt.golang"
+	"github.com/eclipse/paho.mqtt.golang/packets"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// client3 speaks MQTT 3.1 and 3.1.1 through paho.mqtt.golang.
+type client3 struct {
+	link *Link
+	paho mqtt.Client
+}
+
+func (c *client3) connect(context.Context) error {
+	l, o := c.link, c.link.options
+	options := mqtt.NewClientOptions().
+		AddBroker("tcp://broker:1883"). // never dialled
+		SetCustomOpenConnectionFn(func(*url.URL, mqtt.ClientOptions) (net.Conn, error) { return packetConn{l.wire}, nil }).
+		SetProtocolVersion(uint(o.Version)).
+		SetClientID(o.ClientID).SetUsername(o.Username).SetPassword(o.Password).SetCleanSession(o.Clean).
+		SetKeepAlive(o.KeepAlive).SetPingTimeout(math.MaxInt64).
+		SetAutoReconnect(false). // it reports success for messages that were never acknowledged
+		SetAutoAckDisabled(true).
+		SetWriteTimeout(2 * time.Second). // writes never block; this frees a Publish that races with the link's end
+		SetStore(ackTap{l}).
+		SetLogger(slog.New(slog.DiscardHandler)).
+		SetConnectionLostHandler(func(_ mqtt.Client, err error) { l.lost(err) }).
+		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
+			l.deliver(message.Message{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}, m.Ack)
+		})
+	if will := o.Will; will != nil {
+		options.SetBinaryWill(will.Topic, will.Payload, will.QoS, will.Retain)
+	}
+	c.paho = mqtt.NewClient(options)
+	token := c.paho.Connect().(*mqtt.ConnectToken)
+	token.Wait() // a context that ends closes the wire
+	if code := token.ReturnCode(); code != packets.Accepted && code != packets.ErrNetworkError {
+		return oldRefusal(code)
+	}
+	if err := token.Error(); err != nil {
+		return cmp.Or(l.wire.in.failure(), err)
+	}
+	l.SessionPresent = token.SessionPresent()
+	return nil
+}
+
+func (c *client3) publish(m *message.Message) (uint16, error) {
+	// Another goroutine encodes it later, so it needs a payload of its own.
+	token := c.paho.Publish(m.Topic, m.QoS, m.Retain, bytes.Clone(m.Payload)).(*mqtt.PublishToken)
+	if m.QoS == 0 {
+		return 0, c.await(context.Background(), token) // so that Flush covers it
+	}
+	return token.MessageID(), token.Error()
+}
+
+func (c *client3) subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error) {
+	wanted := map[string]byte{}
+	for _, filter := range filters {
+		wanted[filter] = qos
+	}
+	token := c.paho.SubscribeMultiple(wanted, nil).(*mqtt.SubscribeToken)
+	if err := c.await(ctx, token); err != nil {
+		return nil, err
+	}
+	for _, filter := range filters {
+		if Code(token.Result()[filter]) >= Unspecified {
+			refused = append(refused, filter)
+		}
+	}
+	return refused, nil
+}
+
+func (c *client3) unsubscribe(ctx context.Context, filters []string) error {
+	return c.await(ctx, c.paho.Unsubscribe(filters...))
+}
+
+// A token of a persistent session never completes once the link is lost.
+func (c *client3) await(ctx context.Context, token mqtt.Token) error {
+	select {
+	case <-token.Done():
+		return token.Error()
+	case <-c.link.done:
+		return c.link.Err()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// packetConn suits paho.mqtt.golang, whose every Write is one packet.
+type packetConn struct{ *wire }
+
+func (c packetConn) Write(packet []byte) (int, error) {
+	if !bytes.Equal(packet, pingPacket) { // the link does its own pinging
+		c.send(packet)
+	}
+	return len(packet), nil
+}
+
+// ackTap is a store that keeps nothing. The library calls it as each publish
+// leaves and as each acknowledgement arrives, which spares a wait on every token.
+type ackTap struct{ link *Link }
+
+const outboundKey = "o."
+
+func (t ackTap) Put(key string, packet packets.ControlPacket) {
+	if publish, ok := packet.(*packets.PublishPacket); ok && strings.HasPrefix(key, outboundKey) {
+		t.link.mu.Lock()
+		defer t.link.mu.Unlock()
+		t.link.flying.add(publish.MessageID)
+	}
+}
+
+func (t ackTap) Del(key string) {
+	if number, ok := strings.CutPrefix(key, outboundKey); ok {
+		id, _ := strconv.ParseUint(number, 10, 16)
+		t.link.settle(Ack{ID: uint16(id)})
+	}
+}
+
+func (ackTap) Get(string) packets.ControlPacket { return nil }
+func (ackTap) All() []string                    { return nil }
+func (ackTap) Open()                            {}
+func (ackTap) Close()                           {}
+func (ackTap) Reset()                           {}

@@ -1,0 +1,178 @@
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+	"github.com/eclipse/paho.golang/paho"
+	paholog "github.com/eclipse/paho.golang/paho/log"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// A message over MaxIncoming is read and skipped, so that its loss can be
+// reported. One this many times larger is not worth its transfer.
+const oversizeFactor = 16
+
+// client5 speaks MQTT 5 through paho.golang.
+type client5 struct {
+	link    *Link
+	paho    *paho.Client
+	session session5
+
+	// Reused for each publish.
+	packet     packets.Publish
+	properties packets.Properties
+}
+
+func (c *client5) connect(ctx context.Context) error {
+	l, o := c.link, c.link.options
+	c.session = session5{link: l, requests: map[uint16]chan packets.ControlPacket{}}
+	c.paho = paho.NewClient(paho.ClientConfig{
+		Conn: l.wire, Session: &c.session, PingHandler: noPinger{}, AuthHandler: noAuth{},
+		PacketTimeout:      math.MaxInt64,
+		OnClientError:      l.lost,
+		OnPublishReceived:  []func(paho.PublishReceived) (bool, error){c.receive},
+		OnServerDisconnect: func(*paho.Disconnect) {}, // the session has told the link
+	})
+	connect := &paho.Connect{
+		ClientID: o.ClientID, CleanStart: o.Clean, KeepAlive: uint16(o.KeepAlive / time.Second),
+		Username: o.Username, UsernameFlag: o.Username != "",
+		Password: []byte(o.Password), PasswordFlag: o.Password != "",
+		Properties: &paho.ConnectProperties{
+			SessionExpiryInterval: new(uint32(min(o.SessionExpiry/time.Second, math.MaxUint32))),
+			ReceiveMaximum:        new(cmp.Or(o.ReceiveMaximum, 64)),
+			RequestProblemInfo:    true,
+		},
+	}
+	if o.MaxIncoming < MaxPacketSize/oversizeFactor {
+		connect.Properties.MaximumPacketSize = new(uint32(o.MaxIncoming * oversizeFactor))
+	}
+	if will := o.Will; will != nil {
+		connect.WillMessage = &paho.WillMessage{Topic: will.Topic, Payload: will.Payload, QoS: will.QoS, Retain: will.Retain}
+	}
+	connack, err := c.paho.Connect(ctx, connect)
+	if connack != nil && Code(connack.ReasonCode) >= Unspecified {
+		return &Refusal{Code(connack.ReasonCode), connack.Properties.ReasonString}
+	}
+	if err != nil {
+		return cmp.Or(l.wire.in.failure(), ErrMalformed)
+	}
+	p := connack.Properties
+	l.SessionPresent, l.Retain = connack.SessionPresent, p.RetainAvailable
+	if p.ReceiveMaximum != nil {
+		l.ReceiveMaximum = max(1, int(*p.ReceiveMaximum))
+	}
+	if p.MaximumPacketSize != nil && *p.MaximumPacketSize > 0 {
+		l.MaxPacketSize = int(min(*p.MaximumPacketSize, MaxPacketSize))
+	}
+	if p.MaximumQoS != nil {
+		l.MaxQoS = *p.MaximumQoS
+	}
+	if p.ServerKeepAlive != nil && *p.ServerKeepAlive > 0 {
+		l.KeepAlive = time.Duration(*p.ServerKeepAlive) * time.Second
+	}
+	return nil
+}
+
+// publish goes around paho.Client.Publish, which sets a timer for each message
+// and either blocks for the answer or discards it.
+func (c *client5) publish(m *message.Message) (id uint16, err error) {
+	if m.QoS > 0 {
+		if id, err = c.session.claim(nil); err != nil {
+			return 0, err
+		}
+	}
+	c.properties = packets.Properties{User: c.properties.User[:0]}
+	if p := m.Properties; p != nil {
+		out := &c.properties
+		out.ContentType, out.ResponseTopic, out.CorrelationData = p.ContentType, p.ResponseTopic, p.CorrelationData
+		if p.UTF8 {
+			out.PayloadFormat = new(byte(1))
+		}
+		if p.Expires {
+			out.MessageExpiry = new(p.Expiry)
+		}
+		for _, u := range p.User {
+			out.User = append(out.User, packets.User{Key: u.Name, Value: u.Value})
+		}
+	}
+	c.packet = packets.Publish{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS, Retain: m.Retain, PacketID: id, Properties: &c.properties}
+	_, err = c.packet.WriteTo(c.link.wire)
+	return id, err
+}
+
+func (c *client5) receive(received paho.PublishReceived) (bool, error) {
+	in, p := received.Packet, received.Packet.Properties
+	m := message.Message{Topic: in.Topic, Payload: in.Payload, QoS: in.QoS, Retain: in.Retain}
+	properties := message.Properties{
+		UTF8:        p.PayloadFormat != nil && *p.PayloadFormat == 1,
+		ContentType: p.ContentType, ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData,
+	}
+	if p.MessageExpiry != nil {
+		properties.Expires, properties.Expiry = true, *p.MessageExpiry
+	}
+	for _, u := range p.User {
+		properties.User = append(properties.User, message.UserProperty{Name: u.Key, Value: u.Value})
+	}
+	if propertiesSize(&properties) > 0 {
+		m.Properties = &properties
+	}
+	id := in.PacketID
+	c.link.deliver(m, func() {
+		switch m.QoS {
+		case 1:
+			c.session.answer(packets.PUBACK<<4, id)
+		case 2:
+			c.session.answer(packets.PUBREC<<4, id)
+		}
+	})
+	return true, nil
+}
+
+func (c *client5) subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error) {
+	request := &paho.Subscribe{}
+	for _, filter := range filters {
+		request.Subscriptions = append(request.Subscriptions, paho.SubscribeOptions{Topic: filter, QoS: qos})
+	}
+	suback, err := c.paho.Subscribe(ctx, request)
+	if suback == nil {
+		if errors.Is(err, paho.ErrInvalidArguments) {
+			return filters, nil // CONNACK ruled it out
+		}
+		return nil, err
+	}
+	for i, filter := range filters {
+		if i >= len(suback.Reasons) || Code(suback.Reasons[i]) >= Unspecified {
+			refused = append(refused, filter)
+		}
+	}
+	return refused, nil
+}
+
+func (c *client5) unsubscribe(ctx context.Context, filters []string) error {
+	if unsuback, err := c.paho.Unsubscribe(ctx, &paho.Unsubscribe{Topics: filters}); unsuback == nil {
+		return err
+	}
+	return nil
+}
+
+// noPinger leaves pinging to the link.
+type noPinger struct{}
+
+func (noPinger) Run(context.Context, net.Conn, uint16) error { return nil }
+func (noPinger) PacketSent()                                 {}
+func (noPinger) PacketReceived()                             {}
+func (noPinger) PingResp()                                   {}
+func (noPinger) SetDebug(paholog.Logger)                     {}
+
+// noAuth is there because paho.golang calls a nil handler if CONNACK names a method.
+type noAuth struct{}
+
+func (noAuth) Authenticate(*paho.Auth) *paho.Auth { return &paho.Auth{} }
+func (noAuth) Authenticated()                     {}

@@ -1,0 +1,279 @@
+// Package link is one MQTT connection to a broker, the same for every version
+// of the protocol. It drives one paho client with the library's reconnection
+// and storage off: what was not acknowledged is the caller's to send again.
+package link
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// Version is the protocol level in CONNECT.
+type Version byte
+
+// The versions.
+const (
+	V31  Version = 3
+	V311 Version = 4
+	V5   Version = 5
+)
+
+func (v Version) String() string {
+	return map[Version]string{V31: "3.1", V311: "3.1.1", V5: "5"}[v]
+}
+
+// MaxPacketSize is the most that MQTT can frame (MQTT 5.0, 2.1.4).
+const MaxPacketSize = 268_435_455 + 5
+
+// Options are the content of CONNECT, and where messages go.
+type Options struct {
+	Version            Version
+	ClientID           string
+	Username, Password string
+	Clean              bool
+	SessionExpiry      time.Duration // MQTT 5
+	KeepAlive          time.Duration
+	Will               *message.Message // without properties
+
+	// MaxIncoming bounds the packets that are held in memory. Zero is MQTT's own limit.
+	MaxIncoming int
+	// ReceiveMaximum is how many unacknowledged messages the broker may send, on MQTT 5. Default 64.
+	ReceiveMaximum uint16
+	// Receive is called for each message, in order, perhaps before Connect returns.
+	// While it blocks, nothing more is read.
+	Receive func(Delivery)
+}
+
+// Delivery is a message from the broker.
+type Delivery struct {
+	message.Message
+	// Oversize is the size of a packet over MaxIncoming, whose payload and properties were skipped.
+	Oversize int
+	// Ack tells the broker. Call it in the order of arrival.
+	Ack func()
+}
+
+// Terms are what CONNACK said, or MQTT's defaults.
+type Terms struct {
+	SessionPresent bool
+	ReceiveMaximum int
+	MaxPacketSize  int
+	MaxQoS         byte
+	Retain         bool
+	KeepAlive      time.Duration
+}
+
+// Ack is the broker's last word on a publish.
+type Ack struct {
+	ID      uint16
+	Refusal *Refusal // nil if it was accepted
+}
+
+// client is what differs between the two libraries.
+type client interface {
+	connect(context.Context) error
+	publish(*message.Message) (uint16, error)
+	subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error)
+	unsubscribe(ctx context.Context, filters []string) error
+}
+
+// Link is a connection that the broker accepted. Publish, Hold, Release and Acks
+// belong to one goroutine; the rest is safe for concurrent use.
+type Link struct {
+	Terms
+	options Options
+	client  client
+	wire    *wire
+
+	done     chan struct{}
+	workers  sync.WaitGroup
+	patience atomic.Int64
+	busy     atomic.Bool // in Receive
+	acked    chan struct{}
+
+	mu     sync.Mutex
+	err    error
+	flying idSet
+	acks   []Ack
+}
+
+// Connect sends CONNECT on conn, which it takes over, and waits for CONNACK.
+// A broker's no is a *Refusal.
+func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
+	o.MaxIncoming = cmp.Or(o.MaxIncoming, MaxPacketSize)
+	l := &Link{
+		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive},
+		options: o, wire: newWire(conn, o.Version, o.MaxIncoming),
+		done: make(chan struct{}), acked: make(chan struct{}, 1),
+	}
+	l.SetPatience(defaultPatience)
+	if l.client = (&client3{link: l}); o.Version == V5 {
+		l.client = &client5{link: l}
+	}
+	l.workers.Go(func() { l.wire.flushUntil(l.done) })
+	stop := context.AfterFunc(ctx, func() { l.fail(ctx.Err()) })
+	err := l.client.connect(ctx)
+	if !stop() {
+		err = ctx.Err()
+	}
+	if err != nil {
+		l.Close()
+		return nil, err
+	}
+	l.workers.Go(l.keepAlive)
+	return l, nil
+}
+
+// Version returns the version in use.
+func (l *Link) Version() Version { return l.options.Version }
+
+// Publish queues m without waiting for the network, and keeps no reference to
+// it. Above QoS 0, an Ack with the returned id follows unless the link ends.
+// The caller keeps within the Terms.
+func (l *Link) Publish(m *message.Message) (id uint16, err error) {
+	if id, err = l.client.publish(m); err != nil {
+		l.lost(err)
+	}
+	return id, err
+}
+
+// Hold keeps what is published from the network until Release, so that a burst is one write.
+func (l *Link) Hold() { l.wire.hold(true) }
+
+// Release ends Hold.
+func (l *Link) Release() { l.wire.hold(false) }
+
+// Flush waits until all that was queued is written.
+func (l *Link) Flush(ctx context.Context) error {
+	select {
+	case <-l.wire.flushed():
+		return nil
+	case <-l.done:
+		return l.Err()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Acked receives when Acks has something new.
+func (l *Link) Acked() <-chan struct{} { return l.acked }
+
+// Acks returns the acknowledgements since the last call, and takes spare to hold the next ones.
+func (l *Link) Acks(spare []Ack) []Ack {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	acks := l.acks
+	l.acks = spare[:0]
+	return acks
+}
+
+// settle ignores an id that is not in flight: such an answer proves nothing.
+func (l *Link) settle(ack Ack) {
+	l.mu.Lock()
+	known := l.flying.remove(ack.ID)
+	if known {
+		l.acks = append(l.acks, ack)
+	}
+	l.mu.Unlock()
+	if known {
+		wake(l.acked)
+	}
+}
+
+// Subscribe waits for SUBACK, and returns the filters that the broker refused.
+func (l *Link) Subscribe(ctx context.Context, qos byte, filters ...string) (refused []string, err error) {
+	return l.client.subscribe(ctx, qos, filters)
+}
+
+// Unsubscribe waits for UNSUBACK.
+func (l *Link) Unsubscribe(ctx context.Context, filters ...string) error {
+	return l.client.unsubscribe(ctx, filters)
+}
+
+func (l *Link) deliver(m message.Message, ack func()) {
+	delivery := Delivery{Message: m, Oversize: l.wire.in.nextOversize(), Ack: ack}
+	if l.options.Receive != nil {
+		l.busy.Store(true)
+		l.options.Receive(delivery)
+		l.busy.Store(false)
+	}
+}
+
+// Done is closed when the link has ended. Acks may still hold something.
+func (l *Link) Done() <-chan struct{} { return l.done }
+
+// Err says why the link ended: a *Refusal for the broker's DISCONNECT,
+// ErrSilent, ErrClosed, or the network's error.
+func (l *Link) Err() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.err
+}
+
+// Disconnect says goodbye, so that the broker drops the will, and closes the
+// link. It waits for the broker no longer than ctx lasts.
+func (l *Link) Disconnect(ctx context.Context) {
+	l.wire.send(disconnectPacket)
+	l.Release()
+	// Closing first, with input unread, would reset the connection and could lose the goodbye.
+	if l.Flush(ctx) == nil {
+		select {
+		case <-l.done:
+		case <-ctx.Done():
+		case <-time.After(time.Second):
+		}
+	}
+	l.Close()
+}
+
+// Close drops the connection at once.
+func (l *Link) Close() {
+	l.fail(ErrClosed)
+	l.workers.Wait()
+}
+
+// lost prefers the network's own error to a library's account of it.
+func (l *Link) lost(err error) { l.fail(cmp.Or(l.wire.in.failure(), err)) }
+
+func (l *Link) fail(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err == nil {
+		l.err = err
+		l.wire.Close()
+		close(l.done)
+	}
+}
+
+// The ways in which a link ends on our side.
+var (
+	ErrClosed = errors.New("the connection was closed")
+	ErrSilent = errors.New("the broker stopped answering")
+)
+
+func wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// idSet is a set of packet identifiers.
+type idSet [1 << 10]uint64
+
+func (s *idSet) has(id uint16) bool { return s[id/64]&(1<<(id%64)) != 0 }
+func (s *idSet) add(id uint16)      { s[id/64] |= 1 << (id % 64) }
+
+func (s *idSet) remove(id uint16) (had bool) {
+	had = s.has(id)
+	s[id/64] &^= 1 << (id % 64)
+	return had
+}

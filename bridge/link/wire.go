@@ -1,0 +1,117 @@
+package link
+
+import (
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// The same in every version.
+var (
+	pingPacket       = []byte{0xC0, 0}
+	disconnectPacket = []byte{0xE0, 0}
+)
+
+// A buffer that a burst grew beyond this is not kept for the quiet times.
+const keptBuffer = 256 << 10
+
+// wire is the connection as the libraries see it. A write only fills a buffer,
+// so a dead link blocks nobody, and many packets share one system call.
+type wire struct {
+	net.Conn
+	in    *inbound
+	spoke moment
+	work  chan struct{}
+
+	mu      sync.Mutex // held for a whole packet
+	pending []byte
+	held    bool
+	waiters []chan struct{}
+}
+
+func newWire(conn net.Conn, version Version, maxIncoming int) *wire {
+	return &wire{Conn: conn, in: newInbound(conn, version, maxIncoming), work: make(chan struct{}, 1)}
+}
+
+func (w *wire) Read(p []byte) (int, error) { return w.in.Read(p) }
+
+// Lock begins a packet. paho.golang calls it around its writes.
+func (w *wire) Lock() { w.mu.Lock() }
+
+// Unlock ends a packet.
+func (w *wire) Unlock() {
+	due := !w.held && len(w.pending)+len(w.waiters) > 0
+	w.mu.Unlock()
+	if due {
+		wake(w.work)
+	}
+}
+
+// Write is called between Lock and Unlock.
+func (w *wire) Write(p []byte) (int, error) {
+	w.pending = append(w.pending, p...)
+	return len(p), nil
+}
+
+func (w *wire) send(packet []byte) {
+	w.Lock()
+	defer w.Unlock()
+	w.pending = append(w.pending, packet...)
+}
+
+func (w *wire) hold(held bool) {
+	w.Lock()
+	defer w.Unlock()
+	w.held = held
+}
+
+func (w *wire) flushed() <-chan struct{} {
+	w.Lock()
+	defer w.Unlock()
+	waiter := make(chan struct{})
+	w.waiters = append(w.waiters, waiter)
+	return waiter
+}
+
+func (w *wire) flushUntil(done <-chan struct{}) {
+	var out []byte
+	for {
+		select {
+		case <-done:
+			return
+		case <-w.work:
+		}
+		w.mu.Lock()
+		out, w.pending = w.pending, out[:0]
+		waiters := w.waiters
+		w.waiters = nil
+		w.mu.Unlock()
+		if len(out) > 0 {
+			w.spoke.set()
+			if _, err := w.Conn.Write(out); err != nil {
+				// The reader reports it, after the acknowledgements that came before.
+				_ = w.Conn.SetReadDeadline(time.Now().Add(time.Second))
+				return
+			}
+		}
+		for _, waiter := range waiters {
+			close(waiter)
+		}
+		if cap(out) > keptBuffer {
+			out = nil
+		}
+	}
+}
+
+// Contexts and the keep-alive bound every wait, so the libraries' deadlines are ignored.
+func (w *wire) SetDeadline(time.Time) error      { return nil }
+func (w *wire) SetWriteDeadline(time.Time) error { return nil }
+
+// moment is a reading of the monotonic clock that goroutines share.
+type moment struct{ sinceOrigin atomic.Int64 }
+
+var origin = time.Now()
+
+func (m *moment) set()           { m.sinceOrigin.Store(int64(time.Since(origin))) }
+func (m *moment) get() time.Time { return origin.Add(time.Duration(m.sinceOrigin.Load())) }
