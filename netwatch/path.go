@@ -36,7 +36,9 @@ func findPaths(k kernel, ls links, dst netip.Addr) ([]Path, error) {
 	var first route
 	if dst.Zone() == "" {
 		var err error
-		if first, err = usableRoute(k, query{dst: dst}); err != nil && !errors.Is(err, errNoRoute) {
+		if first, err = preferredRoute(k, ls, dst); errors.Is(err, errNoRoute) {
+			return nil, nil // a bound IPv6 socket could slip past a blackhole route, and must not
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -64,38 +66,48 @@ func findPaths(k kernel, ls links, dst netip.Addr) ([]Path, error) {
 	return paths, nil
 }
 
-// routeThrough lets the kernel choose the source, and failing that tries each of
-// the link's addresses, which finds tables that a rule selects by source.
-func routeThrough(k kernel, l link, dst netip.Addr) (route, error) {
-	var sources []netip.Addr
-	for _, own := range l.addrs {
-		if canReach(own.Addr(), dst) {
-			sources = append(sources, own.Addr())
-		}
+// preferredRoute lets the kernel choose the source, and failing that tries each
+// address of the box: OpenWrt's IPv6 default routes all name their sources.
+func preferredRoute(k kernel, ls links, dst netip.Addr) (route, error) {
+	sources := []netip.Addr{{}}
+	for _, l := range ls {
+		sources = append(sources, l.sourcesFor(dst)...)
 	}
+	return firstRoute(k, query{dst: dst}, sources)
+}
+
+// routeThrough does the same with one link's addresses, which finds the tables
+// that a rule selects by source.
+func routeThrough(k kernel, l link, dst netip.Addr) (route, error) {
+	sources := l.sourcesFor(dst)
 	if len(sources) == 0 {
 		return route{}, errNoRoute
 	}
-	for _, source := range slices.Insert(sources, 0, netip.Addr{}) {
-		r, err := usableRoute(k, query{dst: dst, source: source, link: l.index})
-		switch {
-		case err == nil && (r.link == l.index || r.local): // to IPv6 the interface is only a preference
-			return r, nil
-		case err != nil && !errors.Is(err, errNoRoute):
-			return route{}, err
+	return firstRoute(k, query{dst: dst, link: l.index}, slices.Insert(sources, 0, netip.Addr{}))
+}
+
+func firstRoute(k kernel, q query, sources []netip.Addr) (route, error) {
+	for _, q.source = range sources {
+		r, err := k.route(q)
+		if errors.Is(err, errNoRoute) {
+			continue
+		}
+		// To IPv6 the interface is only a preference, and a default route outlives
+		// the global address that made it useful.
+		if err != nil || r.local || (q.link == 0 || r.link == q.link) && canReach(r.source, q.dst) {
+			return r, err
 		}
 	}
 	return route{}, errNoRoute
 }
 
-// usableRoute refuses a route without a fit source: an IPv6 default route
-// outlives the global address that made it useful.
-func usableRoute(k kernel, q query) (route, error) {
-	r, err := k.route(q)
-	if err == nil && !r.local && !canReach(r.source, q.dst) {
-		return route{}, errNoRoute
+func (l link) sourcesFor(dst netip.Addr) (sources []netip.Addr) {
+	for _, own := range l.addrs {
+		if !own.Addr().IsLoopback() && canReach(own.Addr(), dst) {
+			sources = append(sources, own.Addr())
+		}
 	}
-	return r, err
+	return sources
 }
 
 // canReach allows link-local IPv4 sources, which some clouds and modems translate.
