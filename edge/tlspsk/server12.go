@@ -1,0 +1,119 @@
+package tlspsk
+
+import (
+	"crypto/tls"
+	"errors"
+	"slices"
+)
+
+// server12 is a server's handshake in TLS 1.0 to 1.2 (RFC 4279, Section 2):
+//
+//	ClientHello         ->
+//	                    <-  ServerHello, [ServerKeyExchange], ServerHelloDone
+//	ClientKeyExchange,
+//	ChangeCipherSpec,
+//	Finished            ->
+//	                    <-  ChangeCipherSpec, Finished
+type server12 struct {
+	handshake12
+	ephemeral       *ephemeralKey // nil for a plain PSK suite
+	unknownIdentity bool
+}
+
+func (hs *server12) run() error {
+	err := steps(
+		hs.sendServerHello,
+		hs.sendKeyExchange,
+		hs.readKeyExchange,
+		hs.readFinished,
+		hs.sendFinished,
+	)
+	if hs.unknownIdentity && errors.Is(err, ErrWrongKey) {
+		return &fault{alertBadRecordMAC, ErrUnknownIdentity}
+	}
+	return err
+}
+
+func (hs *server12) sendServerHello() error {
+	c, hello := hs.c, hs.clientHello
+	if !slices.Contains(hello.compressions, compressionNone) {
+		return faultf(alertIllegalParameter, "the client insists on compression")
+	}
+	// The session id stays empty: there is no resumption.
+	hs.serverHello = &serverHello{
+		version:              c.version,
+		random:               hs.serverRandom(),
+		suite:                c.suite.id,
+		limits:               c.honourSizeLimits(hello),
+		pointFormats:         hello.pointFormats != nil && c.suite.ecdhe,
+		encryptThenMAC:       hello.encryptThenMAC && c.suite.cipher == aesCBC, // RFC 7366, Section 3
+		extendedMasterSecret: hello.extendedMasterSecret,
+		renegotiationInfo:    hello.renegotiationInfo || slices.Contains(hello.suites, scsvRenegotiation),
+	}
+	hs.transcript.Write(hello.raw)
+	hs.send(hs.serverHello.marshal())
+	return nil
+}
+
+// serverRandom says so if we could have spoken a newer version (RFC 8446,
+// Section 4.1.3). It does not when the client offered TLS 1.3 with nothing that
+// we can use there: that client would hang up, though no attacker chose 1.2.
+// Finished, which needs the key, still exposes a hello that was altered.
+func (hs *server12) serverRandom() []byte {
+	random, version, newest := newRandom(), hs.c.version, hs.c.config.maxVersion()
+	switch {
+	case version == newest:
+	case version < tls.VersionTLS12:
+		if newest >= tls.VersionTLS12 {
+			copy(random[sentinelOffset:], downgradedToTLS11)
+		}
+	case !slices.Contains(hs.clientHello.versions, tls.VersionTLS13):
+		copy(random[sentinelOffset:], downgradedToTLS12)
+	}
+	return random
+}
+
+// group12 returns the group for an ECDHE suite, or zero (RFC 8422, Section 5.1).
+func (m *clientHello) group12() uint16 {
+	switch {
+	case m.pointFormats != nil && !slices.Contains(m.pointFormats, pointUncompressed):
+		return 0
+	case m.groups == nil:
+		return groupP256 // the choice is ours (RFC 8422, Section 4), and this is the commonest
+	}
+	return preferredGroup(m.groups)
+}
+
+func (hs *server12) sendKeyExchange() (err error) {
+	if hs.c.suite.ecdhe {
+		if hs.ephemeral, err = newEphemeralKey(hs.clientHello.group12()); err != nil {
+			return err
+		}
+		hs.send(marshalServerKeyExchange(hs.ephemeral.keyShare))
+	}
+	hs.send(newMessage(typeServerHelloDone, nil))
+	return hs.c.flush()
+}
+
+func (hs *server12) readKeyExchange() error {
+	msg, err := hs.receive(typeClientKeyExchange)
+	if err != nil {
+		return err
+	}
+	exchange, err := parseClientKeyExchange(msg, hs.c.suite.ecdhe)
+	if err != nil {
+		return err
+	}
+	hs.c.identity = string(exchange.identity)
+
+	var shared []byte
+	if hs.ephemeral != nil {
+		if shared, err = hs.ephemeral.agree(exchange.public); err != nil {
+			return err
+		}
+	}
+	psk, known := hs.c.lookUpKey(hs.c.identity)
+	hs.unknownIdentity = !known
+	hs.deriveKeys(psk, shared)
+	return nil
+}
