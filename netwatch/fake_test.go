@@ -138,7 +138,7 @@ func withRunning(t *testing.T, test func(t *testing.T, k *fakeKernel, w *Watcher
 				t.Errorf("Run: %v", err)
 			}
 		}()
-		pass(time.Second)
+		pass(2 * unsteadyFor)
 		test(t, k, w, wake)
 	})
 }

@@ -74,11 +74,28 @@ func (k *netlinkKernel) links() (links, error) {
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
+	for i, answer := range linkAnswers {
+		linkAnswers[i] = k.hurried(answer)
+	}
 	addrAnswers, err := k.ask(unix.RTM_GETADDR, netlink.Dump, make([]byte, unix.SizeofIfAddrmsg))
 	if err != nil {
 		return nil, fmt.Errorf("list addresses: %w", err)
 	}
 	return decodeLinks(linkAnswers, addrAnswers)
+}
+
+// hurried asks again about a link whose new carrier the kernel has yet to act on.
+// A question about one link makes a recent kernel act at once, not within a second.
+func (k *netlinkKernel) hurried(answer netlink.Message) netlink.Message {
+	header, err := decodeLinkHeader(answer.Data)
+	if err != nil || header.Flags&(unix.IFF_LOWER_UP|unix.IFF_RUNNING) != unix.IFF_LOWER_UP {
+		return answer
+	}
+	fresh, err := k.ask(unix.RTM_GETLINK, 0, answer.Data[:unix.SizeofIfInfomsg])
+	if err != nil || len(fresh) != 1 {
+		return answer // it has just gone, and an event follows
+	}
+	return fresh[0]
 }
 
 func decodeLinks(linkAnswers, addrAnswers []netlink.Message) (links, error) {
@@ -108,12 +125,17 @@ func decodeLinks(linkAnswers, addrAnswers []netlink.Message) (links, error) {
 	return ls, nil
 }
 
-// decodeLink gives rtnetlink the header alone. It refuses a whole link for one
+// decodeLinkHeader gives rtnetlink the header alone. It refuses a whole link for one
 // attribute of a size that it does not expect, such as a newer kernel's
 // statistics or an 802.15.4 broadcast address.
+func decodeLinkHeader(data []byte) (m rtnetlink.LinkMessage, err error) {
+	err = m.UnmarshalBinary(data[:min(len(data), unix.SizeofIfInfomsg)])
+	return m, err
+}
+
 func decodeLink(data []byte) (link, error) {
-	var m rtnetlink.LinkMessage
-	if err := m.UnmarshalBinary(data[:min(len(data), unix.SizeofIfInfomsg)]); err != nil {
+	m, err := decodeLinkHeader(data)
+	if err != nil {
 		return link{}, err
 	}
 	// IFF_RUNNING is operstate "up" or "unknown" (ppp, tun, wwan, lo), and not Wi-Fi

@@ -30,7 +30,11 @@ const (
 
 	// The kernel announces some changes before it has finished making them, so
 	// the last event of a burst is followed by one more look.
-	settleAfter = 50 * time.Millisecond
+	settleAfter = 40 * time.Millisecond
+
+	// The kernel handles carrier changes in rounds a second apart, so after one
+	// change it can sit on the next. For two rounds the Watcher keeps looking.
+	unsteadyFor = 2200 * time.Millisecond
 
 	retryAfter = time.Second
 
@@ -57,6 +61,7 @@ type Watcher struct {
 	kernel      kernel
 	followed    []followed // the probes, then the least recently asked for first
 	subscribers []chan struct{}
+	steadyAt    time.Time
 }
 
 // New reads the present state of the network. Run keeps it current.
@@ -103,7 +108,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		if err := w.reread(); err != nil {
 			w.log.Warn("cannot read the state of the network; using the last known", "error", err)
 			lookAgain = time.Now().Add(retryAfter)
-		} else if !settled {
+		} else if !settled || w.unsteady() {
 			lookAgain = time.Now().Add(settleAfter)
 		}
 		err := events.wait(lookAgain)
@@ -112,6 +117,12 @@ func (w *Watcher) Run(ctx context.Context) error {
 			return fmt.Errorf("wait for network changes: %w", err)
 		}
 	}
+}
+
+func (w *Watcher) unsteady() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Now().Before(w.steadyAt)
 }
 
 // Subscribe returns a channel that receives after a change to an answer of
@@ -194,6 +205,9 @@ func (w *Watcher) rereadLinks() (changed bool, err error) {
 		return false, err
 	}
 	before := *w.links.Swap(&now)
+	if !slices.EqualFunc(before, now, func(a, b link) bool { return a.index == b.index && a.carrier == b.carrier }) {
+		w.steadyAt = time.Now().Add(unsteadyFor)
+	}
 	addressed := now.addressed()
 	for _, l := range addressed {
 		if was, ok := before.byIndex(l.index); ok && was.carrier != l.carrier {

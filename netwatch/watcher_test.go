@@ -39,6 +39,8 @@ func TestOnlyChangesThatMatterWake(t *testing.T) {
 
 func TestIdleWatcherAsksNothing(t *testing.T) {
 	withRunning(t, func(t *testing.T, k *fakeKernel, _ *Watcher, _ <-chan struct{}) {
+		k.announce(func() { k.state[1].carrier = false })
+		pass(3 * time.Second)
 		before := k.readCount()
 		pass(24 * time.Hour)
 		if n := k.readCount() - before; n != 0 {
@@ -55,6 +57,18 @@ func TestChangeThatTrailsItsEventIsSeen(t *testing.T) {
 		pass(settleAfter)
 		if !woken(wake) {
 			t.Error("a route flushed just after the event went unnoticed")
+		}
+	})
+}
+
+func TestCarrierChangeThatTheKernelSitsOnIsSeen(t *testing.T) {
+	withRunning(t, func(t *testing.T, k *fakeKernel, w *Watcher, _ <-chan struct{}) {
+		k.announce(func() { k.state = append(k.state, newLink(3, "veth0")) })
+		pass(1900 * time.Millisecond)
+		k.silently(func() { k.state[1].carrier = false })
+		pass(45 * time.Millisecond)
+		if _, carrier, _ := w.InterfaceWith(ip("10.0.0.2")); carrier {
+			t.Error("carrier loss waits for the kernel's next round")
 		}
 	})
 }

@@ -249,20 +249,22 @@ func TestNetwatchIsNotStormedByAFlappingLink(t *testing.T) {
 	})
 }
 
-// BenchmarkNetwatchCarrierLoss measures from before ip(8) starts to the wake-up.
-func BenchmarkNetwatchCarrierLoss(b *testing.B) {
+// BenchmarkNetwatchCarrier flaps a link faster than the kernel announces, and
+// measures from the start of ip(8) to the wake-up.
+func BenchmarkNetwatchCarrier(b *testing.B) {
 	box := startNetwatch(b, netwatchIPv4)
-	var total, worst time.Duration
+	worst := map[string]time.Duration{}
 	for b.Loop() {
-		time.Sleep(1100 * time.Millisecond) // the kernel may hold back a second change within a second
-		began := time.Now()
-		rig.Start(b, rig.Cmd{Host: box.nic.Peer.Host, Args: []string{"ip", "link", "set", "eth0", "down"}})
-		<-box.wake
-		total, worst = total+time.Since(began), max(worst, time.Since(began))
-		box.wakesUntilQuiet()
-		box.nic.Peer.Up()
-		box.await("eth0 "+box.eth, "lte0 "+box.lte)
+		for _, state := range []string{"down", "up"} {
+			began := time.Now()
+			rig.Start(b, rig.Cmd{Host: box.nic.Peer.Host, Args: []string{"ip", "link", "set", "eth0", state}})
+			<-box.wake
+			worst[state] = max(worst[state], time.Since(began))
+			box.wakesUntilQuiet()
+		}
 	}
-	b.ReportMetric(float64(total)/float64(b.N), "ns/op")
-	b.ReportMetric(float64(worst), "worst-ns")
+	b.ReportMetric(0, "ns/op")
+	for state, delay := range worst {
+		b.ReportMetric(1000*delay.Seconds(), "worst-ms-"+state)
+	}
 }
