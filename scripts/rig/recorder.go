@@ -30,21 +30,39 @@ type Recorder struct {
 // Record subscribes at QoS 1, and returns once that is in force.
 func Record(t T, e Endpoint, filters ...string) *Recorder {
 	t.Helper()
+	r, client := &Recorder{t: t}, subscribe(t, e, 1, filters...)
+	go func() {
+		for r.add(client.Next()) {
+		}
+	}()
+	return r
+}
+
+// Follow passes each message to note, which may not keep it. It subscribes at
+// QoS 0, which costs the broker least, for loads too large to record.
+func Follow(t T, e Endpoint, filter string, note func(wire.Message)) {
+	t.Helper()
+	client := subscribe(t, e, 0, filter)
+	go func() {
+		for m, err := client.Next(); err == nil; m, err = client.Next() {
+			note(m)
+		}
+	}()
+}
+
+func subscribe(t T, e Endpoint, qos byte, filters ...string) *wire.Client {
+	t.Helper()
 	const retainAsPublished = 0x08
 	client := e.Connect(t, wire.Options{
 		ClientID: "recorder-" + rand.Text()[:8], V5: true,
 		Properties: wire.Properties{}.WithNumber(wire.ReceiveMaximum, 1000),
 	})
 	for _, filter := range filters {
-		Check(t, client.Subscribe(filter, 1|retainAsPublished))
+		Check(t, client.Subscribe(filter, qos|retainAsPublished))
 	}
-	client.Timeout = 24 * time.Hour
-	r := &Recorder{t: t}
-	go func() {
-		for r.add(client.Next()) {
-		}
-	}()
-	return r
+	client.Timeout = 0
+	Check(t, client.Conn.SetDeadline(time.Time{}))
+	return client
 }
 
 func (r *Recorder) add(m wire.Message, err error) bool {

@@ -23,6 +23,7 @@ type Client struct {
 	inFlight      []uint16
 	acked         int
 	inbox         []Message // arrived while something else was awaited
+	lastTopic     string
 	scratch       []byte
 }
 
@@ -180,7 +181,8 @@ func (c *Client) handle(header byte, body []byte) error {
 }
 
 func (c *Client) receive(header byte, body []byte) (Message, error) {
-	m, err := decodePublish(header, body, c.v5)
+	m, err := DecodePublish(header, body, c.v5, c.lastTopic)
+	c.lastTopic = m.Topic
 	if err == nil && !c.manualAck {
 		c.Ack(m)
 	}

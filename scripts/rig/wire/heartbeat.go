@@ -17,10 +17,10 @@ func HeartbeatTopic(device string) string { return "gate/" + device + "/heartbea
 // 0, whose readings vary as a sensor's do, so that they compress no better.
 type Heartbeats struct {
 	Device, Topic string
-	Seq           int // of the next payload
+	Seq           int // of the next payload; set it back to make the same ones again
 
-	random  *rand.Rand
-	clockMS int64
+	seed    uint64
+	startMS int64
 	payload []byte
 }
 
@@ -28,7 +28,7 @@ type Heartbeats struct {
 func NewHeartbeats(seed uint64, n int) *Heartbeats {
 	const year2027MS, dayMS = 1_798_761_600_000, 86_400_000
 	random, name := rand.New(rand.NewPCG(seed, uint64(n))), DeviceName(n)
-	return &Heartbeats{Device: name, Topic: HeartbeatTopic(name), random: random, clockMS: year2027MS + random.Int64N(dayMS)}
+	return &Heartbeats{Device: name, Topic: HeartbeatTopic(name), seed: random.Uint64(), startMS: year2027MS + random.Int64N(dayMS)}
 }
 
 const seqPrefix = `{"seq":`
@@ -37,15 +37,14 @@ var modes = [...]string{"idle", "idle", "active", "active", "charging", "sleep"}
 
 // Next returns the next heartbeat, whose payload is valid until the next call.
 func (h *Heartbeats) Next(qos byte) Message {
-	bits := h.random.Uint64()
+	bits := rand.NewPCG(h.seed, uint64(h.Seq)).Uint64()
 	draw := func(n uint64) int64 {
 		value := bits % n
 		bits /= n
 		return int64(value)
 	}
-	h.clockMS += 29_500 + draw(1000)
 	b := strconv.AppendInt(append(h.payload[:0], seqPrefix...), int64(h.Seq), 10)
-	b = strconv.AppendInt(append(b, `,"ts":`...), h.clockMS, 10)
+	b = strconv.AppendInt(append(b, `,"ts":`...), h.startMS+30_000*int64(h.Seq)+draw(1000), 10)
 	b = strconv.AppendInt(append(b, `,"battery":`...), 20+draw(80), 10)
 	b = strconv.AppendInt(append(b, `,"rssi":`...), -40-draw(50), 10)
 	b = strconv.AppendInt(append(b, `,"temp":`...), 15+draw(20), 10)

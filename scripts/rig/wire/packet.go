@@ -86,10 +86,16 @@ func flagIf(set bool, flag byte) byte {
 	return 0
 }
 
-func decodePublish(header byte, body []byte, v5 bool) (Message, error) {
+// DecodePublish reads a PUBLISH, whose payload and properties stay within body.
+// It saves an allocation if the topic is likelyTopic.
+func DecodePublish(header byte, body []byte, v5 bool, likelyTopic string) (Message, error) {
 	m := Message{QoS: header >> 1 & 3, Retain: header&flagRetain != 0, Dup: header&flagDup != 0}
 	f := fields{rest: body}
-	m.Topic = string(f.prefixed())
+	if topic := f.prefixed(); string(topic) == likelyTopic {
+		m.Topic = likelyTopic
+	} else {
+		m.Topic = string(topic)
+	}
 	if m.QoS > 0 {
 		m.ID = f.uint16()
 	}

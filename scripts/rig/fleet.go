@@ -1,0 +1,129 @@
+package rig
+
+import (
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// Device is a simulated device that numbers its heartbeats.
+type Device struct {
+	*wire.Client // nil until it connects
+	Beats        *wire.Heartbeats
+	QoS          byte
+	resumedAt    int // the first heartbeat of this connection
+}
+
+// Connect joins a broker under the device's name.
+func (d *Device) Connect(e Endpoint, o wire.Options) (err error) {
+	o.ClientID, d.resumedAt = d.Beats.Device, d.Beats.Seq
+	d.Client, err = e.TryConnect(o)
+	return err
+}
+
+// Beat sends the next heartbeat at once, and does not wait for its acknowledgement.
+func (d *Device) Beat() error {
+	if err := d.Send(d.Beats.Next(d.QoS)); err != nil {
+		return err
+	}
+	return d.Flush()
+}
+
+// Burst sends n heartbeats as fast as the window allows, and waits until the
+// broker has taken them.
+func (d *Device) Burst(n int) error {
+	for range n {
+		if err := d.Send(d.Beats.Next(d.QoS)); err != nil {
+			return err
+		}
+	}
+	if d.QoS == 0 {
+		return d.Ping()
+	}
+	return d.Drain()
+}
+
+// Drop closes the connection. Above QoS 0 the device will go on from its first
+// unacknowledged heartbeat, so that a gap upstream is always the broker's fault.
+func (d *Device) Drop() {
+	if d.Client == nil {
+		return
+	}
+	_ = d.Close() // it may have ended already
+	if d.QoS > 0 {
+		d.Beats.Seq = d.resumedAt + d.Acked()
+	}
+	d.Client = nil
+}
+
+// Fleet is a set of devices, with the ledger that checks their heartbeats.
+type Fleet struct {
+	Devices []*Device
+	*Ledger
+	t T
+}
+
+// NewFleet returns n devices that have yet to connect.
+func NewFleet(t T, seed uint64, n int, qos byte) *Fleet {
+	f := &Fleet{Ledger: newLedger(seed, n), t: t}
+	for i := range n {
+		f.Devices = append(f.Devices, &Device{Beats: wire.NewHeartbeats(seed, i), QoS: qos})
+	}
+	t.Cleanup(f.Drop)
+	return f
+}
+
+// Each has every device do something that has to succeed, a hundred at a time.
+func (f *Fleet) Each(do func(*Device) error) {
+	f.t.Helper()
+	const workers = 100 // Mosquitto's listen backlog
+	var group errgroup.Group
+	for worker := range workers {
+		group.Go(func() error {
+			for i := worker; i < len(f.Devices); i += workers {
+				if err := do(f.Devices[i]); err != nil {
+					return fmt.Errorf("%s: %w", f.Devices[i].Beats.Device, err)
+				}
+			}
+			return nil
+		})
+	}
+	Check(f.t, group.Wait())
+}
+
+// Connect connects every device.
+func (f *Fleet) Connect(e Endpoint, o wire.Options) {
+	f.t.Helper()
+	f.Each(func(d *Device) error { return d.Connect(e, o) })
+}
+
+// Burst has every device send n heartbeats.
+func (f *Fleet) Burst(n int) {
+	f.t.Helper()
+	f.Each(func(d *Device) error { return d.Burst(n) })
+}
+
+// Drop closes every connection.
+func (f *Fleet) Drop() {
+	for _, d := range f.Devices {
+		d.Drop()
+	}
+}
+
+// WaitArrived waits, while there is progress, until the ledger has each device's
+// latest heartbeat. It ends the test if any was lost, reordered or altered.
+func (f *Fleet) WaitArrived() {
+	f.t.Helper()
+	for _, d := range f.Devices {
+		for before := f.Totals(); !Poll(Patience/2, func() bool { return f.reached(d.Beats) }); before = f.Totals() {
+			if f.Totals().Arrived == before.Arrived {
+				f.t.Fatalf("heartbeat %d of %s never arrived: %+v", d.Beats.Seq-1, d.Beats.Device, before)
+			}
+		}
+	}
+	if totals := f.Totals(); totals.Missing+totals.Reordered+totals.Altered > 0 {
+		f.t.Fatalf("heartbeats went wrong: %+v", totals)
+	}
+}
