@@ -22,6 +22,10 @@ var version = "0.1.0-dev"
 type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
+	Pub     pubCommand     `cmd:"" help:"Publish a message, with the flags of mosquitto_pub."`
+	Sub     subCommand     `cmd:"" help:"Print the messages on some topics, with the flags of mosquitto_sub."`
+	Monitor monitorCommand `cmd:"" help:"Follow a fleet of gateways on their upstream broker."`
+
 	Generate generateCommand `cmd:"" hidden:"" help:"Print the man page or shell completion."`
 }
 
@@ -35,12 +39,16 @@ func main() {
 		kong.Vars{"version": version},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
+		mosquittoStyle(os.Args[1:]),
 	)
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
 		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
 	}
 	if err := command.Run(); err != nil {
+		if coded, ok := err.(kong.ExitCoder); ok {
+			fail(coded.ExitCode(), err)
+		}
 		fail(1, err)
 	}
 }

@@ -1,0 +1,83 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/link"
+)
+
+// Client is one connection. One goroutine may send while another receives.
+type Client struct {
+	link    *link.Link
+	inbox   *inbox
+	workers sync.WaitGroup
+	done    chan struct{} // closed by collectAcks, once it has set err
+	err     error
+	outbox
+}
+
+func newClient() *Client {
+	return &Client{inbox: newInbox(), done: make(chan struct{}), outbox: outbox{progress: make(chan struct{}, 1)}}
+}
+
+// SessionPresent reports whether the broker resumed a session.
+func (c *Client) SessionPresent() bool { return c.link.SessionPresent }
+
+// Done is closed once the connection has ended or a publish has been refused.
+func (c *Client) Done() <-chan struct{} { return c.done }
+
+// Err says why, once Done is closed.
+func (c *Client) Err() error {
+	select {
+	case <-c.done:
+		return c.err
+	default:
+		return nil
+	}
+}
+
+// Subscribe waits until the broker has granted each filter, in order. Messages
+// may come ahead of its answer, so another goroutine should be receiving.
+func (c *Client) Subscribe(ctx context.Context, qos byte, filters ...string) error {
+	for _, filter := range filters {
+		denied, err := c.link.Subscribe(ctx, qos, filter)
+		if err != nil {
+			return fmt.Errorf("subscribing to %s: %w", filter, ended(err))
+		}
+		if len(denied) > 0 {
+			return refused{fmt.Errorf("the broker refused the subscription to %s; check its access rules", filter)}
+		}
+	}
+	return nil
+}
+
+// Disconnect says goodbye, so that the broker drops the will, and closes.
+func (c *Client) Disconnect() {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	c.inbox.close()
+	c.link.Disconnect(ctx)
+	c.workers.Wait()
+}
+
+// Close drops the connection without a word, as a crash would.
+func (c *Client) Close() {
+	c.inbox.close()
+	c.link.Close()
+	c.workers.Wait()
+}
+
+// ended puts the end of a connection into words.
+func ended(err error) error {
+	if _, ok := errors.AsType[*link.Refusal](err); ok {
+		return fmt.Errorf("the broker ended the connection: %w", err)
+	}
+	if hungUp(err) {
+		return errors.New("the broker closed the connection")
+	}
+	return err
+}

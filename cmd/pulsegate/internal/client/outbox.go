@@ -1,0 +1,168 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+const (
+	// MQTT 3.1.1 does not tell a broker's window. Mosquitto's is 20, and it
+	// closes the connection on more at QoS 2.
+	unknownWindow = 20
+	maxWindow     = 1024
+	// Send waits for the network once this much is queued for it.
+	maxUnflushed = 128 << 10
+)
+
+// outbox is what has been published and not yet confirmed.
+type outbox struct {
+	progress  chan struct{}
+	unflushed int
+	unproven  bool // the last message went at QoS 0
+
+	mu        sync.Mutex
+	flying    []flight
+	confirmed int64
+}
+
+type flight struct {
+	id      uint16
+	topic   string
+	arrived bool
+}
+
+// Send publishes m, and waits only while the window or the network is full.
+func (c *Client) Send(ctx context.Context, m message.Message) error {
+	size := c.link.PacketSize(&m)
+	switch {
+	case size > c.link.MaxPacketSize:
+		return fmt.Errorf("the message to %s takes %d bytes, and the broker's limit is %d", m.Topic, size, c.link.MaxPacketSize)
+	case m.QoS > c.link.MaxQoS:
+		return fmt.Errorf("the broker takes no QoS above %d", c.link.MaxQoS)
+	case m.Retain && !c.link.Retain:
+		return fmt.Errorf("the broker retains no messages, so it refuses the one to %s", m.Topic)
+	}
+	window := min(c.link.ReceiveMaximum, maxWindow)
+	if c.link.Version() != link.V5 && m.QoS == 2 {
+		window = unknownWindow
+	}
+	if err := c.awaitFlying(ctx, window-1); err != nil {
+		return err
+	}
+
+	c.mu.Lock()
+	id, err := c.link.Publish(&m)
+	if c.unproven = m.QoS == 0; err == nil && m.QoS > 0 {
+		c.flying = append(c.flying, flight{id: id, topic: m.Topic})
+	}
+	c.mu.Unlock()
+	if c.unflushed += size; err == nil && c.unflushed > maxUnflushed {
+		c.unflushed, err = 0, c.link.Flush(ctx)
+	}
+	if err != nil && ctx.Err() == nil {
+		<-c.done // the link has ended, and collectAcks knows best why
+		return c.err
+	}
+	return err
+}
+
+// Flush waits until the broker has acknowledged all that was sent above QoS 0.
+func (c *Client) Flush(ctx context.Context) error { return c.awaitFlying(ctx, 0) }
+
+// Confirmed counts the messages above QoS 0 that the broker has taken, with all before them.
+func (c *Client) Confirmed() int64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.confirmed
+}
+
+// Finish makes as sure as MQTT allows that all was taken, and disconnects.
+func (c *Client) Finish(ctx context.Context) error {
+	defer c.Disconnect()
+	if err := c.Flush(ctx); err != nil || !c.unproven {
+		return err
+	}
+	// QoS 0 has no answer, but a broker that answers a later ping has read it and not hung up.
+	asked := time.Now()
+	c.link.Ping()
+	for pause := 100 * time.Microsecond; !c.link.Heard().After(asked); pause = min(2*pause, 50*time.Millisecond) {
+		select {
+		case <-time.After(pause):
+		case <-c.done:
+			return fmt.Errorf("%w; was the topic allowed, and the message within its size limit?", c.err)
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	c.Disconnect()
+	if _, ok := errors.AsType[*link.Refusal](c.err); ok { // what was heard was a DISCONNECT
+		return c.err
+	}
+	return nil
+}
+
+func (c *Client) awaitFlying(ctx context.Context, most int) error {
+	for {
+		err := c.Err()
+		c.mu.Lock()
+		flying := len(c.flying)
+		c.mu.Unlock()
+		switch {
+		case flying == 0 && most == 0:
+			return nil // what became of the connection afterwards does not matter
+		case err != nil || flying <= most:
+			return err
+		}
+		select {
+		case <-c.progress:
+		case <-c.done:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// collectAcks runs until the link ends or a publish is refused.
+func (c *Client) collectAcks() {
+	defer close(c.done)
+	var acks []link.Ack
+	for c.err == nil {
+		var over error
+		select {
+		case <-c.link.Acked():
+		case <-c.link.Done():
+			over = ended(c.link.Err())
+		}
+		acks = c.link.Acks(acks)
+		c.err = c.settle(acks, over)
+		wake(c.progress)
+	}
+}
+
+func (c *Client) settle(acks []link.Ack, over error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, ack := range acks {
+		i := slices.IndexFunc(c.flying, func(f flight) bool { return f.id == ack.ID && !f.arrived })
+		if i < 0 {
+			continue // its Publish had already failed
+		}
+		if ack.Refusal != nil {
+			return fmt.Errorf("the broker refused the message to %s: %w", c.flying[i].topic, ack.Refusal)
+		}
+		for c.flying[i].arrived = true; len(c.flying) > 0 && c.flying[0].arrived; c.confirmed++ {
+			c.flying = c.flying[1:]
+		}
+	}
+	if over != nil && len(c.flying) > 0 {
+		return fmt.Errorf("the message to %s was not acknowledged: %w", c.flying[0].topic, over)
+	}
+	return over
+}

@@ -1,0 +1,229 @@
+package monitor
+
+import (
+	"fmt"
+	"slices"
+	"time"
+	"unique"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+const maxHistory = 32
+
+// device is one device at one gateway.
+type device struct {
+	name    string
+	gateway *gateway
+	roamer  *roamer // nil unless it may move between gateways
+	present summary
+	// held counts the newest verdicts, which came while the gateway was out of
+	// reach and are announced when it returns.
+	held     int
+	masked   bool // it is shown as gateway_unreachable
+	replayed bool // the present verdict came as a retained message
+}
+
+// summary is as much of a verdict as lists need. Its times are Unix milliseconds.
+type summary struct {
+	state                    report.State
+	cause                    report.Cause
+	since, decided, lastSeen int64
+}
+
+func summarise(v verdict) summary {
+	return summary{v.State, v.Cause, v.Since.UnixMilli(), v.Decided.UnixMilli(), v.LastSeen.UnixMilli()}.interned()
+}
+
+func (s summary) interned() summary {
+	s.state, s.cause = unique.Make(s.state).Value(), unique.Make(s.cause).Value()
+	return s
+}
+
+func (d *device) state() report.State {
+	if d.masked {
+		return report.Unknown
+	}
+	return d.present.state
+}
+
+var outOfReach = []string{"Its gateway is out of reach, so nothing can be said until that returns."}
+
+// shown returns what the monitor says of d now.
+func (d *device) shown() verdict {
+	at := func(millis int64) report.Time { return report.Time{Time: time.UnixMilli(millis)} }
+	v := verdict{
+		Origin: report.Origin{Gateway: d.gateway.name}, Device: d.name, State: d.present.state, Cause: d.present.cause,
+		Since: at(d.present.since), Decided: at(d.present.decided), LastSeen: at(d.present.lastSeen), Evidence: []string{},
+	}
+	if d.masked {
+		since := report.Time{Time: d.gateway.Lost}
+		v.State, v.Cause, v.Since, v.Decided, v.Evidence = report.Unknown, report.GatewayUnreachable, since, since, outOfReach
+	}
+	return v
+}
+
+func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error {
+	v, err := parseVerdict(at, m.Payload, report.Time{Time: now})
+	if err != nil {
+		return err
+	}
+	g, err := f.gateway(at.gateway, now)
+	if err != nil {
+		return err
+	}
+	d := g.devices[at.device]
+	if d == nil {
+		return f.addDevice(g, v, m.Retain)
+	}
+	if m.Retain && summarise(v) == d.present {
+		return nil // every subscription replays the whole fleet; this spares the store
+	}
+	history, err := f.history(d)
+	if err != nil {
+		return err
+	}
+	place, known := locate(history, v, m.Retain || d.replayed, now)
+	switch {
+	case known: // a resend may bring corrected times
+		history[place] = v
+		f.record(d, history)
+	case place == 0 && len(history) == maxHistory: // too old to tell from a resend
+	case place < len(history):
+		f.record(d, slices.Insert(history, place, v))
+		if place > len(history)-d.held {
+			d.held++
+		} else if !d.masked {
+			f.changes = append(f.changes, change{verdict: &v, remarks: remarks{Superseded: true}})
+		}
+	default:
+		previous := d.state()
+		d.held, d.replayed = d.held+1, m.Retain
+		f.record(d, append(history, v))
+		if !isAway(g.State) {
+			return f.release(d, previous)
+		}
+	}
+	return nil
+}
+
+func (f *fleet) addDevice(g *gateway, v verdict, retained bool) error {
+	if f.devices >= f.maxDevices {
+		return fmt.Errorf("the monitor already follows %d devices; raise --max-devices", f.maxDevices)
+	}
+	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
+	f.enrol(d)
+	f.record(d, []verdict{v})
+	if d.masked {
+		v = d.shown()
+		if !retained || d.present.state != report.Online {
+			d.held = 1
+		}
+	}
+	f.announce(d, v, remarks{Initial: retained, Derived: d.masked})
+	return nil
+}
+
+func (f *fleet) enrol(d *device) {
+	d.gateway.devices[d.name] = d
+	f.devices++
+	f.joinRoamer(d)
+}
+
+// locate returns where v belongs in history, and whether it is there already.
+// Within a stream the ids give the order. Between streams, messages come in
+// order unless one was a retained replay; only then are clocks believed.
+func locate(history []verdict, v verdict, replay bool, now time.Time) (place int, known bool) {
+	same := func(old verdict) bool {
+		return v.ID != "" && old.ID == v.ID || old.State == v.State && old.Cause == v.Cause && old.Since.Equal(v.Since.Time) &&
+			(v.ID == "" || old.ID == history[len(history)-1].ID)
+	}
+	if i := slices.IndexFunc(history, same); i >= 0 {
+		return i, true
+	}
+	given, numbered := parseMark(v.ID)
+	newer := func(old verdict) bool {
+		if kept, ok := parseMark(old.ID); ok && numbered && kept.Stream == given.Stream {
+			return kept.N > given.N
+		}
+		return replay && !v.TimeUncertain && !old.TimeUncertain && old.Decided.After(v.Decided.Time) && !old.Decided.After(now)
+	}
+	if i := slices.IndexFunc(history, newer); i >= 0 {
+		return i, false
+	}
+	return len(history), false
+}
+
+func (f *fleet) history(d *device) ([]verdict, error) {
+	if history, ok := f.unsaved.histories[d]; ok {
+		return history, nil
+	}
+	return f.store.history(d.gateway.name, d.name)
+}
+
+func (f *fleet) record(d *device, history []verdict) {
+	history = history[max(len(history)-maxHistory, 0):]
+	d.present, d.gateway.counts = summarise(history[len(history)-1]), nil
+	f.unsaved.noteDevice(d, history)
+}
+
+// release shows d as its gateway judged it, and announces what was held back.
+func (f *fleet) release(d *device, previous report.State) error {
+	d.masked, d.gateway.counts = false, nil
+	if d.held == 0 {
+		f.announce(d, d.shown(), remarks{Previous: string(previous), Derived: true})
+		return nil
+	}
+	history, err := f.history(d)
+	if err != nil {
+		return err
+	}
+	for _, v := range history[max(len(history)-d.held, 0):] {
+		f.announce(d, v, remarks{Previous: string(previous)})
+		previous = v.State
+	}
+	d.held = 0
+	f.record(d, history)
+	return nil
+}
+
+func (f *fleet) mask(g *gateway) {
+	g.counts = nil
+	for _, d := range g.sortedDevices() {
+		if !d.masked {
+			d.masked = true
+			f.announce(d, d.shown(), remarks{Previous: string(d.present.state), Derived: true})
+		}
+	}
+}
+
+func (f *fleet) unmask(g *gateway) error {
+	for _, d := range g.sortedDevices() {
+		if d.masked {
+			if err := f.release(d, report.Unknown); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (f *fleet) forgetDevice(at address, now time.Time) {
+	if g := f.gateways[at.gateway]; g != nil && g.devices[at.device] != nil {
+		f.remove(g.devices[at.device], now, false)
+		g.Forgotten++
+		f.unsaved.noteGateway(g)
+	}
+}
+
+func (f *fleet) remove(d *device, now time.Time, derived bool) {
+	delete(d.gateway.devices, d.name)
+	f.devices--
+	d.gateway.counts = nil
+	f.unsaved.noteDevice(d, nil)
+	if !f.leaveRoamer(d) {
+		gone := forgotten{Gateway: d.gateway.name, Device: d.name, Time: report.Time{Time: now}}
+		f.changes = append(f.changes, change{forgotten: &gone, remarks: remarks{Derived: derived}})
+	}
+}

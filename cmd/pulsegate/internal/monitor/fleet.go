@@ -1,0 +1,129 @@
+package monitor
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+)
+
+// fleet turns reports into changes. It holds each device's present verdict in
+// memory and leaves the histories in the store. Time is an argument. It is not
+// safe for concurrent use.
+type fleet struct {
+	store       *store
+	grace       time.Duration
+	roaming     []string
+	maxGateways int
+	maxDevices  int
+
+	gateways  map[string]*gateway
+	roamers   map[string]*roamer
+	devices   int
+	connected time.Time // when the present connection to the broker began
+
+	changes []change // not yet announced
+	unsaved unsaved
+}
+
+func newFleet(store *store, config Config) fleet {
+	return fleet{
+		store: store, grace: config.Grace, roaming: config.Roaming, maxGateways: config.MaxGateways, maxDevices: config.MaxDevices,
+		gateways: map[string]*gateway{}, roamers: map[string]*roamer{},
+	}
+}
+
+// errStore marks a fault of the state file, as against one of a message.
+var errStore = errors.New("the state file cannot be used")
+
+// apply takes one message from the broker. An error other than errStore says
+// why the message was ignored.
+func (f *fleet) apply(delivery client.Delivery, now time.Time) error {
+	if delivery.Oversize > 0 { // its payload was skipped, and must not pass for a clearing
+		return fmt.Errorf("it is larger than %d KiB", maxReport>>10)
+	}
+	m := delivery.Message
+	at, err := parseAddress(m.Topic)
+	if err != nil {
+		return err
+	}
+	cleared := len(m.Payload) == 0
+	switch {
+	case m.Topic == report.StatusTopic(at.gateway) && cleared:
+		f.forgetGateway(at.gateway, now)
+		return nil
+	case m.Topic == report.StatusTopic(at.gateway):
+		return f.applyStatus(at, m, now)
+	case m.Topic == report.EventsTopic(at.gateway):
+		return f.applyEvent(at, m, now)
+	case m.Topic != report.DeviceTopic(at.gateway, at.device):
+		return errors.New("it is not on a report's topic")
+	case cleared:
+		f.forgetDevice(at, now)
+		return nil
+	}
+	return f.applyVerdict(at, m, now)
+}
+
+// gateway finds or adds a gateway. One that speaks is taken to be in reach
+// until its status says otherwise.
+func (f *fleet) gateway(name string, now time.Time) (*gateway, error) {
+	if g := f.gateways[name]; g != nil {
+		return g, nil
+	}
+	if len(f.gateways) >= f.maxGateways {
+		return nil, fmt.Errorf("the monitor already follows %d gateways; raise --max-gateways", f.maxGateways)
+	}
+	g := &gateway{name: name, devices: map[string]*device{}}
+	g.State, g.Since, g.Heard = report.GatewayOnline, now, now
+	f.gateways[name] = g
+	f.unsaved.noteGateway(g)
+	return g, nil
+}
+
+func (f *fleet) applyEvent(at address, m message.Message, now time.Time) error {
+	e, err := parseEvent(at, m.Payload, report.Time{Time: now})
+	if err != nil {
+		return err
+	}
+	g, err := f.gateway(at.gateway, now)
+	if err != nil {
+		return err
+	}
+	if id, ok := parseMark(e.ID); ok {
+		if g.Events.covers(id) {
+			return nil
+		}
+		g.Events.raise(id)
+	}
+	if e.Type == report.UplinkOutage {
+		g.noteOutage(e, now)
+	}
+	f.unsaved.noteGateway(g)
+	f.changes = append(f.changes, change{event: &e})
+	return nil
+}
+
+// forgetGateway follows an operator's clearing of its retained status.
+func (f *fleet) forgetGateway(name string, now time.Time) {
+	g := f.gateways[name]
+	if g == nil {
+		return
+	}
+	for _, d := range g.devices {
+		f.remove(d, now, true)
+	}
+	delete(f.gateways, name)
+	f.unsaved.noteGateway(g)
+	f.changes = append(f.changes, change{forgotten: &forgotten{Gateway: name, Time: report.Time{Time: now}}})
+}
+
+// takeChanges returns what is to be announced, once.
+func (f *fleet) takeChanges() []change {
+	changes := f.changes
+	f.changes = nil
+	return changes
+}

@@ -1,0 +1,224 @@
+// Package monitor follows a fleet of gateways from their upstream broker.
+package monitor
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"path"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+// Config says what a Monitor follows and whom it tells.
+type Config struct {
+	Broker client.Options // with no ClientID, the state file gives one
+	State  string         // the state file; with none, no place is kept
+	// Grace is how long a will waits for a status that proves it late.
+	Grace                   time.Duration
+	Roaming                 []string // path.Match patterns of device names
+	MaxGateways, MaxDevices int
+
+	Out     io.Writer
+	JSON    bool
+	Webhook Webhook
+	Unpack  []string   // republish what batches hold on these topic filters
+	HTTP    web.Config // with no Address, nothing is served
+	Log     *slog.Logger
+}
+
+// Monitor is the server side of a fleet.
+type Monitor struct {
+	config  Config
+	store   *store
+	out     *bufio.Writer
+	paint   words.Painter
+	server  *web.Server // these three are nil unless configured
+	webhook *webhook
+	unpack  *unpacker
+	reports *client.Subscription
+
+	received, ignored atomic.Int64
+
+	mu    sync.Mutex
+	fleet fleet
+}
+
+const (
+	// The broker keeps what comes for a monitor that is away for this long.
+	sessionExpiry = 30 * 24 * time.Hour
+	// A broker hands over all retained verdicts at once, and drops those that fit
+	// neither this window nor its own queue.
+	reportWindow = 16384
+)
+
+// reportFilters has the status first, so that on a new subscription a gateway
+// is known to be out of reach before its retained verdicts come.
+var reportFilters = []string{report.StatusTopic("+"), report.EventsTopic("+"), report.DeviceTopic("+", "+")}
+
+// Open takes the state file and the HTTP port, and does not connect.
+func Open(config Config) (*Monitor, error) {
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	store, err := openStore(config.State)
+	if err != nil {
+		return nil, fmt.Errorf("state file %s: %w; name another with --state", config.State, err)
+	}
+	m := &Monitor{config: config, store: store, out: bufio.NewWriterSize(config.Out, 64<<10), paint: words.PainterFor(config.Out)}
+	m.fleet = newFleet(store, config)
+	if err := m.fleet.load(time.Now()); err != nil {
+		m.Close()
+		return nil, fmt.Errorf("state file %s is damaged: %w; remove it to start from what the broker retains", config.State, err)
+	}
+
+	broker := config.Broker
+	broker.ClientID = cmp.Or(broker.ClientID, store.clientID)
+	if broker.Clean = config.State == ""; !broker.Clean {
+		broker.SessionExpiry = sessionExpiry
+	}
+	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, Patient: true, Log: config.Log}
+	m.reports.Broker.MaxIncoming, m.reports.Broker.ReceiveMaximum = maxReport, reportWindow
+	if config.Webhook.URL != "" {
+		m.webhook = newWebhook(config.Webhook, store, config.Log)
+	}
+	if len(config.Unpack) > 0 {
+		m.unpack = newUnpacker(broker, store, config)
+	}
+	if config.HTTP.Address != "" {
+		if err := m.listen(); err != nil {
+			m.Close()
+			return nil, err
+		}
+	}
+	return m, nil
+}
+
+func (c Config) check() error {
+	for _, pattern := range c.Roaming {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("--roaming %q: %w; write it like 'phone-*'", pattern, err)
+		}
+	}
+	for _, filter := range c.Unpack {
+		if err := topic.CheckFilter(filter); err != nil {
+			return fmt.Errorf("--unpack-only %q: %w", filter, err)
+		}
+	}
+	if c.MaxGateways < 1 || c.MaxDevices < 1 {
+		return errors.New("--max-gateways and --max-devices must be at least 1")
+	}
+	return c.Webhook.check()
+}
+
+// Close gives up the state file.
+func (m *Monitor) Close() error { return m.store.db.Close() }
+
+// Run follows the fleet until ctx ends. It returns early only for what retrying
+// cannot mend: a broker that refuses the first connection, or a failed write.
+func (m *Monitor) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return m.reports.Keep(ctx, m.follow) })
+	if m.webhook != nil {
+		group.Go(func() error { return m.webhook.run(ctx) })
+	}
+	if m.unpack != nil {
+		group.Go(func() error { return m.unpack.batches.Keep(ctx, m.unpack.follow) })
+	}
+	if m.server != nil {
+		group.Go(func() error { return m.server.Run(ctx) })
+	}
+	return group.Wait()
+}
+
+// follow serves one connection. A message is acknowledged only once what it
+// changed has been printed and is in the state file, so a crash may repeat a
+// line but cannot lose one.
+func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
+	m.mu.Lock()
+	m.fleet.noteConnection(c.SessionPresent(), time.Now())
+	m.mu.Unlock()
+
+	var deliveries []client.Delivery
+	for {
+		changes, next, err := m.apply(deliveries)
+		if err == nil {
+			err = m.announce(changes)
+		}
+		if err != nil {
+			return client.Fatal(err)
+		}
+		c.Ack(deliveries)
+
+		waiting, cancel := context.WithDeadline(ctx, next)
+		deliveries, err = c.Receive(waiting)
+		cancel()
+		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
+}
+
+func (m *Monitor) apply(deliveries []client.Delivery) (changes []change, next time.Time, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	m.received.Add(int64(len(deliveries)))
+	for _, delivery := range deliveries {
+		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
+			return nil, next, err
+		} else if err != nil {
+			m.ignored.Add(1)
+			m.config.Log.Warn("ignored a message", "topic", clip(delivery.Topic, maxSentence), "reason", clip(err.Error(), maxSentence))
+		}
+	}
+	next, err = m.fleet.advance(now)
+	return m.fleet.takeChanges(), next, err
+}
+
+func (m *Monitor) announce(changes []change) error {
+	var calls [][]byte
+	for _, c := range changes {
+		m.print(c)
+		if m.webhook != nil && c.urgent() {
+			calls = append(calls, c.json())
+		}
+		if m.server != nil && c.event != nil {
+			m.server.NoteEvent(*c.event)
+		}
+	}
+	if err := m.out.Flush(); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	dropped, err := m.fleet.save(calls)
+	m.mu.Unlock()
+	if err == nil && calls != nil {
+		m.webhook.queued(dropped)
+	}
+	return err
+}
+
+// print leaves errors to the next Flush. As text, a gateway's one line speaks
+// for all the devices behind it.
+func (m *Monitor) print(c change) {
+	switch {
+	case m.config.JSON:
+		_, _ = m.out.Write(append(c.json(), '\n'))
+	case !c.Derived:
+		_, _ = m.out.WriteString(c.line(m.paint) + "\n")
+	}
+}

@@ -1,0 +1,128 @@
+package monitor
+
+import (
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// unsaved is what has changed since the last commit.
+type unsaved struct {
+	gateways  map[string]struct{}
+	histories map[*device][]verdict // nil for one that is forgotten
+}
+
+func (u *unsaved) noteGateway(g *gateway) {
+	if u.gateways == nil {
+		u.gateways = map[string]struct{}{}
+	}
+	u.gateways[g.name] = struct{}{}
+}
+
+func (u *unsaved) noteDevice(d *device, history []verdict) {
+	if u.histories == nil {
+		u.histories = map[*device][]verdict{}
+	}
+	u.histories[d] = history
+}
+
+// save commits all that has changed, and with it the webhook's calls. It
+// returns how many older calls had to make way.
+func (f *fleet) save(calls [][]byte) (dropped int64, err error) {
+	if f.unsaved.gateways == nil && f.unsaved.histories == nil && calls == nil {
+		return 0, nil
+	}
+	err = f.store.commit(func(tx *sql.Tx) error {
+		if err := f.saveGateways(tx); err != nil {
+			return err
+		}
+		if err := f.saveDevices(tx); err != nil {
+			return err
+		}
+		dropped, err = queueCalls(tx, calls)
+		return err
+	})
+	f.unsaved = unsaved{}
+	return dropped, err
+}
+
+func (f *fleet) saveGateways(tx *sql.Tx) (err error) {
+	for name := range f.unsaved.gateways {
+		if g := f.gateways[name]; g == nil {
+			_, err = tx.Exec("DELETE FROM gateways WHERE name = ?", name)
+		} else {
+			record, _ := json.Marshal(g.gatewayRecord) // cannot fail on these types
+			_, err = tx.Exec("REPLACE INTO gateways VALUES (?, ?)", name, record)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *fleet) saveDevices(tx *sql.Tx) error {
+	// Removals go first: a device may have been forgotten and then come back.
+	for d, history := range f.unsaved.histories {
+		if history == nil {
+			if _, err := tx.Exec("DELETE FROM devices WHERE gateway = ? AND name = ?", d.gateway.name, d.name); err != nil {
+				return err
+			}
+		}
+	}
+	replace, err := tx.Prepare("REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
+	if err != nil {
+		return err
+	}
+	for d, history := range f.unsaved.histories {
+		if history == nil {
+			continue
+		}
+		encoded, _ := json.Marshal(history) // cannot fail on these types
+		p := d.present
+		if _, err := replace.Exec(d.gateway.name, d.name, string(p.state), string(p.cause), p.since, p.decided, p.lastSeen, d.held, encoded); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// load restores the fleet as it was at the last commit.
+func (f *fleet) load(now time.Time) error {
+	err := f.store.each("SELECT name, record FROM gateways", func(row *sql.Rows) error {
+		g := &gateway{devices: map[string]*device{}}
+		var record []byte
+		if err := row.Scan(&g.name, &record); err != nil {
+			return err
+		}
+		f.gateways[g.name] = g
+		return json.Unmarshal(record, &g.gatewayRecord)
+	})
+	if err != nil {
+		return err
+	}
+	err = f.store.each("SELECT gateway, name, state, cause, since, decided, last_seen, held FROM devices", func(row *sql.Rows) error {
+		var (
+			d       device
+			p       summary
+			gateway string
+		)
+		if err := row.Scan(&gateway, &d.name, (*string)(&p.state), (*string)(&p.cause), &p.since, &p.decided, &p.lastSeen, &d.held); err != nil {
+			return err
+		}
+		if d.gateway, d.present = f.gateways[gateway], p.interned(); d.gateway == nil {
+			return fmt.Errorf("it has a device of %q, and no such gateway", gateway)
+		}
+		away := isAway(d.gateway.State)
+		if d.masked = away || d.gateway.Returning; d.masked && !away {
+			d.gateway.unmaskAt = now
+		}
+		f.enrol(&d)
+		return nil
+	})
+	for _, r := range f.roamers {
+		r.elect()
+	}
+	return err
+}

@@ -1,0 +1,167 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+// source shows the fleet to the page and the metrics.
+type source struct{ *Monitor }
+
+func (m *Monitor) listen() (err error) {
+	config := m.config.HTTP
+	config.Fleet, config.Log, config.Counters = true, m.config.Log, m.counters()
+	if m.server, err = web.Listen(config, source{m}); errors.Is(err, web.ErrNeedsPassword) {
+		return fmt.Errorf("--http %w; give --http-password-file, or listen on 127.0.0.1", err)
+	} else if err != nil {
+		return fmt.Errorf("--http: %w", err)
+	}
+	for _, g := range m.fleet.gateways {
+		for _, outage := range g.Outages {
+			m.server.NoteEvent(outage)
+		}
+	}
+	m.config.Log.Info("serving the status page", "url", "http://"+m.server.Addr().String()+"/")
+	return nil
+}
+
+func (m *Monitor) counters() []web.Counter {
+	var counters []web.Counter
+	add := func(name, help string, value func() float64) {
+		counters = append(counters, web.Counter{Name: "monitor_" + name, Help: help, Value: value})
+	}
+	read := func(n *atomic.Int64) func() float64 { return func() float64 { return float64(n.Load()) } }
+	add("reports_total", "Messages received on the reports' topics.", read(&m.received))
+	add("ignored_total", "Those that were no reports, or were past a limit.", read(&m.ignored))
+	if w := m.webhook; w != nil {
+		add("webhook_backlog", "Calls that wait for the webhook.", w.backlog)
+		add("webhook_failures_total", "Calls that failed and are retried.", read(&w.failures))
+		add("webhook_dropped_total", "Calls that were rejected, or made way for newer ones.", read(&w.dropped))
+	}
+	if u := m.unpack; u != nil {
+		add("unpacked_total", "Messages republished from batches.", read(&u.republished))
+		add("unpack_skipped_total", "Unreadable batches, and messages on topics that may not be unpacked.", read(&u.skipped))
+	}
+	return counters
+}
+
+func (s source) Ping(context.Context) error {
+	if err := s.reports.Problem(); err != nil {
+		return fmt.Errorf("the monitor is cut off, and shows what it last knew: %w", err)
+	}
+	if s.unpack != nil {
+		return s.unpack.batches.Problem()
+	}
+	return nil
+}
+
+func (s source) Gateways() []web.Gateway {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	gateways := make([]web.Gateway, 0, len(s.fleet.gateways))
+	for _, g := range s.fleet.gateways {
+		gateways = append(gateways, web.Gateway{Name: g.name, Uplink: g.uplink(), Health: g.health()})
+	}
+	return gateways
+}
+
+func (s source) Devices(yield func(verdict) bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, g := range s.fleet.gateways {
+		for _, d := range g.devices {
+			if d.visible() && !yield(d.shown()) {
+				return
+			}
+		}
+	}
+}
+
+func (s source) History(gateway, name string) []verdict {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	g := s.fleet.gateways[gateway]
+	if g == nil || g.devices[name] == nil {
+		return nil
+	}
+	history, err := s.fleet.story(g.devices[name])
+	if err != nil {
+		s.config.Log.Error("cannot read a device's history", "error", err)
+	}
+	return history
+}
+
+// story is d's history as it is shown: across gateways if it roams, and ending
+// with what the monitor says now.
+func (f *fleet) story(d *device) ([]verdict, error) {
+	sightings := []*device{d}
+	if d.roamer != nil {
+		sightings, d = d.roamer.sightings, d.roamer.holder
+	}
+	var story []verdict
+	for _, sighting := range sightings {
+		history, err := f.history(sighting)
+		if err != nil {
+			return nil, err
+		}
+		story = append(story, history...)
+	}
+	if len(sightings) > 1 {
+		story = followRoamer(story)
+	}
+	if d.masked || story[len(story)-1].Gateway != d.gateway.name {
+		story = append(story, d.shown())
+	}
+	return story, nil
+}
+
+// uplink is g's uplink as it looks from the broker.
+func (g *gateway) uplink() report.Uplink {
+	uplink := report.Uplink{State: report.UplinkUp, Since: report.Time{Time: g.Since}}
+	switch {
+	case isAway(g.State):
+		uplink.State, uplink.Cause = report.UplinkDown, cmp.Or(g.Cause, string(g.State))
+	case g.State == report.GatewayCatchingUp:
+		uplink.Detail = "catching up"
+	}
+	return uplink
+}
+
+// health is what g last reported, with its devices counted as they are shown.
+func (g *gateway) health() report.Health {
+	if g.counts == nil {
+		g.counts = map[report.State]int{}
+		for _, d := range g.devices {
+			if d.visible() {
+				g.counts[d.state()]++
+			}
+		}
+	}
+	health := *cmp.Or(g.Health, &report.Health{Warnings: []report.Warning{}})
+	if missing := g.missing(); missing > 0 {
+		health.Warnings = append(slices.Clip(health.Warnings), report.Warning{Code: "verdicts_missing", Message: fmt.Sprintf(
+			"the broker has given no verdict for %s; let it retain and queue more (in Mosquitto, max_queued_messages)", words.Plural(missing, "device"))})
+	}
+	health.Devices = g.counts
+	return health
+}
+
+// missing is how many more devices g reports than the monitor has verdicts for.
+func (g *gateway) missing() int {
+	if g.Health == nil {
+		return 0
+	}
+	reported := 0
+	for _, n := range g.Health.Devices {
+		reported += n
+	}
+	return reported - len(g.devices) - g.Forgotten
+}

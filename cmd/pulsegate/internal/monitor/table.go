@@ -1,0 +1,121 @@
+package monitor
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+// MQTT does not mark the end of the retained messages, so a pause stands for it.
+const replayPause = time.Second
+
+// Table prints the fleet as the broker has it retained, and returns.
+func (m *Monitor) Table(ctx context.Context) error {
+	if err := m.reports.Once(ctx, m.gather); err != nil {
+		return err
+	}
+	var fleet snapshot
+	for _, name := range slices.Sorted(maps.Keys(m.fleet.gateways)) {
+		g := m.fleet.gateways[name]
+		view := g.view()
+		view.Health = new(g.health())
+		fleet.Gateways = append(fleet.Gateways, view)
+		for _, d := range g.sortedDevices() {
+			if !d.visible() {
+				continue
+			}
+			story, err := m.fleet.story(d)
+			if err != nil {
+				return err
+			}
+			fleet.Devices = append(fleet.Devices, story[len(story)-1])
+		}
+	}
+	if m.config.JSON {
+		fleet.Gateways, fleet.Devices = append([]gatewayView{}, fleet.Gateways...), append([]verdict{}, fleet.Devices...)
+		_ = json.NewEncoder(m.out).Encode(fleet) // Flush reports a failed write
+	} else {
+		fleet.print(m.out, m.paint, time.Now())
+	}
+	return m.out.Flush()
+}
+
+func (m *Monitor) gather(ctx context.Context, c *client.Client) error {
+	m.fleet.noteConnection(true, time.Now())
+	for end := time.Now().Add(replayPause); ; {
+		waiting, cancel := context.WithDeadline(ctx, end)
+		deliveries, err := c.Receive(waiting)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) && m.reports.Problem() == nil {
+			return nil
+		} else if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if _, _, err := m.apply(deliveries); err != nil {
+			return err
+		}
+		c.Ack(deliveries)
+		if m.reports.Problem() != nil || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain }) {
+			end = time.Now().Add(replayPause)
+		}
+	}
+}
+
+type snapshot struct {
+	Gateways []gatewayView `json:"gateways"`
+	Devices  []verdict     `json:"devices"`
+}
+
+func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
+	if len(s.Gateways) == 0 {
+		fmt.Fprintf(out, "No gateway has a status on this broker, under %s.\n", report.StatusTopic("+"))
+		return
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")) }
+
+	row("GATEWAY", "STATE", "VERSION", "CONFIG", "BUFFER", "OLDEST", "CERT", "DEVICES")
+	for _, g := range s.Gateways {
+		version, buffer, oldest, certificate := "-", "-", "-", "-"
+		if g.Version != "" {
+			version, buffer = words.Safe(g.Version), fmt.Sprintf("%s (%d%%)", words.Count(g.Buffer.Messages), g.Buffer.FillPercent)
+		}
+		if g.Buffer.Messages > 0 {
+			oldest = words.Age(time.Duration(g.Buffer.OldestAgeSeconds) * time.Second)
+		}
+		if expiry := g.CertificateExpiry; expiry.After(now) {
+			certificate = fmt.Sprintf("%dd", expiry.Sub(now)/(24*time.Hour))
+		} else if !expiry.IsZero() {
+			certificate = "expired"
+		}
+		row(words.Safe(g.Gateway), words.Code(g.State), version, cmp.Or(words.Safe(g.ConfigHash), "-"), buffer, oldest, certificate, words.Devices(g.Devices))
+	}
+	if len(s.Devices) > 0 {
+		row()
+		row("GATEWAY", "DEVICE", "FOR", "STATE")
+	}
+	for _, v := range s.Devices {
+		row(words.Safe(v.Gateway), words.Safe(v.Device), words.Age(now.Sub(v.Since.Time)), paint.State(v.State, words.Verdict(v.State, v.Cause)))
+	}
+	_ = table.Flush() // out keeps the error
+
+	gap := "\n"
+	for _, g := range s.Gateways {
+		for _, warning := range g.Warnings {
+			fmt.Fprintln(out, gap+words.Hang("warning: ", g.Gateway+": "+warning.Message))
+			gap = ""
+		}
+	}
+}
