@@ -1,9 +1,10 @@
 package rig
 
 import (
-	"errors"
+	"crypto/tls"
 	"net"
 
+	"github.com/pulsegate/pulsegate/edge/tlspsk"
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
 
@@ -21,7 +22,11 @@ func (e Endpoint) Dial() (net.Conn, error) {
 	if err != nil || e.Identity == "" {
 		return conn, err
 	}
-	return nil, errors.Join(errors.ErrUnsupported, conn.Close())
+	config := &tlspsk.Config{Identity: e.Identity, PSK: Key(e.Identity)}
+	if e.Suite != 0 {
+		config.MaxVersion, config.CipherSuites = tls.VersionTLS12, []uint16{e.Suite}
+	}
+	return tlspsk.Client(conn, config), nil
 }
 
 // TryConnect returns an MQTT client for the caller to close.

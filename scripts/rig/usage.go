@@ -56,3 +56,15 @@ func (p *Process) counter(file, name string) int64 {
 	Check(p.t, err)
 	return value
 }
+
+// RaiseFileLimit lets this process, and those that it starts, open n files.
+func RaiseFileLimit(t T, n uint64) {
+	t.Helper()
+	var limit unix.Rlimit
+	Check(t, unix.Getrlimit(unix.RLIMIT_NOFILE, &limit))
+	if limit.Max < n {
+		t.Fatalf("%d open files are needed and %d allowed: raise ulimit -Hn", n, limit.Max)
+	}
+	limit.Cur = limit.Max
+	Check(t, unix.Setrlimit(unix.RLIMIT_NOFILE, &limit))
+}
