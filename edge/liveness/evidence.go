@@ -1,0 +1,156 @@
+package liveness
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// phrase names a sentence of evidence. The values are stored, so new ones go last.
+type phrase uint8
+
+const (
+	sayFirstHeartbeat phrase = iota
+	sayNoHeartbeats
+	sayPeriod
+	sayOverdue
+	sayQuiet
+	sayChecking
+	sayClosed
+	sayReset
+	sayNotBack
+	sayKeepalive
+	sayTimedOut
+	sayAnswers
+	sayStillTalks
+	sayNoAnswer
+	sayLossy
+	sayCannotProbe
+	sayVisitor
+	sayRelayed
+	sayPeersFine
+	sayPeersQuiet
+	sayNoPeers
+	sayLocal
+	sayLinkDown
+	sayAddressGone
+	sayDisconnected
+	sayOneOff
+	sayRestarted
+	sayStalled
+	sayHeld
+	sayGatewayClosed
+	sayNeverSeen
+	sayAfterTrouble
+	sayResumed
+	sayResumedHung
+	sayReturned
+	sayReachable
+	sayAddress
+	sayLinkBack
+)
+
+// In a sentence, %d is the next figure as a duration, %n the next as a count,
+// and %s the fact's text.
+var sentences = [...]string{
+	sayFirstHeartbeat: "Its first heartbeat arrived.",
+	sayNoHeartbeats:   "It is connected but sends no heartbeats, so it is judged by its connection.",
+	sayPeriod:         "Its heartbeats come every %d.",
+	sayOverdue:        "No heartbeat for %d; its period is %d.",
+	sayQuiet:          "Nothing heard from it for %d.",
+	sayChecking:       "The gateway is checking; this is no alarm.",
+	sayClosed:         "It closed its connection without DISCONNECT, as a program does when it dies.",
+	sayReset:          "Its host reset the connection: the program died or the host rebooted.",
+	sayNotBack:        "It has not connected again in %d.",
+	sayKeepalive:      "Its connection was closed when its MQTT keepalive ran out.",
+	sayTimedOut:       "Its connection timed out.",
+	sayAnswers:        "Its host answers TCP probes, so power and network are fine: check the program.",
+	sayStillTalks:     "It still sends other packets, so only its heartbeat has stopped.",
+	sayNoAnswer:       "Its host answered no TCP probe for %d: check its power and its own link.",
+	sayLossy:          "Its link loses packets, so the gateway waited longer.",
+	sayCannotProbe:    "This kernel gives no results of TCP probes, so its host may still be up.",
+	sayVisitor:        "It holds no connection between heartbeats, so its host cannot be probed.",
+	sayRelayed:        "Its heartbeats were published by %s: check that too.",
+	sayPeersFine:      "The LAN works: %n of %n neighbours checked on %s answered.",
+	sayPeersQuiet:     "%n of %n neighbours checked on %s went quiet too: check the switch, access point or power they share.",
+	sayNoPeers:        "No neighbour on %s could be checked, so the LAN is unverified.",
+	sayLocal:          "It runs on the gateway itself, so no LAN is involved.",
+	sayLinkDown:       "The gateway's interface %s has no carrier: check its cable and the switch.",
+	sayAddressGone:    "The gateway no longer has the address %s, which this device connected to.",
+	sayDisconnected:   "It said DISCONNECT after %d.",
+	sayOneOff:         "It was seen %d ago, too seldom to show a period.",
+	sayRestarted:      "The gateway restarted, and has not heard from it since.",
+	sayStalled:        "The gateway itself was stalled or suspended, and has not heard from it since.",
+	sayHeld:           "The gateway has been holding back its data, because of a rate limit or a busy disk.",
+	sayGatewayClosed:  "The gateway closed its connection (a refusal, a revoked key or a full buffer): see the log.",
+	sayNeverSeen:      "It is listed as expected, but has never been seen.",
+	sayAfterTrouble:   "It has had %d to come back since %s.",
+	sayResumed:        "Back after %d on the same connection, so it never died: the fault was on the way.",
+	sayResumedHung:    "Back after %d on the same connection, so it never died: its program had paused.",
+	sayReturned:       "Back after %d, on a new connection.",
+	sayReachable:      "Its host answers again on the same connection, and no heartbeat is overdue.",
+	sayAddress:        "Its address was %s.",
+	sayLinkBack:       "The network is back, and no heartbeat is overdue.",
+}
+
+// fact is one sentence of evidence, in the few bytes that history keeps.
+type fact struct {
+	phrase  phrase
+	figures [2]int64 // durations are in milliseconds
+	text    string
+}
+
+func (p phrase) plain() fact { return fact{phrase: p} }
+
+func (p phrase) about(text string) fact { return fact{phrase: p, text: text} }
+
+func (p phrase) lasting(spans ...time.Duration) fact {
+	f := fact{phrase: p}
+	for i, span := range spans {
+		f.figures[i] = max(span, 0).Milliseconds()
+	}
+	return f
+}
+
+func (f fact) String() string {
+	var out strings.Builder
+	rest, figures := sentences[f.phrase], f.figures[:]
+	for {
+		text, after, found := strings.Cut(rest, "%")
+		if !found && out.Len() == 0 {
+			return text
+		}
+		out.WriteString(text)
+		if !found {
+			return out.String()
+		}
+		switch rest = after[1:]; after[0] {
+		case 'd':
+			out.WriteString(inWords(figures[0]))
+			figures = figures[1:]
+		case 'n':
+			out.WriteString(strconv.FormatInt(figures[0], 10))
+			figures = figures[1:]
+		default:
+			out.WriteString(f.text)
+		}
+	}
+}
+
+// inWords gives milliseconds in one unit, to about two figures.
+func inWords(ms int64) string {
+	value, unit := float64(ms)/1000, " s"
+	switch {
+	case value >= 2*86400:
+		value, unit = value/86400, " days"
+	case value >= 2*3600:
+		value, unit = value/3600, " h"
+	case value >= 2*60:
+		value, unit = value/60, " min"
+	}
+	decimals := 1
+	if value >= 20 {
+		decimals = 0
+	}
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', decimals, 64), ".0") + unit
+}

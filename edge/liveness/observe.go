@@ -1,0 +1,301 @@
+package liveness
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/edge"
+)
+
+const (
+	// How long a link counts as lossy after it has shown loss.
+	shakyFor = 10 * time.Minute
+	// An observation that may have moved a deadline is looked at within this time.
+	soon = 250 * time.Millisecond
+	// A connection that ends sooner was a visit, not a stay.
+	briefVisit = 2 * time.Second
+	// A sleeping device may close without DISCONNECT, but not after this long.
+	longestVisit = time.Minute
+)
+
+// Tools start the client ids that they make up with these.
+var madeUpIDs = []string{"auto-", "mosq-", "mosq/", "mosqpub", "mosqsub", "mqttjs_", "mqttx_", "mqtt-explorer-", "pulsegate-"}
+
+// knock counts the unfinished connections from one address.
+type knock struct {
+	closed  clock.Instant
+	last    clock.Instant
+	pending int
+}
+
+// Accepted notes a new TCP connection, which may be a device on its way back.
+func (j *Judge) Accepted(remote netip.Addr, at clock.Instant) {
+	if k := j.knocks[remote.Unmap().WithZone("")]; k != nil {
+		k.pending, k.last = k.pending+1, at
+	}
+}
+
+// Connected notes an accepted CONNECT, and makes c stand for that connection.
+func (j *Judge) Connected(c *Conn, peer edge.Peer, at clock.Instant) {
+	d := j.deviceNamed(peer.Device)
+	local, remote := peer.Local.Addr().Unmap(), peer.Remote.Addr().Unmap()
+	c.device, c.socket, c.opened, c.remote = d, peer.Socket, at, remote.As16()
+	c.keepalive = uint16(peer.Keepalive / time.Second)
+	c.anonymous = peer.ClientID == "" ||
+		slices.ContainsFunc(madeUpIDs, func(prefix string) bool { return strings.HasPrefix(peer.ClientID, prefix) })
+	c.Heard(at)
+	if k := j.knocks[remote.WithZone("")]; k != nil && k.pending > 0 {
+		k.pending--
+	}
+	if local.IsValid() && !local.IsLoopback() && local != remote {
+		c.segment = j.segmentAt(local)
+	}
+	// A second client under one name does not speak for the device until it
+	// sends a heartbeat.
+	if c.link(false); d.conn != c {
+		return
+	}
+	if d.visitor() {
+		return
+	}
+	d.segment = c.segment
+	j.wakeBy(at.Add(soon))
+	if !d.enrolled || d.status == left {
+		return
+	}
+	if d.status == neverSeen {
+		d.beating = d.rhythm.fixed != 0
+		j.sighted(d, false, at)
+		return
+	}
+	e := d.trouble()
+	j.learnReconnect(d, at)
+	if !d.beating {
+		j.sighted(d, false, at)
+		return
+	}
+	// Its timer starts again with the connection, but a device that only ever
+	// reconnects must not put off its verdict, nor one that hangs undo it.
+	e.ending, e.probe = 0, nil
+	if e.rejoined == never && d.status != hung {
+		e.rejoined = at
+		j.welcome(d, false, at)
+	}
+}
+
+// learnReconnect notes how long a device took to connect again by itself.
+func (j *Judge) learnReconnect(d *device, at clock.Instant) {
+	e := d.story()
+	took, limit := at.Sub(e.closed), j.config.ReconnectWithin+briefVisit
+	if e.ending == edge.EndedByKeepalive && !d.beating && e.probe != nil && e.probe.answering() {
+		limit = longestBackoff // its loop is slower than its keepalive
+	} else if !e.abrupt() {
+		return
+	}
+	if took <= limit && e.closed > e.recovered() {
+		d.reconnect = max(toMillis(took), d.reconnect-d.reconnect/8)
+	}
+}
+
+// Heartbeat notes a heartbeat that came over c for the named device, or with no
+// name for c's own.
+func (j *Judge) Heartbeat(c *Conn, name string, at clock.Instant) {
+	d := c.device
+	if name != "" && name != d.name {
+		j.relayed(c, name, at)
+		return
+	}
+	first := c.beats == 0
+	if d.conn != c {
+		j.setProbing(d.conn, 0, at)
+		c.unlink()
+		c.link(true)
+	}
+	if !d.enrolled && !j.enrol(d, at) {
+		return
+	}
+	d.segment, d.relay = c.segment, nil
+	if first {
+		// The gap across a reconnect is a period only if that is how it sends.
+		if d.repeated || !d.beating && d.status != left {
+			d.counted = never
+		}
+		if d.repeated {
+			d.visits = 0
+		}
+		c.beats, d.repeated, d.visits = 1, false, min(d.visits, 8)+1
+	}
+	if j.count(d, first, at) && !first {
+		c.beats, d.visits, d.repeated, d.resident = 2, 0, true, true
+	}
+	d.beating = true
+	j.sighted(d, !first, at)
+}
+
+// relayed notes a heartbeat that a poller, or a tool, published for a device.
+func (j *Judge) relayed(c *Conn, name string, at clock.Instant) {
+	d := j.devices[name]
+	if d == nil {
+		if checkName(name) != nil {
+			return
+		}
+		d = j.deviceNamed(name)
+	}
+	if !d.enrolled && !j.enrol(d, at) {
+		j.release(d)
+		return
+	}
+	if d.conn == nil || d.conn.beats == 0 {
+		d.relay, d.segment = c.device, c.segment
+		j.count(d, true, at)
+	}
+	d.beating = true
+	j.sighted(d, false, at)
+}
+
+// count learns from the gap that a heartbeat ends, unless it is part of a burst.
+func (j *Judge) count(d *device, betweenConnections bool, at clock.Instant) bool {
+	r, gap := &d.rhythm, at.Sub(d.counted)
+	if gap < r.burst() {
+		return false
+	}
+	if gap <= longestGap && d.story().excused < d.counted {
+		r.add(gap, betweenConnections)
+		if !alike(r.period, d.stored) && d.told != unjudged {
+			j.save(d, true)
+			j.wakeBy(at.Add(soon))
+		}
+	}
+	d.counted = at
+	if due := r.due(); due != 0 {
+		j.wakeBy(at.Add(due + slack(due)))
+	} else {
+		j.wakeBy(at.Add(soon))
+	}
+	return true
+}
+
+// sighted notes that the device's program is running.
+func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
+	if c := d.conn; c != nil && c.probe != nil && !c.probe.witness {
+		if p := c.probe; d.story().excused < d.seen && !p.blind && (p.regained != never || p.missing()) && d.status.well() {
+			d.shaky = at.Add(shakyFor)
+		}
+		j.setProbing(c, 0, at)
+		j.wakeBy(at.Add(soon))
+	}
+	if d.status == silent && sameConnection {
+		d.shaky = at.Add(shakyFor) // it was a blackout, and they come in runs
+	}
+	if d.status != online {
+		j.welcome(d, sameConnection, at)
+	}
+	// What is read just after a stall or a hold is old, and may be followed by
+	// the close of a client that gave up waiting.
+	if e := d.episode; e != nil && (e.excuse == stalled || e.excuse == throttled) && at.Sub(e.excused) < catchUp {
+		e.ending, e.rejoined = 0, never
+	} else {
+		d.episode = nil
+	}
+	d.seen, d.unsaved = at, true
+}
+
+// welcome makes a device online, and says what its absence turned out to be.
+func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
+	how := sayReturned.lasting(at.Sub(d.seen))
+	switch {
+	case (d.told == unjudged || d.told == neverSeen) && d.counted != never:
+		how = sayFirstHeartbeat.plain()
+	case d.told == unjudged || d.told == neverSeen:
+		how = sayNoHeartbeats.plain()
+	case sameConnection && d.told == hung:
+		how.phrase = sayResumedHung
+	case sameConnection:
+		how.phrase = sayResumed
+	}
+	returned := !d.status.well()
+	d.seen, d.unsaved = max(d.seen, min(at, d.counted)), true
+	if !d.beating || d.seen == never {
+		d.seen = at
+	}
+	j.pronounce(d, online, at, at, how)
+	if s := d.segment; returned && s != nil && s.condemned {
+		j.excuseSegment(s, segmentSilent, at, j.graceAfter(at.Sub(s.darkSince), true))
+	}
+}
+
+// Held notes that the broker stopped or resumed reading c, by its own choice.
+func (j *Judge) Held(c *Conn, held bool, at clock.Instant) {
+	if c.held == held {
+		return
+	}
+	c.held = held
+	if length := at.Sub(c.lastHeard()); !held && length > soon {
+		j.excuse(c.device, throttled, at, j.graceAfter(length, length >= longTrouble))
+		j.wakeBy(at.Add(soon))
+	}
+}
+
+// Closed notes the end of a connection.
+func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
+	j.Held(c, false, at)
+	d, found := c.device, c.probe
+	spoke := d.conn == c
+	if found != nil {
+		j.setProbing(c, 0, at)
+		j.wakeBy(at.Add(soon))
+	}
+	if spoke && d.enrolled {
+		d.seen = d.lastSeen()
+	}
+	c.unlink()
+	switch {
+	case !d.enrolled:
+		if how == edge.EndedByGateway {
+			d.trouble().ending = how // for the devices that it relays
+		}
+		j.release(d)
+	case !spoke || how == edge.EndedByShutdown || d.status.settled():
+	case d.conn != nil:
+		// Another connection takes over. If the heartbeats said goodbye, it is
+		// judged as a client that sends none.
+		if how == edge.EndedByDisconnect && c.beats > 0 && d.conn.beats == 0 && !d.visitor() {
+			d.beating = false
+		}
+		j.wakeBy(at.Add(soon))
+	case d.visitor() && c.beats == 0 && how != edge.EndedByGateway:
+	default:
+		e := d.trouble()
+		e.ending, e.closed, e.lasted, e.probe = how, at, at.Sub(c.opened), found
+		e.remote = c.address()
+		if at.Sub(j.stall.end) < catchUp {
+			j.excuse(d, stalled, at, j.stall.grace)
+		}
+		if d.betweenVisits() && d.rhythm.every() != 0 {
+			return
+		}
+		if how != edge.EndedByDisconnect {
+			if j.knocks[e.remote] == nil {
+				j.knocks[e.remote] = &knock{last: never}
+			}
+			j.knocks[e.remote].closed = at
+		}
+		j.wakeBy(at.Add(soon))
+	}
+}
+
+// betweenVisits reports whether it is normal for the device to have no connection.
+func (d *device) betweenVisits() bool {
+	e := d.story()
+	switch e.ending {
+	case edge.EndedByDisconnect:
+		return d.beating && !d.repeated && e.lasted < briefVisit ||
+			d.visitor() && e.lasted < max(longestVisit, d.rhythm.every())
+	case edge.EndedByEOF, edge.EndedByReset:
+		return d.visitor() && e.lasted < longestVisit
+	}
+	return d.visitor()
+}

@@ -1,0 +1,89 @@
+package liveness
+
+import (
+	"slices"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+// Names returns the devices in the roster, in no order.
+func (j *Judge) Names() []string {
+	names := make([]string, 0, j.enrolled)
+	for name, d := range j.devices {
+		if d.enrolled {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// Counts returns how many devices are in each state.
+func (j *Judge) Counts() map[report.State]int {
+	var byStatus [len(meanings)]int
+	for _, d := range j.devices {
+		if d.enrolled {
+			byStatus[d.status]++
+		}
+	}
+	counts := map[report.State]int{}
+	for s, n := range byStatus {
+		if n > 0 {
+			counts[status(s).state()] += n
+		}
+	}
+	return counts
+}
+
+// Verdict returns the present verdict on a device.
+func (j *Judge) Verdict(name string, now clock.Instant) (report.Verdict[clock.Stamp], bool) {
+	d := j.devices[name]
+	if d == nil || !d.enrolled {
+		return report.Verdict[clock.Stamp]{}, false
+	}
+	return j.verdict(d, now), true
+}
+
+// History returns a device's last verdicts, oldest first. The last is the present one.
+func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.Stamp], bool) {
+	present, ok := j.Verdict(name, now)
+	if !ok {
+		return nil, false
+	}
+	d := j.devices[name]
+	past, _ := d.history.entries() // it was checked when it was restored
+	if d.status == d.told {
+		past = past[1:]
+	}
+	verdicts := make([]report.Verdict[clock.Stamp], 0, len(past)+1)
+	for _, e := range slices.Backward(past) {
+		verdicts = append(verdicts, e.verdict(name))
+	}
+	return append(verdicts, present), true
+}
+
+func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp] {
+	var e entry
+	switch story := d.story(); d.status {
+	case d.told:
+		e = d.history.latest()
+		e.seen, e.period = j.seenStamp(d), toMillis(d.rhythm.every())
+		if d.status == online && d.beating && e.period != 0 {
+			if said := e.facts; len(said) == 1 && (said[0].phrase == sayFirstHeartbeat || said[0].phrase == sayNoHeartbeats) {
+				e.facts = nil
+			}
+			e.facts = append(e.facts, sayPeriod.lasting(e.period.duration()))
+		}
+	case late:
+		facts := j.silenceFacts(d, now)
+		if story.abrupt() && !d.betweenVisits() {
+			facts = []fact{story.closing()}
+		}
+		e = j.entry(d, late, d.onset(), now, append(facts, sayChecking.plain()))
+	case restarted:
+		e = j.entry(d, restarted, j.started, j.started, []fact{sayRestarted.plain()})
+	default:
+		e = j.entry(d, neverSeen, story.excused, story.excused, []fact{sayNeverSeen.plain()})
+	}
+	return e.verdict(d.name)
+}
