@@ -1,39 +1,175 @@
 // Package edge is the gateway's local MQTT broker.
+//
+// One goroutine, the loop, owns every connection and session. In each round it
+// reads the sockets that are ready, asks the store for one sync, and writes once
+// to each connection that has something to hear. Only TLS handshakes and the
+// wait for the disk run elsewhere.
 package edge
 
 import (
+	"container/list"
 	"context"
 	"errors"
+	"fmt"
+	"log/slog"
 	"net"
+	"net/netip"
+	"sync"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/fifo"
+	"github.com/pulsegate/pulsegate/edge/index"
+	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/edge/throttle"
+	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
-// Broker serves MQTT 3.1, 3.1.1 and 5.
-type Broker struct{}
+// ErrStopped means that Run has returned.
+var ErrStopped = errors.New("the broker has stopped")
 
-// Stats counts what the broker holds now, and what it has done since it started.
-type Stats struct {
-	Connections, MaxConnections, Sessions, Subscriptions, Retained int
-	Queued, QueuedBytes                                            int64
+// Broker serves MQTT 3.1, 3.1.1 and 5. Its methods are safe for concurrent use.
+type Broker struct {
+	store    *buffer.Store
+	clock    *clock.Clock
+	log      *slog.Logger
+	observer Observer
+	poller   *poll.Poller
+	mailbox  mailbox
+	shown    board
+	helpers  sync.WaitGroup // handshakes, and the wait for the disk
 
-	PublishesReceived, PublishesSent int64
-	PacketsReceived, PacketsSent     int64
-	BytesReceived, BytesSent         int64
-	Dropped                          int64 // overflowed a queue, or expired in one
-	AccessRefusals                   int64
-	ConnectRefusals                  int64
-	HandshakeFailures                int64
+	// The loop holds turn for each round. It guards everything below.
+	turn     sync.Mutex
+	settings *settings
+	now      clock.Instant // read once a round
+	resumed  clock.Instant // when the gateway last came out of a freeze or suspend
+	timers   deadline.Schedule
+	journal  journal
+	stats    Stats
+	usage    usage
+
+	ports []*port
+	conns []*conn // by descriptor
+	lobby lobby
+
+	ready, dirty, awaiting worklist // to read, to write, and to look at after a commit
+	stalled                fifo.Queue[*conn]
+	incoming, outgoing     throttle.Line[*conn]
+	paces                  map[string]*pace // by device
+	uploads                uploads
+	decoder                wire.Decoder
+	scratch                [2][]byte // the second is for a connection that is being taken over
+
+	sessions    map[sessionKey]*session
+	certified   map[string]int // sessions of each device that has a certificate
+	idle        list.List      // absent sessions with nothing queued, longest absent first
+	lastSession uint64
+
+	groups     *index.Index[*group]
+	retained   retainedStore
+	targets    []target // of the message being published
+	published  uint64
+	lastRow    uint64
+	row        []byte // the value being stored
+	ownWaiting fifo.Queue[ownMessage]
+	receipts   fifo.Queue[receipt]
+	sys        sysTopics
 }
 
-func New(Config, Deps) (*Broker, error)                                         { return &Broker{}, nil }
-func (b *Broker) Listen() error                                                 { return errors.ErrUnsupported }
-func (b *Broker) Addrs() []net.Addr                                             { return nil }
-func (b *Broker) Run(ctx context.Context) error                                 { return errors.ErrUnsupported }
-func (b *Broker) Ping(ctx context.Context) error                                { return errors.ErrUnsupported }
-func (b *Broker) Stats() Stats                                                  { return Stats{} }
-func (b *Broker) Warnings() []report.Warning                                    { return nil }
-func (b *Broker) Reconfigure(Config)                                            {}
-func (b *Broker) Inject(m message.Message, done func(receivers int, err error)) {}
-func (b *Broker) Announce(m message.Message)                                    {}
+// New loads the stored sessions and retained messages. It opens no port.
+func New(config Config, deps Deps) (*Broker, error) {
+	b := &Broker{
+		store: deps.Store, clock: deps.Clock, log: deps.Log, observer: deps.Observer,
+		now:       deps.Clock.Now(),
+		journal:   newJournal(deps.Store),
+		lobby:     lobby{hosts: map[netip.Addr]*host{}},
+		paces:     map[string]*pace{},
+		sessions:  map[sessionKey]*session{},
+		certified: map[string]int{},
+		retained:  retainedStore{expiring: map[*retainedMessage]struct{}{}},
+		groups:    index.New[*group](),
+		scratch:   [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)},
+	}
+	if b.log == nil {
+		b.log = slog.New(slog.DiscardHandler)
+	}
+	b.sys = sysTopics{started: b.now, timer: deadline.Timer{Fire: b.refreshSys}}
+	if len(config.Listeners) == 0 {
+		config.Listeners = []Listener{{}}
+	}
+	for _, listener := range config.Listeners {
+		p, err := newPort(listener)
+		if err != nil {
+			return nil, err
+		}
+		b.ports = append(b.ports, p)
+	}
+	b.apply(config)
+	if err := b.load(); err != nil {
+		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
+	}
+	b.show()
+	return b, nil
+}
+
+// Listen opens every port, or none. Run closes them.
+func (b *Broker) Listen() (err error) {
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	if b.poller, err = poll.New(); err != nil {
+		return err
+	}
+	for _, p := range b.ports {
+		if err := b.open(p); err != nil {
+			b.closePorts()
+			b.poller.Close()
+			b.poller = nil
+			return err
+		}
+	}
+	b.mailbox.wakeWith(b.poller)
+	return nil
+}
+
+// Addrs returns the addresses of the open ports, in the order of the listeners.
+func (b *Broker) Addrs() []net.Addr {
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	var addresses []net.Addr
+	for _, p := range b.ports {
+		if p.socket != nil {
+			addresses = append(addresses, p.socket.Addr)
+		}
+	}
+	return addresses
+}
+
+// Run serves until ctx ends, and returns once every connection is closed and
+// the store has been given all that it must keep. Listen comes first.
+func (b *Broker) Run(ctx context.Context) error {
+	if b.poller == nil {
+		return errors.New("the broker is not listening")
+	}
+	defer context.AfterFunc(ctx, b.poller.Wake)()
+	stopped := make(chan struct{})
+	b.helpers.Go(func() { b.journal.watch(stopped, b.poller.Wake) })
+	b.loop(ctx)
+	close(stopped)
+	return b.shutDown()
+}
+
+// Ping returns once the loop has shown that it is not stuck.
+func (b *Broker) Ping(ctx context.Context) error {
+	answered := make(chan struct{})
+	if !b.mailbox.post(func() { close(answered) }) {
+		return ErrStopped
+	}
+	select {
+	case <-answered:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the broker's loop does not answer: %w", ctx.Err())
+	}
+}

@@ -74,6 +74,7 @@ type Limits struct {
 	MaxSessions      int
 	MaxSubscriptions int // for each session
 	MaxRetained      int // topics
+	MaxRetainedBytes int
 	MaxQueued        int // messages that wait for one session
 	MaxQueuedBytes   int // the same in bytes
 	MaxTopicLevels   int
@@ -92,8 +93,9 @@ func (l Limits) WithDefaults() Limits {
 	l.MaxSessions = max(cmp.Or(l.MaxSessions, 50_000), l.MaxConnections)
 	l.MaxSubscriptions = cmp.Or(l.MaxSubscriptions, 10_000)
 	l.MaxRetained = cmp.Or(l.MaxRetained, 100_000)
+	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, 32<<20)
 	l.MaxQueued = cmp.Or(l.MaxQueued, 100_000)
-	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, 16<<20)
+	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, 32<<20)
 	l.MaxTopicLevels = cmp.Or(l.MaxTopicLevels, 128)
 	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
 	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 10*time.Second)

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 	"unsafe"
 
@@ -17,7 +18,7 @@ import (
 var ErrWouldBlock = os.ErrDeadlineExceeded
 
 // Socket is a net.Conn that never blocks, unless it is lent to a goroutine.
-// Only Control is safe for concurrent use.
+// Only Control and Starved are safe for concurrent use.
 type Socket struct {
 	Remote netip.AddrPort
 
@@ -27,6 +28,7 @@ type Socket struct {
 	backlog []byte // what Write accepted and the kernel has not
 	broken  unix.Errno
 	ready   <-chan struct{}
+	starved atomic.Bool
 }
 
 // FD returns the descriptor, or -1 after Release.
@@ -36,6 +38,9 @@ func (s *Socket) FD() int { return s.fd }
 // closed. Lend(nil) undoes that.
 func (s *Socket) Lend(ready <-chan struct{}) { s.ready = ready }
 
+// Starved reports whether the borrower is waiting for the peer.
+func (s *Socket) Starved() bool { return s.starved.Load() }
+
 // MarkReadable says that the kernel may have bytes. Once a Read has emptied the
 // socket, later ones do not ask again until then.
 func (s *Socket) MarkReadable() { s.drained = false }
@@ -43,7 +48,7 @@ func (s *Socket) MarkReadable() { s.drained = false }
 // Read implements net.Conn.
 func (s *Socket) Read(p []byte) (int, error) {
 	for {
-		if !s.drained {
+		if !s.drained || s.ready != nil {
 			n, errno := s.transfer(unix.SYS_RECVFROM, p, 0)
 			s.drained = n < len(p)
 			switch {
@@ -60,10 +65,12 @@ func (s *Socket) Read(p []byte) (int, error) {
 		if s.ready == nil {
 			return 0, ErrWouldBlock
 		}
-		if _, open := <-s.ready; !open {
+		s.starved.Store(true)
+		_, open := <-s.ready
+		s.starved.Store(false)
+		if !open {
 			return 0, net.ErrClosed
 		}
-		s.drained = false
 		s.Flush()
 	}
 }

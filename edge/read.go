@@ -1,0 +1,174 @@
+package edge
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/edge/wire"
+)
+
+const (
+	// The most that one connection reads in a round.
+	readChunk = 32 << 10
+	// An unfinished packet up to this size is continued in the shared buffer.
+	carrySize   = 32 << 10
+	scratchSize = carrySize + readChunk
+	// Before CONNECT no rate applies, so little is read at a time.
+	unnamedChunk = 1 << 10
+)
+
+// offerRead reads from c, or makes it wait for whatever stands in the way.
+func (b *Broker) offerRead(c *conn) {
+	switch {
+	case c.phase == lingering:
+		c.socket.MarkReadable()
+		if _, err := c.socket.Read(b.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
+			b.release(c)
+		}
+	case c.phase == closing, c.listed&inReadLine != 0:
+	case len(c.partial) > carrySize && !b.startUpload(c):
+	case c.phase == unnamed:
+		b.read(c, unnamedChunk, b.scratch[0])
+	case b.congestion(c) != flowing:
+		b.setHold(c, b.congestion(c))
+	default:
+		b.offerToPace(c)
+	}
+}
+
+// read takes up to limit bytes from c, and handles the packets that are whole.
+func (b *Broker) read(c *conn, limit int, scratch []byte) {
+	limit = min(limit, readChunk)
+	data := c.partial
+	if len(data) <= carrySize {
+		data = append(scratch[:0], data...)
+	} else {
+		data = slices.Grow(data, limit)
+		c.partial = data
+	}
+	n, readErr := c.fill(data[len(data) : len(data)+limit])
+	if n > 0 {
+		b.heard(c, n)
+	}
+	rest, err := b.handleAll(c, data[:len(data)+n])
+	if c.phase >= closing {
+		return
+	}
+	if c.partial = append(c.partial[:0], rest...); len(rest) == 0 {
+		c.partial = nil
+	}
+	if c.uploading && len(rest) <= carrySize {
+		c.partial = slices.Clone(c.partial)
+		b.finishUpload(c)
+	}
+	switch {
+	case errors.Is(err, buffer.ErrBusy):
+		b.makeWait(c, b.stalled.Push)
+	case err != nil:
+		b.fail(c, err)
+	case readErr == nil:
+		b.ready.add(c, inReady) // TLS may hold more, of which the poller knows nothing
+	case errors.Is(readErr, poll.ErrWouldBlock):
+		b.setHold(c, flowing)
+	default:
+		b.lose(c, readErr)
+	}
+}
+
+// fill reads until p is full or there is an error, at the cost of one system
+// call unless the socket has more.
+func (c *conn) fill(p []byte) (n int, err error) {
+	c.socket.MarkReadable()
+	for n < len(p) && err == nil {
+		var more int
+		more, err = c.stream.Read(p[n:])
+		n += more
+	}
+	return n, err
+}
+
+func (b *Broker) heard(c *conn, n int) {
+	b.stats.BytesReceived += int64(n)
+	c.lastHeard = b.now
+	if c.phase != connected {
+		return
+	}
+	b.incoming.Spend(n, b.now)
+	if c.pace != nil {
+		c.pace.line.Spend(n, b.now)
+	}
+	if c.presence != nil {
+		c.presence.Heard(b.now)
+	}
+}
+
+// handleAll returns what it has not handled. That includes the packet that
+// failed, which after buffer.ErrBusy can be tried again.
+func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
+	for len(data) > 0 && c.phase < closing {
+		if c.phase == unnamed && data[0] != packets.Connect<<4 {
+			return data, notConnect(data[0])
+		}
+		frame, size, err := wire.Split(data, c.version, b.settings.Limits.MaxMessage)
+		if errors.Is(err, packets.ErrPacketTooLarge) {
+			return data, because(packets.ErrPacketTooLarge, "a packet is larger than limits.max_message")
+		}
+		if err != nil || size > len(data) {
+			return data, err
+		}
+		if err := b.handle(c, frame); err != nil {
+			return data, err
+		}
+		b.stats.PacketsReceived++
+		data = data[size:]
+	}
+	return data, nil
+}
+
+func notConnect(first byte) error {
+	const tlsHandshakeRecord = 22
+	if first == tlsHandshakeRecord {
+		return wire.Violation("the client speaks TLS, and this listener's security is plain")
+	}
+	return packets.ErrProtocolViolationRequireFirstConnect
+}
+
+func (b *Broker) handle(c *conn, f wire.Frame) error {
+	switch f.Type {
+	case packets.Publish:
+		return b.handlePublish(c, f)
+	case packets.Puback, packets.Pubrec, packets.Pubcomp:
+		return b.handleAck(c, f)
+	case packets.Pubrel:
+		return b.handleRelease(c, f)
+	case packets.Pingreq:
+		if len(f.Body) > 0 {
+			return packets.ErrMalformedPacket
+		}
+		b.reply(c, reply{kind: packets.Pingresp, packet: pingresp})
+		return nil
+	case packets.Connect:
+		if c.phase == connected {
+			return packets.ErrProtocolViolationSecondConnect
+		}
+		return b.handleConnect(c, f)
+	case packets.Subscribe:
+		return b.handleSubscribe(c, f)
+	case packets.Unsubscribe:
+		return b.handleUnsubscribe(c, f)
+	case packets.Disconnect:
+		return b.handleDisconnect(c, f)
+	case packets.Reserved:
+		return packets.ErrMalformedPacket
+	}
+	return wire.Violation("the client may not send " + packets.PacketNames[f.Type])
+}
+
+// because gives a reason code words of our own, for the log.
+func because(code packets.Code, why string) error {
+	return packets.Code{Code: code.Code, Reason: why}
+}

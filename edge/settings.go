@@ -1,0 +1,169 @@
+package edge
+
+import (
+	"bytes"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/pulsegate/pulsegate/edge/access"
+)
+
+// settings is one Config, made ready for use. It never changes, so a handshake
+// may read it from its own goroutine.
+type settings struct {
+	Config
+	policy *access.Policy
+}
+
+// Reconfigure applies config to all that follows. When it returns, connections
+// whose key or certificate no longer admits them have ended, and subscriptions
+// that access no longer allows are gone. A listener is known by its address and
+// security: adding or removing one needs a restart.
+func (b *Broker) Reconfigure(config Config) {
+	type check struct {
+		conn     *conn
+		listener *Listener
+		stream   *tls.Conn
+		err      error
+	}
+	var checks []check
+
+	b.turn.Lock()
+	b.apply(config)
+	for _, c := range b.conns {
+		if c == nil || c.phase != unnamed && c.phase != connected {
+			continue
+		}
+		if stream, ok := c.stream.(*tls.Conn); ok {
+			checks = append(checks, check{conn: c, listener: c.port.config, stream: stream})
+		}
+		if err := b.settings.stillAdmits(c); err != nil {
+			b.expel(c, err)
+		} else if c.session != nil {
+			c.lastTopic = topicRoute{}
+			b.applyAccess(c.session, c.port.config.AccessAll)
+			b.setPace(c)
+		}
+	}
+	b.trimQueues()
+	b.show()
+	b.turn.Unlock()
+
+	// Verifying thousands of chains takes seconds, so the loop runs meanwhile.
+	for i, c := range checks {
+		checks[i].err = verifyAgain(c.listener.TLS, c.stream.ConnectionState())
+	}
+	b.turn.Lock()
+	defer b.turn.Unlock()
+	for _, c := range checks {
+		if c.err != nil && c.conn.phase < closing {
+			b.expel(c.conn, c.err)
+		}
+	}
+	b.mailbox.post(func() {}) // a round writes the farewells, and follows the new rates
+}
+
+func (b *Broker) apply(config Config) {
+	config.Limits = config.Limits.WithDefaults()
+	b.settings = &settings{Config: config, policy: access.NewPolicy(config.Gateway, config.Access)}
+	b.usage.room = b.store.StateRoom()
+	b.incoming.SetRate(config.Limits.IncomingRate, b.now)
+	b.outgoing.SetRate(config.Limits.OutgoingRate, b.now)
+
+	listeners := slices.Clone(config.Listeners)
+	for _, p := range b.ports {
+		i := slices.IndexFunc(listeners, func(l Listener) bool {
+			l = l.withDefaults()
+			return l.Address == p.config.Address && l.Security == p.config.Security
+		})
+		if i < 0 {
+			continue
+		}
+		if ready, err := prepareListener(listeners[i]); err != nil {
+			b.log.Error("a listener keeps its old settings", "error", err)
+		} else {
+			p.config = ready
+		}
+		listeners = slices.Delete(listeners, i, i+1)
+	}
+}
+
+// prepareListener fills in defaults, and makes a TLS listener demand certificates.
+func prepareListener(l Listener) (*Listener, error) {
+	l = l.withDefaults()
+	switch l.Security {
+	case PSK, Plain:
+	case TLS:
+		// With no ClientCAs, crypto/tls would trust every public authority.
+		if l.TLS == nil || l.TLS.ClientCAs == nil {
+			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate, a key and a client CA", l.Address)
+		}
+		l.TLS = l.TLS.Clone()
+		l.TLS.ClientAuth = tls.RequireAndVerifyClientCert
+		l.TLS.MinVersion = l.MinTLS
+		l.TLS.SessionTicketsDisabled = true // so that each connection shows a chain that is good now
+	default:
+		return nil, fmt.Errorf("listener %s: security is %q, not psk, tls or plain", l.Address, l.Security)
+	}
+	return &l, nil
+}
+
+// credential is what a handshake proved.
+type credential struct {
+	identity string // a PSK identity, or the name in a certificate
+	key      []byte
+	shared   bool
+}
+
+// namesDevice is false where the client id does.
+func (c credential) namesDevice() bool { return c.identity != "" && !c.shared }
+
+func (s *settings) isShared(identity string) bool { return slices.Contains(s.Shared, identity) }
+
+func (s *settings) hasOwnKey(name string) bool { return s.Keys[name] != nil && !s.isShared(name) }
+
+// stillAdmits says why c could not connect now as it did, if it could not.
+func (s *settings) stillAdmits(c *conn) error {
+	proof := c.credential
+	switch {
+	case proof.key != nil && !bytes.Equal(s.Keys[proof.identity], proof.key):
+		return errors.New("its key was revoked or replaced")
+	case proof.key != nil && proof.shared != s.isShared(proof.identity):
+		return errors.New("its identity entered or left keys.shared")
+	case c.session != nil && !proof.namesDevice() && s.hasOwnKey(c.session.device):
+		return errors.New("its name now has a key of its own")
+	}
+	return nil
+}
+
+// verifyAgain checks a finished handshake's certificate as a new one would.
+func verifyAgain(config *tls.Config, state tls.ConnectionState) (err error) {
+	options := x509.VerifyOptions{
+		Roots: config.ClientCAs, Intermediates: x509.NewCertPool(),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	if config.Time != nil {
+		options.CurrentTime = config.Time()
+	}
+	for _, certificate := range state.PeerCertificates[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	if state.VerifiedChains, err = state.PeerCertificates[0].Verify(options); err != nil || config.VerifyConnection == nil {
+		return err
+	}
+	return config.VerifyConnection(state)
+}
+
+// expel ends a connection that is no longer trusted, and neither is its will.
+func (b *Broker) expel(c *conn, why error) {
+	b.log.Warn("closed a connection that is no longer admitted", "device", c.name(), "from", c.socket.Remote, "reason", why)
+	if c.session != nil {
+		c.session.will = nil
+	}
+	b.end(c, EndedByGateway, packets.ErrNotAuthorized)
+}

@@ -1,0 +1,79 @@
+package edge
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/deadline"
+)
+
+const (
+	sysRoot     = "$SYS/broker/"
+	sysInterval = 10 * time.Second // as Mosquitto's
+)
+
+// sysTopics publishes Mosquitto's counters, but only while someone subscribes.
+type sysTopics struct {
+	started         clock.Instant
+	timer           deadline.Timer
+	mostConnections int
+}
+
+// prepareSys brings the counters up to date for a subscriber that is about to
+// be sent their retained values.
+func (b *Broker) prepareSys(key string) {
+	if filter, _, _ := splitShare(key); strings.HasPrefix(filter, "$SYS/") {
+		b.refreshSys()
+		if !b.sys.timer.IsSet() {
+			b.timers.Set(&b.sys.timer, b.after(sysInterval))
+		}
+	}
+}
+
+func (b *Broker) refreshSys() {
+	b.show()
+	wanted := false
+	set := func(name, value string) {
+		name = sysRoot + name
+		wanted = wanted || len(b.groups.Match(name)) > 0
+		if old := b.retained.tree.Get(name); old == nil || string(old.Payload) != value {
+			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
+			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{gateway: true})
+		}
+	}
+	stats := b.stats
+	set("version", strings.TrimSpace("pulsegate version "+b.settings.Version))
+	set("uptime", fmt.Sprintf("%d seconds", b.now.Sub(b.sys.started)/time.Second))
+	for _, counter := range []struct {
+		name  string
+		value int64
+	}{
+		{"clients/connected", int64(stats.Connections)},
+		{"clients/active", int64(stats.Connections)},
+		{"clients/disconnected", int64(stats.Sessions - stats.Connections)},
+		{"clients/inactive", int64(stats.Sessions - stats.Connections)},
+		{"clients/total", int64(stats.Sessions)},
+		{"clients/maximum", int64(b.sys.mostConnections)},
+		{"subscriptions/count", int64(stats.Subscriptions)},
+		{"retained messages/count", int64(stats.Retained)},
+		{"messages/stored", stats.Queued + int64(stats.Retained)},
+		{"store/messages/count", stats.Queued + int64(stats.Retained)},
+		{"store/messages/bytes", stats.QueuedBytes + b.usage.retainedRows},
+		{"messages/received", stats.PacketsReceived},
+		{"messages/sent", stats.PacketsSent},
+		{"publish/messages/received", stats.PublishesReceived},
+		{"publish/messages/sent", stats.PublishesSent},
+		{"publish/messages/dropped", stats.Dropped},
+		{"bytes/received", stats.BytesReceived},
+		{"bytes/sent", stats.BytesSent},
+	} {
+		set(counter.name, strconv.FormatInt(counter.value, 10))
+	}
+	if wanted && !b.sys.timer.IsSet() {
+		b.timers.Set(&b.sys.timer, b.after(sysInterval))
+	}
+}
