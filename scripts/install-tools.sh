@@ -16,7 +16,7 @@ packages="
 "
 case "${1-}" in
 "") ;;
-vm) packages="$packages qemu-system-arm arch-test" ;;
+vm) packages="$packages qemu-system-arm" ;;
 *) echo "usage: $0 [vm]" >&2 && exit 2 ;;
 esac
 

@@ -3,7 +3,7 @@ _pulsegate() {
 	local -A subcommands flags values
 	# TABLES
 
-	local command=pulsegate flag= word words
+	local command=pulsegate flag='' word words
 	for word in "${COMP_WORDS[@]:1:COMP_CWORD-1}"; do
 		if [[ -n $flag ]]; then
 			[[ $word == = ]] || flag= # bash splits --flag=value in three
