@@ -39,7 +39,7 @@ func newDebianBox(t *testing.T) *packageBox {
 // it were the machine's only one. Its mounts are in a namespace of its own.
 const bootScript = `
 echo $$ >"$1/cgroup.procs"
-exec unshare --mount --cgroup sh -ec '
+exec unshare --cgroup --pid --kill-child --mount-proc sh -ec '
 	mount -t tmpfs run /run
 	mount -t cgroup2 cgroup /sys/fs/cgroup
 	libraries=$(echo "$0"/usr/lib/*-linux-gnu)
@@ -51,13 +51,15 @@ exec unshare --mount --cgroup sh -ec '
 func (b *packageBox) boot() {
 	b.t.Helper()
 	b.sh("systemctl mask console-getty systemd-logind apt-daily.timer apt-daily-upgrade.timer")
+	cgroup := newPackageCgroup(b.t)
 	nspawn := rig.Start(b.t, rig.Cmd{Host: b.host, Env: []string{"SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1"},
-		Args: []string{"sh", "-ec", bootScript, b.root, newPackageCgroup(b.t)}})
+		Args: []string{"sh", "-ec", bootScript, b.root, cgroup}})
 	rig.Eventually(b.t, "systemd to boot", func() bool {
 		if !nspawn.Running() {
 			b.t.Fatal("systemd-nspawn has ended")
 		}
-		pid := strings.TrimSpace(rig.Try(b.t, rig.Cmd{Args: []string{"pgrep", "--parent", strconv.Itoa(nspawn.PID()), "--exact", "systemd"}}).Stdout)
+		members, _ := os.ReadFile(cgroup + "/payload/init.scope/cgroup.procs") // absent at first
+		pid := strings.TrimSpace(string(members))
 		b.enter = []string{"nsenter", "--all", "--target", pid}
 		return pid != "" && slices.Contains([]string{"running\n", "degraded\n"}, b.try("systemctl is-system-running --wait").Stdout)
 	})
