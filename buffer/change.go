@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
@@ -36,16 +35,11 @@ type Change struct {
 type span struct{ from, to int }
 
 type appendOp struct {
-	lane Lane
-	at   clock.Instant
-	body span
-	traits
+	lane           Lane
+	at             clock.Instant
+	body           span
+	qos0, retained bool
 }
-
-// traits are what decides whether a record may be dropped.
-type traits struct{ qos0, retained bool }
-
-func traitsOf(m *message.Message) traits { return traits{qos0: m.QoS == 0, retained: m.Retain} }
 
 type editOp struct {
 	kind  editKind
@@ -80,7 +74,7 @@ func (c *Change) Empty() bool { return len(c.appends) == 0 && len(c.edits) == 0 
 func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.Message) {
 	from := len(c.data)
 	c.data = appendBody(c.data, kindMessage, device, m)
-	c.appends = append(c.appends, appendOp{lane: lane, at: at, body: span{from, len(c.data)}, traits: traitsOf(m)})
+	c.appends = append(c.appends, appendOp{lane: lane, at: at, body: span{from, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
 }
 
 // Put sets a key. Of several writes to one key before a commit, only the last
@@ -105,14 +99,3 @@ func (c *Change) edit(kind editKind, t Table, key string, value []byte) {
 }
 
 func (c *Change) bytes(s span) []byte { return c.data[s.from:s.to] }
-
-// The first byte of a record's body.
-const (
-	kindMessage  = iota // a device's message
-	kindReport          // a report's fields, rendered when it is read
-	kindRendered        // a report that has become a message
-)
-
-func appendBody(dst []byte, kind byte, device string, m *message.Message) []byte {
-	return message.Append(wire.AppendBytes(append(dst, kind), device), m)
-}

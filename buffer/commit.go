@@ -2,8 +2,9 @@ package buffer
 
 // Commit is the fate of a group of Changes. Commits finish in order.
 type Commit struct {
-	done chan struct{} // closed by the writer, once
-	err  error
+	done   chan struct{} // closed by the writer, once
+	err    error
+	joined bool // somebody has been given it
 }
 
 func newCommit() *Commit { return &Commit{done: make(chan struct{})} }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -42,7 +43,7 @@ type Options struct {
 
 var (
 	// ErrLocked means that another process has the directory open.
-	ErrLocked = errors.New("another pulsegate process is using this state_dir")
+	ErrLocked = disk.ErrLocked
 	// ErrFull means that the quota has no room for what was offered.
 	ErrFull = errors.New("the buffer is full")
 	// ErrUnavailable means that nothing can be made safe for now.

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
@@ -16,8 +17,9 @@ type Lane uint8
 const (
 	Priority Lane = iota
 	Normal
-	laneCount = 2
 )
+
+const laneCount = disk.Lanes
 
 // String returns "priority" or "normal".
 func (l Lane) String() string { return [laneCount]string{"priority", "normal"}[l] }

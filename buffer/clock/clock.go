@@ -72,8 +72,9 @@ var earliestDate = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
 
 // Clock turns stamps into wall time. It is safe for concurrent use.
 type Clock struct {
-	source Source
-	boot   BootID
+	source  Source
+	boot    BootID
+	changed chan struct{} // never closed
 
 	mu      sync.RWMutex
 	epochs  map[BootID]Epoch
@@ -84,7 +85,7 @@ type Clock struct {
 
 // New returns a clock that knows only the present boot.
 func New(source Source) *Clock {
-	c := &Clock{source: source, boot: source.Boot(), epochs: map[BootID]Epoch{}}
+	c := &Clock{source: source, boot: source.Boot(), epochs: map[BootID]Epoch{}, changed: make(chan struct{}, 1)}
 	c.Refresh()
 	return c
 }
@@ -152,8 +153,25 @@ func (c *Clock) Refresh() (step time.Duration) {
 	if trust == Unknown && current.Trust != Unknown {
 		return step // a clock that falls back to 1970 does not unlearn the date
 	}
-	c.epochs[c.boot] = Epoch{Boot: c.boot, Start: c.seen, Trust: max(trust, current.Trust)}
+	next := Epoch{Boot: c.boot, Start: c.seen, Trust: max(trust, current.Trust)}
+	c.epochs[c.boot] = next
+	if next.Trust != current.Trust || !next.Start.Equal(current.Start) {
+		select {
+		case c.changed <- struct{}{}:
+		default:
+		}
+	}
 	return step
+}
+
+// Changed wakes its one receiver, who stores the epochs, when Epoch has changed.
+func (c *Clock) Changed() <-chan struct{} { return c.changed }
+
+// Epoch returns what is known about the present boot.
+func (c *Clock) Epoch() Epoch {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.epochs[c.boot]
 }
 
 // A box with no battery clock often boots with the date of its last shutdown,

@@ -67,6 +67,13 @@ func Decode(src []byte) (m Message, rest []byte, err error) {
 	return m, r.Rest, nil
 }
 
+// Peek reads the start of a stored message, and allocates nothing.
+func Peek(src []byte) (topic []byte, qos byte, retain bool) {
+	r := wire.Reader{Rest: src}
+	flags := r.Byte()
+	return r.Bytes(), flags & qosBits, flags&retainBit != 0
+}
+
 func bitIf(set bool, bit byte) byte {
 	if set {
 		return bit

@@ -1,0 +1,134 @@
+package buffer
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+// The buffer's own causes in a dropped event.
+const (
+	causeFull        = "buffer_full"
+	causeReportsFull = "reports_full"
+	causeDiskFailing = "disk_failing"
+)
+
+var causeWords = map[string]string{
+	causeFull:        "the buffer was full, so QoS 0 messages were dropped",
+	causeReportsFull: "the room for verdicts and events was full, so some were dropped",
+	causeDiskFailing: "the disk was failing and memory was full, so messages were dropped",
+}
+
+// Drops come in floods, so they are gathered into few events: fewer still
+// while nobody is taking the events that wait already.
+const (
+	dropsGather       = time.Second
+	dropsEveryOnline  = 10 * time.Second
+	dropsEveryOffline = time.Hour
+)
+
+// drops counts what was given up. Store.mu guards it.
+type drops struct {
+	total      int64
+	unreported map[string]disk.Drops // by cause
+	since      time.Time             // when the first of those came
+	reported   time.Time
+}
+
+// NoteDropped counts messages that were given up elsewhere, and that were
+// received between from and to. They are reported in a dropped event.
+func (s *Store) NoteDropped(cause string, count int64, from, to clock.Stamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noteDropped(cause, count, from, to)
+}
+
+func (s *Store) noteDropped(cause string, count int64, from, to clock.Stamp) {
+	if count <= 0 {
+		return
+	}
+	d := &s.drops
+	if len(d.unreported) == 0 {
+		d.unreported, d.since = map[string]disk.Drops{}, time.Now()
+		s.poke()
+	}
+	d.total += count
+	d.unreported[cause] = s.merge(d.unreported[cause], disk.Drops{Count: count, From: from, To: to})
+}
+
+func (s *Store) merge(a, b disk.Drops) disk.Drops {
+	if a.Count == 0 {
+		return b
+	}
+	if b.Count > 0 && s.compare(b.From, a.From) < 0 {
+		a.From = b.From
+	}
+	if b.Count > 0 && s.compare(b.To, a.To) > 0 {
+		a.To = b.To
+	}
+	a.Count += b.Count
+	return a
+}
+
+// compare orders two stamps, as far as that can be known.
+func (s *Store) compare(a, b clock.Stamp) int {
+	switch {
+	case a.Boot == b.Boot:
+		return cmp.Compare(a.At, b.At)
+	case a.Boot == s.clock.Boot():
+		return 1
+	case b.Boot == s.clock.Boot():
+		return -1
+	}
+	wallA, _ := s.clock.Wall(a)
+	wallB, _ := s.clock.Wall(b)
+	return wallA.Compare(wallB)
+}
+
+// dropsDue returns when the unreported drops should become events. The caller holds mu.
+func (s *Store) dropsDue() time.Time {
+	d := &s.drops
+	if len(d.unreported) == 0 {
+		return time.Time{}
+	}
+	every := dropsEveryOnline
+	if s.lanes[Priority].waiting > 0 {
+		every = dropsEveryOffline
+	}
+	return later(d.since.Add(dropsGather), d.reported.Add(every))
+}
+
+// reportDrops turns the unreported drops into events. The caller holds mu.
+func (s *Store) reportDrops() {
+	unreported := s.drops.unreported
+	if len(unreported) == 0 {
+		return
+	}
+	s.drops.unreported, s.drops.reported = nil, time.Now()
+	for _, cause := range slices.Sorted(maps.Keys(unreported)) {
+		d := unreported[cause]
+		words, ok := causeWords[cause]
+		if !ok {
+			words = "messages were dropped (" + cause + ")"
+		}
+		r := report.Report{Event: &report.Event[clock.Stamp]{
+			Type: report.Dropped, Time: s.clock.Stamp(), From: d.From, To: d.To, Cause: cause, Count: d.Count,
+			Message: fmt.Sprintf("%s: %d in all", words, d.Count),
+		}}
+		// These events are few, and must not be dropped in their turn.
+		l := &s.lanes[Priority]
+		id := l.nextID()
+		s.unwritten += l.add(id, r.Event.Time, reportBody(r))
+		s.announcements = append(s.announcements, announcement{r, id.String()})
+	}
+	s.noteAppend()
+	s.commitSoon() // the ledger may still list them as unreported
+	s.schedule.ledgerStale = true
+	s.poke()
+}

@@ -1,0 +1,152 @@
+// Package batch codes runs of records, in memory and compressed for the disk.
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+)
+
+// Mark holds a record's numbers. Each is stored as its distance from the record before.
+type Mark struct {
+	Position uint64
+	N        uint64 // the second half of the id
+	Micros   int64  // receipt, on the boot clock
+}
+
+// Entry is one record.
+type Entry struct {
+	Mark
+	Body []byte
+}
+
+// MaxOverhead is the most that Append adds to a body.
+const MaxOverhead = 4 * binary.MaxVarintLen64
+
+// Append appends e, which follows the record at previous, to dst.
+func Append(dst []byte, previous Mark, e Entry) []byte {
+	dst = binary.AppendUvarint(dst, e.Position-previous.Position)
+	dst = binary.AppendVarint(dst, int64(e.N-previous.N))
+	dst = binary.AppendVarint(dst, e.Micros-previous.Micros)
+	return wire.AppendBytes(dst, e.Body)
+}
+
+// Batch is a run of records from one stream and one boot.
+type Batch struct {
+	Stream uint64
+	Boot   clock.BootID
+	Base   Mark // what the first record is measured from
+	Data   []byte
+}
+
+// Next takes the first record off b.
+func (b *Batch) Next() (Entry, bool) {
+	r := wire.Reader{Rest: b.Data}
+	e := Entry{Mark: Mark{
+		Position: b.Base.Position + r.Uvarint(),
+		N:        b.Base.N + uint64(r.Varint()),
+		Micros:   b.Base.Micros + r.Varint(),
+	}, Body: r.Bytes()}
+	b.Data = r.Rest
+	if r.Failed {
+		return Entry{}, false
+	}
+	b.Base = e.Mark
+	return e, true
+}
+
+// After returns the records of b that lie beyond position.
+func (b Batch) After(position uint64) Batch {
+	for b.Base.Position < position {
+		rest := b
+		if e, ok := rest.Next(); !ok || e.Position > position {
+			break
+		}
+		b = rest
+	}
+	return b
+}
+
+// All yields the records of b.
+func (b Batch) All(yield func(Entry) bool) {
+	for e, ok := b.Next(); ok && yield(e); e, ok = b.Next() {
+	}
+}
+
+// Codec is a kind of compression. The values are stored.
+type Codec byte
+
+const (
+	// Quick has no cost per call, which suits the few records of one commit.
+	Quick Codec = 1
+	// Tight halves that size, given some kilobytes to work on.
+	Tight Codec = 2
+)
+
+// The zstd coders are made on first use, since a gateway that stays online
+// needs neither. The window need only span one batch, and sets their memory.
+var (
+	encoder = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1),
+			zstd.WithWindowSize(64<<10), zstd.WithLowerEncoderMem(true), zstd.WithEncoderCRC(false),
+			zstd.WithAllLitEntropyCompression(true))
+		return e // only a wrong option fails
+	})
+	decoder = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxMemory(largest))
+		return d
+	})
+)
+
+// largest is above MQTT's largest packet, 256 MiB.
+const largest = 257 << 20
+
+// Pack appends the stored form of b to dst.
+func (b Batch) Pack(dst []byte, codec Codec) []byte {
+	dst = append(dst, byte(codec))
+	dst = binary.AppendUvarint(dst, b.Stream)
+	dst = binary.BigEndian.AppendUint64(dst, uint64(b.Boot))
+	dst = binary.AppendUvarint(dst, b.Base.Position)
+	dst = binary.AppendUvarint(dst, b.Base.N)
+	dst = binary.AppendVarint(dst, b.Base.Micros)
+	if codec == Tight {
+		return encoder().EncodeAll(b.Data, dst)
+	}
+	dst = slices.Grow(dst, s2.MaxEncodedLen(len(b.Data)))
+	return dst[:len(dst)+len(s2.Encode(dst[len(dst):cap(dst)], b.Data))]
+}
+
+// Unpack reads what Pack wrote. The result shares no memory with packed.
+func Unpack(packed []byte) (Batch, error) {
+	r := wire.Reader{Rest: packed}
+	codec := Codec(r.Byte())
+	b := Batch{Stream: r.Uvarint(), Boot: clock.BootID(r.Uint64()),
+		Base: Mark{Position: r.Uvarint(), N: r.Uvarint(), Micros: r.Varint()}}
+	var err error
+	switch {
+	case r.Failed:
+		err = errors.New("it is cut short")
+	case codec == Tight:
+		b.Data, err = decoder().DecodeAll(r.Rest, nil)
+	case codec != Quick:
+		err = fmt.Errorf("unknown codec %d", codec)
+	default:
+		if n, _ := s2.DecodedLen(r.Rest); n > largest {
+			err = errors.New("it is too long")
+		} else {
+			b.Data, err = s2.Decode(nil, r.Rest)
+		}
+	}
+	if err != nil {
+		return Batch{}, fmt.Errorf("unpack a batch: %w", err)
+	}
+	return b, nil
+}

@@ -1,0 +1,171 @@
+// Package disk keeps checksummed rows in SQLite, and finds them again in a
+// file that SQLite can no longer read. docs/buffer.md describes the format.
+package disk
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"syscall"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+)
+
+const (
+	// Version is the format that this release writes.
+	Version = 1
+	// PageSize is small because every commit rewrites a few whole pages.
+	PageSize = 1024
+	// Lanes is the number of ordered queues in the log.
+	Lanes = 2
+
+	applicationID = 0x50476174 // "PGat"
+	laneShift     = 56
+	// End is beyond every position.
+	End = 1<<laneShift - 1
+)
+
+// The salvage tells the tables apart by their number of columns.
+const schema = `
+CREATE TABLE ledger (value BLOB);
+CREATE TABLE state (key BLOB UNIQUE, value BLOB);
+CREATE TABLE log (id INTEGER PRIMARY KEY, first INTEGER, qos0 INTEGER, batch BLOB);`
+
+var (
+	// ErrDamaged means that a file does not hold what was written to it.
+	ErrDamaged = errors.New("the database is damaged")
+	// ErrNewer means that a later release wrote the file.
+	ErrNewer = errors.New("the database is from a newer version of pulsegate")
+)
+
+// IsFull reports whether err came from a filesystem with no room.
+func IsFull(err error) bool {
+	return code(err) == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}
+
+func code(err error) int {
+	if e, ok := errors.AsType[*sqlite.Error](err); ok {
+		return e.Code() & 0xff
+	}
+	return sqlite3.SQLITE_OK
+}
+
+// classify marks the errors that mean damage. Our statements are constant, so
+// a complaint about one of them is about the stored schema.
+func classify(err error) error {
+	switch code(err) {
+	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG:
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
+	return err
+}
+
+// Row is one batch of a lane.
+type Row struct {
+	Lane        uint8
+	First, Last uint64 // positions
+	QoS0        int64  // how many of its records may be thinned
+	Batch       []byte
+}
+
+func rowID(lane uint8, position uint64) int64 { return int64(uint64(lane)<<laneShift | position) }
+
+// label is what a row's checksum covers besides its batch.
+func (r Row) label() []byte {
+	label := binary.BigEndian.AppendUint64(make([]byte, 0, 24), uint64(rowID(r.Lane, r.Last)))
+	return binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(label, r.First), uint64(r.QoS0))
+}
+
+func openRow(id, first, qos0 int64, sealed []byte) (row Row, err error) {
+	row = Row{Lane: uint8(id >> laneShift), First: uint64(first), Last: uint64(id) & End, QoS0: qos0}
+	row.Batch, err = unseal(row.label(), sealed)
+	return row, err
+}
+
+// Cost estimates the part of the file that r takes, erring on the high side.
+func (r Row) Cost() int64 { return cost(int64(len(r.Batch) + crc32.Size)) }
+
+// cost adds to a blob its cell, the links between its pages, and the gap that
+// it may leave in a leaf.
+func cost(n int64) int64 { return n + 24 + n/64 + min(n/2, PageSize/2) }
+
+// Pair is one key of a table, with its value.
+type Pair struct {
+	Key   string
+	Value []byte
+}
+
+func stateKey(table uint8, key string) []byte { return append([]byte{table}, key...) }
+
+// Ledger holds the totals, so that a start need not count the log. It is
+// written with every transaction.
+type Ledger struct {
+	Commit  uint64
+	Open    bool        // a process has the file open, so there is a WAL
+	Running bool        // the gateway has started and not yet stopped
+	Seen    clock.Stamp // when it was last known to run
+	Dropped int64
+	Thinned Drops // not yet reported
+	Lanes   [Lanes]LaneTotals
+}
+
+// LaneTotals is a lane's part of the ledger.
+type LaneTotals struct {
+	Last, Acked uint64 // positions
+	Waiting     int64  // records in the file beyond Acked
+	Bytes       int64  // the cost of its rows
+}
+
+// Drops counts messages that were given up, and says when they were received.
+type Drops struct {
+	Count    int64
+	From, To clock.Stamp
+}
+
+func (l *Ledger) sealed() []byte {
+	value, _ := binary.Append(nil, binary.BigEndian, l) // its size is fixed
+	return seal(nil, nil, value)
+}
+
+func openLedger(sealed []byte) (l Ledger, err error) {
+	value, err := unseal(nil, sealed)
+	if err != nil || len(value) != binary.Size(l) {
+		return l, fmt.Errorf("%w: the ledger is unreadable", ErrDamaged)
+	}
+	_, err = binary.Decode(value, binary.BigEndian, &l)
+	return l, err
+}
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func checksum(label, value []byte) uint32 {
+	return crc32.Update(crc32.Checksum(label, castagnoli), castagnoli, value)
+}
+
+// seal appends a checksum of label and value, and then value, to dst.
+func seal(dst, label, value []byte) []byte {
+	return append(binary.BigEndian.AppendUint32(dst, checksum(label, value)), value...)
+}
+
+func unseal(label, sealed []byte) ([]byte, error) {
+	if len(sealed) < crc32.Size || binary.BigEndian.Uint32(sealed) != checksum(label, sealed[crc32.Size:]) {
+		return nil, fmt.Errorf("%w: a checksum is wrong", ErrDamaged)
+	}
+	return sealed[crc32.Size:], nil
+}
+
+// Source is somewhere to read rows from. It is safe for concurrent use.
+type Source interface {
+	// After returns the first row of a lane that ends beyond position.
+	After(lane uint8, position uint64) (row Row, ok bool, err error)
+	// Pairs returns the next few pairs of a table, in order, starting at from.
+	Pairs(table uint8, from string) ([]Pair, error)
+	Close() error
+}
+
+// pairsAtOnce keeps each read short, for a reader holds back checkpoints.
+const pairsAtOnce = 32

@@ -1,0 +1,100 @@
+package disk
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+)
+
+// Rebuild makes a new database from what s found beyond the ledger's cursors,
+// and sets the ledger's sizes. The old one, if any, becomes the damaged file.
+func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, progress func()) error {
+	var rows []foundRow
+	var need int64
+	for i := range ledger.Lanes {
+		ledger.Lanes[i].Bytes = 0
+	}
+	for _, row := range s.rows {
+		if lane := &ledger.Lanes[row.last>>laneShift]; uint64(row.last)&End > lane.Acked {
+			rows = append(rows, row)
+			lane.Bytes += row.cost
+			need += row.cost
+		}
+	}
+	for _, pair := range s.pairs {
+		need += pair.cost
+	}
+	// Trying regardless would wear the flash, again at each retry.
+	if space, err := d.Space(); err == nil && space.Available < need {
+		return fmt.Errorf("copy %d bytes out of the damaged database: %w", need, syscall.ENOSPC)
+	}
+	partial := d.file(partialName)
+	defer os.Remove(partial)
+	file, err := d.create(partialName, os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if err := fill(partial, rows, s.pairs, ledger, progress); err != nil {
+		return err
+	}
+	if err := errors.Join(file.Sync(), d.forgetCommits()); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, d.file(rebuiltName)); err != nil {
+		return err
+	}
+	return d.FinishRebuild()
+}
+
+func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, progress func()) (err error) {
+	// The order matters: the first two are fixed once the file has a page.
+	c, err := dial(path, exclusive, fmt.Sprintf(`PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL;
+		PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -512;
+		BEGIN; PRAGMA application_id = %d; PRAGMA user_version = %d; %s`, PageSize, applicationID, Version, schema))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, c.close()) }()
+	db := &DB{conn: c}
+	if err := db.write(`INSERT INTO ledger VALUES (?)`, ledger.sealed()); err != nil {
+		return err
+	}
+	for _, found := range pairs {
+		progress()
+		pair, err := found.pair()
+		if err == nil {
+			err = db.Put(found.key[0], pair.Key, pair.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for _, found := range rows {
+		progress()
+		row, err := found.row()
+		if err == nil {
+			err = db.Insert(row)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return c.script("COMMIT; PRAGMA journal_mode = WAL")
+}
+
+// FinishRebuild puts a complete new database in the old one's place, if there
+// is one. After a power cut at any step, it can simply be called again.
+func (d *Dir) FinishRebuild() error {
+	if !exists(d.file(rebuiltName)) {
+		return nil
+	}
+	if err := errors.Join(d.sync(), d.move(damagedName)); err != nil {
+		return err
+	}
+	if err := os.Rename(d.file(rebuiltName), d.Database()); err != nil {
+		return err
+	}
+	return d.sync()
+}

@@ -1,0 +1,62 @@
+package disk
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// Space describes the filesystem.
+type Space struct {
+	Total, Available int64
+	InRAM            bool
+}
+
+// Space measures the directory's filesystem.
+func (d *Dir) Space() (Space, error) {
+	var fs unix.Statfs_t
+	if err := unix.Statfs(d.Path, &fs); err != nil {
+		return Space{}, err
+	}
+	block, kind := uint64(fs.Bsize), uint32(fs.Type)
+	space := Space{Total: int64(fs.Blocks * block), Available: int64(fs.Bavail * block)}
+	space.InRAM = kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC
+	if space.Total == 0 { // it has no fixed size
+		space.Available = 1 << 62
+	}
+	return space, nil
+}
+
+// HoldBallast sets space aside. On a full disk SQLite cannot even delete, and
+// giving the ballast up lets it. Without one the Store only recovers later.
+func (d *Dir) HoldBallast(size int64) {
+	if info, err := os.Stat(d.file(ballastName)); err == nil && info.Size() == size {
+		return
+	}
+	if file, err := d.create(ballastName, os.O_TRUNC); err == nil {
+		_ = unix.Fallocate(int(file.Fd()), 0, 0, size)
+		file.Close()
+	}
+}
+
+// DropBallast gives the ballast's space back.
+func (d *Dir) DropBallast() { _ = os.Remove(d.file(ballastName)) }
+
+// LimitDamaged cuts the damaged database and its WAL down to size in all, and
+// returns what they take.
+func (d *Dir) LimitDamaged(size int64) (kept int64) {
+	for _, path := range []string{d.file(damagedName), d.file(damagedName) + walSuffix} {
+		info, err := os.Stat(path)
+		switch {
+		case err != nil:
+		case info.Size() <= size-kept:
+			kept += info.Size()
+		case size-kept < PageSize:
+			_ = os.Remove(path) // tried again at the next call
+		default:
+			_ = os.Truncate(path, size-kept)
+			kept = size
+		}
+	}
+	return kept
+}

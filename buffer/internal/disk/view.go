@@ -1,0 +1,118 @@
+package disk
+
+import (
+	"encoding/binary"
+	"fmt"
+	"io/fs"
+	"os"
+	"sync"
+)
+
+// View is a Source that reads through SQLite.
+type View struct {
+	mu   sync.Mutex
+	conn *conn
+}
+
+// Inspect opens a database that no process is writing, and changes no file.
+func Inspect(path string) (*View, Ledger, error) {
+	// SQLite's word for a missing or forbidden file names no cause.
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, Ledger{}, err
+	}
+	info, err := file.Stat()
+	file.Close()
+	if err == nil && !info.Mode().IsRegular() {
+		return nil, Ledger{}, fmt.Errorf("%s is not a file: %w", path, fs.ErrInvalid)
+	}
+	// With no locks and an exclusive mode SQLite indexes the WAL in memory. With
+	// no WAL it would make one, unless it is told that the file cannot change.
+	query, hasWAL := "mode=ro&vfs=unix-none", walLooksWhole(path)
+	if !hasWAL {
+		query = "mode=ro&immutable=1"
+	}
+	c, err := dial(path, query, "PRAGMA locking_mode = EXCLUSIVE")
+	if err != nil {
+		return nil, Ledger{}, err
+	}
+	ledger, err := inspect(c)
+	if err == nil && ledger.Open && !hasWAL {
+		err = fmt.Errorf("%w: its WAL is missing or unreadable", ErrDamaged)
+	}
+	if err != nil {
+		c.close()
+		return nil, Ledger{}, err
+	}
+	return &View{conn: c}, ledger, nil
+}
+
+func inspect(c *conn) (Ledger, error) {
+	if err := c.keepWAL(); err != nil {
+		return Ledger{}, err
+	}
+	var application, version int64
+	var err error
+	if application, err = c.number("PRAGMA application_id"); err != nil {
+		return Ledger{}, err
+	}
+	if version, err = c.number("PRAGMA user_version"); err != nil {
+		return Ledger{}, err
+	}
+	switch {
+	case application != applicationID || version < 1:
+		return Ledger{}, fmt.Errorf("%w: it is empty, or not a buffer", ErrDamaged)
+	case version > Version:
+		return Ledger{}, fmt.Errorf("%w (format %d; this one reads up to %d)", ErrNewer, version, Version)
+	}
+	var sealed []byte
+	if err := c.each(`SELECT value FROM ledger`, nil, []any{&sealed}, nil); err != nil {
+		return Ledger{}, err
+	}
+	return openLedger(sealed)
+}
+
+func walLooksWhole(path string) bool {
+	wal, err := os.Open(path + walSuffix)
+	if err != nil {
+		return false
+	}
+	defer wal.Close()
+	var header [walHeaderSize]byte
+	_, err = wal.ReadAt(header[:], 0)
+	return err == nil && binary.BigEndian.Uint32(header[:])&^1 == walMagic
+}
+
+// After implements Source.
+func (v *View) After(lane uint8, position uint64) (Row, bool, error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.conn.row(lane, position, End, -1<<63)
+}
+
+// Pairs implements Source.
+func (v *View) Pairs(table uint8, from string) (pairs []Pair, err error) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var key, sealed []byte
+	err = v.conn.each(`SELECT key, value FROM state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?`,
+		[]any{stateKey(table, from), stateKey(table+1, ""), pairsAtOnce}, []any{&key, &sealed}, func() error {
+			value, err := unseal(key, sealed)
+			if err != nil {
+				return err
+			}
+			if len(key) == 0 || key[0] != table || string(key[1:]) < from {
+				return fmt.Errorf("%w: a table is out of order", ErrDamaged)
+			}
+			pairs = append(pairs, Pair{Key: string(key[1:]), Value: value})
+			return nil
+		})
+	return pairs, err
+}
+
+// Close implements Source.
+func (v *View) Close() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.conn.close()
+}
