@@ -1,0 +1,124 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/pulsegate/pulsegate/scripts/rig"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// All devices share one identity. That is Mosquitto's best case, as it searches
+// its keys one by one.
+const (
+	identity = "fleet"
+	suite    = 0x00A8 // TLS_PSK_WITH_AES_128_GCM_SHA256
+)
+
+// contender is a broker with its settings.
+type contender struct {
+	name    string
+	program string // of a Mosquitto
+	config  string // for Mosquitto's main section, or Pulsegate's [upstream]
+	// upstreamWindow is the Receive Maximum of the Mosquitto that it drains to.
+	upstreamWindow int
+}
+
+const widestWindow = 65535
+
+var (
+	pulsegate      = contender{name: "pulsegate"}
+	pulsegateBatch = contender{name: "pulsegate-batch", config: `format = "batch"`, upstreamWindow: 20}
+
+	mosquitto20     = contender{name: "mosquitto-2.0.20", program: rig.Mosquitto20}
+	mosquittoDebian = contender{name: "mosquitto-debian", program: rig.MosquittoDebian}
+	mosquittoSaving = mosquitto20.with("saving", "autosave_interval 1\nautosave_on_changes true")
+	wideWindows     = []contender{
+		mosquitto20.withWindow(10_000), mosquitto20.withWindow(widestWindow),
+		mosquittoDebian.withWindow(widestWindow),
+	}
+)
+
+func (c contender) isMosquitto() bool { return c.program != "" }
+
+func (c contender) with(suffix, config string) contender {
+	c.name, c.config = c.name+"-"+suffix, config
+	return c
+}
+
+func (c contender) withWindow(n int) contender {
+	return c.with(fmt.Sprint("w", n), fmt.Sprint("max_inflight_messages ", n))
+}
+
+// tunedMosquitto keeps heartbeats through an outage, and is as fast as we could
+// make it while it does. It logs no connections and checks no topics.
+const tunedMosquitto = `persistence true
+autosave_interval 5
+max_queued_messages 0
+queue_qos0_messages true
+upgrade_outgoing_qos true
+max_inflight_messages 1000
+set_tcp_nodelay true
+connection_messages false
+%s
+
+listener %s 127.0.0.1
+psk_hint bench
+psk_file %s
+use_identity_as_username true
+
+connection cloud
+address %s
+topic gate/# out 1
+keepalive_interval 5
+restart_timeout 1 5
+`
+
+// broker is a running contender.
+type broker struct {
+	*rig.Process
+	devices rig.Endpoint
+}
+
+// confinement says whether Pulsegate keeps each client to its own topics.
+type confinement bool
+
+const ownTopics, anyTopic confinement = true, false
+
+func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
+	var b broker
+	var plain, secure rig.Port
+	if t.contender.isMosquitto() {
+		secure = rig.FreePort(t)
+		keys := rig.WriteFile(t, filepath.Join(rig.TempDir(t), "keys"), rig.KeyFile(identity))
+		m := rig.StartMosquitto(t, rig.MosquittoOptions{
+			Program: t.contender.program,
+			Config:  fmt.Sprintf(tunedMosquitto, t.contender.config, secure, keys, upstream.Addr()),
+		})
+		b.Process, plain = m.Process, m.Port
+	} else {
+		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}, UpstreamConfig: t.contender.config}
+		if !confined {
+			options.PSKConfig = `access = "all"`
+		}
+		g := rig.StartGateway(t, options)
+		b.Process, plain, secure = g.Process, g.Plain, g.PSK
+		if !confined {
+			plain = g.Open
+		}
+	}
+	b.devices = rig.Endpoint{Address: plain.Addr()}
+	if t.row.secure {
+		b.devices = rig.Endpoint{Address: secure.Addr(), Identity: identity, Suite: suite}
+	}
+	return b
+}
+
+// startLinked returns a broker whose uplink to a new sink is up.
+func (t *trial) startLinked(confined confinement, note func(wire.Message)) broker {
+	upstream := newSink(t, note)
+	upstream.open()
+	b := t.startBroker(upstream.port, confined)
+	rig.Eventually(t, "the uplink", upstream.connected.Load)
+	return b
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/scripts/rig"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+const usualDevices = 100
+
+// ingest has every device publish at QoS 1 as fast as it is acknowledged.
+type ingest struct {
+	window, each int
+	uplink       bool // up throughout, and the time runs until all has arrived
+}
+
+func (in ingest) run(t *trial) {
+	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
+	messages := usualDevices * in.each
+	if in.uplink {
+		b := t.startLinked(ownTopics, fleet.Note)
+		fleet.Connect(b.devices, wire.Options{Window: in.window})
+		c := t.timed(b, func() {
+			fleet.Burst(in.each)
+			fleet.WaitArrived()
+		})
+		c.wall = fleet.Totals().Latest.Sub(c.began)
+		t.throughput(c, messages)
+		return
+	}
+
+	upstream := newSink(t, fleet.Note)
+	b := t.startBroker(upstream.port, ownTopics)
+	fleet.Connect(b.devices, wire.Options{Window: in.window})
+	c := t.timed(b, func() { fleet.Burst(in.each) })
+	t.throughput(c, messages)
+	t.figures[diskBytes] = float64(c.written) / float64(messages)
+	upstream.open()
+	fleet.WaitArrived()
+}
+
+// drain fills the buffer during an outage. The time runs from the first heartbeat
+// at a real broker's subscriber to the last, plus the round trip that the first
+// window took. How soon a broker redials is left out.
+func drain(t *trial) {
+	const each, rtt = 1000, 200 * time.Millisecond
+	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{
+		Config: fmt.Sprint("max_inflight_messages ", cmp.Or(t.contender.upstreamWindow, widestWindow)),
+	})
+	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
+	first := make(chan time.Time, 1)
+	rig.Follow(t, upstream.Endpoint(), "#", unpacking(t, func(m wire.Message) {
+		if fleet.Note(m); len(first) == 0 && fleet.Totals().Arrived > 0 {
+			first <- time.Now()
+		}
+	}))
+	link := rig.NewProxy(t, upstream.Port.Addr())
+	link.SetRTT(rtt)
+	link.Cut()
+	b := t.startBroker(link.Port, ownTopics)
+	fleet.Connect(b.devices, wire.Options{Window: 16})
+	fleet.Burst(each)
+
+	link.Restore()
+	rig.Eventually(t, "the uplink", func() bool { return link.Accepted.Load() > 0 })
+	c := t.timed(b, fleet.WaitArrived)
+	c.wall = fleet.Totals().Latest.Sub(<-first) + rtt
+	t.throughput(c, usualDevices*each)
+	t.figures[uplinkBytes] = float64(link.Sent.Load()) / (usualDevices * each)
+}
+
+// unpacking passes note each message of a batch, and any other message as it is.
+func unpacking(t rig.T, note func(wire.Message)) func(wire.Message) {
+	batchTopic := format.BatchTopic("gw")
+	return func(m wire.Message) {
+		if m.Topic != batchTopic {
+			note(m)
+			return
+		}
+		_, items, err := format.ParseBatch(m.Payload)
+		if err != nil {
+			t.Errorf("read a batch: %v", err)
+		}
+		for _, item := range items {
+			note(wire.Message{Topic: item.Topic, Payload: item.Payload})
+		}
+	}
+}
