@@ -11,6 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
@@ -18,10 +19,21 @@ import (
 var version = "0.1.0-dev"
 
 // commandLine is the whole grammar. A command's Run method may take a
-// context.Context, which ends at SIGINT or SIGTERM.
+// context.Context, which ends at SIGINT or SIGTERM, the configPath, and a
+// control.Client for the gateway that runs on that config.
 type commandLine struct {
+	Config  string           `type:"path" default:"${config}" env:"PULSEGATE_CONFIG" placeholder:"FILE" help:"The gateway's config (default ${config})."`
 	Version kong.VersionFlag `help:"Print the version."`
 
+	Run     runCommand     `cmd:"" help:"Run the gateway in the foreground."`
+	Status  statusCommand  `cmd:"" default:"withargs" help:"Show the uplink, the backlog, the devices and any warnings."`
+	Devices devicesCommand `cmd:"" help:"List devices, show the evidence on one, or forget one."`
+	Events  eventsCommand  `cmd:"" help:"Show recent verdicts and events."`
+	Key     keyCommand     `cmd:"" help:"Add, list, revoke or import pre-shared keys."`
+	Check   checkCommand   `cmd:"" help:"Validate the config, and optionally try the upstream."`
+	Reload  reloadCommand  `cmd:"" help:"Apply the config and keys to the running gateway."`
+	Buffer  bufferCommand  `cmd:"" help:"Inspect or export the backlog, and manage dead letters."`
+	Demo    demoCommand    `cmd:"" help:"Watch a real gateway go through an outage, with no set-up."`
 	Pub     pubCommand     `cmd:"" help:"Publish a message, with the flags of mosquitto_pub."`
 	Sub     subCommand     `cmd:"" help:"Print the messages on some topics, with the flags of mosquitto_sub."`
 	Monitor monitorCommand `cmd:"" help:"Follow a fleet of gateways on their upstream broker."`
@@ -33,19 +45,21 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	parser := kong.Must(&commandLine{},
+	var line commandLine
+	parser := kong.Must(&line,
 		kong.Name("pulsegate"),
 		kong.Description("An MQTT gateway that loses nothing it acknowledged, and tells a device failure from a network failure."),
-		kong.Vars{"version": version},
+		kong.Vars{"version": version, "config": config.DefaultPath},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.BindToProvider(configPath.gateway),
 		mosquittoStyle(os.Args[1:]),
 	)
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
 		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
 	}
-	if err := command.Run(); err != nil {
+	if err := command.Run(configPath(line.Config)); err != nil {
 		if coded, ok := err.(kong.ExitCoder); ok {
 			fail(coded.ExitCode(), err)
 		}

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"syscall"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -18,9 +17,9 @@ import (
 )
 
 // Edit lets change alter the keys in a file, and replaces the file atomically.
-// If change fails, nothing is written. The file takes the owner of ownerOf, so
-// that the service can read what root wrote.
-func Edit(path, ownerOf string, change func(Set) error) error {
+// If change fails, nothing is written. What root writes is given to the user
+// who owns the old file, or else stateDir, so that the service can read it.
+func Edit(path, stateDir string, change func(Set) error) error {
 	if target, err := filepath.EvalSymlinks(path); err == nil {
 		path = target
 	}
@@ -44,7 +43,7 @@ func Edit(path, ownerOf string, change func(Set) error) error {
 	if err := change(file.keys); err != nil {
 		return err
 	}
-	if err := replace(path, ownerOf, file.render()); err != nil {
+	if err := replace(path, stateDir, file.render()); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
 	return dir.Sync()
@@ -71,18 +70,13 @@ func (f *keyFile) render() []byte {
 	return out.Bytes()
 }
 
-func replace(path, ownerOf string, content []byte) error {
+func replace(path, stateDir string, content []byte) error {
 	pending, err := renameio.NewPendingFile(path, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return err
 	}
 	defer func() { _ = pending.Cleanup() }()
-	if os.Geteuid() == 0 {
-		info, err := os.Stat(ownerOf)
-		if err != nil {
-			return err
-		}
-		owner := info.Sys().(*syscall.Stat_t)
+	if owner, ok := serviceUser(path, stateDir, filepath.Dir(path)); ok && os.Geteuid() == 0 {
 		if err := pending.Chown(int(owner.Uid), int(owner.Gid)); err != nil {
 			return err
 		}
@@ -91,4 +85,14 @@ func replace(path, ownerOf string, content []byte) error {
 		return err
 	}
 	return pending.CloseAtomicallyReplace()
+}
+
+// serviceUser returns the first of paths' owners who is not root.
+func serviceUser(paths ...string) (owner unix.Stat_t, ok bool) {
+	for _, path := range paths {
+		if unix.Stat(path, &owner) == nil && owner.Uid != 0 {
+			return owner, true
+		}
+	}
+	return owner, false
 }

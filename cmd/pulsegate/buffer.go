@@ -1,0 +1,144 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/term"
+	"golang.org/x/time/rate"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+type bufferCommand struct {
+	Show   showBufferCommand   `cmd:"" default:"withargs" help:"Show what waits for the upstream: count, age, and by device."`
+	Export exportBufferCommand `cmd:"" help:"Print the backlog as JSON lines. It stays in the buffer."`
+	Dead   deadLettersCommand  `cmd:"" help:"List the dead letters: messages that the upstream will not take."`
+	Retry  retryCommand        `cmd:"" help:"Put dead letters back in the backlog."`
+	Drop   dropCommand         `cmd:"" help:"Delete dead letters for good."`
+	Import importBufferCommand `cmd:"" help:"Take back the backlog of a database that was set aside."`
+}
+
+type showBufferCommand struct{ format }
+
+func (c showBufferCommand) Run(ctx context.Context, path configPath) error {
+	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+		backlog, err := buffer.Backlog(ctx)
+		if err != nil {
+			return err
+		}
+		return show(c.format, backlog, view.View.Backlog)
+	})
+}
+
+type exportBufferCommand struct {
+	JSON bool `hidden:""` // it prints nothing else
+}
+
+func (exportBufferCommand) Run(ctx context.Context, path configPath) error {
+	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+		total, err := buffer.BacklogCount(ctx)
+		if err != nil {
+			return err
+		}
+		var done int64
+		progress := func() {
+			fmt.Fprintf(os.Stderr, "\rExported %s of %s", words.Count(done), words.Count(max(done, total.Messages)))
+		}
+		watched := term.IsTerminal(int(os.Stderr.Fd())) && !term.IsTerminal(int(os.Stdout.Fd()))
+		if watched {
+			defer fmt.Fprintln(os.Stderr)
+			defer progress()
+		}
+		out, sometimes := bufio.NewWriterSize(os.Stdout, 64<<10), rate.Sometimes{Interval: 200 * time.Millisecond}
+		err = buffer.Export(ctx, func(line []byte) error {
+			if done++; watched {
+				sometimes.Do(progress)
+			}
+			_, err := out.Write(line)
+			return err
+		})
+		return errors.Join(err, out.Flush())
+	})
+}
+
+type deadLettersCommand struct{ format }
+
+func (c deadLettersCommand) Run(ctx context.Context, path configPath) error {
+	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+		var count int
+		err := buffer.DeadLetters(ctx, showLines(c.format, &count, view.View.DeadLetter))
+		if err == nil && count == 0 && !c.JSON {
+			fmt.Println("There are no dead letters.")
+		}
+		return err
+	})
+}
+
+type deadLetterChoice struct {
+	IDs []string `arg:"" name:"id" optional:"" help:"Ids, as 'buffer dead' shows them."`
+	All bool     `help:"Every dead letter."`
+}
+
+func (c deadLetterChoice) act(ctx context.Context, path configPath, done string, on func(control.Client, context.Context, []string) (control.Counted, error)) error {
+	if c.All == (len(c.IDs) > 0) {
+		return errors.New("give either ids from `pulsegate buffer dead`, or --all")
+	}
+	return withBuffer(ctx, path, gateway.Writable, func(buffer control.Client) error {
+		count, err := on(buffer, ctx, c.IDs)
+		if err == nil {
+			fmt.Printf("%s %s.\n", done, words.Plural(count.Messages, "dead letter"))
+		}
+		return err
+	})
+}
+
+type retryCommand struct{ deadLetterChoice }
+
+func (c retryCommand) Run(ctx context.Context, path configPath) error {
+	return c.act(ctx, path, "Queued", control.Client.Retry)
+}
+
+type dropCommand struct{ deadLetterChoice }
+
+func (c dropCommand) Run(ctx context.Context, path configPath) error {
+	return c.act(ctx, path, "Deleted", control.Client.Drop)
+}
+
+type importBufferCommand struct {
+	File string `arg:"" type:"existingfile" help:"The database; 'pulsegate buffer' lists those that were set aside."`
+}
+
+func (c importBufferCommand) Run(ctx context.Context, path configPath) error {
+	return withBuffer(ctx, path, gateway.Writable, func(buffer control.Client) error {
+		count, err := buffer.Import(ctx, c.File)
+		if err == nil {
+			fmt.Printf("Imported %s.\n", words.Plural(count.Messages, "message"))
+		}
+		return err
+	})
+}
+
+// withBuffer gives use the running gateway's buffer, or else the stopped one's.
+func withBuffer(ctx context.Context, path configPath, mode gateway.Mode, use func(control.Client) error) error {
+	file, err := config.Locate(string(path))
+	if err != nil {
+		return err
+	}
+	running := control.Client{Dir: file.StateDir}
+	switch _, err := running.BacklogCount(ctx); {
+	case errors.Is(err, control.ErrNotRunning):
+		return needsRoot(gateway.WithStoppedBuffer(ctx, file, mode, use))
+	case err != nil:
+		return err
+	}
+	return use(running)
+}

@@ -1,0 +1,176 @@
+// Package config reads the gateway's TOML file, and turns it into the settings
+// of each part. Every problem is reported with its file, line and cause.
+package config
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"path/filepath"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
+	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/watch"
+)
+
+const (
+	// DefaultPath is the one config that may be absent, which means all defaults.
+	DefaultPath = "/etc/pulsegate/pulsegate.toml"
+	// StateDirMode keeps other users away from keys, messages and the control socket.
+	StateDirMode = 0o750
+)
+
+// Config is a valid config, with every file that it names already read.
+type Config struct {
+	Path     string
+	File     *File
+	LogLevel slog.Level
+	Edge     edge.Config
+	Bridge   bridge.Config
+	Watch    watch.Config
+	Web      web.Config
+	// Expiring is the certificate of ours that expires first, if there is one.
+	Expiring Certificate
+
+	digests map[string][sha256.Size]byte // of the files that it names, by key
+}
+
+// Certificate says when the certificate in a file expires.
+type Certificate struct {
+	Path     string
+	NotAfter time.Time
+}
+
+// Load reads and checks a config, and all the files that it names.
+func Load(path string) (*Config, error) {
+	l, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	// What follows from a misspelt key would only hide it.
+	if len(l.problems) == 0 {
+		l.general()
+		l.upstream()
+		l.broker()
+		l.liveness()
+		l.http()
+	}
+	if len(l.problems) > 0 {
+		return nil, errors.Join(l.problems...)
+	}
+	return l.Config, nil
+}
+
+// Locate reads only as much as it takes to find the gateway and its keys, so
+// that commands still work while the rest of the config is wrong.
+func Locate(path string) (*File, error) {
+	l, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	// A misspelt state_dir or keys.file must not send a command to the default one.
+	if len(l.problems) > 0 && l.misplaced {
+		return nil, errors.Join(l.problems...)
+	}
+	return l.File, nil
+}
+
+// loader builds a Config from its source.
+type loader struct {
+	source
+	*Config
+}
+
+func read(path string) (*loader, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	text, err := textfile.Read(path)
+	switch {
+	case errors.Is(err, fs.ErrPermission):
+		return nil, fmt.Errorf("%w; run the command with sudo", err)
+	case err != nil && (path != DefaultPath || !errors.Is(err, fs.ErrNotExist)):
+		return nil, fmt.Errorf("read the config: %w", err)
+	}
+	f := defaults()
+	l := &loader{source{path: path, text: text}, &Config{Path: path, File: f, digests: map[string][sha256.Size]byte{}}}
+	if err := l.decode(f); err != nil {
+		return nil, err
+	}
+	if f.StateDir == "" {
+		l.refuse("state_dir", "it cannot be empty")
+		return nil, errors.Join(l.problems...)
+	}
+	f.StateDir = l.resolve(f.StateDir)
+	f.Keys.File = cmp.Or(l.resolve(f.Keys.File), filepath.Join(f.StateDir, "keys"))
+	if len(f.Listeners) == 0 {
+		f.Listeners = []Listener{{}}
+	}
+	for i := range f.Listeners {
+		f.Listeners[i].fillDefaults()
+	}
+	return l, nil
+}
+
+func defaults() *File {
+	return &File{
+		StateDir: "/var/lib/pulsegate",
+		LogLevel: "info",
+		Upstream: Upstream{Protocol: string(bridge.Auto), Format: string(bridge.Raw)},
+		Buffer:   Buffer{MaxSize: buffer.DefaultMaxSize},
+		Limits:   defaultLimits(),
+		Liveness: defaultLiveness(),
+	}
+}
+
+// Name is the gateway's id. A gateway with no upstream may do without one.
+func (f *File) Name() string { return cmp.Or(f.ID, "local") }
+
+// BufferOptions returns what the config says about the buffer.
+func (f *File) BufferOptions() buffer.Options {
+	return buffer.Options{Dir: f.StateDir, Gateway: f.Name(), MaxSize: int64(f.Buffer.MaxSize), AckDelay: time.Duration(f.Buffer.AckDelay)}
+}
+
+// WithKeys returns a copy of c that has other keys.
+func (c *Config) WithKeys(set keys.Set) *Config {
+	changed := *c
+	changed.Edge.Keys = set
+	return &changed
+}
+
+func (l *loader) general() {
+	f := l.File
+	if f.ID != "" {
+		l.check("id", topic.CheckLevel(f.ID))
+	} else if len(f.Upstream.URLs) > 0 {
+		l.refuse("upstream.urls", `an upstream needs this gateway's id; put id = "gw-01", say, above the first [header]`)
+	}
+	l.LogLevel = choose(l, "log_level", f.LogLevel, map[string]slog.Level{
+		"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError,
+	})
+	within(l, "buffer.max_size", f.Buffer.MaxSize, buffer.MinSize, 1<<50)
+	within(l, "buffer.ack_delay", f.Buffer.AckDelay, 0, Duration(time.Second))
+}
+
+func (l *loader) http() {
+	h := l.File.HTTP
+	l.Web = web.Config{Address: h.Address, Password: l.secret("http.password", h.Password, h.PasswordFile)}
+	if h.Address == "" || !l.address("http.address", h.Address) {
+		return
+	}
+	if err := web.Check(l.Web); errors.Is(err, web.ErrNeedsPassword) {
+		l.refuse("http.address", "%v; set http.password_file, or listen on 127.0.0.1", err)
+	} else {
+		l.check("http.address", err)
+	}
+}

@@ -1,0 +1,88 @@
+package config
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/edge/tlspsk"
+)
+
+func (l *loader) upstream() {
+	u, c := l.File.Upstream, &l.Bridge
+	*c = bridge.Config{Gateway: l.File.Name(), Routes: l.routes(), MaxCommand: int(min(l.File.Limits.MaxMessage, largestPacket))}
+	for _, text := range u.URLs {
+		if url, err := transport.ParseURL(string(text)); l.check("upstream.urls", err) {
+			c.URLs = append(c.URLs, url)
+		}
+	}
+	if u.Proxy != "" {
+		proxy, err := transport.ParseProxy(string(u.Proxy))
+		l.check("upstream.proxy", err)
+		c.Proxy = proxy
+	}
+	set := stepwise(l, c, bridge.Config.Validate)
+	set("upstream.protocol", func() { c.Protocol = bridge.Protocol(u.Protocol) })
+	set("upstream.format", func() { c.Format = bridge.Format(u.Format) })
+	set("upstream.profile", func() { c.Profile = bridge.Profile(u.Profile) })
+	set("upstream.client_id", func() { c.ClientID = u.ClientID })
+	set("upstream.username", func() { c.Username, c.Password = u.Username, l.secret("upstream.password", u.Password, u.PasswordFile) })
+	set("upstream.ca_file", func() { c.TLS.CA = l.content("upstream.ca_file", u.CAFile) })
+	set("upstream.cert_file", func() {
+		c.TLS.Certificate, c.TLS.Key = l.content("upstream.cert_file", u.CertFile), l.content("upstream.key_file", u.KeyFile)
+		l.noteExpiry(u.CertFile, c.TLS.Certificate)
+	})
+	set("upstream.server_name", func() { c.TLS.ServerName = u.ServerName })
+	set("upstream.alpn", func() { c.TLS.ALPN = u.ALPN })
+	set("upstream.psk_identity", func() { c.PSK = l.upstreamKey() })
+	set("upstream.keepalive", func() { c.KeepAlive = time.Duration(u.Keepalive) })
+	set("upstream.session_expiry", func() { c.SessionExpiry = time.Duration(u.SessionExpiry) })
+	set("upstream.max_backoff", func() { c.MaxBackoff = time.Duration(u.MaxBackoff) })
+	set("upstream.batch_delay", func() { c.BatchDelay = time.Duration(u.BatchDelay) })
+	set("upstream.max_rate", func() { c.Limits.Rate = u.MaxRate })
+	set("upstream.max_inflight", func() { c.Limits.InFlight = u.MaxInflight })
+	set("upstream.max_packet", func() { c.Limits.PacketSize = int(within(l, "upstream.max_packet", u.MaxPacket, 0, largestPacket)) })
+	c.Limits.NoRetain = u.NoRetain
+}
+
+func (l *loader) upstreamKey() bridge.PSK {
+	u := l.File.Upstream
+	psk := bridge.PSK{Identity: u.PSKIdentity, Handshake: pskHandshake}
+	var err error
+	switch text := l.secret("upstream.psk", u.PSK, u.PSKFile); {
+	case text == "":
+	case u.PSKFile != "":
+		psk.Identity, psk.Key, err = keys.ReadOne(l.resolve(u.PSKFile), u.PSKIdentity)
+		l.check("upstream.psk_file", err)
+	default:
+		psk.Key, err = keys.ParseHex(text)
+		l.check("upstream.psk", err)
+	}
+	return psk
+}
+
+func pskHandshake(ctx context.Context, conn net.Conn, identity string, key []byte) (net.Conn, error) {
+	client := tlspsk.Client(conn, &tlspsk.Config{Identity: identity, PSK: key})
+	return client, client.HandshakeContext(ctx)
+}
+
+func (l *loader) routes() *bridge.Routes {
+	var written []bridge.Route
+	for _, r := range l.File.Routes {
+		written = append(written, bridge.Route{
+			Direction: bridge.Direction(r.Direction), Filter: r.Filter, LocalPrefix: r.LocalPrefix, UpstreamPrefix: r.UpstreamPrefix,
+			Priority: r.Priority, Expiry: time.Duration(r.Expiry),
+		})
+	}
+	routes, err := bridge.NewRoutes(l.File.Name(), written)
+	// The default routes fail only on a bad id, which has been refused already.
+	if wrong, ok := errors.AsType[*bridge.RouteError](err); ok && written != nil {
+		l.check(fmt.Sprintf("route[%d]", wrong.Index), wrong.Err)
+	}
+	return routes
+}

@@ -1,0 +1,174 @@
+package control
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// ErrNotRunning means that no gateway listens on the socket.
+var ErrNotRunning = errors.New("the gateway is not running")
+
+// A frozen gateway accepts connections and never answers.
+const answerTimeout = 15 * time.Second
+
+// Client talks to the gateway whose state_dir it names.
+type Client struct{ Dir string }
+
+// Status returns the gateway at a glance.
+func (c Client) Status(ctx context.Context) (Status, error) {
+	return ask[Status](ctx, c, "GET /status", nil)
+}
+
+// Verdicts returns every device's verdict, by name.
+func (c Client) Verdicts(ctx context.Context) ([]Verdict, error) {
+	return ask[[]Verdict](ctx, c, "GET /devices", nil)
+}
+
+// Device returns one device with its history.
+func (c Client) Device(ctx context.Context, name string) (Device, error) {
+	return ask[Device](ctx, c, "GET /device", url.Values{"name": {name}})
+}
+
+// Forget takes a device off the roster.
+func (c Client) Forget(ctx context.Context, name string) error {
+	_, err := ask[struct{}](ctx, c, "POST /forget", url.Values{"name": {name}})
+	return err
+}
+
+// Reload has the gateway read its config again.
+func (c Client) Reload(ctx context.Context) (Reloaded, error) {
+	return ask[Reloaded](ctx, c, "POST /reload", nil)
+}
+
+// ReloadKeys has the gateway read its key file again, which must be path.
+func (c Client) ReloadKeys(ctx context.Context, path string) error {
+	_, err := ask[struct{}](ctx, c, "POST /reload-keys", url.Values{"path": {path}})
+	return err
+}
+
+// Events passes each recent Entry to line and, with follow, waits for more.
+func (c Client) Events(ctx context.Context, follow bool, line func([]byte) error) error {
+	return c.lines(ctx, "GET /events", url.Values{"follow": {strconv.FormatBool(follow)}}, line)
+}
+
+// Backlog sums up the buffer. It reads all of it, so it has no time limit.
+func (c Client) Backlog(ctx context.Context) (Backlog, error) {
+	return await[Backlog](ctx, c, "GET /buffer", nil)
+}
+
+// BacklogCount returns the number of messages that wait.
+func (c Client) BacklogCount(ctx context.Context) (Counted, error) {
+	return ask[Counted](ctx, c, "GET /buffer/count", nil)
+}
+
+// Export passes each waiting Message to line.
+func (c Client) Export(ctx context.Context, line func([]byte) error) error {
+	return c.lines(ctx, "GET /buffer/export", nil, line)
+}
+
+// DeadLetters passes each dead letter, as a Message, to line.
+func (c Client) DeadLetters(ctx context.Context, line func([]byte) error) error {
+	return c.lines(ctx, "GET /buffer/dead", nil, line)
+}
+
+// Retry puts dead letters back in the backlog: all of them, if no id is given.
+func (c Client) Retry(ctx context.Context, ids []string) (Counted, error) {
+	return await[Counted](ctx, c, "POST /buffer/retry", url.Values{"id": ids})
+}
+
+// Drop deletes dead letters: all of them, if no id is given.
+func (c Client) Drop(ctx context.Context, ids []string) (Counted, error) {
+	return await[Counted](ctx, c, "POST /buffer/drop", url.Values{"id": ids})
+}
+
+// Import adds the backlog of a database that was set aside.
+func (c Client) Import(ctx context.Context, path string) (Counted, error) {
+	return await[Counted](ctx, c, "POST /buffer/import", url.Values{"path": {path}})
+}
+
+func ask[T any](ctx context.Context, c Client, route string, query url.Values) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	return await[T](ctx, c, route, query)
+}
+
+func await[T any](ctx context.Context, c Client, route string, query url.Values) (answer T, err error) {
+	response, err := c.send(ctx, route, query)
+	if err != nil {
+		return answer, err
+	}
+	defer response.Body.Close()
+	return answer, c.explain(json.NewDecoder(response.Body).Decode(&answer))
+}
+
+func (c Client) lines(ctx context.Context, route string, query url.Values, line func([]byte) error) error {
+	response, err := c.send(ctx, route, query)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	for body := bufio.NewReaderSize(response.Body, 64<<10); ; {
+		text, err := body.ReadBytes('\n')
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return c.explain(err)
+		}
+		if err := line(text); err != nil {
+			return err
+		}
+	}
+	if failure := response.Trailer.Get(errorTrailer); failure != "" {
+		return errors.New(failure)
+	}
+	return nil
+}
+
+func (c Client) send(ctx context.Context, route string, query url.Values) (*http.Response, error) {
+	method, path, _ := strings.Cut(route, " ")
+	request, err := http.NewRequestWithContext(ctx, method, "http://pulsegate"+path+"?"+query.Encode(), nil)
+	if err != nil {
+		return nil, err
+	}
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, c.Dir) },
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, c.explain(err)
+	}
+	if response.StatusCode != http.StatusOK {
+		defer response.Body.Close()
+		refusal, _ := io.ReadAll(response.Body)
+		return nil, errors.New(strings.TrimSpace(string(refusal)))
+	}
+	return response, nil
+}
+
+func (c Client) explain(err error) error {
+	switch {
+	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+		return fmt.Errorf("%w in %s; start it with `systemctl start pulsegate` or `pulsegate run`", ErrNotRunning, c.Dir)
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("this user may not reach the gateway in %s; run the command with sudo", c.Dir)
+	case errors.Is(err, context.DeadlineExceeded):
+		return fmt.Errorf("the gateway did not answer in %v; look at its log, and restart it if it is stuck", answerTimeout)
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
+		return errors.New("the gateway stopped before it had finished answering")
+	}
+	return err
+}

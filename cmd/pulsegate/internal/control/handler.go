@@ -1,0 +1,86 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+)
+
+// Gateway is what the control socket exposes.
+type Gateway interface {
+	Status() Status
+	Verdicts() []Verdict
+	Device(name string) (Device, bool)
+	Forget(name string) bool
+	// Entries sends the recent entries and, with follow, each new one until ctx ends.
+	Entries(ctx context.Context, follow bool, send func([]Entry) error) error
+	Reload() ([]string, error)
+	ReloadKeys(path string) error
+}
+
+// HandleGateway adds the gateway's requests to mux.
+func HandleGateway(mux *http.ServeMux, g Gateway) {
+	handle(mux, "GET /status", func(*http.Request) (Status, error) { return g.Status(), nil })
+	handle(mux, "GET /devices", func(*http.Request) ([]Verdict, error) { return g.Verdicts(), nil })
+	handle(mux, "GET /device", func(r *http.Request) (Device, error) {
+		device, ok := g.Device(r.FormValue("name"))
+		return device, known(ok, r)
+	})
+	handle(mux, "POST /forget", func(r *http.Request) (struct{}, error) {
+		return struct{}{}, known(g.Forget(r.FormValue("name")), r)
+	})
+	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) {
+		changes, err := g.Reload()
+		return Reloaded{Changes: append([]string{}, changes...)}, err
+	})
+	handle(mux, "POST /reload-keys", func(r *http.Request) (struct{}, error) {
+		return struct{}{}, g.ReloadKeys(r.FormValue("path"))
+	})
+	handleLines(mux, "GET /events", func(r *http.Request, lines *json.Encoder, flush func() error) error {
+		return g.Entries(r.Context(), r.FormValue("follow") == "true", func(entries []Entry) error {
+			for _, entry := range entries {
+				if err := lines.Encode(entry); err != nil {
+					return err
+				}
+			}
+			return flush()
+		})
+	})
+}
+
+func known(ok bool, r *http.Request) error {
+	if ok {
+		return nil
+	}
+	return fmt.Errorf("no device is named %q; `pulsegate devices` lists them", r.FormValue("name"))
+}
+
+func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request) (T, error)) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		value, err := answer(r)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusUnprocessableEntity)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(value) // the client notices a short answer
+	})
+}
+
+// An error in mid-stream comes too late for the status line.
+const errorTrailer = "Pulsegate-Error"
+
+func handleLines(mux *http.ServeMux, pattern string, stream func(r *http.Request, lines *json.Encoder, flush func() error) error) {
+	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Trailer", errorTrailer)
+		flush := http.NewResponseController(w).Flush
+		if flush() != nil {
+			return
+		}
+		lines := json.NewEncoder(w)
+		lines.SetEscapeHTML(false)
+		if err := stream(r, lines, flush); err != nil {
+			w.Header().Set(errorTrailer, err.Error())
+		}
+	})
+}

@@ -1,0 +1,163 @@
+// Package gateway wires the broker, the buffer, the bridge and the watcher into
+// one running gateway.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
+	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/watch"
+	"github.com/pulsegate/pulsegate/netwatch"
+)
+
+// Options are what a gateway needs beside its config.
+type Options struct {
+	Version string
+	Log     *slog.Logger
+	Level   *slog.LevelVar // of Log, which follows the config
+	Clock   *clock.Clock
+}
+
+// Gateway is a whole gateway, with its ports open.
+type Gateway struct {
+	Options
+	name    string
+	started clock.Stamp
+
+	store   *buffer.Store
+	network *netwatch.Watcher
+	watcher *watch.Watcher
+	broker  *edge.Broker
+	bridge  *bridge.Bridge
+	socket  *control.Server
+	page    *web.Server // nil without [http]
+	opened  []io.Closer
+
+	wired   atomic.Bool // reports can be handed to the parts above
+	feed    feed
+	changed chan struct{} // wakes whoever shows the status
+
+	reloading sync.Mutex
+	applied   atomic.Pointer[applied]
+}
+
+// Open takes the state directory and opens every port, or fails and holds none.
+func Open(c *config.Config, o Options) (*Gateway, error) {
+	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), changed: make(chan struct{}, 1)}
+	g.adopt(c)
+	if err := g.open(c); err != nil {
+		return nil, errors.Join(err, g.close())
+	}
+	g.wired.Store(true)
+	return g, nil
+}
+
+func (g *Gateway) open(c *config.Config) (err error) {
+	if err := g.openStore(c.File); err != nil {
+		return err
+	}
+	if g.network, err = netwatch.New(g.Log); err != nil {
+		return fmt.Errorf("watch the network: %w", err)
+	}
+	g.watcher, err = watch.New(c.Watch, watch.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Links: g.network, Local: g.announce})
+	if err != nil {
+		return err
+	}
+	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher})
+	if err != nil {
+		return err
+	}
+	g.bridge = bridge.New(c.Bridge, bridge.Deps{
+		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health,
+	})
+	// A read-only disk cannot take the socket, and must not keep devices waiting.
+	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
+		g.Log.Error("commands such as status cannot reach the gateway until it is restarted", "error", err)
+	} else {
+		g.opened = append(g.opened, g.socket)
+	}
+	if page := c.Web; page.Address != "" {
+		page.Log, page.Counters = g.Log, g.counters()
+		if g.page, err = web.Listen(page, pageSource{g}); err != nil {
+			return fmt.Errorf("open http.address: %w", err)
+		}
+	}
+	if err = g.broker.Listen(); err != nil && g.page != nil {
+		g.page.Close()
+	}
+	return err
+}
+
+func (g *Gateway) openStore(file *config.File) (err error) {
+	if err := os.MkdirAll(file.StateDir, config.StateDirMode); err != nil {
+		return fmt.Errorf("make state_dir: %w", err)
+	}
+	options := file.BufferOptions()
+	options.Clock, options.Log, options.OnReport = g.Clock, g.Log, g.reported
+	if g.store, err = buffer.Open(options); err != nil {
+		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
+	}
+	g.opened = append(g.opened, g.store)
+	return nil
+}
+
+func (g *Gateway) edgeConfig(c *config.Config) edge.Config {
+	broker := c.Edge
+	broker.Version = g.Version
+	return broker
+}
+
+func (g *Gateway) close() (err error) {
+	for _, part := range slices.Backward(g.opened) {
+		err = errors.Join(err, part.Close())
+	}
+	return err
+}
+
+// Run serves until ctx ends or a part fails, and returns once all is flushed.
+func (g *Gateway) Run(ctx context.Context) error {
+	for _, verdict := range g.watcher.Verdicts() {
+		g.announce(report.Report{Verdict: &verdict})
+	}
+	g.reportRestart()
+
+	// Each part may use those before it for as long as it runs.
+	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.supervise}
+	if g.page != nil {
+		parts = append(parts, g.page.Run)
+	}
+	if g.socket != nil {
+		mux := http.NewServeMux()
+		control.HandleGateway(mux, g)
+		control.HandleBuffer(mux, g.store, g.Clock)
+		parts = append(parts, func(ctx context.Context) error { return g.socket.Serve(ctx, mux) })
+	}
+	return errors.Join(runInOrder(ctx, parts), g.close())
+}
+
+// Ping says why the broker or the buffer is not making progress, if it is not.
+func (g *Gateway) Ping(ctx context.Context) error {
+	if err := g.broker.Ping(ctx); err != nil {
+		return fmt.Errorf("the broker is stuck: %w", err)
+	}
+	if err := g.store.Ping(ctx); err != nil {
+		return fmt.Errorf("the buffer is stuck: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,91 @@
+package gateway
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+)
+
+// applied is the config in force. It is replaced, and never changed.
+type applied struct {
+	*config.Config
+	hash    string
+	refusal error // of the last reload, if that failed
+}
+
+func (g *Gateway) adopt(c *config.Config) {
+	g.applied.Store(&applied{Config: c, hash: c.Hash()})
+	g.Level.Set(c.LogLevel)
+}
+
+// Reload applies the config and keys as they now are on disk, all or nothing,
+// and lists what changed.
+func (g *Gateway) Reload() ([]string, error) {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	defer g.wake()
+	current := *g.applied.Load()
+	changes, err := g.reload(current.Config)
+	if err != nil {
+		current.refusal = err
+		g.applied.Store(&current)
+		g.Log.Error("reload refused; the old config stays", "cause", err)
+		return nil, fmt.Errorf("reload refused, and the old config stays:\n%w", err)
+	}
+	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
+	return changes, nil
+}
+
+func (g *Gateway) reload(current *config.Config) ([]string, error) {
+	next, err := config.Load(current.Path)
+	if err != nil {
+		return nil, err
+	}
+	changes, needRestart := current.Changes(next)
+	if len(needRestart) > 0 {
+		return nil, fmt.Errorf("changing %s needs a restart: systemctl restart pulsegate", strings.Join(needRestart, " and "))
+	}
+	// This is the one step that can refuse, so it comes first.
+	if err := g.watcher.Reconfigure(next.Watch); err != nil {
+		return nil, err
+	}
+	options := next.File.BufferOptions()
+	g.store.Reconfigure(options.MaxSize, options.AckDelay)
+	g.broker.Reconfigure(g.edgeConfig(next))
+	g.bridge.Reconfigure(next.Bridge)
+	g.adopt(next)
+	return changes, nil
+}
+
+// ReloadKeys applies the key file alone, so that a key can be revoked while the
+// config is half edited. The caller names the file that it changed.
+func (g *Gateway) ReloadKeys(path string) error {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	defer g.wake()
+	next := *g.applied.Load()
+	inUse := next.File.Keys.File
+	if !sameFile(path, inUse) {
+		return fmt.Errorf("it reads them from %s until it is reloaded", inUse)
+	}
+	set, err := keys.Read(inUse)
+	if err != nil {
+		return err
+	}
+	before := next.Config
+	next.Config = before.WithKeys(set)
+	g.broker.Reconfigure(g.edgeConfig(next.Config))
+	g.applied.Store(&next)
+	changes, _ := before.Changes(next.Config)
+	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
+	return nil
+}
+
+func sameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return a == b || errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}

@@ -1,0 +1,118 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/netwatch"
+)
+
+// reported passes what goes upstream to everyone on the box as well.
+func (g *Gateway) reported(r report.Report, id string) {
+	g.feed.add(r, id)
+	g.logReport(r)
+	if !g.wired.Load() {
+		return // the buffer reports damage while it opens
+	}
+	origin := report.Origin{ID: id, Gateway: g.name}
+	g.broker.Announce(r.Render(g.Clock, origin))
+	if r.Event != nil && g.page != nil {
+		g.page.NoteEvent(report.DateEvent(g.Clock, *r.Event, origin))
+	}
+	g.wake()
+}
+
+// announce tells local subscribers what the upstream already knows.
+func (g *Gateway) announce(r report.Report) {
+	if g.wired.Load() {
+		g.broker.Announce(r.Render(g.Clock, report.Origin{Gateway: g.name}))
+		g.wake()
+	}
+}
+
+func (g *Gateway) logReport(r report.Report) {
+	if e := r.Event; e != nil {
+		g.Log.Info(words.Code(e.Type), "detail", e.Message)
+	}
+	v := r.Verdict
+	if v == nil {
+		return
+	}
+	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("device", v.Device)}
+	if v.State == report.Failed || v.State == report.Unreachable {
+		level = slog.LevelWarn
+	}
+	if v.Cause != "" {
+		attrs = append(attrs, slog.String("cause", string(v.Cause)))
+	}
+	attrs = append(attrs, slog.String("evidence", strings.Join(v.Evidence, " ")))
+	g.Log.LogAttrs(context.Background(), level, "device "+string(v.State), attrs...)
+}
+
+// Entries implements control.Gateway.
+func (g *Gateway) Entries(ctx context.Context, follow bool, send func([]control.Entry) error) error {
+	return g.feed.read(ctx, follow, func(items []feedItem) error {
+		entries := make([]control.Entry, len(items))
+		for i, item := range items {
+			origin := report.Origin{ID: item.id, Gateway: g.name}
+			if item.Verdict != nil {
+				entries[i].Verdict = new(report.DateVerdict(g.Clock, *item.Verdict, origin))
+			} else {
+				entries[i].Event = new(report.DateEvent(g.Clock, *item.Event, origin))
+			}
+		}
+		return send(entries)
+	})
+}
+
+func (g *Gateway) reportRestart() {
+	previous := g.store.Stats().Previous
+	if previous.LastSeen.IsZero() {
+		return
+	}
+	event := report.Event[clock.Stamp]{Type: report.Restart, Time: g.started, From: previous.LastSeen, To: g.started}
+	switch rebooted := previous.LastSeen.Boot != g.started.Boot; {
+	case previous.Clean && rebooted:
+		event.Cause, event.Message = "reboot", "The box was shut down, and has started again."
+	case previous.Clean:
+		event.Cause, event.Message = "stopped", "The gateway was stopped, and has started again."
+	case rebooted:
+		event.Cause, event.Message = "power_loss", "The box lost power or was reset, and has started again."
+	default:
+		event.Cause, event.Message = "crash", "The gateway was killed or crashed, and has started again."
+	}
+	g.store.Report(report.Report{Event: &event})
+}
+
+func (g *Gateway) watchClock(ctx context.Context) error {
+	if err := netwatch.WatchClock(ctx, g.checkClock); err != nil {
+		g.Log.Warn("a step of the clock will be noticed only after some seconds", "error", err)
+	}
+	return nil
+}
+
+func (g *Gateway) checkClock() {
+	step := g.Clock.Refresh()
+	if step == 0 {
+		return
+	}
+	direction := "forward"
+	if step < 0 {
+		direction = "back"
+	}
+	size := step.Abs().Round(time.Millisecond).String()
+	if step.Abs() > time.Minute {
+		size = words.Age(step.Abs())
+	}
+	g.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
+		Type: report.ClockStep, Time: g.Clock.Stamp(), StepMS: step.Milliseconds(),
+		Message: fmt.Sprintf("The clock was set %s by %s.", direction, size),
+	}})
+}

@@ -1,0 +1,88 @@
+package gateway
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/edge"
+)
+
+// Status returns the gateway at a glance.
+func (g *Gateway) Status() control.Status {
+	status := control.Status{
+		Gateway: g.name, Started: report.WallTime(g.Clock, g.started),
+		Uplink: g.bridge.Uplink(), Health: g.health(), Connections: g.broker.Stats().Connections,
+	}
+	listeners := g.applied.Load().Edge.Listeners
+	for i, address := range g.broker.Addrs() {
+		status.Listeners = append(status.Listeners, control.Listener{Address: address.String(), Security: string(listeners[i].Security)})
+	}
+	return status
+}
+
+func (g *Gateway) health() report.Health {
+	c := g.applied.Load()
+	warnings := slices.Concat(g.store.Warnings(), g.bridge.Warnings(), g.broker.Warnings(), g.watcher.Warnings(), g.warnings(c))
+	return report.Health{
+		Version: g.Version, ConfigHash: c.hash, Buffer: g.store.Stats().BufferHealth, Devices: g.watcher.Counts(),
+		CertificateExpiry: report.Time{Time: c.Expiring.NotAfter}, Warnings: append([]report.Warning{}, warnings...),
+	}
+}
+
+// It can take weeks to get somebody to a box.
+const certificateNotice = 30 * 24 * time.Hour
+
+func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
+	warn := func(code, format string, args ...any) {
+		warnings = append(warnings, report.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
+	}
+	if c.refusal != nil {
+		// The cause may quote the config, which is not for the upstream to see.
+		warn("reload_refused", "The last reload was refused, so the config on disk is not the one in force. `pulsegate reload` says why.")
+	}
+	onlyPSK := !slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Security != edge.PSK })
+	if onlyPSK && len(c.Edge.Keys) == 0 {
+		warn("no_keys", "No device can connect yet. `pulsegate key add NAME` admits one.")
+	}
+	now, known := g.Clock.Wall(g.Clock.Stamp())
+	switch left := c.Expiring.NotAfter.Sub(now); {
+	case !known:
+		warn("clock_not_set", "The clock is not set, so the times sent now are marked uncertain. Those still buffered are corrected once it is; check the box's NTP service.")
+	case c.Expiring.Path == "":
+	case left <= 0:
+		warn("certificate_expired", "The certificate in %s expired %s ago. Replace it, and reload.", c.Expiring.Path, words.Age(-left))
+	case left < certificateNotice:
+		warn("certificate_expiring", "The certificate in %s expires on %s. Replace it, and reload.", c.Expiring.Path, c.Expiring.NotAfter.Format(time.DateOnly))
+	}
+	return warnings
+}
+
+// Verdicts implements control.Gateway.
+func (g *Gateway) Verdicts() []control.Verdict { return g.date(g.watcher.Verdicts()) }
+
+// Device implements control.Gateway.
+func (g *Gateway) Device(name string) (control.Device, bool) {
+	history, ok := g.watcher.History(name)
+	if !ok {
+		return control.Device{}, false
+	}
+	dated := g.date(history)
+	last := len(dated) - 1
+	return control.Device{Verdict: dated[last], History: dated[:last]}, true
+}
+
+// Forget implements control.Gateway.
+func (g *Gateway) Forget(name string) bool { return g.watcher.Forget(name) }
+
+func (g *Gateway) date(verdicts []report.Verdict[clock.Stamp]) []control.Verdict {
+	dated := make([]control.Verdict, len(verdicts))
+	for i, verdict := range verdicts {
+		dated[i] = report.DateVerdict(g.Clock, verdict, report.Origin{Gateway: g.name})
+	}
+	return dated
+}

@@ -1,0 +1,88 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
+)
+
+const (
+	// Counts and ages change without an event, and are worth one look this often.
+	statusInterval = 5 * time.Second
+	// A burst of verdicts makes one new status line, not thousands.
+	statusGap = 250 * time.Millisecond
+)
+
+func (g *Gateway) wake() { signal(g.changed) }
+
+// supervise keeps the service manager, the log and the upstream's status up to
+// date, and feeds the watchdog for as long as the gateway makes progress.
+func (g *Gateway) supervise(ctx context.Context) error {
+	interval := statusInterval
+	watchdog, _ := daemon.SdWatchdogEnabled(false)
+	if watchdog > 0 {
+		interval = min(interval, watchdog/3)
+	}
+	tick := time.NewTicker(interval)
+	defer tick.Stop()
+	var shown string
+	var warned map[string]bool
+	for {
+		status := g.Status()
+		g.bridge.HealthChanged()
+		warned = g.logWarnings(status.Warnings, warned)
+		if line := view.Line(status, time.Now()); line != shown {
+			shown = line
+			Notify("STATUS=" + line)
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-g.changed:
+			select {
+			case <-ctx.Done():
+			case <-time.After(statusGap):
+			}
+		case <-tick.C:
+			g.checkClock() // no event says that a time service has synchronised
+			if watchdog > 0 {
+				g.feedWatchdog(ctx, watchdog)
+			}
+		}
+	}
+}
+
+func (g *Gateway) feedWatchdog(ctx context.Context, limit time.Duration) {
+	bounded, cancel := context.WithTimeout(ctx, limit/2)
+	defer cancel()
+	if err := g.Ping(bounded); err == nil {
+		Notify(daemon.SdNotifyWatchdog)
+	} else if ctx.Err() == nil {
+		g.Log.Error("not feeding the watchdog", "cause", err)
+	}
+}
+
+// logWarnings logs those that have come or gone since before, and returns the
+// codes that are now in force.
+func (g *Gateway) logWarnings(warnings []report.Warning, before map[string]bool) map[string]bool {
+	now := map[string]bool{}
+	for _, warning := range warnings {
+		if now[warning.Code] = true; !before[warning.Code] {
+			g.Log.Warn("needs attention", "code", warning.Code, "detail", warning.Message)
+		}
+	}
+	for code := range before {
+		if !now[code] {
+			g.Log.Info("no longer needs attention", "code", code)
+		}
+	}
+	return now
+}
+
+// Notify tells the service manager, if there is one. One that cannot be reached
+// acts on the silence by itself.
+func Notify(state string) { _, _ = daemon.SdNotify(false, state) }

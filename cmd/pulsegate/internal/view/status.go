@@ -1,0 +1,124 @@
+// Package view lays out what the gateway reports, for a person at 80 columns.
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+// View writes to one terminal or pipe.
+type View struct {
+	out   io.Writer
+	paint words.Painter
+	now   func() time.Time
+}
+
+// To returns a view that writes to w, which ends up on screen.
+func To(w, screen io.Writer) View {
+	return View{out: w, paint: words.PainterFor(screen), now: time.Now}
+}
+
+// Say writes a paragraph.
+func (v View) Say(format string, args ...any) {
+	fmt.Fprintln(v.out, words.Hang("", fmt.Sprintf(format, args...)))
+}
+
+// Item writes an indented line that is not folded, so that it can be copied.
+func (v View) Item(text string) { fmt.Fprintln(v.out, "  "+words.Safe(text)) }
+
+func (v View) age(t report.Time) string { return words.Age(v.now().Sub(t.Time)) }
+
+func (v View) ago(t report.Time) string {
+	if t.IsZero() {
+		return "never"
+	}
+	return v.age(t) + " ago"
+}
+
+// field writes a labelled paragraph, with its first word in a state's colour.
+func (v View) field(label string, state report.State, text string) {
+	lead := fmt.Sprintf("%-10s", label)
+	rest := strings.TrimPrefix(words.Hang(lead, text), lead)
+	if state != "" {
+		first, _, _ := strings.Cut(rest, " ")
+		rest = v.paint.State(state, first) + rest[len(first):]
+	}
+	fmt.Fprintln(v.out, lead+rest)
+}
+
+// Status writes the gateway at a glance.
+func (v View) Status(s control.Status) {
+	v.field("Gateway", "", fmt.Sprintf("%s, version %s, running for %s", s.Gateway, s.Version, v.age(s.Started)))
+	v.uplink(s.Uplink)
+	v.buffer(s.Buffer)
+	v.field("Devices", "", words.Devices(s.Devices))
+	var ports []string
+	for _, l := range s.Listeners {
+		ports = append(ports, l.Address+" ("+l.Security+")")
+	}
+	v.field("Broker", "", words.Plural(s.Connections, "connection")+" on "+strings.Join(ports, ", "))
+	for _, warning := range s.Warnings {
+		fmt.Fprintln(v.out)
+		v.field("Warning", report.Late, warning.Code+": "+warning.Message)
+	}
+}
+
+func (v View) uplink(u report.Uplink) {
+	if u.State != report.UplinkUp {
+		v.field("Uplink", report.Failed, fmt.Sprintf("down for %s (%s)", v.age(u.Since), words.Code(u.Cause)))
+		if u.Detail != "" {
+			v.field("", "", u.Detail)
+		}
+		return
+	}
+	v.field("Uplink", report.Online, fmt.Sprintf("up for %s, to %s", v.age(u.Since), u.URL))
+	path := "MQTT " + u.Protocol
+	if u.Interface != "" {
+		path += " over " + u.Interface
+	}
+	if u.RTTMS > 0 {
+		path += fmt.Sprintf(", round trip %.0f ms", max(u.RTTMS, 1))
+	}
+	v.field("", "", path)
+}
+
+func (v View) buffer(b report.BufferHealth) {
+	backlog := "empty"
+	if b.Messages > 0 {
+		backlog = fmt.Sprintf("%s in %s (%d%% full), the oldest from %s ago",
+			words.Plural(b.Messages, "message"), words.Bytes(b.Bytes), b.FillPercent, words.Age(seconds(b.OldestAgeSeconds)))
+	}
+	v.field("Buffer", "", backlog)
+	if b.RoomSeconds > 0 {
+		v.field("", "", "room for "+words.Age(seconds(b.RoomSeconds))+" more at this rate")
+	}
+	if b.Dropped > 0 || b.DeadLetters > 0 {
+		v.field("", "", words.Count(b.Dropped)+" dropped, "+words.Plural(b.DeadLetters, "dead letter"))
+	}
+	v.field("", "", "writes "+words.Bytes(b.BytesWrittenPerDay)+" a day to disk")
+}
+
+func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
+
+// Line is the status in the one line that systemctl shows.
+func Line(s control.Status, now time.Time) string {
+	line := "uplink up"
+	if s.Uplink.State != report.UplinkUp {
+		largestUnit, _, _ := strings.Cut(words.Age(now.Sub(s.Uplink.Since.Time)), " ")
+		line = fmt.Sprintf("uplink down %s (%s)", largestUnit, words.Code(cmp.Or(s.Uplink.Cause, "connecting")))
+	}
+	line += fmt.Sprintf(", %s buffered; devices: %s", words.Count(s.Buffer.Messages), words.Devices(s.Devices))
+	separator := "; warning: "
+	for _, warning := range s.Warnings {
+		line += separator + words.Code(warning.Code)
+		separator = ", "
+	}
+	return line
+}

@@ -1,0 +1,161 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+)
+
+type keyCommand struct {
+	Add    addKeyCommand     `cmd:"" help:"Make a key for a device, and print it once."`
+	List   listKeysCommand   `cmd:"" help:"List the identities that have keys. No key is shown."`
+	Revoke revokeKeyCommand  `cmd:"" help:"Remove keys, and end their connections."`
+	Import importKeysCommand `cmd:"" help:"Add the keys in a Mosquitto psk_file."`
+}
+
+type addKeyCommand struct {
+	Identity string `arg:"" help:"The device's name, or an identity in keys.shared."`
+	Replace  bool   `help:"Replace its present key, and end the connections that use it."`
+	format
+}
+
+func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
+	if err := keys.CheckIdentity(c.Identity); err != nil {
+		return err
+	}
+	key := keys.Generate()
+	file, err := editKeys(path, func(set keys.Set) error {
+		if _, ok := set[c.Identity]; ok && !c.Replace {
+			return fmt.Errorf("%q already has a key; add --replace to give it a new one, which cuts off the device until it has that too", c.Identity)
+		}
+		set[c.Identity] = key
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// The key is stored, so it is shown even if the gateway cannot be told.
+	applied := applyKeys(ctx, file)
+	added := view.NewKey{Identity: c.Identity, Key: hex.EncodeToString(key)}
+	return errors.Join(applied, show(c.format, added, func(v view.View, added view.NewKey) { v.NewKey(added, file) }))
+}
+
+type listKeysCommand struct{ format }
+
+func (c listKeysCommand) Run(path configPath) error {
+	file, err := config.Locate(string(path))
+	if err != nil {
+		return err
+	}
+	set, err := keys.Load(file.Keys.File)
+	if err != nil {
+		return needsRoot(err)
+	}
+	list := []view.Key{}
+	for _, identity := range slices.Sorted(maps.Keys(set)) {
+		list = append(list, view.Key{Identity: identity, Bits: 8 * len(set[identity]), Shared: slices.Contains(file.Keys.Shared, identity)})
+	}
+	return show(c.format, list, view.View.Keys)
+}
+
+type revokeKeyCommand struct {
+	Identities []string `arg:"" name:"identity" help:"Whose keys to remove."`
+}
+
+func (c revokeKeyCommand) Run(ctx context.Context, path configPath) error {
+	identities := slices.Compact(slices.Sorted(slices.Values(c.Identities)))
+	file, err := editKeys(path, func(set keys.Set) error {
+		for _, identity := range identities {
+			if _, ok := set[identity]; !ok {
+				return fmt.Errorf("%q has no key, so nothing was revoked; `pulsegate key list` shows who has one", identity)
+			}
+			delete(set, identity)
+		}
+		return nil
+	})
+	if err == nil {
+		err = applyKeys(ctx, file)
+	}
+	if err == nil {
+		fmt.Printf("Revoked %s.\n", words.Plural(len(identities), "key"))
+	}
+	return err
+}
+
+type importKeysCommand struct {
+	File    string `arg:"" help:"Lines of identity:hex."`
+	Replace bool   `help:"Replace the keys of identities that have different ones."`
+}
+
+func (c importKeysCommand) Run(ctx context.Context, path configPath) error {
+	incoming, err := keys.Read(c.File)
+	if err != nil {
+		return err
+	}
+	if len(incoming) == 0 {
+		return fmt.Errorf("%s holds no keys; expected lines of identity:hex", c.File)
+	}
+	var changed int
+	file, err := editKeys(path, func(set keys.Set) error {
+		for _, identity := range slices.Sorted(maps.Keys(incoming)) {
+			if err := keys.CheckIdentity(identity); err != nil {
+				return fmt.Errorf("%s: %w; nothing was imported", c.File, err)
+			}
+			old, had := set[identity]
+			if bytes.Equal(old, incoming[identity]) {
+				continue
+			}
+			if had && !c.Replace {
+				return fmt.Errorf("%q already has a different key, so nothing was imported; add --replace to take the new one", identity)
+			}
+			set[identity] = incoming[identity]
+			changed++
+		}
+		return nil
+	})
+	if err == nil {
+		err = applyKeys(ctx, file)
+	}
+	if err == nil {
+		fmt.Printf("Imported %s; %s already here.\n", words.Plural(changed, "key"), words.Count(len(incoming)-changed))
+	}
+	return err
+}
+
+func editKeys(path configPath, change func(keys.Set) error) (*config.File, error) {
+	file, err := config.Locate(string(path))
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(file.StateDir, config.StateDirMode); err != nil {
+		return nil, needsRoot(err)
+	}
+	return file, needsRoot(keys.Edit(file.Keys.File, file.StateDir, change))
+}
+
+func applyKeys(ctx context.Context, file *config.File) error {
+	err := control.Client{Dir: file.StateDir}.ReloadKeys(ctx, file.Keys.File)
+	if err != nil && !errors.Is(err, control.ErrNotRunning) {
+		return fmt.Errorf("%s is changed, but the running gateway still has the old keys: %w", file.Keys.File, err)
+	}
+	return nil
+}
+
+func needsRoot(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run the command with sudo, or set state_dir to a folder of your own", err)
+	}
+	return err
+}

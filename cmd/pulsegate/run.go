@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
+)
+
+type runCommand struct{}
+
+func (runCommand) Run(ctx context.Context, path configPath) error {
+	hangup := make(chan os.Signal, 1)
+	signal.Notify(hangup, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // the gateway outlives whatever reads its log
+
+	c, err := config.Load(string(path))
+	if err != nil {
+		return err
+	}
+	options := gateway.Options{Version: version, Level: new(slog.LevelVar)}
+	options.Log = logging.ToStderr(options.Level)
+	if options.Clock, err = clock.System(); err != nil {
+		return err
+	}
+	g, err := gateway.Open(c, options)
+	if err != nil {
+		return needsRoot(err)
+	}
+	options.Log.Info("pulsegate started", "version", version, "gateway", c.File.Name(), "config", c.Path, "keys", len(c.Edge.Keys))
+	for _, listener := range g.Status().Listeners {
+		options.Log.Info("listening", "address", listener.Address, "security", listener.Security)
+	}
+	gateway.Notify(daemon.SdNotifyReady)
+
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return g.Run(ctx) })
+	for {
+		select {
+		case <-hangup:
+			gateway.Notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+			_, _ = g.Reload() // it logs the outcome
+			gateway.Notify(daemon.SdNotifyReady)
+		case <-ctx.Done():
+			gateway.Notify(daemon.SdNotifyStopping)
+			defer options.Log.Info("pulsegate stopped")
+			return group.Wait()
+		}
+	}
+}

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"os"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
+)
+
+// configPath is the value of --config.
+type configPath string
+
+// gateway returns a client for the gateway that runs on this config.
+func (path configPath) gateway() (control.Client, error) {
+	file, err := config.Locate(string(path))
+	if err != nil {
+		return control.Client{}, err
+	}
+	return control.Client{Dir: file.StateDir}, nil
+}
+
+// format is the flag of every command that reports.
+type format struct {
+	JSON bool `help:"Print JSON."`
+}
+
+// show prints value as JSON, or as text lays it out.
+func show[T any](f format, value T, text func(view.View, T)) error {
+	out := bufio.NewWriter(os.Stdout)
+	if f.JSON {
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+		encoder.SetIndent("", "  ")
+		if err := encoder.Encode(value); err != nil {
+			return err
+		}
+	} else {
+		text(view.To(out, os.Stdout), value)
+	}
+	return out.Flush()
+}
+
+// showLines returns a function that prints a line of JSON as it is, or as text
+// lays it out, and counts the lines.
+func showLines[T any](f format, count *int, text func(view.View, T)) func([]byte) error {
+	terminal := view.To(os.Stdout, os.Stdout)
+	return func(line []byte) error {
+		*count++
+		if f.JSON {
+			_, err := os.Stdout.Write(line)
+			return err
+		}
+		var value T
+		if err := json.Unmarshal(line, &value); err != nil {
+			return err
+		}
+		text(terminal, value)
+		return nil
+	}
+}
