@@ -33,7 +33,9 @@ var (
 	mosquitto20     = contender{name: "mosquitto-2.0.20", program: rig.Mosquitto20}
 	mosquittoDebian = contender{name: "mosquitto-debian", program: rig.MosquittoDebian}
 	mosquittoSaving = mosquitto20.with("saving", "autosave_interval 1\nautosave_on_changes true")
-	wideWindows     = []contender{
+	// Nagle's algorithm merges its small writes, which helps it under floods.
+	mosquittoNagle = mosquitto20.with("nagle", "set_tcp_nodelay false")
+	wideWindows    = []contender{
 		mosquitto20.withWindow(10_000), mosquitto20.withWindow(widestWindow),
 		mosquittoDebian.withWindow(widestWindow),
 	}
@@ -50,8 +52,8 @@ func (c contender) withWindow(n int) contender {
 	return c.with(fmt.Sprint("w", n), fmt.Sprint("max_inflight_messages ", n))
 }
 
-// tunedMosquitto keeps heartbeats through an outage, and is as fast as we could
-// make it while it does. It logs no connections and checks no topics.
+// tunedMosquitto keeps heartbeats through an outage, and fills a long link.
+// It logs no connections and checks no topics.
 const tunedMosquitto = `persistence true
 autosave_interval 5
 max_queued_messages 0

@@ -14,20 +14,23 @@ type row struct {
 func rows() []row {
 	tuned := []contender{mosquitto20, mosquittoDebian}
 	usual := append([]contender{pulsegate}, tuned...)
-	twice := func(f figure) target { return target{figure: f, peers: tuned, times: 2} }
+	floodPeers := slices.Concat(tuned, []contender{mosquittoNagle})
+	flooded := append([]contender{pulsegate}, floodPeers...)
+	twice := func(f figure) target { return target{figure: f, peers: floodPeers, times: 2} }
 	level := func(f figure) target { return target{figure: f, peers: tuned, times: 1} }
 	everyWindow := slices.Concat(tuned, wideWindows)
 
 	return slices.Concat(
 		overBoth(row{
 			name: "ingest16", title: "QoS 1 from 100 devices, 16 in flight, uplink away",
-			load: ingest{window: 16, each: 2000}.run, contenders: usual,
+			load: ingest{window: 16, each: 2000}.run, contenders: flooded,
 			targets: []target{twice(rate), twice(cpuPerMessage)},
 		}),
-		overBoth(row{
+		[]row{{
 			name: "forward16", title: "QoS 1 from 100 devices, 16 in flight, through to the upstream",
-			load: ingest{window: 16, each: 1000, uplink: true}.run, contenders: usual,
-		}),
+			secure: true, load: ingest{window: 16, each: 1000, uplink: true}.run, contenders: flooded,
+			targets: []target{twice(rate), twice(cpuPerMessage)},
+		}},
 		overBoth(row{
 			name: "ingest1", title: "QoS 1 from 100 devices, 1 in flight, uplink away",
 			load: ingest{window: 1, each: 500}.run, contenders: usual,
@@ -66,11 +69,11 @@ func rows() []row {
 		}},
 		overBoth(row{
 			name: "fanout0", title: "QoS 0 from 1 publisher to 100 subscribers",
-			load: fanOut{qos: 0, messages: 2000}.run, contenders: usual, targets: []target{twice(rate)},
+			load: fanOut{qos: 0, messages: 2000}.run, contenders: flooded, targets: []target{twice(rate)},
 		}),
 		overBoth(row{
 			name: "fanout1", title: "QoS 1 from 1 publisher to 100 subscribers",
-			load: fanOut{qos: 1, messages: 1000}.run, contenders: usual, targets: []target{twice(rate)},
+			load: fanOut{qos: 1, messages: 1000}.run, contenders: flooded, targets: []target{twice(rate)},
 		}),
 		overBoth(row{
 			name: "latency", title: "device to upstream at 1,000 messages a second, half of them QoS 1",
