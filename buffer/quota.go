@@ -100,9 +100,10 @@ func (s *Store) releaseUnused(j *job) error {
 		return nil
 	}
 	step := j.quota.memory()
-	j.again = j.again || unused > step
-	if unused <= step && j.ledger.Lanes[Normal].Waiting == 0 {
-		j.drained = true
+	if unused < step+worthwhile {
+		step, j.drained = unused, !j.again
+	} else {
+		j.again = true
 	}
 	return s.db.Release(step)
 }

@@ -4,6 +4,7 @@ import (
 	"hash/maphash"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
@@ -158,6 +159,7 @@ func (s *Store) settleThinning(j *job) {
 		count += s.lanes[i].forget(positions)
 	}
 	s.generation++
+	s.turnedAway = time.Now()
 	s.noteDropped(causeFull, count, t.drops.From, t.drops.To)
 }
 

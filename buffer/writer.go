@@ -106,7 +106,7 @@ func (s *Store) newJob() *job {
 // takeWrites adds to j all that waits in memory. The caller holds mu.
 func (s *Store) takeWrites(j *job, everything bool) {
 	now, plan := time.Now(), &s.schedule
-	if len(s.edits.lazy) > 0 && (everything || now.Sub(s.edits.lazySince) >= lazyJoins) {
+	if age := now.Sub(s.edits.lazySince); everything || age >= lazyAlone || age >= lazyJoins && s.unwritten > 0 {
 		s.growEdits(s.edits.promote())
 	}
 	j.edits, s.edits.pending = s.edits.pending, nil

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
+	"maps"
 	"os"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/wire"
@@ -33,7 +34,7 @@ const (
 // needs neither the header nor the trees.
 type pages struct {
 	db, wal *os.File
-	count   uint32
+	count   uint32           // in the database file
 	frames  map[uint32]int64 // pages that are newer in the WAL, and their offsets there
 }
 
@@ -49,11 +50,10 @@ func (p pages) withWAL(wal *os.File) pages {
 	uncommitted := map[uint32]int64{}
 	frame := make([]byte, frameSize)
 	end := fileSize(wal)
-	highest := p.count + uint32(end/frameSize)
 	for offset := int64(walHeaderSize); offset+frameSize <= end; offset += frameSize {
 		_, err := wal.ReadAt(frame, offset)
 		page := binary.BigEndian.Uint32(frame)
-		if err != nil || page == 0 || page > highest {
+		if err != nil || page == 0 {
 			continue
 		}
 		if salt == nil {
@@ -64,9 +64,7 @@ func (p pages) withWAL(wal *os.File) pages {
 		}
 		uncommitted[page] = offset + frameHeaderSize
 		if commit := binary.BigEndian.Uint32(frame[4:]) != 0; commit {
-			for page, offset := range uncommitted {
-				p.frames[page], p.count = offset, max(p.count, page)
-			}
+			maps.Copy(p.frames, uncommitted)
 			clear(uncommitted)
 		}
 	}
@@ -102,23 +100,25 @@ type cell struct {
 // most pages cannot be read, which is a failing disk and not a damaged file.
 func (p pages) eachCell(progress func(), visit func(cell)) error {
 	page, pointerMap := make([]byte, PageSize), make([]byte, PageSize)
-	var unreadable uint32
+	var unreadable, mapPage uint32
 	var readErr error
-	for n := uint32(2); n <= p.count; n++ {
+	for n := range p.all {
 		progress()
 		if err := p.read(n, page); err != nil {
 			unreadable, readErr = unreadable+1, err
 		}
 		slot := (n - 2) % (mapEntries + 1)
-		if slot == 0 {
-			copy(pointerMap, page)
+		if slot == 0 || page[0] != tableLeaf {
 			continue
 		}
-		cells := int(binary.BigEndian.Uint16(page[3:]))
-		if page[0] != tableLeaf || pointerMap[(slot-1)*mapEntrySize] == mapFreePage {
+		if mapPage != n-slot {
+			mapPage = n - slot
+			_ = p.read(mapPage, pointerMap) // zeros call no page free
+		}
+		if pointerMap[(slot-1)*mapEntrySize] == mapFreePage {
 			continue
 		}
-		for i := range min(cells, (PageSize-leafHeaderSize)/2) {
+		for i := range min(int(binary.BigEndian.Uint16(page[3:])), (PageSize-leafHeaderSize)/2) {
 			visit(cell{page: n, offset: binary.BigEndian.Uint16(page[leafHeaderSize+2*i:])})
 		}
 	}
@@ -126,6 +126,20 @@ func (p pages) eachCell(progress func(), visit func(cell)) error {
 		return readErr
 	}
 	return nil
+}
+
+// all yields the number of each page but the first, which holds only the schema.
+func (p pages) all(yield func(uint32) bool) {
+	for n := uint32(2); n <= p.count; n++ {
+		if !yield(n) {
+			return
+		}
+	}
+	for n := range p.frames {
+		if n > max(1, p.count) && !yield(n) {
+			return
+		}
+	}
 }
 
 // column is an integer or a blob.
@@ -142,7 +156,7 @@ func (p pages) record(c cell) (id int64, columns []column, err error) {
 	}
 	r := wire.Reader{Rest: page[c.offset:]}
 	size, id := sqliteVarint(&r), int64(sqliteVarint(&r))
-	if size > uint64(p.count)*PageSize {
+	if size > (uint64(p.count)+uint64(len(p.frames)))*PageSize {
 		return 0, nil, nil
 	}
 	local := size
@@ -157,7 +171,7 @@ func (p pages) record(c cell) (id int64, columns []column, err error) {
 			return 0, nil, nil
 		}
 		next := binary.BigEndian.Uint32(link)
-		if next == 0 || next > p.count {
+		if next == 0 {
 			return 0, nil, nil
 		}
 		if err := p.read(next, page); err != nil {

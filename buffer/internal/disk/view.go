@@ -23,8 +23,13 @@ func Inspect(path string) (*View, Ledger, error) {
 	}
 	info, err := file.Stat()
 	file.Close()
-	if err == nil && !info.Mode().IsRegular() {
+	switch {
+	case err != nil:
+		return nil, Ledger{}, err
+	case !info.Mode().IsRegular():
 		return nil, Ledger{}, fmt.Errorf("%s is not a file: %w", path, fs.ErrInvalid)
+	case info.Size() < PageSize: // SQLite would delete its WAL, even when only reading
+		return nil, Ledger{}, fmt.Errorf("%w: it is empty", ErrDamaged)
 	}
 	// With no locks and an exclusive mode SQLite indexes the WAL in memory. With
 	// no WAL it would make one, unless it is told that the file cannot change.
@@ -61,7 +66,7 @@ func inspect(c *conn) (Ledger, error) {
 	}
 	switch {
 	case application != applicationID || version < 1:
-		return Ledger{}, fmt.Errorf("%w: it is empty, or not a buffer", ErrDamaged)
+		return Ledger{}, fmt.Errorf("%w: it is not a buffer", ErrDamaged)
 	case version > Version:
 		return Ledger{}, fmt.Errorf("%w (format %d; this one reads up to %d)", ErrNewer, version, Version)
 	}

@@ -1,0 +1,105 @@
+package buffer
+
+import (
+	"errors"
+	"flag"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+var fixture = flag.String("write-fixture", "", "write a database of the present format to this file")
+
+func writeFixture(t *testing.T, path string) {
+	b := openBox(t, Options{})
+	b.store(150, 150, 0)
+	records := take(t, b.NewReader(Normal), 10)
+	must(t, b.DeadLetter(records[9], "too_large"))
+	b.Ack(Normal, records[9].Position)
+	b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "plc", State: report.Failed, Cause: report.Hung}})
+	must(t, b.close())
+	b.open()
+	b.edit(func(c *Change) { c.Put(Meta, "key", []byte("value")) })
+	device, m := heartbeat(150, 2)
+	m.Retain, m.Properties = true, &message.Properties{Expires: true, Expiry: 60, User: []message.UserProperty{{Name: "a", Value: "b"}}}
+	must(t, b.offer(device, m))
+	must(t, b.sync())
+	must(t, b.db.Checkpoint())
+	b.crash() // so that a small row is left unmerged
+	b.open()
+	must(t, b.close())
+	must(t, os.Rename(b.file("buffer.db"), path))
+}
+
+// Every later release must pass this test with the file as it is.
+func TestVersion1Opens(t *testing.T) {
+	t.Parallel()
+	if *fixture != "" {
+		writeFixture(t, *fixture)
+	}
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
+	b := openBox(t, Options{Dir: dir, ReadOnly: true})
+	must(t, b.close())
+	b.options.ReadOnly, b.time = false, clocktest.Boot(2, noon.Add(day))
+	b.open()
+	if stats := b.Stats(); stats.Messages != 143 || stats.DeadLetters != 1 || b.warns("buffer_damaged") || b.table(Meta)["key"] != "value" {
+		t.Fatalf("%+v, with %v", stats, b.Warnings())
+	}
+	records, reports := b.drain(Normal), b.drain(Priority)
+	wantRun(t, records, 10, 151)
+	last := records[len(records)-1]
+	wall, certain := b.clock.Wall(last.Received)
+	if last.QoS != 2 || !last.Retain || last.Properties.Expiry != 60 || !certain || wall.Sub(noon).Abs() > time.Minute {
+		t.Errorf("the last is %+v, received at %v", last, wall)
+	}
+	if !strings.Contains(string(reports[1].Payload), `"device":"plc","state":"failed","cause":"hung"`) {
+		t.Errorf("the verdict is %s", reports[1].Payload)
+	}
+	if n, err := b.RetryDeadLetters(); n != 1 || err != nil {
+		t.Fatalf("retried %d: %v", n, err)
+	}
+	wantRun(t, b.drain(Normal), 9, 10)
+}
+
+func TestImportBringsDatesAndDeadLettersButRetainsNothing(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{})
+	must(t, b.close())
+	b.options.Dir, b.time = t.TempDir(), clocktest.Boot(2, noon.Add(day))
+	b.open()
+	if n, err := b.Import(t.Context(), "testdata/v1/buffer.db"); n != 143 || err != nil {
+		t.Fatalf("Import = %d, %v", n, err)
+	}
+	b.restart()
+	for r, err := range b.Backlog() {
+		must(t, err)
+		if wall, _ := b.clock.Wall(r.Received); r.Retain || r.Own != (r.Lane == Priority) || wall.Sub(noon).Abs() > time.Minute {
+			t.Fatalf("%+v, received at %v", r, wall)
+		}
+	}
+	if stats := b.Stats(); stats.Messages != 143 || stats.DeadLetters != 1 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+func TestImportRefusesWhatItCannotTake(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{MaxSize: MinSize})
+	must(t, os.WriteFile(b.file("noise"), noise(5000), 0o600))
+	for _, path := range []string{b.file("buffer.db"), b.file("noise"), b.file("absent"), b.options.Dir} {
+		if n, err := b.Import(t.Context(), path); n != 0 || err == nil {
+			t.Errorf("Import(%s) = %d, %v", path, n, err)
+		}
+	}
+	b.fill()
+	if _, err := b.Import(t.Context(), "testdata/v1/buffer.db"); !errors.Is(err, ErrFull) {
+		t.Errorf("into a full buffer: %v", err)
+	}
+}

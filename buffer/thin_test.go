@@ -1,0 +1,185 @@
+package buffer
+
+import (
+	"errors"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+// fill sends QoS 1 until it is refused.
+func (b *box) fill() {
+	b.t.Helper()
+	for ; ; b.sent++ {
+		if err := b.offer(heartbeat(b.sent, 1)); errors.Is(err, ErrFull) {
+			return
+		} else if err != nil {
+			b.t.Fatal(err)
+		}
+	}
+}
+
+func (b *box) wantWithinQuota() {
+	b.t.Helper()
+	if used := b.diskUse("buffer"); used > b.options.MaxSize {
+		b.t.Fatalf("the files take %d of %d bytes", used, b.options.MaxSize)
+	}
+}
+
+func TestOverfillThinsOldestQoS0AndReportsIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: MinSize})
+		const count = 12_000
+		ids := map[int]ID{}
+		for n := range count {
+			ids[n] = ID{b.lanes[Normal].stream, uint64(n + 1)}
+			if n%10 == 0 {
+				b.send(1, 1)
+			} else {
+				b.send(1, 0)
+			}
+			time.Sleep(10 * time.Millisecond)
+		}
+		must(t, b.sync())
+		b.wantWithinQuota()
+		if !b.warns("buffer_full") {
+			t.Errorf("warnings: %v", b.Warnings())
+		}
+		b.crash()                 // before most drops were reported
+		b.reports = b.reports[:1] // the rest came from closing the box that crashed
+		b.open()
+
+		stats := b.Stats()
+		reports, records := b.drain(Priority), b.drain(Normal)
+		got := numbers(t, records)
+		if int64(len(got)) != stats.Waiting[Normal] || int64(len(got))+stats.Dropped != count || !slices.IsSorted(got) {
+			t.Fatalf("%d records, with %+v", len(got), stats)
+		}
+		firstQoS0 := got[slices.IndexFunc(got, func(n int) bool { return n%10 != 0 })]
+		for n := range count {
+			i, found := slices.BinarySearch(got, n)
+			if found != (n%10 == 0 || n >= firstQoS0) || found && records[i].ID != ids[n] {
+				t.Fatalf("heartbeat %d: found %v; the first QoS 0 is %d", n, found, firstQoS0)
+			}
+		}
+		events := b.events(report.Dropped)
+		var reported int64
+		for _, e := range events {
+			reported += e.Count
+		}
+		from, to := events[0].From.At, events[len(events)-1].To.At
+		lastDropped := firstQoS0 - 1
+		if lastDropped%10 == 0 {
+			lastDropped--
+		}
+		if reported != stats.Dropped || len(reports) != len(events) || len(events) > 3 ||
+			from != clock.Instant(10*time.Millisecond) || to != clock.Instant(lastDropped)*clock.Instant(10*time.Millisecond) {
+			t.Errorf("%d dropped up to %d; %d reports; events %+v", stats.Dropped, lastDropped, len(reports), events)
+		}
+	})
+}
+
+func TestFullBufferRefusesButKeepsReportsAndTables(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{MaxSize: MinSize})
+	b.send(1000, 0)
+	b.fill()
+	must(t, b.offer(heartbeat(0, 0)))
+	for range 50 {
+		b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "a", State: report.Failed}})
+	}
+	b.edit(func(c *Change) { c.Put(Queues, "k", noise(int(b.StateRoom()))) })
+	must(t, b.sync())
+	b.wantWithinQuota()
+
+	b.restart()
+	if err := b.offer(heartbeat(0, 1)); !errors.Is(err, ErrFull) || !b.warns("buffer_full") {
+		t.Errorf("after a restart: %v, with %v", err, b.Warnings())
+	}
+	verdicts := slices.DeleteFunc(b.drain(Priority), func(r Record) bool { return !r.Retain })
+	if len(verdicts) != 50 || len(b.table(Queues)) != 1 {
+		t.Errorf("%d verdicts and %d keys", len(verdicts), len(b.table(Queues)))
+	}
+	wantRun(t, b.drain(Normal), 1000, b.sent)
+	b.store(1, 1, 1)
+}
+
+func TestThinningKeepsEachTopicsLatestRetainedValue(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{MaxSize: MinSize})
+	latest := map[string]int{}
+	retain := func(count int, suffix string) {
+		for range count {
+			device, m := heartbeat(b.sent, 0)
+			m.Topic, m.Retain = m.Topic[:len("gate/phone-00")]+suffix, true
+			must(t, b.offer(device, m))
+			latest[m.Topic] = b.sent
+			b.sent++
+		}
+	}
+	retain(1500, "/once")
+	b.restart() // which forgets what is latest
+	retain(3000, "/often")
+	b.fill()
+	retain(3000, "/often")
+	must(t, b.sync())
+	b.wantWithinQuota()
+	got := numbers(t, b.drain(Normal))
+	for topic, n := range latest {
+		if !slices.Contains(got, n) {
+			t.Errorf("%s lost its latest value, %d", topic, n)
+		}
+	}
+	if dropped := b.Stats().Dropped; dropped < 7000 {
+		t.Errorf("only %d were thinned", dropped)
+	}
+}
+
+func TestManyCyclesOfFillAndDrainStayBounded(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: 1 << 20})
+		for range 4 {
+			from := b.sent
+			b.fill()
+			b.wantWithinQuota()
+			if full := b.diskUse("buffer"); full < 1<<19 {
+				t.Errorf("full at %d bytes", full)
+			}
+			wantRun(t, b.drain(Normal), from, b.sent)
+			pass(2 * time.Second)
+			if left := b.diskUse("buffer.db"); left > 32<<10 {
+				t.Fatalf("%d bytes after the drain", left)
+			}
+		}
+		b.crashAndRun()
+		if b.warns("buffer_damaged") {
+			t.Error(b.Warnings())
+		}
+	})
+}
+
+func TestWarningAndEstimateComeBeforeAnyDrop(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: 1 << 20})
+		second := func() {
+			b.send(100, 0)
+			pass(time.Second)
+		}
+		for !b.warns("buffer_filling") {
+			second()
+		}
+		stats, lasted := b.Stats(), int64(0)
+		for ; b.Stats().Dropped == 0; lasted++ {
+			second()
+		}
+		if stats.Dropped > 0 || stats.RoomSeconds < lasted*8/10 || stats.RoomSeconds > lasted*12/10 {
+			t.Errorf("it lasted %d s, after %+v", lasted, stats)
+		}
+		if age := b.Stats().OldestAgeSeconds; age < lasted || age >= int64(b.sent/100) {
+			t.Errorf("the oldest is %d s old, after %d s", age, b.sent/100)
+		}
+	})
+}

@@ -1,0 +1,97 @@
+package buffer
+
+import (
+	"errors"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+func TestFailedSyncAcknowledgesNothingAndRecovers(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(10, 5, 1)
+		b.failSyncs(syscall.EIO)
+		b.send(1, 1)
+		b.edit(func(c *Change) { c.Put(Meta, "kept", []byte("v")) })
+		if err := b.sync(); !errors.Is(err, ErrUnavailable) || !b.warns("disk_failing") {
+			t.Fatalf("the commit gave %v, with %v", err, b.Warnings())
+		}
+		if err := b.offer(heartbeat(0, 1)); !errors.Is(err, ErrUnavailable) {
+			t.Errorf("QoS 1 gave %v", err)
+		}
+		began := time.Now()
+		if err := b.sync(); err == nil || time.Since(began) > 0 {
+			t.Errorf("a barrier gave %v after %v", err, time.Since(began))
+		}
+
+		b.send(5, 0)
+		b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "a"}})
+		pass(time.Minute)
+		wantRun(t, take(t, b.NewReader(Normal), all), 0, 16)
+		if got := b.drain(Priority); len(got) != 1 {
+			t.Errorf("%d reports flowed", len(got))
+		}
+
+		b.failSyncs(nil)
+		pass(lastRetry)
+		if b.warns("disk_failing") {
+			t.Errorf("still %v", b.Warnings())
+		}
+		b.crashAndRun()
+		wantRun(t, b.drain(Normal), 0, 16)
+		if b.table(Meta)["kept"] != "v" {
+			t.Error("the table's write was lost")
+		}
+	})
+}
+
+func TestMemoryIsBoundedWhileTheDiskFails(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.failSyncs(syscall.ENOSPC)
+		b.send(1, 0)
+		_ = b.sync()
+		b.send(39_999, 0)
+		pass(2 * time.Second)
+		stats, events := b.Stats(), b.events(report.Dropped)
+		if stats.Bytes > failingMemory+segmentSize || stats.Waiting[Normal]+stats.Dropped != 40_000 {
+			t.Errorf("%+v", stats)
+		}
+		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != causeDiskFailing {
+			t.Errorf("events: %+v", events)
+		}
+	})
+}
+
+func TestTrickledMessagesAreMerged(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{})
+	const count = 2500
+	b.store(count, 1, 1)
+	must(t, b.close())
+	if each := b.diskUse("buffer.db") / count; each > 60 {
+		t.Errorf("%d bytes each", each)
+	}
+	b.open()
+	wantRun(t, b.drain(Normal), 0, count)
+}
+
+func TestMessageLargerThanASegment(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	b.store(1, 1, 1)
+	device, m := heartbeat(1, 1)
+	m.Payload = append(m.Payload, noise(5<<20)...)
+	must(t, b.offer(device, m))
+	b.sent++
+	b.store(1, 1, 1)
+	b.crashAndRun()
+	records := b.drain(Normal)
+	if wantRun(t, records, 0, 3); string(records[1].Payload) != string(m.Payload) {
+		t.Error("the payload changed")
+	}
+}
