@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -231,4 +232,17 @@ func TestNewerDatabaseIsSetAsideUntouchedAndImportedLater(t *testing.T) {
 	if b.diskUse("buffer.aside-1.db.imported") == 0 || len(b.SetAside()) > 0 {
 		t.Error("the file was not renamed")
 	}
+}
+
+func TestFirstAcknowledgementAfterDamageIsNotLate(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := crashedBox(t)
+		b.spoil("buffer.db-wal", func([]byte) []byte { return nil })
+		b.open()
+		b.run()
+		began := time.Now()
+		if b.store(1, 1, 1); time.Since(began) > 0 {
+			t.Errorf("it took %v", time.Since(began))
+		}
+	})
 }

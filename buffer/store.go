@@ -95,6 +95,7 @@ func newStore(options Options) *Store {
 		dir: disk.Dir{Path: options.Dir}, source: &disk.Salvage{}, group: newCommit(),
 		quota: quota{size: cmp.Or(options.MaxSize, DefaultMaxSize)}, ackDelay: options.AckDelay,
 	}
+	s.schedule.committed = time.Now()
 	s.schedule.timer = time.AfterFunc(time.Hour, s.poke)
 	s.schedule.timer.Stop()
 	return s
