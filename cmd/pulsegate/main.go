@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -60,8 +61,8 @@ func main() {
 		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
 	}
 	if err := command.Run(configPath(line.Config)); err != nil {
-		if coded, ok := err.(kong.ExitCoder); ok {
-			fail(coded.ExitCode(), err)
+		if errors.Is(err, errTimedOut) {
+			fail(exitTimedOut, err)
 		}
 		fail(1, err)
 	}

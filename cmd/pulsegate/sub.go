@@ -42,13 +42,13 @@ func (*subCommand) Help() string {
 		"    pulsegate sub --psk-file plc-1.key -t 'cmd/plc-1/#' -v"
 }
 
-// timedOut has the exit code that scripts written for mosquitto_sub test for.
-type timedOut struct{}
+// exitTimedOut is the code that scripts written for mosquitto_sub test for.
+const exitTimedOut = 27
 
-func (timedOut) Error() string { return "timed out" }
-func (timedOut) ExitCode() int { return 27 }
-
-var errCounted = errors.New("enough messages have come")
+var (
+	errTimedOut = errors.New("timed out")
+	errCounted  = errors.New("enough messages have come")
+)
 
 func (c *subCommand) Run(ctx context.Context) error {
 	options, urlTopic, err := c.session()
@@ -78,7 +78,7 @@ func (c *subCommand) Run(ctx context.Context) error {
 	case errors.Is(err, errCounted):
 		return nil
 	case err == nil && errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return timedOut{}
+		return errTimedOut
 	default:
 		return err
 	}

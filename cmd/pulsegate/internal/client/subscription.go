@@ -25,6 +25,12 @@ func (f fatal) Unwrap() error { return f.error }
 // Fatal marks an error that a new connection would not mend.
 func Fatal(err error) error { return fatal{err} }
 
+// IsFatal reports whether err is so marked.
+func IsFatal(err error) bool {
+	_, ok := errors.AsType[fatal](err)
+	return ok
+}
+
 // Subscription is a standing subscription, over as many connections as it takes.
 type Subscription struct {
 	Broker  Options
@@ -45,7 +51,7 @@ func (s *Subscription) Keep(ctx context.Context, follow func(context.Context, *C
 	for {
 		began := time.Now()
 		err := s.Once(ctx, follow)
-		if _, ok := errors.AsType[fatal](err); ok {
+		if IsFatal(err) {
 			return err
 		}
 		if ctx.Err() != nil {

@@ -73,6 +73,9 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	if err != nil {
 		return err
 	}
+	if m.Retain {
+		g.replayed++
+	}
 	d := g.devices[at.device]
 	if d == nil {
 		return f.addDevice(g, v, m.Retain)

@@ -36,6 +36,8 @@ type gateway struct {
 	devices  map[string]*device
 	counts   map[report.State]int // of the devices as shown; nil when stale
 	unmaskAt time.Time            // zero unless it has just returned
+	replayed int                  // retained verdicts that the present connection has brought
+	expected int                  // those that it should, of the devices known before it
 	doubted  bool                 // the broker has lost our session, and no status has come since
 }
 
@@ -163,7 +165,7 @@ func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, si
 func (f *fleet) noteConnection(sessionKept bool, now time.Time) {
 	f.connected = now
 	for _, g := range f.gateways {
-		g.doubted = g.doubted || !sessionKept
+		g.doubted, g.replayed, g.expected = g.doubted || !sessionKept, 0, len(g.devices)
 		if !g.unmaskAt.IsZero() {
 			g.unmaskAt = now.Add(settle)
 		}

@@ -51,6 +51,8 @@ type Monitor struct {
 	unpack  *unpacker
 	reports *client.Subscription
 
+	silent bool // changes are not announced, as a table will follow
+
 	received, ignored atomic.Int64
 
 	mu    sync.Mutex
@@ -142,83 +144,4 @@ func (m *Monitor) Run(ctx context.Context) error {
 		group.Go(func() error { return m.server.Run(ctx) })
 	}
 	return group.Wait()
-}
-
-// follow serves one connection. A message is acknowledged only once what it
-// changed has been printed and is in the state file, so a crash may repeat a
-// line but cannot lose one.
-func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
-	m.mu.Lock()
-	m.fleet.noteConnection(c.SessionPresent(), time.Now())
-	m.mu.Unlock()
-
-	var deliveries []client.Delivery
-	for {
-		changes, next, err := m.apply(deliveries)
-		if err == nil {
-			err = m.announce(changes)
-		}
-		if err != nil {
-			return client.Fatal(err)
-		}
-		c.Ack(deliveries)
-
-		waiting, cancel := context.WithDeadline(ctx, next)
-		deliveries, err = c.Receive(waiting)
-		cancel()
-		if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-	}
-}
-
-func (m *Monitor) apply(deliveries []client.Delivery) (changes []change, next time.Time, err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	now := time.Now()
-	m.received.Add(int64(len(deliveries)))
-	for _, delivery := range deliveries {
-		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
-			return nil, next, err
-		} else if err != nil {
-			m.ignored.Add(1)
-			m.config.Log.Warn("ignored a message", "topic", clip(delivery.Topic, maxSentence), "reason", clip(err.Error(), maxSentence))
-		}
-	}
-	next, err = m.fleet.advance(now)
-	return m.fleet.takeChanges(), next, err
-}
-
-func (m *Monitor) announce(changes []change) error {
-	var calls [][]byte
-	for _, c := range changes {
-		m.print(c)
-		if m.webhook != nil && c.urgent() {
-			calls = append(calls, c.json())
-		}
-		if m.server != nil && c.event != nil {
-			m.server.NoteEvent(*c.event)
-		}
-	}
-	if err := m.out.Flush(); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	dropped, err := m.fleet.save(calls)
-	m.mu.Unlock()
-	if err == nil && calls != nil {
-		m.webhook.queued(dropped)
-	}
-	return err
-}
-
-// print leaves errors to the next Flush. As text, a gateway's one line speaks
-// for all the devices behind it.
-func (m *Monitor) print(c change) {
-	switch {
-	case m.config.JSON:
-		_, _ = m.out.Write(append(c.json(), '\n'))
-	case !c.Derived:
-		_, _ = m.out.WriteString(c.line(m.paint) + "\n")
-	}
 }

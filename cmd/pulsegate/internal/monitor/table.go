@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -14,16 +13,13 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
-// MQTT does not mark the end of the retained messages, so a pause stands for it.
-const replayPause = time.Second
-
 // Table prints the fleet as the broker has it retained, and returns.
 func (m *Monitor) Table(ctx context.Context) error {
-	if err := m.reports.Once(ctx, m.gather); err != nil {
+	m.silent = true
+	if err := m.reports.Once(ctx, m.catchUp); err != nil {
 		return err
 	}
 	var fleet snapshot
@@ -50,27 +46,6 @@ func (m *Monitor) Table(ctx context.Context) error {
 		fleet.print(m.out, m.paint, time.Now())
 	}
 	return m.out.Flush()
-}
-
-func (m *Monitor) gather(ctx context.Context, c *client.Client) error {
-	m.fleet.noteConnection(true, time.Now())
-	for end := time.Now().Add(replayPause); ; {
-		waiting, cancel := context.WithDeadline(ctx, end)
-		deliveries, err := c.Receive(waiting)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) && m.reports.Problem() == nil {
-			return nil
-		} else if err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-		if _, _, err := m.apply(deliveries); err != nil {
-			return err
-		}
-		c.Ack(deliveries)
-		if m.reports.Problem() != nil || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain }) {
-			end = time.Now().Add(replayPause)
-		}
-	}
 }
 
 type snapshot struct {

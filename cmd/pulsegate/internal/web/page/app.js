@@ -82,9 +82,9 @@ function draw(view, chosen, verdicts) {
 }
 
 function drawTools(view, gateway, chosen) {
-  const search = $("#search");
+  const [search, sought] = [$("#search"), chosen.get("search") ?? ""];
   search.placeholder = gateway ? "Find a device" : "Find a device or gateway";
-  if (document.activeElement !== search) search.value = chosen.get("search") ?? "";
+  if (search.value !== sought) search.value = sought; // typing abandons the request, so this never undoes it
   for (const button of $("#spans").children) button.ariaPressed = Number(button.value) === view.span;
   reconcile($("#states"), states.filter((state) => view.totals.devices[state] || state === chosen.get("state")), {
     key: (state) => state,

@@ -16,9 +16,11 @@ export const uplinkCause = ({ cause }) => (["stopped", "not_configured"].include
 
 // drawSummary takes the one gateway in view, if there is only one.
 export function drawSummary(view, gateway) {
-  const headline = [devicesSentence(view.totals.devices), uplinkSentence(view, gateway)].filter(Boolean).join(" ");
+  const [devices, uplink] = $("#headline").children;
+  const aside = uplinkSentence(view, gateway);
   const place = gateway ? gateway.name : "fleet";
-  setText($("#headline"), headline);
+  setText(devices, devicesSentence(view.totals.devices));
+  setText(uplink, aside ? ` ${aside}` : "");
   setText($("#place"), place);
   setText($("#about"), gateway?.version ? `${join(`Version ${gateway.version}`, gateway.config_hash && `config ${gateway.config_hash}`)} ·` : "");
   document.title = join(view.totals.devices.failed && `${count(view.totals.devices.failed)} failed`, place, "Pulsegate");

@@ -1,0 +1,188 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+)
+
+const (
+	// MQTT does not mark the end of the retained messages, so a pause stands for it.
+	replayPause = time.Second
+	// Messages that are already waiting go before a deadline that has passed.
+	leastWait = 50 * time.Millisecond
+)
+
+// follow serves one connection.
+func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
+	if err := m.catchUp(ctx, c); err != nil {
+		return err
+	}
+	for next := time.Now(); ; {
+		deliveries, err := receiveUntil(ctx, c, next)
+		if err == nil {
+			next, err = m.take(c, deliveries)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// catchUp takes what waited in the session, and all that the broker retains.
+func (m *Monitor) catchUp(ctx context.Context, c *client.Client) error {
+	m.mu.Lock()
+	m.fleet.noteConnection(c.SessionPresent(), time.Now())
+	m.mu.Unlock()
+	err := replay(ctx, c, m.reports, func(deliveries []client.Delivery) error {
+		_, err := m.take(c, deliveries)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if err := m.refetch(ctx); client.IsFatal(err) || ctx.Err() != nil {
+		return err
+	} else if err != nil {
+		m.config.Log.Warn("cannot ask again for the verdicts that the broker left out", "error", err)
+	}
+	return nil
+}
+
+// refetch asks for the verdicts that did not fit the broker's queue: gateway by
+// gateway, at QoS 0, on a connection whose overflow costs no live message.
+func (m *Monitor) refetch(ctx context.Context) error {
+	again := client.Subscription{Broker: m.reports.Broker, Log: slog.New(slog.DiscardHandler)}
+	again.Broker.ClientID, again.Broker.Clean, again.Broker.SessionExpiry = again.Broker.ClientID+"r", true, 0
+	m.mu.Lock()
+	for _, g := range m.fleet.gateways {
+		if g.missing() > 0 || g.replayed < g.expected {
+			again.Filters = append(again.Filters, report.DeviceTopic(g.name, "+"))
+		}
+	}
+	m.mu.Unlock()
+	if again.Filters == nil {
+		return nil
+	}
+	return again.Once(ctx, func(ctx context.Context, c *client.Client) error {
+		return replay(ctx, c, &again, func(deliveries []client.Delivery) error {
+			if err := m.apply(slices.DeleteFunc(deliveries, func(d client.Delivery) bool { return !d.Retain })); err != nil {
+				return err
+			}
+			return m.announce()
+		})
+	})
+}
+
+// replay hands over what comes until s is in force and its retained messages have stopped.
+func replay(ctx context.Context, c *client.Client, s *client.Subscription, take func([]client.Delivery) error) error {
+	for end := time.Now().Add(replayPause); time.Now().Before(end); {
+		deliveries, err := receiveUntil(ctx, c, end)
+		if err != nil {
+			return err
+		}
+		replaying := s.Problem() != nil || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain })
+		if err := take(deliveries); err != nil {
+			return err
+		}
+		if replaying {
+			end = time.Now().Add(replayPause)
+		}
+	}
+	return nil
+}
+
+// receiveUntil returns nothing, and no error, at the deadline.
+func receiveUntil(ctx context.Context, c *client.Client, deadline time.Time) ([]client.Delivery, error) {
+	waiting, cancel := context.WithTimeout(ctx, max(time.Until(deadline), leastWait))
+	defer cancel()
+	deliveries, err := c.Receive(waiting)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, ctx.Err()
+	}
+	return deliveries, err
+}
+
+// take acknowledges deliveries only once what they changed has been printed and
+// is in the state file, so a crash may repeat a line but cannot lose one. It
+// returns when it is next to be called, even with nothing.
+func (m *Monitor) take(c *client.Client, deliveries []client.Delivery) (next time.Time, err error) {
+	if err := m.apply(deliveries); err != nil {
+		return next, err
+	}
+	m.mu.Lock()
+	next, err = m.fleet.advance(time.Now())
+	m.mu.Unlock()
+	if err != nil {
+		return next, client.Fatal(err)
+	}
+	if err := m.announce(); err != nil {
+		return next, err
+	}
+	c.Ack(deliveries)
+	return next, nil
+}
+
+func (m *Monitor) apply(deliveries []client.Delivery) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	now := time.Now()
+	m.received.Add(int64(len(deliveries)))
+	for _, delivery := range deliveries {
+		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
+			return client.Fatal(err)
+		} else if err != nil {
+			m.ignored.Add(1)
+			m.config.Log.Warn("ignored a message", "topic", clip(delivery.Topic, maxSentence), "reason", clip(err.Error(), maxSentence))
+		}
+	}
+	return nil
+}
+
+func (m *Monitor) announce() error {
+	m.mu.Lock()
+	changes := m.fleet.takeChanges()
+	m.mu.Unlock()
+	if m.silent {
+		return nil
+	}
+	var calls [][]byte
+	for _, c := range changes {
+		m.print(c)
+		if m.webhook != nil && c.urgent() {
+			calls = append(calls, c.json())
+		}
+		if m.server != nil && c.event != nil {
+			m.server.NoteEvent(*c.event)
+		}
+	}
+	if err := m.out.Flush(); err != nil {
+		return client.Fatal(err)
+	}
+	m.mu.Lock()
+	dropped, err := m.fleet.save(calls)
+	m.mu.Unlock()
+	if err != nil {
+		return client.Fatal(err)
+	}
+	if calls != nil {
+		m.webhook.queued(dropped)
+	}
+	return nil
+}
+
+// print leaves errors to the next Flush. As text, a gateway's one line speaks
+// for all the devices behind it.
+func (m *Monitor) print(c change) {
+	switch {
+	case m.config.JSON:
+		_, _ = m.out.Write(append(c.json(), '\n'))
+	case !c.Derived:
+		_, _ = m.out.WriteString(c.line(m.paint) + "\n")
+	}
+}
