@@ -2,6 +2,6 @@
 # and sysupgrade carries the whole buffer through RAM.
 s|^#state_dir = .*|state_dir = "/srv/pulsegate"|
 s|^#max_size = .*|max_size = "16MiB"|
-s|systemctl reload pulsegate|service pulsegate reload|
+s|systemctl \(re[a-z]*\) pulsegate|service pulsegate \1|
 s|man pulsegate|pulsegate --help|
 /ReadWritePaths/d

@@ -150,7 +150,7 @@ func (b *packageBox) setUpstream(port rig.Port) {
 }
 
 // checkUpgrade builds a backlog, upgrades, and wants the config, the key and every message afterwards.
-func (b *packageBox) checkUpgrade(next packageRelease, reload string, upgrade func()) {
+func (b *packageBox) checkUpgrade(next packageRelease, restart string, upgrade func()) {
 	b.t.Helper()
 	const backlog = 200
 	broker := rig.NewMosquitto(b.t, rig.MosquittoOptions{Host: b.host})
@@ -159,7 +159,8 @@ func (b *packageBox) checkUpgrade(next packageRelease, reload string, upgrade fu
 	b.host.Nft("table inet uplink { chain out { type filter hook output priority 0; meta skuid %s tcp dport %s reject with tcp reset; }; }",
 		b.sh("id -u pulsegate"), broker.Port)
 	b.setUpstream(broker.Port)
-	b.sh(reload)
+	b.sh(restart)
+	b.waitStatus("the new id", func(s rig.Status) bool { return s.Gateway == "gw-01" })
 	config := b.sh("cat /etc/pulsegate/pulsegate.toml")
 	b.publish("data", rig.Run(b.t, "seq", "1", strconv.Itoa(backlog)))
 

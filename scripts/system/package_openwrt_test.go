@@ -81,13 +81,14 @@ func packageOpenWrtScripts(t *testing.T, format string, old, next packageRelease
 	b.sh("/etc/init.d/pulsegate enabled")
 	b.expect("stat -c %U /proc/$(pidof pulsegate); grep ^respawn /tmp/procd.params", "pulsegate\nrespawn 3600 3 0")
 	b.addKey()
+	packageHas(t, b.sh("/etc/init.d/pulsegate reload"), "Reloaded")
 
 	upgrade := func() {
 		b.sh(beforeUpgrade)
 		b.unpack(next.file("x86_64." + format))
 		b.sh(afterUpgrade)
 	}
-	b.checkUpgrade(next, "/etc/init.d/pulsegate reload", func() {
+	b.checkUpgrade(next, "/etc/init.d/pulsegate restart", func() {
 		upgrade()
 		b.waitVersion(next)
 		// Then sysupgrade: only the listed files are kept, without their folders, and /var is lost.

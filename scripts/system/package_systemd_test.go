@@ -39,7 +39,7 @@ func packageDebUnderSystemd(t *testing.T, old, next packageRelease) {
 
 	b.checkReload(pid)
 	b.checkSandboxAllowsWhatIsNeeded()
-	b.checkUpgrade(next, "systemctl reload pulsegate", func() { b.sh("dpkg --install " + b.bring(next.file("amd64.deb"))) })
+	b.checkUpgrade(next, "systemctl restart pulsegate", func() { b.sh("dpkg --install " + b.bring(next.file("amd64.deb"))) })
 	b.checkPrivate("/var/lib/pulsegate")
 	b.checkWatchdog()
 
@@ -56,12 +56,12 @@ func packageDebUnderSystemd(t *testing.T, old, next packageRelease) {
 }
 
 func (b *packageBox) checkReload(pid string) {
-	b.sh("cp /etc/pulsegate/pulsegate.toml /good.toml; echo 'adress = 1' >>/etc/pulsegate/pulsegate.toml")
+	b.sh("cp /etc/pulsegate/pulsegate.toml /good.toml; echo 'no_such_key = 1' >>/etc/pulsegate/pulsegate.toml")
 	if b.try("systemctl reload pulsegate").Code == 0 {
 		b.t.Error("a reload of a bad config succeeded")
 	}
 	rig.Eventually(b.t, "the refusal in the journal, with its level", func() bool {
-		return strings.Contains(b.sh("journalctl --priority warning _PID="+pid), "adress")
+		return strings.Contains(b.sh("journalctl --priority warning _PID="+pid), "no_such_key")
 	})
 	b.sh("sed 's/^#max_connections.*/max_connections = 20000/' /good.toml >/etc/pulsegate/pulsegate.toml; systemctl reload pulsegate")
 	rig.Eventually(b.t, "the change in the journal", func() bool {
@@ -126,7 +126,7 @@ func packageYoctoUnderSystemd(t *testing.T, old, next packageRelease) {
 		b.unpack(next.file("aarch64.ipk"))
 		b.sh("/control/postinst configure")
 	}
-	b.checkUpgrade(next, "systemctl reload pulsegate", upgrade)
+	b.checkUpgrade(next, "systemctl restart pulsegate", upgrade)
 	b.checkPrivate("/var/lib/pulsegate")
 
 	b.sh("systemctl disable --now pulsegate")
