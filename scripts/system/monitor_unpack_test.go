@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -73,4 +74,16 @@ func TestMonitorKeepsABatchThatItMayNotRepublish(t *testing.T) {
 	rig.WriteFile(t, acl, "topic #\n")
 	m.Signal(syscall.SIGHUP)
 	monitorWantNumbered(t, recorder.Wait("gate/#", 20), 20)
+}
+
+func TestMonitorDoesNotRepeatWhatFollowsARefusedMessage(t *testing.T) {
+	t.Parallel()
+	acl := rig.WriteFile(t, filepath.Join(rig.TempDir(t), "acl"), "topic pulsegate/#\ntopic gate/a\n")
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{Config: "acl_file " + acl})
+	recorder, monitor := m.Record("gate/a"), monitorStart(t, m, "--unpack")
+	monitorConnectSite(t, m, "gw", 0).batch(0, 10, func(n int) string { return []string{"gate/b", "gate/a"}[min(n, 1)] })
+	rig.Eventually(t, "three tries", func() bool { return strings.Count(monitor.Output(), "refused the message") >= 3 })
+	if got := recorder.Messages("#"); len(got) > 10 {
+		t.Errorf("10 messages came as %d", len(got))
+	}
 }

@@ -75,6 +75,7 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	}
 	if m.Retain {
 		g.replayed++
+		g.doubted = g.doubted || !g.Announced // its status was cleared, and its verdicts left
 	}
 	d := g.devices[at.device]
 	if d == nil {

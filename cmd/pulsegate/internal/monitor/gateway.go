@@ -38,7 +38,7 @@ type gateway struct {
 	unmaskAt time.Time            // zero unless it has just returned
 	replayed int                  // retained verdicts that the present connection has brought
 	expected int                  // those that it should, of the devices known before it
-	doubted  bool                 // the broker has lost our session, and no status has come since
+	doubted  bool                 // a status is overdue: there has been none, or none since the broker lost our session
 }
 
 // gatewayRecord is what the state file keeps of a gateway.

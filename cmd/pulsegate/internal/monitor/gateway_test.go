@@ -94,6 +94,11 @@ func TestAGatewayWhoseWillWasLostIsNoticed(t *testing.T) {
 	b.send(stale)
 	b.expect()
 
+	b = newBench(t)
+	b.send(retained(b.verdict("retired", "a", "s:1", report.Online, "", time.Hour)))
+	b.wait(regathering)
+	b.expect("retired/a online", "retired unreachable no_status", "retired/a"+masked)
+
 	b = site(t)
 	b.noteConnection(false, b.now)
 	b.wait(regathering)

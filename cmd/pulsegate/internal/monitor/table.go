@@ -26,7 +26,9 @@ func (m *Monitor) Table(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(m.fleet.gateways)) {
 		g := m.fleet.gateways[name]
 		view := g.view()
-		view.Health = new(g.health())
+		if view.Health = new(g.health()); !g.Announced {
+			view.State = noStatus
+		}
 		fleet.Gateways = append(fleet.Gateways, view)
 		for _, d := range g.sortedDevices() {
 			if !d.visible() {

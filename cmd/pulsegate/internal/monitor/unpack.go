@@ -8,15 +8,11 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
-	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
 
@@ -30,6 +26,10 @@ type unpacker struct {
 	maxGateways int
 	store       *store
 	log         *slog.Logger
+
+	// wary is set after a failure. The next message then goes alone: if it is
+	// refused again, none behind it is published a second time.
+	wary bool
 
 	republished, skipped atomic.Int64
 }
@@ -62,8 +62,8 @@ func (u *unpacker) follow(ctx context.Context, in *client.Client) error {
 	}
 }
 
-// sent is a message on its way, with the marks to raise once it has arrived.
-type sent struct {
+// flight is a message on its way.
+type flight struct {
 	gateway string
 	id      mark
 }
@@ -89,6 +89,7 @@ func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries
 		return client.Fatal(saveErr)
 	}
 	if err != nil && !errors.Is(err, errStore) {
+		u.wary = true
 		return fmt.Errorf("a batch waits on the broker, as %w; if its topic is unwanted, see --unpack-only", err)
 	}
 	return err
@@ -99,7 +100,7 @@ type unpacking struct {
 	*unpacker
 	out           *client.Client
 	sent, arrived map[string]*marks // by gateway
-	inFlight      []sent
+	inFlight      []flight
 	confirmed     int64
 }
 
@@ -132,7 +133,13 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 			return err
 		}
 		r.sent[at.gateway].raise(id)
-		r.inFlight = append(r.inFlight, sent{at.gateway, id})
+		r.inFlight = append(r.inFlight, flight{at.gateway, id})
+		if r.wary {
+			if err := r.out.Flush(ctx); err != nil {
+				return err
+			}
+			r.wary = false
+		}
 	}
 	r.settle()
 	return nil
@@ -146,53 +153,6 @@ func (r *unpacking) settle() {
 	}
 	r.inFlight, r.confirmed = r.inFlight[count:], r.confirmed+count
 	r.republished.Add(count)
-}
-
-// allows keeps a gateway from using the monitor's rights to forge reports or
-// commands, to speak for the broker, or to nest batches.
-func (u *unpacker) allows(gateway, name string) bool {
-	if strings.HasPrefix(name, "$") || !portable(name) {
-		return false
-	}
-	if strings.HasPrefix(name, report.Root+"/") {
-		rest, own := strings.CutPrefix(name, report.Root+"/"+gateway+"/")
-		kind, _, _ := strings.Cut(rest, "/")
-		if !own || slices.Contains([]string{"status", "events", "devices", "batch", "cmd"}, kind) {
-			return false
-		}
-	}
-	return slices.ContainsFunc(u.filters, func(filter string) bool { return topic.Match(filter, name) })
-}
-
-// stamped returns the message as the raw format would have sent it, less any
-// property over which a broker would close the connection, again and again.
-func stamped(item *format.Item) message.Message {
-	var p message.Properties
-	if item.Properties != nil {
-		p = *item.Properties
-	}
-	p.UTF8 = p.UTF8 && utf8.Valid(item.Payload)
-	if !portable(p.ContentType) {
-		p.ContentType = ""
-	}
-	if !portable(p.ResponseTopic) || strings.ContainsAny(p.ResponseTopic, "+#") {
-		p.ResponseTopic = ""
-	}
-	if len(p.CorrelationData) > maxString {
-		p.CorrelationData = nil
-	}
-	p.User = slices.DeleteFunc(item.AppendStamps(format.WithoutStamps(p.User)), func(u message.UserProperty) bool {
-		return !portable(u.Name) || !portable(u.Value)
-	})
-	m := item.Message
-	m.Properties = &p
-	return m
-}
-
-const maxString = 65535 // MQTT 5.0, 1.5.4
-
-func portable(text string) bool {
-	return len(text) <= maxString && !strings.ContainsFunc(text, topic.Unportable)
 }
 
 func (r *unpacking) load(gateway string) error {
