@@ -3,7 +3,10 @@ package config
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
@@ -47,7 +50,30 @@ func (s *source) decode(file *File) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.path, err)
 	}
-	return nil
+	var tree map[string]any
+	err = toml.Unmarshal([]byte(s.text), &tree)
+	s.checkBareNumbers(newSchema(), "", tree)
+	return err
+}
+
+// The decoder stores a bare number as it is, so keepalive = 60 would be 60 ns.
+func (s *source) checkBareNumbers(keys schema, key string, value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		for _, name := range slices.Sorted(maps.Keys(value)) {
+			s.checkBareNumbers(keys, join(key, strings.ToLower(name)), value[name])
+		}
+	case []any:
+		for i, item := range value {
+			s.checkBareNumbers(keys, fmt.Sprintf("%s[%d]", key, i), item)
+		}
+	case int64:
+		if keys[withoutIndex(key)] == reflect.TypeFor[Duration]() && value != 0 {
+			s.refuse(key, `%d needs a unit, as in "%[1]ds"`, value)
+		} else if value < 0 {
+			s.refuse(key, "it cannot be negative")
+		}
+	}
 }
 
 // refuse notes a problem with a key such as "listener[0].security".

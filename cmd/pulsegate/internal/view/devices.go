@@ -14,7 +14,7 @@ import (
 )
 
 // A name longer than the column pushes its own line out, and no other.
-const widestName = 22
+const widestName = 20
 
 func nameColumn[T any](rows []T, name func(T) string) int {
 	width := len("DEVICE")
@@ -45,7 +45,7 @@ func (v View) Devices(verdicts []control.Verdict) {
 		state := v.paint.State(d.State, fmt.Sprintf("%-28s", words.Verdict(d.State, d.Cause)))
 		fmt.Fprintf(v.out, row, width, words.Safe(d.Device), state, v.age(d.Since), v.ago(d.LastSeen), period(d))
 	}
-	fmt.Fprintf(v.out, "\n%s. `pulsegate devices NAME` gives the evidence.\n", words.Devices(counts))
+	fmt.Fprintf(v.out, "\n%s.\n`pulsegate devices NAME` gives the evidence.\n", words.Devices(counts))
 }
 
 func period(d control.Verdict) string {
