@@ -113,8 +113,8 @@ func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
 		if c.phase == unnamed && data[0] != packets.Connect<<4 {
 			return data, notConnect(data[0])
 		}
-		frame, size, err := wire.Split(data, c.version, b.settings.Limits.MaxMessage)
-		if errors.Is(err, packets.ErrPacketTooLarge) {
+		frame, size, err := wire.Split(data, c.version)
+		if size > b.settings.Limits.MaxMessage {
 			return data, because(packets.ErrPacketTooLarge, "a packet is larger than limits.max_message")
 		}
 		if err != nil || size > len(data) {

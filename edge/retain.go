@@ -34,8 +34,9 @@ type retainedMessage struct {
 	volatile bool // the gateway's own
 }
 
-func (k *kept) retainedSize() int64 {
-	return k.size + int64(strings.Count(k.Topic, "/")+1)*rowOverhead
+// retainedCost is what k takes as a retained message.
+func (k *kept) retainedCost() (memory, disk int64) {
+	return k.size + int64(strings.Count(k.Topic, "/")+1)*levelOverhead, k.size + int64(len(k.Topic)) + rowOverhead/2
 }
 
 // retainPlan is what a publish does to the retained store. The zero plan is nothing.
@@ -83,14 +84,17 @@ func (b *Broker) planRetain(change *buffer.Change, m *message.Message, name stri
 }
 
 func (b *Broker) fitsRetained(k *kept, old *retainedMessage) bool {
-	fits := func() bool {
-		count, growth := b.retained.count+1, k.retainedSize()
-		if old != nil {
-			count, growth = 0, growth-old.retainedSize()
+	memory, disk := k.retainedCost()
+	if old != nil {
+		oldMemory, oldDisk := old.retainedCost()
+		if memory, disk = memory-oldMemory, disk-oldDisk; disk <= 0 {
+			return true
 		}
-		limits := &b.settings.Limits
-		return count <= limits.MaxRetained &&
-			(growth <= 0 || b.usage.retainedRows+growth <= min(int64(limits.MaxRetainedBytes), b.usage.room/2))
+	}
+	fits := func() bool {
+		limits, u := &b.settings.Limits, &b.usage
+		return (old != nil || b.retained.count < limits.MaxRetained) &&
+			u.retainedMemory+memory <= int64(limits.MaxRetainedBytes) && u.retainedRows+disk <= u.room/2
 	}
 	if !fits() && b.now >= b.retained.nextSweep {
 		b.retained.nextSweep = b.now.Add(sweepInterval)
@@ -124,7 +128,9 @@ func (b *Broker) accountRetained(r *retainedMessage, sign int) {
 		return
 	}
 	b.retained.count += sign
-	b.usage.retainedRows += int64(sign) * r.retainedSize()
+	memory, disk := r.retainedCost()
+	b.usage.retainedMemory += int64(sign) * memory
+	b.usage.retainedRows += int64(sign) * disk
 	if sign < 0 {
 		delete(b.retained.expiring, r)
 	} else if r.expires() {

@@ -16,8 +16,8 @@ const (
 	sharePrefix = "$share/"
 	// A subscription is reckoned at its bytes and this much for each level. One
 	// session may take a quarter of what all may.
-	levelOverhead = 256
-	indexMemory   = 128 << 20
+	indexLevelOverhead = 256
+	indexMemory        = 128 << 20
 )
 
 // The retain handling option (MQTT 5.0, 3.8.3.1).
@@ -174,7 +174,7 @@ func (b *Broker) vetSubscription(c *conn, key string) byte {
 	return packets.ErrQuotaExceeded.Code
 }
 
-func indexCost(key string) int { return len(key) + (strings.Count(key, "/")+1)*levelOverhead }
+func indexCost(key string) int { return len(key) + (strings.Count(key, "/")+1)*indexLevelOverhead }
 
 // subscribe adds a subscription that s does not have. key is well formed.
 func (b *Broker) subscribe(s *session, key string) *subscription {

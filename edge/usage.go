@@ -19,7 +19,8 @@ const (
 
 // Rough costs beyond a thing's own bytes, so that many small ones count too.
 const (
-	rowOverhead          = 64
+	rowOverhead          = 48
+	levelOverhead        = 64 // in the retained tree
 	keptOverhead         = 160
 	deliveryOverhead     = 32
 	userPropertyOverhead = 32
@@ -34,7 +35,7 @@ const queueMemory = 64 << 20
 type usage struct {
 	room                                 int64
 	sessionRows, retainedRows, queueRows int64
-	queueMemory                          int64
+	retainedMemory, queueMemory          int64
 	indexMemory                          int
 }
 

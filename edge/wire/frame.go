@@ -30,9 +30,9 @@ type Frame struct {
 }
 
 // Split finds the packet at the start of data, and its size. The frame is only
-// valid if that size is within data; it is more while bytes are missing. A
-// packet above limit is refused as soon as its fixed header is there.
-func Split(data []byte, v Version, limit int) (f Frame, size int, err error) {
+// valid if that size is within data. The size is known from the fixed header;
+// until that is whole, it is the least that it can be.
+func Split(data []byte, v Version) (f Frame, size int, err error) {
 	if len(data) < 2 {
 		return f, 2, nil
 	}
@@ -49,9 +49,6 @@ func Split(data []byte, v Version, limit int) (f Frame, size int, err error) {
 		return f, len(data) + 1, err
 	}
 	size = 1 + width + remaining
-	if size > limit {
-		return f, size, packets.ErrPacketTooLarge
-	}
 	if size <= len(data) {
 		f = Frame{Type: header.Type, QoS: header.Qos, Retain: header.Retain, Dup: header.Dup, Body: data[1+width : size : size]}
 	}

@@ -1,0 +1,104 @@
+package edge
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+func TestFailedHandshakesSayWhatToDo(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	psk := func(c tlspsk.Config) net.Conn { return tlspsk.Client(g.dial(pskPort), &c) }
+	old := tlspsk.Config{Identity: "plc", PSK: keyOf("plc"), MinVersion: tls.VersionTLS10, MaxVersion: tls.VersionTLS10}
+	for hint, conn := range map[string]net.Conn{
+		"min_tls":                psk(old),
+		"pulsegate key add":      psk(tlspsk.Config{Identity: "stranger", PSK: keyOf("plc")}),
+		"refused a wrong key":    psk(tlspsk.Config{Identity: "plc", PSK: keyOf("pump")}),
+		"does not speak TLS":     g.dial(pskPort),
+		"certificates need":      tls.Client(g.dial(pskPort), &tls.Config{ServerName: "gw"}),
+		"listener's security is": tls.Client(g.dial(openPort), &tls.Config{ServerName: "gw"}),
+	} {
+		if tryConnect(conn, mqtt.Options{ClientID: "c"}) == nil {
+			t.Fatalf("admitted the client that should hear of %s", hint)
+		}
+		g.log.await(t, hint)
+	}
+	g.awaitEmptyLobby()
+	g.reconfigure(func(c *Config) { c.Listeners[pskPort].MinTLS = tls.VersionTLS10 })
+	g.connectOver(psk(old), mqtt.Options{ClientID: "c"}).publish(msg("gate/plc/x", "", 1))
+}
+
+// The tests that open hundreds of sockets do not run beside the others, to stay
+// within a limit of 1,024 descriptors.
+
+func TestStalledHandshakesKeepNobodyOut(t *testing.T) {
+	g := startGateway(t, withLimits(Limits{ConnectTimeout: time.Hour}))
+	for range 2*maxHandshakesPerHost + 10 {
+		must(g.dialFrom("127.0.0.2", pskPort).Write(unhex("16 0301 00ff 01")))
+	}
+	eventually(t, "the noisy host's share", func() bool {
+		return g.inspect(func() bool { return g.lobby.running == maxHandshakesPerHost && g.lobby.guests > 2*maxHandshakesPerHost })
+	})
+	g.device("plc", "from another host")
+
+	neighbour := tlspsk.Client(g.dialFrom("127.0.0.2", pskPort), &tlspsk.Config{Identity: "pump", PSK: keyOf("pump")})
+	g.connectOver(neighbour, mqtt.Options{ClientID: "from the same host"})
+	g.log.await(t, "stalled while others waited")
+}
+
+func TestCrowdFromOneAddressAllGetsIn(t *testing.T) {
+	g := startGateway(t, withLimits(Limits{ConnectTimeout: patience}))
+	const crowd = 2 * maxHandshakesPerHost
+	var group sync.WaitGroup
+	for i := range crowd {
+		conn := g.dialPSK("apm")
+		group.Go(func() {
+			if err := tryConnect(conn, mqtt.Options{ClientID: fmt.Sprint(i), Persistent: true, Timeout: patience}); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	group.Wait()
+	g.waitConnections(crowd)
+	g.awaitEmptyLobby()
+}
+
+func TestNoisiestHostMakesWayInTheLobby(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{ConnectTimeout: time.Hour}))
+	quiet, oldest := g.dial(openPort), g.dialFrom("127.0.0.2", openPort)
+	g.dialFrom("127.0.0.2", openPort)
+	eventually(t, "the guests", func() bool { return g.inspect(func() bool { return g.lobby.guests == 3 }) })
+	g.mailbox.post(g.evictGuest)
+	g.rawOver(oldest).expectEnd("")
+	g.connectOver(quiet, mqtt.Options{ClientID: "c"})
+}
+
+func TestObserverReachesTheSocket(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	c := g.device("apm", "seen")
+	stored, _ := g.sockets.Load("seen")
+	socket := stored.(Socket)
+	check(t, socket.Control(func(fd uintptr) {
+		equal(t, "SO_KEEPALIVE", must(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE)), 0)
+		equal(t, "TCP_NODELAY", must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY)), 1)
+	}))
+	socket.Nudge()
+	under := c.Conn.(*tlspsk.Conn).NetConn()
+	check(t, under.SetReadDeadline(time.Now().Add(patience)))
+	must(under.Read(make([]byte, 1)))
+	under.Close()
+	eventually(t, "Control to fail", func() bool { return socket.Control(func(uintptr) {}) != nil })
+	socket.Nudge()
+	g.sync()
+}

@@ -1,0 +1,107 @@
+package edge
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// The rates' accuracy is tested in package throttle, without a clock. These
+// tests show that they are applied, and what they must not cause.
+
+func kilobytes(topic string, n int) (messages []mqtt.Message, payloads []string) {
+	for i := range n {
+		payloads = append(payloads, fmt.Sprintf("%1000d", i))
+		messages = append(messages, msg(topic, payloads[i], 0))
+	}
+	return messages, payloads
+}
+
+func (c client) flood(messages []mqtt.Message) {
+	for _, m := range messages {
+		check(c.t, c.Send(m))
+	}
+	check(c.t, c.Flush())
+}
+
+func TestRatesSlowDownAndDropNothing(t *testing.T) {
+	t.Parallel()
+	for name, limits := range map[string]Limits{
+		"incoming": {IncomingRate: 40_000}, "outgoing": {OutgoingRate: 40_000}, "device": {DeviceRate: 40_000},
+		"both incoming": {DeviceRate: 40_000, IncomingRate: 45_000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := startGateway(t)
+			s, first, second := g.v3("s").subscribe("gate/#", 0), g.device("plc", "first"), g.device("plc", "second")
+			g.reconfigure(func(c *Config) { c.Limits = limits })
+			messages, payloads := kilobytes("gate/plc/x", 40)
+			start := time.Now()
+			first.flood(messages[:20])
+			s.expect(payloads[:20]...)
+			second.flood(messages[20:])
+			s.expect(payloads[20:]...)
+			if took := time.Since(start); took < 700*time.Millisecond {
+				t.Fatalf("40 KB took %v at 40 KB/s", took)
+			}
+		})
+	}
+}
+
+func TestFloodStarvesNobodyAndEndsWithAReload(t *testing.T) {
+	t.Parallel()
+	for name, limits := range map[string]Limits{"incoming": {IncomingRate: 1000}, "outgoing": {OutgoingRate: 1000}, "device": {DeviceRate: 1000}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := startGateway(t)
+			bulk, beats := g.v3("bulk").subscribe("flood", 0), g.v3("beats").subscribe("beat", 0)
+			flooder, device := g.v3("flooder"), g.v3("device")
+			g.reconfigure(func(c *Config) { c.Limits = limits })
+			messages, payloads := kilobytes("flood", 90) // more than the test's patience at this rate
+			flooder.flood(messages)
+			for range 2 {
+				device.publish(msg("beat", "alive", 0))
+				beats.expect("alive")
+			}
+			g.reconfigure(func(c *Config) { c.Limits = Limits{} })
+			bulk.expect(payloads...)
+		})
+	}
+}
+
+func TestHeldClientOutlivesItsKeepalive(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{IncomingRate: 1}))
+	c := g.connect(mqtt.Options{ClientID: "seen", KeepAlive: 1})
+	messages, _ := kilobytes("t", 5)
+	c.flood(messages)
+	for start := time.Now(); time.Since(start) < 2*time.Second; {
+		c.read("d0 00") // for the PINGREQ that would be stuck behind the rest
+	}
+	g.reconfigure(func(c *Config) { c.Limits = Limits{} })
+	g.seen.await(t, "held true", "held false")
+	equal(t, "publishes", strings.Count(g.seen.String(), "published"), 5)
+}
+
+func TestLargePacketsWaitForMemory(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{MaxMessage: uploadMemory})) // so two at a time
+	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 3*carrySize)...))
+	var clients []client
+	for i := range 4 {
+		clients = append(clients, g.v3(fmt.Sprint(i)))
+		must(clients[i].Conn.Write(packet[:len(packet)-1]))
+		eventually(t, "the upload", func() bool {
+			return g.inspect(func() bool { return g.uploads.running == min(i+1, 2) && g.uploads.waiting.Len() == max(i-1, 0) })
+		})
+	}
+	g.v3("small").publish(msg("t", "x", 1))
+	clients[0].Close()
+	for _, c := range clients[1:] {
+		c.write("00").read("40 02 0001")
+	}
+	equal(t, "still running", g.inspect(func() bool { return g.uploads.running > 0 }), false)
+}

@@ -1,0 +1,104 @@
+package edge
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+func TestRetainedMessagesAreReplacedClearedAndKept(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	live := g.v3("live").subscribe("a/gone", 1)
+	g.v3("p").publish(retainedMsg("a", "old", 1), retainedMsg("a", "new", 1), msg("a", "not retained", 1),
+		retainedMsg("a/gone", "x", 1), retainedMsg("a/gone", "", 1), retainedMsg("$app/a", "hidden", 1))
+	equal(t, "live flag", live.next().Retain, false)
+	live.expect("")
+	g.crash()
+	g.skip(1000 * time.Hour)
+	g.v3("s").write("82 08 0001 0003'a/#' 02").read("90 03 0001 02", "33 08 0001'a' 0001 'new'").expectNothing()
+	g.v3("s").subscribe("#", 0).expect("new").expectNothing()
+}
+
+func TestRetainOptions(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	p := g.v3("p").publish(retainedMsg("t", "x", 0))
+	s := g.v5("s")
+	s.subscribe("t", retainedOnlyIfNew).expect("x").subscribe("t", retainedOnlyIfNew).expectNothing()
+	s.subscribe("t", 0).expect("x").subscribe("t", retainedNever|retainAsPublished).expectNothing()
+	p.publish(retainedMsg("t", "x", 0), msg("t", "y", 0))
+	equal(t, "flags", []bool{s.next().Retain, s.next().Retain}, []bool{true, false})
+}
+
+func TestEveryRetainedMessageArrivesInOrder(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	messages, payloads := numbered("", 3000, 1)
+	for i := range messages {
+		messages[i].Topic, messages[i].Retain = fmt.Sprint("r/", i), true
+	}
+	g.connect(mqtt.Options{ClientID: "p", Window: 1000}).publish(messages...)
+	g.persistent("s").subscribe("r/+", 1).expect(payloads...).expectNothing()
+	equal(t, "rows", g.rows(buffer.Queues), nil)
+}
+
+func TestRetainedLimit(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{MaxRetained: 2}))
+	expiring := retainedMsg("b", "expires", 1)
+	expiring.Properties = number(mqtt.MessageExpiry, 3600)
+	live, p := g.v3("live").subscribe("c", 0), g.v5("p").publish(retainedMsg("a", "1", 1), expiring)
+	expectRefusal(t, p.Publish(retainedMsg("c", "refused", 1)), mqtt.TypePuback, 0x97)
+	p.publish(retainedMsg("a", "replaced", 1), retainedMsg("c", "passed on", 0))
+	live.expect("passed on")
+	equal(t, "warning", g.warns("retained_full"), true)
+	g.skip(2 * time.Hour)
+	p.publish(retainedMsg("c", "in the expired one's place", 1))
+	g.v3("s").subscribe("#", 0).expect("replaced", "in the expired one's place").expectNothing()
+}
+
+func TestRetainedQoS0ReachesTheDiskUnasked(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.v3("p").publish(retainedMsg("t", "x", 0))
+	eventually(t, "the row", func() (found bool) {
+		check(t, g.store.Scan(buffer.Retained, func(string, []byte) error { found = true; return nil }))
+		return found
+	})
+}
+
+func TestRepeatOfAnUnsyncedRetainedMessageWaits(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	first, second := g.v3("first"), g.v3("second")
+	resume := g.stallDisk()
+	first.write("33 06 0001'r' 0001 'x'")
+	eventually(t, "the first", func() bool { return g.Stats().Retained == 1 })
+	second.write("33 06 0001'r' 0001 'x'").expectSilence(brief)
+	resume()
+	second.read("40 02 0001")
+}
+
+func TestReconnectsAndRepeatedHeartbeatsWriteNothing(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) { g.config.Route = nil })
+	visit := func() {
+		for qos := range byte(2) {
+			g.connectOver(g.dialPSK("apm"), mqtt.Options{ClientID: "phone", Persistent: true, KeepAlive: 60}).
+				publish(retainedMsg(fmt.Sprint("gate/phone/heartbeat", qos), "same", qos)).leave()
+		}
+		g.persistent("listener").subscribe("cmd/#", 1).Close()
+		g.sync()
+		check(t, g.store.Flush())
+	}
+	visit()
+	before := g.store.Stats().BytesWritten
+	for range 10 {
+		visit()
+	}
+	equal(t, "bytes written", g.store.Stats().BytesWritten, before)
+}
