@@ -39,7 +39,8 @@ func (c *client3) connect(context.Context) error {
 		SetLogger(slog.New(slog.DiscardHandler)).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { l.lost(err) }).
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
-			l.deliver(message.Message{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}, m.Ack)
+			// m.Ack would go through other goroutines, where a DISCONNECT overtakes it.
+			l.deliver(message.Message{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}, m.MessageID())
 		})
 	if will := o.Will; will != nil {
 		options.SetBinaryWill(will.Topic, will.Payload, will.QoS, will.Retain)

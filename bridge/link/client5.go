@@ -123,15 +123,7 @@ func (c *client5) receive(received paho.PublishReceived) (bool, error) {
 	if propertiesSize(&properties) > 0 {
 		m.Properties = &properties
 	}
-	id := in.PacketID
-	c.link.deliver(m, func() {
-		switch m.QoS {
-		case 1:
-			c.session.answer(packets.PUBACK<<4, id)
-		case 2:
-			c.session.answer(packets.PUBREC<<4, id)
-		}
-	})
+	c.link.deliver(m, in.PacketID)
 	return true, nil
 }
 

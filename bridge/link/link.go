@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/eclipse/paho.golang/packets"
+
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
@@ -198,7 +200,16 @@ func (l *Link) Unsubscribe(ctx context.Context, filters ...string) error {
 	return l.client.unsubscribe(ctx, filters)
 }
 
-func (l *Link) deliver(m message.Message, ack func()) {
+func (l *Link) deliver(m message.Message, id uint16) {
+	qos := m.QoS
+	ack := func() {
+		switch qos {
+		case 1:
+			l.wire.answer(packets.PUBACK<<4, id)
+		case 2:
+			l.wire.answer(packets.PUBREC<<4, id)
+		}
+	}
 	delivery := Delivery{Message: m, Oversize: l.wire.in.nextOversize(), Ack: ack}
 	if l.options.Receive != nil {
 		l.busy.Store(true)

@@ -59,10 +59,10 @@ func (s *session5) PacketReceived(packet *packets.ControlPacket, publishes chan<
 		if Code(p.ReasonCode) >= Unspecified {
 			s.settle(p.PacketID, p.ReasonCode, p.Properties)
 		} else {
-			s.answer(packets.PUBREL<<4|2, p.PacketID)
+			s.link.wire.answer(packets.PUBREL<<4|2, p.PacketID)
 		}
 	case *packets.Pubrel:
-		s.answer(packets.PUBCOMP<<4, p.PacketID)
+		s.link.wire.answer(packets.PUBCOMP<<4, p.PacketID)
 	case *packets.Publish:
 		publishes <- p
 	default:
@@ -82,11 +82,6 @@ func (s *session5) settle(id uint16, code byte, properties *packets.Properties) 
 		ack.Refusal = &Refusal{Code(code), properties.ReasonString}
 	}
 	s.link.settle(ack)
-}
-
-// answer sends one of the four packets that are only an identifier when all is well.
-func (s *session5) answer(first byte, id uint16) {
-	s.link.wire.send([]byte{first, 2, byte(id >> 8), byte(id)})
 }
 
 func (s *session5) ConnectionLost(disconnect *packets.Disconnect) error {

@@ -60,6 +60,9 @@ func (w *wire) send(packet []byte) {
 	w.pending = append(w.pending, packet...)
 }
 
+// answer sends one of the four packets that are only an identifier when all is well.
+func (w *wire) answer(first byte, id uint16) { w.send([]byte{first, 2, byte(id >> 8), byte(id)}) }
+
 func (w *wire) hold(held bool) {
 	w.Lock()
 	defer w.Unlock()
