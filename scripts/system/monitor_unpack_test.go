@@ -87,3 +87,21 @@ func TestMonitorDoesNotRepeatWhatFollowsARefusedMessage(t *testing.T) {
 		t.Errorf("10 messages came as %d", len(got))
 	}
 }
+
+func TestMonitorUnpacksARealGatewaysBatches(t *testing.T) {
+	t.Parallel()
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	recorder := m.Record("gate/#")
+	monitorStart(t, m, "--unpack")
+	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{m.Port.URL()}, UpstreamConfig: `format = "batch"`})
+	var lines strings.Builder
+	for n := range 3000 {
+		fmt.Fprintln(&lines, n)
+	}
+	rig.Must(t, pubsubFeed(pubsubCommand(t, "pub -p %s -i plc-1 -t gate/plc-1/log -q 1 -l", g.Plain), lines.String()))
+	for n, got := range recorder.Wait("gate/plc-1/log", 3000) {
+		if string(got.Payload) != fmt.Sprint(n) || got.Properties.User("pg-time") == "" {
+			t.Fatalf("message %d is %q", n, got.Payload)
+		}
+	}
+}

@@ -167,3 +167,22 @@ use_identity_as_username true`, passwords, file("acl", "user ann\ntopic ann/#\n"
 		}
 	}
 }
+
+func TestPubSubThroughTheGateway(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"plc-1", "plc-2"}})
+	as := fmt.Sprintf("-p %s --psk-file %s --psk-identity plc-1", g.PSK, g.KeyFile)
+	rig.Must(t, pubsubCommand(t, "pub %s -t gate/plc-1/state -m open -q 2 -r", as))
+	if got := rig.Must(t, pubsubCommand(t, "sub %s -t gate/plc-1/# -v -C 1", as)); got != "gate/plc-1/state open\n" {
+		t.Errorf("sub printed %q", got)
+	}
+	for line, complaint := range map[string]string{
+		"pub -t gate/plc-2/state -n -q 1":        "refused the message to gate/plc-2/state: not authorized",
+		"pub -t gate/plc-2/state -n -q 1 -V 311": "gate/plc-2/state was not acknowledged",
+		"sub -t gate/plc-2/#":                    "refused the subscription to gate/plc-2/#",
+	} {
+		if result := rig.Try(t, pubsubCommand(t, "%s %s", line, as)); result.Code != 1 || !strings.Contains(result.Stderr, complaint) {
+			t.Errorf("%s: %+v", line, result)
+		}
+	}
+}
