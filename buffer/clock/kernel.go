@@ -6,6 +6,7 @@ import (
 	"hash/fnv"
 	"os"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -32,7 +33,9 @@ func (k kernel) Boot() BootID { return k.boot }
 
 func (kernel) Now() Instant {
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // fails only on kernels too old for Go
+	// A call that is not raw wakes the runtime's monitor thread, which doubles the
+	// cost of a lone heartbeat. It fails only on kernels too old for Go.
+	_, _, _ = unix.RawSyscall(unix.SYS_CLOCK_GETTIME, unix.CLOCK_BOOTTIME, uintptr(unsafe.Pointer(&now)), 0)
 	return Instant(now.Nano())
 }
 
