@@ -83,7 +83,7 @@ func Open(options Options) (*Store, error) {
 	}
 	if err := s.open(); err != nil {
 		s.release()
-		return nil, fmt.Errorf("open the buffer in %s: %w", options.Dir, err)
+		return nil, err
 	}
 	return s, nil
 }
