@@ -165,7 +165,7 @@ func (j *Judge) count(d *device, betweenConnections bool, at clock.Instant) bool
 	if gap <= longestGap && d.story().excused < d.counted {
 		r.add(gap, betweenConnections)
 		if !alike(r.period, d.stored) && d.told != unjudged {
-			j.save(d, true)
+			j.save(d, d.stored != 0) // the first period is worth a write
 			j.wakeBy(at.Add(soon))
 		}
 	}
