@@ -35,7 +35,9 @@ func (j *Judge) assess(d *device, now clock.Instant) {
 		j.assessAbsent(d, now)
 	case j.cutOff(d, now):
 	case d.held() && d.missed(now):
-		j.doubt(d, throttled, now)
+		if d.suspect(); j.reached(d.scheduleFrom(d.lastSeen()).deadline, now) {
+			j.doubt(d, throttled, now)
+		}
 		j.wakeBy(now.Add(time.Second)) // a relay's release wakes nobody else
 	case d.conn == nil && !d.betweenVisits() && j.assessClosed(d, now):
 	default:
@@ -135,8 +137,7 @@ func (j *Judge) assessClosed(d *device, now clock.Instant) bool {
 			d.suspect()
 		}
 	case edge.EndedByEOF, edge.EndedByReset:
-		// A client that gave up during a long trouble did not crash.
-		if e.closed <= e.recovered() && e.grace >= longTrouble {
+		if e.gaveUp() {
 			return false
 		}
 		if d.suspect(); j.reached(j.reconnectDeadline(d, now), now) {
@@ -198,3 +199,9 @@ func (e *episode) closing() fact {
 
 // abrupt reports whether the device's side ended the connection without DISCONNECT.
 func (e *episode) abrupt() bool { return e.ending == edge.EndedByEOF || e.ending == edge.EndedByReset }
+
+// gaveUp reports whether such an end came with trouble that was long enough for
+// a healthy client to give up on its connection.
+func (e *episode) gaveUp() bool {
+	return e.abrupt() && e.closed <= e.recovered() && e.grace >= longTrouble
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/topic"
@@ -67,6 +68,9 @@ func (c Config) Check() error {
 	for _, name := range c.Expected {
 		if err := checkName(name); err != nil {
 			return fmt.Errorf("expected device %q: %w", name, err)
+		}
+		if strings.Contains(name, "*") {
+			return fmt.Errorf("expected device %q: list names, not patterns", name)
 		}
 		if matchAny(c.Ignore, name) {
 			return fmt.Errorf("device %q is both expected and ignored", name)

@@ -123,6 +123,7 @@ func (e *episode) recovered() clock.Instant { return e.excused.Add(e.grace) }
 type Conn struct {
 	heard      atomic.Int64
 	opened     clock.Instant
+	heldSince  clock.Instant
 	device     *device
 	prev, next *Conn
 	socket     edge.Socket

@@ -232,8 +232,9 @@ func (j *Judge) Held(c *Conn, held bool, at clock.Instant) {
 	if c.held == held {
 		return
 	}
-	c.held = held
-	if length := at.Sub(c.lastHeard()); !held && length > soon {
+	if c.held = held; held {
+		c.heldSince = at
+	} else if length := at.Sub(c.heldSince); length > soon {
 		j.excuse(c.device, throttled, at, j.graceAfter(length, length >= longTrouble))
 		j.wakeBy(at.Add(soon))
 	}

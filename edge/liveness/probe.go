@@ -75,7 +75,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 		p.answered = answered
 		// A heartbeat may be stuck behind a lost ACK, which a probe does not
 		// replace and data does.
-		if !p.witness && (!p.nudged || p.regained == answered) {
+		if !p.witness && !p.nudged {
 			p.nudged = true
 			j.out.Orders = append(j.out.Orders, Order{Conn: c, Nudge: true})
 		}

@@ -61,12 +61,12 @@ func (r *rhythm) add(gap time.Duration, betweenConnections bool) {
 	}
 	copy(r.gaps[1:], r.gaps[:])
 	r.gaps[0] = toMillis(gap)
-	r.estimate()
+	r.estimate(betweenConnections)
 }
 
 // estimate takes the period from the low side of the gaps, because a loss
 // makes a gap wider and nothing but a burst makes one narrower.
-func (r *rhythm) estimate() {
+func (r *rhythm) estimate(lossy bool) {
 	all := r.gaps
 	slices.Sort(all[:])
 	sorted := all[:]
@@ -84,6 +84,9 @@ func (r *rhythm) estimate() {
 	pivot := sorted[(n-1)/3]
 	if n == 3 {
 		pivot = sorted[1]
+	}
+	if i := slices.IndexFunc(sorted, func(gap millis) bool { return alike(gap, r.period) }); lossy && i >= 0 {
+		pivot = min(pivot, sorted[i]) // a run of losses is no new interval while one gap still fits the old
 	}
 	low, high := 0, n
 	for !alike(sorted[low], pivot) {

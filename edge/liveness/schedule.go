@@ -22,8 +22,8 @@ var unscheduled = schedule{Forever, Forever, Forever, Forever}
 func (d *device) schedule() schedule {
 	e := d.story()
 	from := max(d.lastSeen(), e.rejoined)
-	if from < e.excused {
-		from = e.recovered()
+	if from < e.excused || e.gaveUp() {
+		from = max(from, e.recovered())
 	}
 	if d.relay != nil {
 		if r := d.relay.story(); from < r.excused {
@@ -38,8 +38,7 @@ func (d *device) missed(now clock.Instant) bool {
 	e := d.story()
 	if d.conn == nil && !d.visitor() && !d.betweenVisits() {
 		// It should be connected. If it closed the connection itself, the LAN worked.
-		return e.ending != edge.EndedByDisconnect && e.ending != edge.EndedByGateway &&
-			(!e.abrupt() || e.closed <= e.recovered())
+		return e.ending != edge.EndedByDisconnect && e.ending != edge.EndedByGateway && (!e.abrupt() || e.gaveUp())
 	}
 	return now >= d.scheduleFrom(max(d.lastSeen(), e.rejoined)).late
 }

@@ -69,7 +69,7 @@ func (j *Judge) assessRecovery(d *device, found *probe, now clock.Instant) time.
 			if j.reached(e.excused.Add(j.config.ReconnectWithin+margin/2), now) {
 				j.doubt(d, restarted, now)
 			}
-		case d.status.well() && d.lastSeen() < e.excused && (e.excuse == stalled || e.excuse == throttled):
+		case d.status.well() && (d.lastSeen() < e.excused || e.gaveUp()) && (e.excuse == stalled || e.excuse == throttled):
 			if d.suspect(); j.reached(e.excused.Add(catchUp), now) && e.grace >= longTrouble {
 				j.doubt(d, e.excuse, now)
 			}
@@ -141,7 +141,7 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 	if s != nil {
 		v := s.ask(plan.due, now)
 		j.wakeBy(now.Add(2 * soon))
-		if lan = v.finding; lan == undecided || v.since < plan.due || lan != dark && now.Sub(v.found) < fineFor {
+		if lan = v.finding; lan == undecided || v.since < plan.due || lan == fine && now.Sub(v.found) < fineFor {
 			j.wakeBy(max(deadline, now.Add(soon)))
 			return
 		}

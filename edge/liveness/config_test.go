@@ -1,0 +1,26 @@
+package liveness
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestBadConfigIsRefusedWithItsCause(t *testing.T) {
+	for cause, config := range map[string]Config{
+		"only placeholder":   {HeartbeatTopic: "gate/{client}/hb"},
+		"at most once":       {HeartbeatTopic: "{device}/{device}"},
+		"last level":         {HeartbeatTopic: "#/{device}"},
+		"needs the devices":  {Periods: []Period{{Every: second}}},
+		"is not between":     {Periods: []Period{{Devices: []string{"*"}}}},
+		`pattern "[a"`:       {Ignore: []string{"[a"}},
+		"cannot hold /":      {Expected: []string{"a/b"}},
+		"not patterns":       {Expected: []string{"plc-*"}},
+		"expected and ignor": {Expected: []string{"a"}, Ignore: []string{"*"}},
+		"negative":           {ForgetAfter: -1},
+		"max_devices is 1":   {Expected: []string{"a", "b"}, MaxDevices: 1},
+	} {
+		if err := config.Check(); err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want an error with %q", err, cause)
+		}
+	}
+}
