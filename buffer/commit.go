@@ -2,9 +2,12 @@ package buffer
 
 // Commit is the fate of a group of Changes. Commits finish in order.
 type Commit struct {
-	done   chan struct{} // closed by the writer, once
-	err    error
+	done chan struct{} // closed by the writer, once
+	err  error
+
+	// Store.mu guards these.
 	joined bool // somebody has been given it
+	owed   int  // messages in it that wait for an acknowledgement
 }
 
 func newCommit() *Commit { return &Commit{done: make(chan struct{})} }

@@ -19,7 +19,7 @@ func (q quota) ballast() int64     { return min(q.size/64, 256<<10) }
 func (q quota) reports() int64     { return q.size / 32 }
 func (q quota) retained() int64    { return q.size / 64 }
 func (q quota) deadLetters() int64 { return q.size / 64 }
-func (q quota) stateRoom() int64   { return q.size / 12 }
+func (q quota) stateRoom() int64   { return q.size / 8 }
 func (q quota) damaged() int64     { return q.size / 4 } // borrowed from the log, while that has it to spare
 
 // logShare is what is left for the backlog. A key costs its index and its gap

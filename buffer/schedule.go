@@ -10,6 +10,11 @@ const (
 	// make it needless. The rest of the promised two seconds is for the sync.
 	patience = 1600 * time.Millisecond
 
+	// leastLinger is how long after a commit the next may wait for the devices
+	// that it released. On a slow disk it is a quarter of a commit's time.
+	leastLinger = 2 * time.Millisecond
+	mostLinger  = 10 * time.Millisecond
+
 	// A lazy write joins a commit after lazyJoins, and makes one after lazyAlone.
 	lazyJoins = time.Minute
 	lazyAlone = 5 * time.Minute
@@ -37,6 +42,10 @@ type schedule struct {
 	pause       time.Duration // before retry
 
 	committed, tidied time.Time // when those last began
+
+	// A hurried commit waits until linger for this many messages.
+	company int
+	linger  time.Time
 
 	timer *time.Timer
 	alarm time.Time // when it fires
@@ -136,10 +145,24 @@ func (s *Store) due() bool {
 		}
 		return reached(plan.retry)
 	}
-	return plan.hurried && reached(plan.committed.Add(s.ackDelay)) ||
+	return plan.hurried && reached(plan.committed.Add(s.ackDelay)) && (s.group.owed >= plan.company || reached(plan.linger)) ||
 		s.crowded() || reached(plan.commit) || reached(plan.tidy) ||
 		len(s.edits.lazy) > 0 && reached(s.edits.lazySince.Add(lazyAlone)) ||
 		reached(plan.sweep) && (s.sweep(now) || reached(plan.sweep))
+}
+
+// expectCompany runs before a group is released. Under load its devices will
+// send again at once, and a commit that starts without them splits the fleet
+// into small groups that each pay for a sync. A lone device never waits.
+func (s *Store) expectCompany(released *Commit) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now, plan := time.Now(), &s.schedule
+	plan.company = (released.owed + s.group.owed) * 7 / 8
+	plan.linger = now.Add(min(max(leastLinger, now.Sub(plan.committed)/4), mostLinger))
+	if plan.company < 2 {
+		plan.company = 0
+	}
 }
 
 // takeGroup closes the present group to newcomers.

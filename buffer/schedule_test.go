@@ -3,7 +3,9 @@ package buffer
 import (
 	"context"
 	"errors"
+	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -132,4 +134,29 @@ func TestHungDiskHoldsUpNeitherSubmitNorReaders(t *testing.T) {
 		_, err = b.Submit(&c)
 		must(t, errors.Join(commit.Err(), err))
 	})
+}
+
+func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
+	for devices, most := range map[int]time.Duration{1: 100 * 110 * time.Microsecond, 100: 100 * 1200 * time.Microsecond} {
+		synctest.Test(t, func(t *testing.T) {
+			b := runBox(t, Options{BeforeSync: func() error { time.Sleep(100 * time.Microsecond); return nil }})
+			before, began, load := b.Stats().Commits, time.Now(), newLoad(1)
+			var fleet sync.WaitGroup
+			for device := range devices {
+				fleet.Go(func() {
+					var c Change
+					for range 100 {
+						time.Sleep(time.Duration(device+1) * 10 * time.Microsecond)
+						commit := load.submit(b, &c, 1)
+						b.Hurry()
+						<-commit.Done()
+					}
+				})
+			}
+			fleet.Wait()
+			if commits, took := b.Stats().Commits-before, time.Since(began); commits > 200 || took > most+leastLinger*10 || devices == 1 && took > most {
+				t.Errorf("%d devices: %d commits in %v", devices, commits, took)
+			}
+		})
+	}
 }

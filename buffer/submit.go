@@ -41,7 +41,12 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		}
 		l := &s.lanes[op.lane]
 		s.unwritten += l.add(l.nextID(), received, c.bytes(op.body))
-		awaited = awaited || !op.qos0
+		if !op.qos0 {
+			awaited = true
+			if s.group.owed++; s.group.owed == s.schedule.company && s.schedule.hurried {
+				s.poke()
+			}
+		}
 	}
 	for _, op := range c.edits {
 		s.edit(op.kind, op.key, c.bytes(op.value))

@@ -81,6 +81,7 @@ func (s *Store) commit(everything bool) error {
 		s.makeRoom()
 	}
 	err = s.noteOutcome(err)
+	s.expectCompany(group)
 	group.finish(err)
 	s.limitDamaged()
 	return err
