@@ -7,11 +7,12 @@ export LC_ALL=C
 show() {
 	found=false
 	for file in "$2"/*; do
+		[ -f "$file" ] || continue
 		case ${file##*/} in
 		*.go) ;;
-		LICEN[SC]E* | *-LICENSE | COPYING* | NOTICE* | PATENTS | edl-v10 | epl-v20)
+		LICEN[SC]E* | Licen[sc]e* | *-LICENSE | COPYING* | NOTICE* | PATENTS | edl-v10 | epl-v20)
 			printf '==== %s: %s ====\n\n' "$1" "${file##*/}"
-			cat "$file"
+			cat "$file" || exit
 			echo
 			found=true
 			;;

@@ -44,7 +44,7 @@ exec unshare --cgroup --pid --kill-child --mount-proc sh -ec '
 	mount -t cgroup2 cgroup /sys/fs/cgroup
 	libraries=$(echo "$0"/usr/lib/*-linux-gnu)
 	exec "$libraries"/ld-linux-* --library-path "$libraries:$libraries/systemd" "$0/usr/bin/systemd-nspawn" \
-		--boot --directory "$0" --register=no --keep-unit --link-journal=no --resolv-conf=off --console=read-only
+		--boot --directory "$0" --register=no --keep-unit --link-journal=no --resolv-conf=off --console=read-only systemd.show_status=error
 ' "$0"`
 
 // boot starts the box's real systemd.
