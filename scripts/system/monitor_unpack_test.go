@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -57,6 +58,18 @@ func TestMonitorUnpacksInOrderAndOnce(t *testing.T) {
 	monitor.awaitMetric("pulsegate_monitor_unpack_skipped_total 2")
 	recorder.WaitFor("gate/#", func(m rig.Received) bool { return string(m.Payload) == "10001" })
 	monitorWantNumbered(t, recorder.Messages("#"), 10_001)
+}
+
+func TestMonitorUnpacksABatchThatCameLate(t *testing.T) {
+	t.Parallel()
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	recorder, site := m.Record("gate/#"), monitorConnectSite(t, m, "gw", 0)
+	monitorStart(t, m, "--unpack")
+	for _, span := range [][2]int{{11, 20}, {1, 10}, {1, 21}} {
+		site.batch(span[0], span[1], func(int) string { return "gate/a" })
+	}
+	got := recorder.Wait("gate/a", 21)
+	monitorWantNumbered(t, slices.Concat(got[10:20], got[:10], got[20:]), 21)
 }
 
 func TestMonitorKeepsABatchThatItMayNotRepublish(t *testing.T) {

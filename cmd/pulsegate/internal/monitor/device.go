@@ -146,10 +146,10 @@ func locate(history []verdict, v verdict, replay bool, now time.Time) (place int
 	if i := slices.IndexFunc(history, same); i >= 0 {
 		return i, true
 	}
-	given, numbered := parseMark(v.ID)
+	given, numbered := parseID(v.ID)
 	newer := func(old verdict) bool {
-		if kept, ok := parseMark(old.ID); ok && numbered && kept.Stream == given.Stream {
-			return kept.N > given.N
+		if kept, ok := parseID(old.ID); ok && numbered && kept.stream == given.stream {
+			return kept.n > given.n
 		}
 		return replay && !v.TimeUncertain && !old.TimeUncertain && old.Decided.After(v.Decided.Time) && !old.Decided.After(now)
 	}

@@ -93,11 +93,12 @@ func (f *fleet) applyEvent(at address, m message.Message, now time.Time) error {
 	if err != nil {
 		return err
 	}
-	if id, ok := parseMark(e.ID); ok {
-		if g.Events.covers(id) {
+	if id, ok := parseID(e.ID); ok {
+		if g.Events.has(id) {
 			return nil
 		}
-		g.Events.raise(id)
+		g.Events.add(id)
+		g.Events.trim(maxEventRuns)
 	}
 	if e.Type == report.UplinkOutage {
 		g.noteOutage(e, now)

@@ -22,6 +22,8 @@ const (
 	settleCatchingUp = 15 * time.Second
 
 	maxOutages = 64
+	// Far more events than a gateway has in flight, and so can resend.
+	maxEventRuns = 256
 )
 
 // The causes of a gateway's being unreachable.
@@ -55,7 +57,7 @@ type gatewayRecord struct {
 	Health    *report.Health      `json:"health"`
 	Forgotten int                 `json:"forgotten,omitempty"` // devices, since that health counted them
 	Outages   []event             `json:"outages"`
-	Events    marks               `json:"events"`
+	Events    seen                `json:"events"`
 }
 
 func isAway(state report.GatewayState) bool {

@@ -22,7 +22,7 @@ CREATE TABLE IF NOT EXISTS devices (
 	gateway TEXT, name TEXT, state TEXT, cause TEXT, since INTEGER, decided INTEGER, last_seen INTEGER, held INTEGER,
 	history BLOB NOT NULL, PRIMARY KEY (gateway, name));
 CREATE TABLE IF NOT EXISTS outbox (n INTEGER PRIMARY KEY AUTOINCREMENT, body BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS unpacked (gateway TEXT PRIMARY KEY, marks BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS unpacked (gateway TEXT PRIMARY KEY, seen BLOB NOT NULL);
 INSERT INTO identity SELECT 'pgmon' || lower(hex(randomblob(8))) WHERE NOT EXISTS (SELECT * FROM identity);
 PRAGMA user_version = 1;`
 )

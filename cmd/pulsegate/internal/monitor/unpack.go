@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,9 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
+
+// A stream is one run of ids, unless the gateway thinned it or let some expire.
+const maxUnpackedRuns = 16384
 
 // unpacker republishes what batches hold. It has a session of its own, so that
 // a backlog of batches never delays a verdict. It publishes on yet another
@@ -65,13 +67,13 @@ func (u *unpacker) follow(ctx context.Context, in *client.Client) error {
 // flight is a message on its way.
 type flight struct {
 	gateway string
-	id      mark
+	id      messageID
 }
 
 // republish returns once the broker has taken all that the batches hold. Even
 // if it fails, it remembers how far it got, so that a redelivery repeats nothing.
 func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries []client.Delivery) error {
-	run := unpacking{unpacker: u, out: out, confirmed: out.Confirmed(), sent: map[string]*marks{}, arrived: map[string]*marks{}}
+	run := unpacking{unpacker: u, out: out, confirmed: out.Confirmed(), sent: map[string]*seen{}, arrived: map[string]*seen{}}
 	var err error
 	for _, delivery := range deliveries {
 		if err = run.send(ctx, delivery.Message); err != nil {
@@ -99,7 +101,7 @@ func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries
 type unpacking struct {
 	*unpacker
 	out           *client.Client
-	sent, arrived map[string]*marks // by gateway
+	sent, arrived map[string]*seen // by gateway
 	inFlight      []flight
 	confirmed     int64
 }
@@ -120,8 +122,8 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 	}
 	for i := range items {
 		item := &items[i]
-		id := mark{clip(item.Stream, maxCode), item.N}
-		if r.sent[at.gateway].covers(id) {
+		id := messageID{clip(item.Stream, maxCode), item.N}
+		if r.sent[at.gateway].has(id) {
 			continue
 		}
 		if !r.allows(at.gateway, item.Topic) {
@@ -132,7 +134,7 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 		if err := r.out.Send(ctx, stamped(item)); err != nil {
 			return err
 		}
-		r.sent[at.gateway].raise(id)
+		r.sent[at.gateway].add(id)
 		r.inFlight = append(r.inFlight, flight{at.gateway, id})
 		if r.wary {
 			if err := r.out.Flush(ctx); err != nil {
@@ -145,11 +147,11 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 	return nil
 }
 
-// settle raises the marks of what the broker has confirmed since the last call.
+// settle notes what the broker has confirmed since the last call.
 func (r *unpacking) settle() {
 	count := r.out.Confirmed() - r.confirmed
 	for _, s := range r.inFlight[:count] {
-		r.arrived[s.gateway].raise(s.id)
+		r.arrived[s.gateway].add(s.id)
 	}
 	r.inFlight, r.confirmed = r.inFlight[count:], r.confirmed+count
 	r.republished.Add(count)
@@ -160,24 +162,25 @@ func (r *unpacking) load(gateway string) error {
 		return nil
 	}
 	var (
-		encoded []byte
-		stored  marks
+		encoded       []byte
+		sent, arrived seen
 	)
-	err := r.store.db.QueryRow("SELECT marks FROM unpacked WHERE gateway = ?", gateway).Scan(&encoded)
+	err := r.store.db.QueryRow("SELECT seen FROM unpacked WHERE gateway = ?", gateway).Scan(&encoded)
 	if err == nil {
-		err = json.Unmarshal(encoded, &stored)
+		err = errors.Join(json.Unmarshal(encoded, &sent), json.Unmarshal(encoded, &arrived))
 	}
 	if err != nil && !errors.Is(err, sql.ErrNoRows) {
 		return err
 	}
-	r.sent[gateway], r.arrived[gateway] = new(slices.Clone(stored)), &stored
+	r.sent[gateway], r.arrived[gateway] = &sent, &arrived
 	return nil
 }
 
-func (u *unpacker) save(arrived map[string]*marks) error {
+func (u *unpacker) save(arrived map[string]*seen) error {
 	return u.store.commit(func(tx *sql.Tx) error {
-		for gateway, marks := range arrived {
-			encoded, _ := json.Marshal(marks) // cannot fail on this type
+		for gateway, ids := range arrived {
+			ids.trim(maxUnpackedRuns)
+			encoded, _ := json.Marshal(ids) // cannot fail on this type
 			if _, err := tx.Exec("REPLACE INTO unpacked VALUES (?, ?)", gateway, encoded); err != nil {
 				return err
 			}

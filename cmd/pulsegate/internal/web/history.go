@@ -15,8 +15,9 @@ const (
 	longestSpan = 7 * 24 * time.Hour
 	// More outages than this in a week would be a solid band on any screen.
 	maxOutages = 512
-	// notConfigured is a gateway that has no upstream, which is no outage.
+	// Having no upstream is no outage, and nor is the first dial.
 	notConfigured = "not_configured"
+	connecting    = "connecting"
 )
 
 // moment is the present on both clocks. The history is kept on the boot clock,
@@ -73,7 +74,8 @@ func (h *history) sample(now moment, gateways []Gateway) {
 		p.backlog.add(now.at, gateway.Health.Buffer.Messages)
 		total += gateway.Health.Buffer.Messages
 
-		since, down := now.instant(gateway.Uplink.Since), isOutage(gateway.Uplink)
+		since := now.instant(gateway.Uplink.Since)
+		down := isOutage(gateway.Uplink) && (p.down || gateway.Uplink.Cause != connecting)
 		if gateway.Uplink.Since.IsZero() {
 			since = now.at
 		}

@@ -24,6 +24,7 @@ func TestOutagesKeepTheirPlaceWhenTheClockIsSet(t *testing.T) {
 	const set = 1_800_000_000
 	h := newHistory(0)
 	h.sample(at(5, 0), uplink(report.UplinkDown, notConfigured, 1))
+	h.sample(at(10, 0), uplink(report.UplinkDown, connecting, 9))
 	h.sample(at(15, 0), uplink(report.UplinkDown, "dns", 12))
 	h.sample(at(20, 0), uplink(report.UplinkDown, "no_carrier", 12))
 	h.sample(at(25, set), uplink(report.UplinkUp, "", set+23))
