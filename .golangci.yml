@@ -4,6 +4,9 @@ run:
 linters:
   default: standard
   enable: [errorlint, misspell, unconvert, copyloopvar, nolintlint]
+  settings:
+    misspell:
+      ignore-rules: [mosquitto]
   exclusions:
     presets: [std-error-handling]
 issues:
