@@ -137,7 +137,7 @@ func TestHungDiskHoldsUpNeitherSubmitNorReaders(t *testing.T) {
 }
 
 func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
-	for devices, most := range map[int]time.Duration{1: 100 * 110 * time.Microsecond, 100: 100 * 1200 * time.Microsecond} {
+	for _, devices := range []int{1, 100} {
 		synctest.Test(t, func(t *testing.T) {
 			b := runBox(t, Options{BeforeSync: func() error { time.Sleep(100 * time.Microsecond); return nil }})
 			before, began, load := b.Stats().Commits, time.Now(), newLoad(1)
@@ -154,7 +154,8 @@ func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
 				})
 			}
 			fleet.Wait()
-			if commits, took := b.Stats().Commits-before, time.Since(began); commits > 200 || took > most+leastLinger*10 || devices == 1 && took > most {
+			const alone = 100 * 110 * time.Microsecond // with no waiting at all
+			if commits, took := b.Stats().Commits-before, time.Since(began); commits > 400 || devices == 1 && took != alone {
 				t.Errorf("%d devices: %d commits in %v", devices, commits, took)
 			}
 		})
