@@ -43,6 +43,7 @@ type device struct {
 	beating   bool // it is judged by its heartbeats
 	repeated  bool // its last heartbeat was not the first on its connection
 	resident  bool // it has sent several heartbeats on one connection
+	strict    bool // it closes its connection when nudged
 	unsaved   bool // it was seen since its record was stored
 }
 

@@ -73,6 +73,7 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, at clock.Instant) {
 	}
 	e := d.trouble()
 	j.learnReconnect(d, at)
+	d.strict = d.strict || e.provoked()
 	if !d.beating {
 		j.sighted(d, false, at)
 		return

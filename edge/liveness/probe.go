@@ -39,12 +39,12 @@ type probe struct {
 	started  clock.Instant
 	sampled  clock.Instant
 	answered clock.Instant
+	nudged   clock.Instant
 	// The latest stretch of unanswered probes that an answer ended.
 	regained clock.Instant
 	outage   time.Duration
 
 	blind   bool
-	nudged  bool
 	witness bool // it speaks for the LAN, and is not itself in doubt
 }
 
@@ -73,12 +73,6 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 			p.regained, p.outage = answered, answered.Sub(max(p.started, p.answered))
 		}
 		p.answered = answered
-		// A heartbeat may be stuck behind a lost ACK, which a probe does not
-		// replace and data does.
-		if !p.witness && !p.nudged {
-			p.nudged = true
-			j.out.Orders = append(j.out.Orders, Order{Conn: c, Nudge: true})
-		}
 	}
 	p.sampled, p.blind = at, s.Blind
 }
@@ -91,7 +85,7 @@ func (j *Judge) setProbing(c *Conn, every time.Duration, now clock.Instant) {
 	case every == 0:
 		c.probe = nil
 	case c.probe == nil:
-		c.probe = &probe{every: every, started: now, sampled: now, answered: never, regained: never}
+		c.probe = &probe{every: every, started: now, sampled: now, answered: never, regained: never, nudged: never}
 	default:
 		if c.probe.answering() {
 			c.probe.answered = max(c.probe.answered, now) // the old interval's wait is not a loss
@@ -105,4 +99,19 @@ func (j *Judge) setProbing(c *Conn, every time.Duration, now clock.Instant) {
 // period of an hour is not probed every second for half of it.
 func probeInterval(wait time.Duration) time.Duration {
 	return min(max(wait/probesToConvince, fastestProbe), slowestProbe).Truncate(time.Second)
+}
+
+// nudge sends the device a few bytes, once. Its heartbeat may be stuck behind a
+// lost ACK, which data replaces and a probe does not. The bytes are a PINGRESP
+// that nobody asked for, so a client that once closed on one gets no more.
+func (j *Judge) nudge(c *Conn, now clock.Instant) {
+	if p := c.probe; p.nudged == never && !c.device.strict {
+		p.nudged = now
+		j.out.Orders = append(j.out.Orders, Order{Conn: c, Nudge: true})
+	}
+}
+
+// provoked reports whether the connection seems to have ended because of a nudge.
+func (e *episode) provoked() bool {
+	return e.abrupt() && e.probe != nil && e.closed.Sub(e.probe.nudged) < time.Second
 }

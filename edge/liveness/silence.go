@@ -123,6 +123,10 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 		deadline = max(deadline, found.started.Add(quietAfter))
 	}
 
+	if c != nil && probed && found.answering() && !talks && (lossy || j.reached(deadline.Add(-margin), now)) {
+		j.nudge(c, now)
+	}
+
 	facts := func(more ...fact) []fact { return append(j.silenceFacts(d, now), more...) }
 	if there {
 		if j.reached(deadline, now) {

@@ -255,3 +255,25 @@ func TestChangedIntervalIsFollowed(t *testing.T) {
 	w.run(time.Minute)
 	n.wantDecided(n.lastBeat, 6*second)
 }
+
+func TestClientThatClosesOnANudgeIsNotBlamedNorNudgedAgain(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.node("strict", 10*second).connect()
+	w.run(time.Minute)
+	n.nextBeat = n.lastBeat.Add(13 * second)
+	if w.run(time.Minute); n.nudged != 0 {
+		t.Fatal("a little lateness on a clean link brought a nudge")
+	}
+	for n.frozen = true; n.nudged == 0; {
+		w.run(100 * time.Millisecond)
+	}
+	n.close(edge.EndedByEOF)
+	w.run(30 * second)
+	n.connect()
+	w.run(time.Minute)
+	n.frozen = true
+	if w.run(time.Minute); n.nudged != 1 {
+		t.Fatalf("it was nudged %d times", n.nudged)
+	}
+	w.want("online hung", n)
+}
