@@ -86,14 +86,14 @@ func (c *conn) name() string {
 // Control implements Socket.
 func (c *conn) Control(f func(fd uintptr)) error { return c.socket.Control(f) }
 
-// Nudge implements Socket.
-func (c *conn) Nudge() {
-	c.broker.mailbox.post(func() {
-		if stream, ok := c.stream.(interface{ Nudge() error }); ok && c.phase == connected && c.socket.Backlog() == 0 {
-			_ = stream.Nudge() // a broken stream shows on the next read
-			c.broker.watch(c)
-		}
-	})
+// Nudge implements Socket, with a PINGRESP. An empty TLS record would not do: a
+// client with a blocking socket stays in its read until there is data.
+func (c *conn) Nudge() { c.broker.mailbox.post(func() { c.broker.sendUnaskedPingresp(c) }) }
+
+func (b *Broker) sendUnaskedPingresp(c *conn) {
+	if c.phase == connected && c.greeted && c.pending()+c.socket.Backlog() == 0 {
+		b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
+	}
 }
 
 // watch asks the poller for the events that c can use now.

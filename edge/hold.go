@@ -1,8 +1,6 @@
 package edge
 
 import (
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/fifo"
 	"github.com/pulsegate/pulsegate/edge/throttle"
@@ -56,8 +54,8 @@ func (b *Broker) congestion(c *conn) hold {
 // reassure answers the PINGREQ that may be stuck behind a held client's own
 // backlog, before the client gives up on the connection.
 func (b *Broker) reassure(c *conn) {
-	if b.now.Sub(c.lastWrote) >= c.keepalive/2 && c.greeted && c.pending() == 0 {
-		b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
+	if b.now.Sub(c.lastWrote) >= c.keepalive/2 {
+		b.sendUnaskedPingresp(c)
 	}
 }
 

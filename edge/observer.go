@@ -33,7 +33,7 @@ type Socket interface {
 	// Control runs f on the TCP socket, and fails once that is closed.
 	Control(f func(fd uintptr)) error
 	// Nudge sends a few bytes that the client ignores, which frees data that
-	// is stuck behind a lost ACK. It does nothing where no such bytes exist.
+	// is stuck behind a lost ACK. It never blocks.
 	Nudge()
 }
 
