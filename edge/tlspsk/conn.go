@@ -39,7 +39,6 @@ type Conn struct {
 	// out guards the fields of this group.
 	out    halfConn
 	outbox *buffer // records queued for the next flush
-	nudged bool    // the last application record sent was empty
 }
 
 // ConnectionState describes a connection. It is zero until the handshake has succeeded.
@@ -94,6 +93,7 @@ func (c *Conn) handshakeOnce(ctx context.Context, handshake func(*Conn) error) e
 	if err != nil {
 		c.abort(err)
 		c.discardInput()
+		c.discardOutput()
 		c.handshakeErr = &HandshakeError{Identity: c.identity[:min(len(c.identity), maxReportedIdentity)], Err: err}
 		return c.handshakeErr
 	}

@@ -19,9 +19,6 @@ var (
 	ErrWrongKey = errors.New("wrong key")
 )
 
-// ErrNoNudge is returned by [Conn.Nudge] when it sends nothing. The connection is unharmed.
-var ErrNoNudge = errors.New("tlspsk: an empty record is not safe to send now")
-
 // maxReportedIdentity keeps a stranger from filling the log through an error.
 const maxReportedIdentity = 256
 

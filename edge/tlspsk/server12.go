@@ -74,12 +74,13 @@ func (hs *server12) serverRandom() []byte {
 }
 
 // group12 returns the group for an ECDHE suite, or zero (RFC 8422, Section 5.1).
+// P-256 comes first: wolfSSL 5.5 offers X25519, and then fails with it in these suites.
 func (m *clientHello) group12() uint16 {
 	switch {
 	case m.pointFormats != nil && !slices.Contains(m.pointFormats, pointUncompressed):
 		return 0
-	case m.groups == nil:
-		return groupP256 // the choice is ours (RFC 8422, Section 4), and this is the commonest
+	case m.groups == nil, slices.Contains(m.groups, groupP256):
+		return groupP256 // with no list the choice is ours (RFC 8422, Section 4)
 	}
 	return preferredGroup(m.groups)
 }

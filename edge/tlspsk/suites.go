@@ -47,7 +47,7 @@ const (
 type suite struct {
 	id     uint16
 	name   string
-	since  uint16 // the first version that has it
+	since  uint16 // the first version in which we use it
 	ecdhe  bool   // before TLS 1.3, the suite also fixes the key exchange
 	cipher cipherKind
 	keyLen int
@@ -66,9 +66,9 @@ var suites = orderForCPU([]*suite{
 	{TLS_PSK_WITH_CHACHA20_POLY1305_SHA256, "TLS_PSK_WITH_CHACHA20_POLY1305_SHA256", tls.VersionTLS12, false, chaCha20, 32, 0, sha256.New},
 	{TLS_PSK_WITH_AES_128_CCM_8, "TLS_PSK_WITH_AES_128_CCM_8", tls.VersionTLS12, false, aesCCM8, 16, 0, sha256.New},
 	{TLS_PSK_WITH_AES_256_CCM_8, "TLS_PSK_WITH_AES_256_CCM_8", tls.VersionTLS12, false, aesCCM8, 32, 0, sha256.New},
-	{TLS_ECDHE_PSK_WITH_AES_128_CBC_SHA256, "TLS_ECDHE_PSK_WITH_AES_128_CBC_SHA256", tls.VersionTLS12, true, aesCBC, 16, sha256.Size, sha256.New},
+	{TLS_ECDHE_PSK_WITH_AES_128_CBC_SHA256, "TLS_ECDHE_PSK_WITH_AES_128_CBC_SHA256", tls.VersionTLS10, true, aesCBC, 16, sha256.Size, sha256.New},
 	{TLS_ECDHE_PSK_WITH_AES_256_CBC_SHA384, "TLS_ECDHE_PSK_WITH_AES_256_CBC_SHA384", tls.VersionTLS12, true, aesCBC, 32, sha512.Size384, sha512.New384},
-	{TLS_PSK_WITH_AES_128_CBC_SHA256, "TLS_PSK_WITH_AES_128_CBC_SHA256", tls.VersionTLS12, false, aesCBC, 16, sha256.Size, sha256.New},
+	{TLS_PSK_WITH_AES_128_CBC_SHA256, "TLS_PSK_WITH_AES_128_CBC_SHA256", tls.VersionTLS10, false, aesCBC, 16, sha256.Size, sha256.New},
 	{TLS_PSK_WITH_AES_256_CBC_SHA384, "TLS_PSK_WITH_AES_256_CBC_SHA384", tls.VersionTLS12, false, aesCBC, 32, sha512.Size384, sha512.New384},
 	{TLS_PSK_WITH_AES_128_CBC_SHA, "TLS_PSK_WITH_AES_128_CBC_SHA", tls.VersionTLS10, false, aesCBC, 16, sha1.Size, sha256.New},
 	{TLS_PSK_WITH_AES_256_CBC_SHA, "TLS_PSK_WITH_AES_256_CBC_SHA", tls.VersionTLS10, false, aesCBC, 32, sha1.Size, sha256.New},

@@ -7,6 +7,10 @@ import (
 
 // Write sends b with one write of the underlying connection. An error, a
 // timeout included, is permanent: part of a record may have left.
+//
+// It never sends an empty record. Those are legal, but a peer that polls and
+// then reads a blocking socket, as OpenSSL's s_client does, waits in that read
+// until real data comes.
 func (c *Conn) Write(b []byte) (int, error) {
 	if err := c.Handshake(); err != nil {
 		return 0, err
@@ -27,34 +31,10 @@ func (c *Conn) Write(b []byte) (int, error) {
 		rest = b[1:]
 	}
 	c.queue(recordApplicationData, rest)
-	c.nudged = false
 	if err := c.flush(); err != nil {
 		return 0, err
 	}
 	return len(b), nil
-}
-
-// Nudge sends an empty record, which the peer's TCP must acknowledge and its
-// application never sees. That frees data stuck behind a lost acknowledgement.
-//
-// It returns [ErrNoNudge] before the handshake, during a Write, and if nothing
-// was written since the last nudge: mbedTLS reports the second of two empty
-// records as a read of zero bytes, which its callers take for the end.
-func (c *Conn) Nudge() error {
-	if !c.established.Load() || !c.out.TryLock() {
-		return ErrNoNudge
-	}
-	defer c.out.Unlock()
-	if c.out.err != nil {
-		return c.out.err
-	}
-	if c.nudged {
-		return ErrNoNudge
-	}
-	c.queueKeyUpdateIfDue()
-	c.queue(recordApplicationData, nil)
-	c.nudged = true
-	return c.flush()
 }
 
 // queue seals data into the outbox, as one record or more.
@@ -76,7 +56,11 @@ func (c *Conn) queue(typ recordType, data []byte) {
 // flush sends the outbox and gives it up.
 func (c *Conn) flush() error {
 	_, c.out.err = c.conn.Write(c.outbox.data)
+	c.discardOutput()
+	return c.out.err
+}
+
+func (c *Conn) discardOutput() {
 	c.outbox.release()
 	c.outbox = nil
-	return c.out.err
 }
