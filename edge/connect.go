@@ -51,7 +51,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	}
 
 	if err := b.makeWayFor(key); err != nil {
-		return err
+		return b.noRoomFor(key, err)
 	}
 	var safe epoch
 	s := b.sessions[key]
@@ -64,7 +64,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	}
 	if answer.SessionPresent = s != nil; s == nil {
 		if s, err = b.newSession(key, expiry > 0); err != nil {
-			return err
+			return b.noRoomFor(key, err)
 		}
 	}
 
@@ -82,6 +82,14 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	s.will, s.willDelay = request.Will, request.WillDelay
 	b.reply(c, reply{kind: packets.Connack, packet: answer.Encode(c.version), after: safe})
 	return nil
+}
+
+// noRoomFor tells the observer that the device's absence is not its own fault.
+func (b *Broker) noRoomFor(key sessionKey, err error) error {
+	if b.observer != nil {
+		b.observer.Refused(key.device, b.now)
+	}
+	return err
 }
 
 // identify names the device, and so its session.

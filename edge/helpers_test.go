@@ -281,6 +281,8 @@ func (s *transcript) await(t testing.TB, texts ...string) {
 
 // The gateway is its broker's observer, for devices whose name starts with "seen".
 
+func (*gateway) Refused(string, clock.Instant) {}
+
 func (g *gateway) Accepted(netip.Addr, clock.Instant) {}
 
 func (g *gateway) Connected(peer Peer, _ clock.Instant) Presence {

@@ -12,6 +12,8 @@ import (
 type Observer interface {
 	// Accepted notes a new TCP connection, before it has a name.
 	Accepted(remote netip.Addr, at clock.Instant)
+	// Refused notes a device that proved its name, and for which there was no room.
+	Refused(device string, at clock.Instant)
 	// Connected notes an accepted CONNECT. On a takeover, the old connection
 	// has been reported closed first.
 	Connected(peer Peer, at clock.Instant) Presence

@@ -131,7 +131,8 @@ func (j *Judge) assessClosed(d *device, now clock.Instant) bool {
 			j.pronounce(d, left, e.closed, now, sayDisconnected.lasting(e.lasted))
 		}
 	case edge.EndedByGateway:
-		if j.reached(e.closed.Add(margin), now) {
+		// A full buffer closes a device's connection again and again.
+		if j.reached(e.closed.Add(j.config.ReconnectWithin+margin), now) {
 			j.pronounce(d, throttled, e.closed, now, sayGatewayClosed.plain())
 		} else {
 			d.suspect()

@@ -256,3 +256,19 @@ func TestAllIsWellCostsLittle(t *testing.T) {
 		t.Fatalf("an empty roster was swept %d times", idle.sweeps)
 	}
 }
+
+func TestDeviceRefusedForLackOfRoomIsNotFailed(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 2, 10*second)
+	w.run(time.Minute)
+	fleet[0].close(edge.EndedByEOF)
+	fleet[1].close(edge.EndedByEOF)
+	w.run(2 * second)
+	for range 20 {
+		w.judge.Refused("d0", w.now)
+		w.run(20 * second)
+		w.judge.Refused("d1", w.now)
+	}
+	w.want("online throttled", fleet[0])
+	w.want("online crashed throttled", fleet[1])
+}

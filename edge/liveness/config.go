@@ -118,8 +118,8 @@ func checkPatterns(patterns []string) error {
 	return nil
 }
 
-// A name taken from a topic could otherwise be 64 KiB long, in every entry of the roster.
-const longestName = 256
+// The broker's limit on names. One taken from a topic could be 64 KiB long.
+const longestName = 1024
 
 func checkName(name string) error {
 	if len(name) > longestName {

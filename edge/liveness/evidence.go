@@ -82,7 +82,7 @@ var sentences = [...]string{
 	sayRestarted:      "The gateway restarted, and has not heard from it since.",
 	sayStalled:        "The gateway itself was stalled or suspended, and has not heard from it since.",
 	sayHeld:           "The gateway has been holding back its data, because of a rate limit or a busy disk.",
-	sayGatewayClosed:  "The gateway closed its connection (a refusal, a revoked key or a full buffer): see the log.",
+	sayGatewayClosed:  "The gateway closed its connection (a limit, a refusal, a revoked key or a full buffer): see the log.",
 	sayNeverSeen:      "It is listed as expected, but has never been seen.",
 	sayAfterTrouble:   "It has had %d to come back since %s.",
 	sayResumed:        "Back after %d on the same connection, so it never died: the fault was on the way.",

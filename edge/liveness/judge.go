@@ -26,7 +26,9 @@ type Judge struct {
 	enrolled int
 	refused  clock.Instant // when the roster last had no room
 	started  clock.Instant
-	stall    struct {
+	// When a device last reconnected after trouble that was not its fault.
+	lastReturn clock.Instant
+	stall      struct {
 		end   clock.Instant
 		grace time.Duration
 	}
@@ -49,7 +51,7 @@ type Outcome struct {
 // stored, and then calls Configure.
 func New(boot clock.BootID, now clock.Instant) *Judge {
 	j := &Judge{
-		config: Config{}.withDefaults(), boot: boot, refused: never, started: now, next: now,
+		config: Config{}.withDefaults(), boot: boot, refused: never, lastReturn: never, started: now, next: now,
 		devices: map[string]*device{}, segments: map[netip.Addr]*segment{}, knocks: map[netip.Addr]*knock{},
 	}
 	j.stall.end = never

@@ -87,6 +87,19 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, at clock.Instant) {
 	}
 }
 
+// Refused notes that the broker had no room for a device that tried to connect.
+func (j *Judge) Refused(name string, at clock.Instant) {
+	d := j.devices[name]
+	if d == nil || !d.enrolled || d.conn != nil || d.story().ending == edge.EndedByGateway {
+		return
+	}
+	e := d.trouble()
+	e.ending, e.closed = edge.EndedByGateway, at
+	if j.wakeBy(at.Add(soon)); d.status.settled() {
+		j.pronounce(d, throttled, at, at, sayGatewayClosed.plain())
+	}
+}
+
 // learnReconnect notes how long a device took to connect again by itself.
 func (j *Judge) learnReconnect(d *device, at clock.Instant) {
 	e := d.story()
@@ -138,13 +151,7 @@ func (j *Judge) Heartbeat(c *Conn, name string, at clock.Instant) {
 
 // relayed notes a heartbeat that a poller, or a tool, published for a device.
 func (j *Judge) relayed(c *Conn, name string, at clock.Instant) {
-	d := j.devices[name]
-	if d == nil {
-		if checkName(name) != nil {
-			return
-		}
-		d = j.deviceNamed(name)
-	}
+	d := j.deviceNamed(name)
 	if !d.enrolled && !j.enrol(d, at) {
 		j.release(d)
 		return
@@ -218,6 +225,9 @@ func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
 		how.phrase = sayResumed
 	}
 	returned := !d.status.well()
+	if !d.status.settled() && d.story().excused > d.seen && !sameConnection {
+		j.lastReturn = at
+	}
 	d.seen, d.unsaved = max(d.seen, min(at, d.counted)), true
 	if !d.beating || d.seen == never {
 		d.seen = at
@@ -251,7 +261,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		j.wakeBy(at.Add(soon))
 	}
 	if spoke && d.enrolled {
-		d.seen = d.lastSeen()
+		d.seen, d.unsaved = d.lastSeen(), true
 	}
 	c.unlink()
 	switch {

@@ -2,6 +2,7 @@ package liveness
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -137,10 +138,11 @@ func TestSecondClientUnderOneNameDoesNotSpeakForTheDevice(t *testing.T) {
 	w.want("online crashed", n)
 }
 
-func TestNameFromATopicMustBeFitToPublish(t *testing.T) {
+func TestNameMustBeFitToPublish(t *testing.T) {
 	w := newWorld(t, Config{})
 	w.publishAs("bell\a")
-	w.publishAs(string(make([]byte, 300)))
+	w.publishAs(strings.Repeat("x", longestName+1))
+	w.node("a/#", second).connect()
 	if w.run(time.Minute); len(w.told) != 0 {
 		t.Fatalf("reported: %v", w.told)
 	}

@@ -103,9 +103,10 @@ func probeInterval(wait time.Duration) time.Duration {
 
 // nudge sends the device a few bytes, once. Its heartbeat may be stuck behind a
 // lost ACK, which data replaces and a probe does not. The bytes are a PINGRESP
-// that nobody asked for, so a client that once closed on one gets no more.
+// that nobody asked for, so a client that once closed on one gets no more, and
+// a program on the gateway itself, where nothing is lost, gets none.
 func (j *Judge) nudge(c *Conn, now clock.Instant) {
-	if p := c.probe; p.nudged == never && !c.device.strict {
+	if p := c.probe; p.nudged == never && !c.device.strict && c.segment != nil {
 		p.nudged = now
 		j.out.Orders = append(j.out.Orders, Order{Conn: c, Nudge: true})
 	}

@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"net/netip"
@@ -61,7 +62,7 @@ func (j *Judge) save(d *device, lazy bool) {
 // verdict or its period changes.
 func (j *Judge) Checkpoint() Outcome {
 	for _, d := range j.devices {
-		if d.unsaved && d.told != unjudged {
+		if (d.unsaved || d.lastSeen() > d.seen) && d.told != unjudged {
 			j.save(d, true)
 		}
 	}
@@ -71,6 +72,8 @@ func (j *Judge) Checkpoint() Outcome {
 // Downtime is what is known about the time before this run.
 type Downtime struct {
 	Length time.Duration
+	// Crash is the last sign of the run before, if that ended without a Checkpoint.
+	Crash clock.Stamp
 	// Age says how long before the judge's start a stamp was.
 	Age func(clock.Stamp) time.Duration
 }
@@ -109,6 +112,13 @@ func (j *Judge) Restore(name string, value []byte, down Downtime) error {
 		d.segment = j.segmentAt(address)
 	}
 	d.told, d.status, d.episode = entries[0].status, entries[0].status, nil
+	if d.told == online && !down.Crash.IsZero() {
+		// Heartbeats are not stored, but it would not have been online without them.
+		latest := down.Crash
+		if latest.At = latest.At.Add(-cmp.Or(d.rhythm.due(), withoutPeriod)); down.Age(latest) < down.Age(seen) {
+			seen = latest
+		}
+	}
 	if !seen.IsZero() {
 		d.seen, d.trouble().restored = j.started.Add(-max(down.Age(seen), 1)), seen
 	}

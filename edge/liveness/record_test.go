@@ -84,3 +84,26 @@ func FuzzRestore(f *testing.F) {
 		}
 	})
 }
+
+func TestGatewayCrashKeepsTheLastSightingWithinAPeriod(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.node("d", 10*second).connect()
+	w.run(5*time.Hour + 3*second)
+	w.start(0, w.judge.stamp(w.now))
+	if off := n.lastBeat.Sub(n.present().LastSeen.At); off < 0 || off > n.period {
+		t.Fatalf("last_seen is %v early", off)
+	}
+}
+
+func TestFleetThatReturnsSlowlyFailsNobody(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 60, 10*second)
+	w.run(time.Minute)
+	w.restart(second)
+	for _, n := range fleet {
+		n.connect()
+		if w.run(second); w.judge.Counts()[report.Failed] != 0 {
+			t.Fatalf("while they wait their turn: %v", w.judge.Counts())
+		}
+	}
+}

@@ -61,7 +61,11 @@ func (r *rhythm) add(gap time.Duration, betweenConnections bool) {
 	}
 	copy(r.gaps[1:], r.gaps[:])
 	r.gaps[0] = toMillis(gap)
-	r.estimate(betweenConnections)
+	// Most gaps only confirm the period, and this is the broker's hot path.
+	const steady = 50 // ms
+	if r.period == 0 || max(r.gaps[0], r.long) > r.period+steady || r.gaps[0]+steady < r.period {
+		r.estimate(betweenConnections)
+	}
 }
 
 // estimate takes the period from the low side of the gaps, because a loss

@@ -43,7 +43,8 @@ func (j *Judge) Configure(config Config, now clock.Instant) {
 }
 
 func (j *Judge) classify(d *device) {
-	d.expected, d.ignored = false, matchAny(j.config.Ignore, d.name)
+	// A name that cannot be a level of a topic has nowhere to put its verdict.
+	d.expected, d.ignored = false, matchAny(j.config.Ignore, d.name) || checkName(d.name) != nil
 	d.rhythm.fixed = toMillis(j.config.periodOf(d.name))
 }
 

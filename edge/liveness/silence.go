@@ -121,6 +121,9 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 	}
 	if c != nil && probed {
 		deadline = max(deadline, found.started.Add(quietAfter))
+	} else if c == nil && e.excused > d.seen {
+		// While others are still coming back, it may be waiting its turn.
+		deadline = max(deadline, j.lastReturn.Add(slowestHandshake))
 	}
 
 	if c != nil && probed && found.answering() && !talks && (lossy || j.reached(deadline.Add(-margin), now)) {

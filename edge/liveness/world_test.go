@@ -61,18 +61,18 @@ func newWorld(t testing.TB, config Config) *world {
 		t: t, config: config, now: clock.Instant(time.Hour), local: netip.MustParseAddr("10.0.0.1"),
 		told: map[string][]verdict{}, stored: map[string][]byte{},
 	}
-	w.start(0)
+	w.start(0, clock.Stamp{})
 	return w
 }
 
 func (w *world) InterfaceWith(netip.Addr) (string, bool, bool) { return "lan0", !w.noCarrier, true }
 
-func (w *world) start(downtime time.Duration) {
+func (w *world) start(downtime time.Duration, crash clock.Stamp) {
 	w.judge = New(1, w.now)
 	w.judge.Configure(w.config, w.now)
 	age := func(s clock.Stamp) time.Duration { return w.now.Sub(s.At) }
 	for name, value := range w.stored {
-		if err := w.judge.Restore(name, value, Downtime{Length: downtime, Age: age}); err != nil {
+		if err := w.judge.Restore(name, value, Downtime{Length: downtime, Crash: crash, Age: age}); err != nil {
 			w.t.Fatal(err)
 		}
 	}
@@ -86,7 +86,7 @@ func (w *world) restart(downtime time.Duration) {
 	}
 	w.apply(w.judge.Checkpoint())
 	w.now = w.now.Add(downtime)
-	w.start(downtime)
+	w.start(downtime, clock.Stamp{})
 }
 
 func (w *world) node(name string, period time.Duration) *node {

@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
-	"github.com/pulsegate/pulsegate/edge"
 )
 
 type socket struct {
@@ -64,7 +63,7 @@ func TestRealSocketOfAFrozenProgram(t *testing.T) {
 			}
 			var blind bool
 			b.check(s.Control(func(fd uintptr) { blind = read(int(fd)).Blind }))
-			b.Connected(edge.Peer{Device: "d", ClientID: "d", Socket: s}, b.clock.Now()).Published("gate/d/heartbeat", b.clock.Now())
+			b.connectOver("d", s).Published("gate/d/heartbeat", b.clock.Now())
 
 			b.eventually("probing", func() bool { return s.option(unix.SOL_SOCKET, unix.SO_KEEPALIVE) == 1 })
 			b.eventually("a verdict", func() bool { return strings.Contains(b.story("d"), "failed") })

@@ -1,47 +1,26 @@
 package watch
 
 import (
-	"encoding/json"
 	"fmt"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/liveness"
 )
-
-// runKey holds a runMark in the store's Meta table.
-const runKey = "liveness"
-
-// runMark is the last that was stored of a run: its start, or its orderly end.
-type runMark struct {
-	At      clock.Stamp `json:"at"`
-	Stopped bool        `json:"stopped"`
-}
 
 // Nothing records when the power went. Devices that lost it too have booted
 // within this time, and most clients back off no further.
 const afterPowerCut = 2 * time.Minute
 
 func (w *Watcher) restore() error {
-	var last runMark
-	err := w.deps.Store.Scan(buffer.Meta, func(key string, value []byte) error {
-		if key == runKey {
-			_ = json.Unmarshal(value, &last) // an unreadable mark is as good as none
-		}
-		return nil
-	})
-	if err != nil {
-		return fmt.Errorf("read how the last run ended: %w", err)
-	}
 	down := liveness.Downtime{Age: w.deps.Clock.Age}
-	if last.Stopped {
-		down.Length = w.deps.Clock.Age(last.At)
-	} else if last.At.Boot != w.deps.Clock.Boot() {
+	if last := w.deps.Store.Stats().Previous; last.Clean {
+		down.Length = w.deps.Clock.Age(last.LastSeen)
+	} else if down.Crash = last.LastSeen; down.Crash.Boot != w.deps.Clock.Boot() {
 		down.Length = afterPowerCut
 	}
 	var unreadable []liveness.Record
-	err = w.deps.Store.Scan(buffer.Roster, func(device string, value []byte) error {
+	err := w.deps.Store.Scan(buffer.Roster, func(device string, value []byte) error {
 		if err := w.judge.Restore(device, value, down); err != nil {
 			w.deps.Log.Warn("a device's stored record cannot be read; it will be learned afresh", "device", device, "error", err)
 			unreadable = append(unreadable, liveness.Record{Device: device})
@@ -70,7 +49,9 @@ func (w *Watcher) store(records []liveness.Record) {
 			change.Put(buffer.Roster, r.Device, r.Value)
 		}
 	}
-	w.submit(&change)
+	if _, err := w.deps.Store.Submit(&change); err != nil {
+		w.deps.Log.Error("the device roster cannot be stored; a restart will lose its latest changes", "error", err)
+	}
 }
 
 func (w *Watcher) checkpoint() {
@@ -78,17 +59,4 @@ func (w *Watcher) checkpoint() {
 	outcome := w.judge.Checkpoint()
 	w.mu.Unlock()
 	w.carryOut(outcome)
-}
-
-func (w *Watcher) markRun(stopped bool) {
-	value, _ := json.Marshal(runMark{At: w.deps.Clock.Stamp(), Stopped: stopped}) // it cannot fail
-	var change buffer.Change
-	change.Put(buffer.Meta, runKey, value)
-	w.submit(&change)
-}
-
-func (w *Watcher) submit(change *buffer.Change) {
-	if _, err := w.deps.Store.Submit(change); err != nil {
-		w.deps.Log.Error("the device roster cannot be stored; a restart will lose its latest changes", "error", err)
-	}
 }

@@ -13,8 +13,6 @@ const (
 	shortestRest = 100 * time.Millisecond
 	// A timer that fires this late means that the gateway was not running.
 	shortestStall = 1500 * time.Millisecond
-	// After a power cut, a device's last_seen is at most this much too early.
-	checkpointEvery = 24 * time.Hour
 )
 
 // Run judges until ctx ends. Stop it after the broker and before the store.
@@ -22,16 +20,14 @@ func (w *Watcher) Run(ctx context.Context) error {
 	links := w.deps.Links.Subscribe()
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	w.markRun(false)
 	now := w.deps.Clock.Now()
-	alarm, swept, checkpoint := now, now.Add(-shortestRest), now.Add(checkpointEvery)
+	alarm, swept := now, now.Add(-shortestRest)
 	awake := suspendMeter{boot: now, running: time.Now()}
 	for {
 		linkChanged := false
 		select {
 		case <-ctx.Done():
 			w.checkpoint()
-			w.markRun(true)
 			return nil
 		case <-links:
 			linkChanged = true
@@ -50,12 +46,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 			due, swept = w.sweep(min(alarm, now.Add(-lost))), now
 			due = max(due, now.Add(shortestRest))
 		}
-		if now >= checkpoint {
-			w.checkpoint()
-			checkpoint = now.Add(checkpointEvery)
-		}
 		// A stall since now was read makes this alarm late, as it should.
-		alarm = min(due, checkpoint)
+		alarm = due
 		timer.Reset(alarm.Sub(w.deps.Clock.Now()))
 	}
 }

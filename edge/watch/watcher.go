@@ -151,6 +151,13 @@ func (w *Watcher) Accepted(remote netip.Addr, at clock.Instant) {
 	w.judge.Accepted(remote, at)
 }
 
+// Refused implements edge.Observer.
+func (w *Watcher) Refused(device string, at clock.Instant) {
+	w.mu.Lock()
+	defer w.unlock()
+	w.judge.Refused(device, at)
+}
+
 // Connected implements edge.Observer.
 func (w *Watcher) Connected(peer edge.Peer, at clock.Instant) edge.Presence {
 	p := &presence{watcher: w}

@@ -108,9 +108,11 @@ type client struct {
 	topic string
 }
 
-func (b *box) connect(name string) client {
+func (b *box) connect(name string) client { return b.connectOver(name, noSocket{}) }
+
+func (b *box) connectOver(name string, socket edge.Socket) client {
 	return client{b.Connected(edge.Peer{
-		Device: name, ClientID: name, Keepalive: time.Minute, Socket: noSocket{},
+		Device: name, ClientID: name, Keepalive: time.Minute, Socket: socket,
 		Local: netip.MustParseAddrPort("10.0.0.1:8883"), Remote: netip.MustParseAddrPort("10.0.0.2:50000"),
 	}, b.clock.Now()), "gate/" + name + "/heartbeat"}
 }
