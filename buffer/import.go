@@ -22,7 +22,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		return 0, fmt.Errorf("%s is the buffer that is in use", path)
 	}
 	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, Log: s.log, ReadOnly: true})
-	defer other.release()
+	defer func() { _ = other.release() }() // it was only read
 	other.path = path
 	if err := other.load(0); err != nil {
 		return 0, fmt.Errorf("import %s: %w", path, err)

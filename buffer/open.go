@@ -194,15 +194,3 @@ func (s *Store) rebuild() error {
 	s.storeEpochLocked()
 	return nil
 }
-
-// explain adds to SQLite's word for a failure what the kernel has to say.
-func (s *Store) explain(err error) error {
-	const writeOK = 2
-	if disk.IsFull(err) {
-		return fmt.Errorf("the disk is full (%w)", err)
-	}
-	if errors.Is(syscall.Access(s.dir.Path, writeOK), syscall.EROFS) || errors.Is(err, syscall.EROFS) {
-		return fmt.Errorf("the filesystem is read-only (%w)", err)
-	}
-	return err
-}

@@ -82,8 +82,7 @@ func Open(options Options) (*Store, error) {
 		return nil, fmt.Errorf("the buffer's max_size must be at least %d KiB", MinSize>>10)
 	}
 	if err := s.open(); err != nil {
-		s.release()
-		return nil, err
+		return nil, errors.Join(err, s.release())
 	}
 	return s, nil
 }

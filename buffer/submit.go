@@ -7,9 +7,6 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
-// failingMemory is how much may wait in memory while the disk takes nothing.
-const failingMemory = 4 << 20
-
 // Submit applies c, and returns the Commit that will make it safe. It copies
 // what it needs and never waits for the disk. Without Hurry, c is on disk or
 // upstream within two seconds. An empty Change is a barrier.
@@ -83,7 +80,7 @@ func (s *Store) admit(c *Change) (dropCause string, err error) {
 	switch {
 	case s.failure != nil && !qos0:
 		return "", s.failure
-	case s.failure != nil && unwritten-int64(s.unwrittenEdits)+need > failingMemory:
+	case s.failure != nil && unwritten-int64(s.unwrittenEdits)+need > s.quota.memory():
 		return causeDiskFailing, nil
 	case s.failure != nil || !bulky:
 		return "", nil
@@ -183,7 +180,7 @@ func (s *Store) addReport(body []byte) string {
 	switch {
 	case s.closed || s.options.ReadOnly:
 		return ""
-	case s.unwritten-s.unwrittenEdits > 2*failingMemory:
+	case s.failure != nil && int64(s.unwritten-s.unwrittenEdits) > q.memory()+q.reports():
 		s.noteDropped(causeDiskFailing, 1, now, now)
 		return ""
 	case l.bytes > q.reports() && s.logBytes() > q.room()+q.retained()+q.reports() && l.waiting > 0:

@@ -183,3 +183,15 @@ func TestWarningAndEstimateComeBeforeAnyDrop(t *testing.T) {
 		}
 	})
 }
+
+func TestLoweringTheLimitShrinksTheFiles(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(30_000, 5000, 0)
+		b.options.MaxSize = MinSize
+		b.Reconfigure(MinSize, 0)
+		pass(2 * time.Second)
+		b.wantWithinQuota()
+		wantRun(t, b.drain(Normal), int(b.Stats().Dropped), b.sent)
+	})
+}

@@ -58,7 +58,7 @@ func TestMemoryIsBoundedWhileTheDiskFails(t *testing.T) {
 		b.send(39_999, 0)
 		pass(2 * time.Second)
 		stats, events := b.Stats(), b.events(report.Dropped)
-		if stats.Bytes > failingMemory+segmentSize || stats.Waiting[Normal]+stats.Dropped != 40_000 {
+		if stats.Bytes > b.quota.memory()+segmentSize || stats.Waiting[Normal]+stats.Dropped != 40_000 {
 			t.Errorf("%+v", stats)
 		}
 		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != causeDiskFailing {

@@ -85,9 +85,9 @@ func (b Batch) All(yield func(Entry) bool) {
 type Codec byte
 
 const (
-	// Quick has no cost per call, which suits the few records of one commit.
+	// Quick is Snappy. It has no cost per call, which suits the few records of one commit.
 	Quick Codec = 1
-	// Tight halves that size, given some kilobytes to work on.
+	// Tight is zstd. It halves that size, given some kilobytes to work on.
 	Tight Codec = 2
 )
 
@@ -121,7 +121,7 @@ func (b Batch) Pack(dst []byte, codec Codec) []byte {
 		return encoder().EncodeAll(b.Data, dst)
 	}
 	dst = slices.Grow(dst, s2.MaxEncodedLen(len(b.Data)))
-	return dst[:len(dst)+len(s2.Encode(dst[len(dst):cap(dst)], b.Data))]
+	return dst[:len(dst)+len(s2.EncodeSnappy(dst[len(dst):cap(dst)], b.Data))]
 }
 
 // Unpack reads what Pack wrote. The result shares no memory with packed.
