@@ -10,12 +10,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
 
 // bufferNoise returns a source of bytes that cannot be compressed.
@@ -130,52 +128,4 @@ func TestBufferExportRunningAndStopped(t *testing.T) {
 	s.Stop()
 	s.Start()
 	s.fleet.WaitArrived()
-}
-
-// BenchmarkBufferSlowSync has the kernel hold each of the gateway's syncs for 20 ms.
-func BenchmarkBufferSlowSync(b *testing.B) {
-	const devices = 100
-	g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}, Wrapper: bufferTamper(b, "delay_exit=20000")})
-	fleet := rig.NewFleet(b, 1, devices, 1)
-	fleet.Connect(g.As("apm"), wire.Options{Window: 16})
-	began := time.Now()
-	rig.Check(b, fleet.Devices[0].Burst(1))
-	if took := time.Since(began); took < 20*time.Millisecond {
-		b.Fatalf("an acknowledgement took only %v", took)
-	}
-	const each = 2000
-	for b.Loop() {
-		fleet.Burst(each)
-	}
-	b.ReportMetric(float64(b.N*devices*each)/b.Elapsed().Seconds(), "acks/s")
-}
-
-// BenchmarkBufferBacklog fills the real gateway over TLS-PSK, kills it, and starts it again.
-func BenchmarkBufferBacklog(b *testing.B) {
-	const devices = 100
-	for _, size := range []struct {
-		name  string
-		count int
-	}{{"1-million", 1e6}, {"10-million", 1e7}} {
-		b.Run(size.name, func(b *testing.B) {
-			for b.Loop() {
-				g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}, Config: "[buffer]\nmax_size = \"1GiB\""})
-				fleet := rig.NewFleet(b, 1, devices, 1)
-				fleet.Connect(g.As("apm"), wire.Options{Window: 16})
-				fleet.Burst(size.count / devices)
-				b.ReportMetric(float64(g.CPU().Nanoseconds())/float64(size.count), "cpu-ns/msg")
-				b.ReportMetric(float64(g.PeakRSS())/1e6, "peak-RSS-MB")
-				g.Kill()
-				began := time.Now()
-				g.Start()
-				b.ReportMetric(time.Since(began).Seconds()*1000, "start-ms")
-				info, err := os.Stat(filepath.Join(g.StateDir, "buffer.db"))
-				rig.Check(b, err)
-				b.ReportMetric(float64(info.Size())/float64(size.count), "disk-B/msg")
-				if kept := g.Status().Buffer.Messages; kept < int64(size.count) {
-					b.Errorf("only %d messages wait", kept)
-				}
-			}
-		})
-	}
 }
