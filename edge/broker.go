@@ -59,6 +59,7 @@ type Broker struct {
 	incoming, outgoing     throttle.Line[*conn]
 	paces                  map[string]*pace // by device
 	uploads                uploads
+	readAhead              int // bytes, over all sockets
 	decoder                wire.Decoder
 	scratch                [2][]byte // the second is for a connection that is being taken over
 

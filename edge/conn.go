@@ -137,8 +137,7 @@ func (b *Broker) checkKeepalive(c *conn) {
 	c.session.outbox.shrink()
 	grace := c.keepalive * 3 / 2
 	if c.hold.byGateway() {
-		b.reassure(c)
-		b.timers.Set(&c.timer, b.after(c.keepalive/4))
+		b.timers.Set(&c.timer, b.after(b.reassure(c)))
 		return
 	}
 	left := func() time.Duration { return max(c.lastHeard, b.resumed).Add(grace).Sub(b.now) }
@@ -226,7 +225,8 @@ func (b *Broker) writeLast(c *conn) {
 	b.write(c, c.pending())
 	if c.replies.Len() == 0 && c.socket.Backlog() == 0 {
 		c.phase = lingering
-		if err := c.stream.Close(); err != nil || c.ending != EndedByGateway {
+		left := c.ending == EndedByDisconnect || c.ending == EndedByEOF
+		if left || c.stream.Close() != nil || c.ending != EndedByGateway {
 			b.release(c)
 		}
 	}
@@ -241,6 +241,7 @@ func (b *Broker) release(c *conn) {
 	b.timers.Stop(&c.timer)
 	b.conns[c.socket.FD()] = nil
 	b.lobby.sockets--
+	b.readAhead -= c.socket.Ahead()
 	c.socket.Release()
 	c.out, c.stream, c.replies = nil, c.socket, fifo.Queue[reply]{} // an observer may keep c
 }

@@ -136,9 +136,14 @@ func (b *Broker) makeWayFor(key sessionKey) error {
 		return nil
 	}
 	// What the old connection sent first, such as a DISCONNECT, is handled first.
+	// One that is held gets a single turn, so reconnecting is no way round a rate.
 	old := s.conn
-	if old.hold == flowing {
+	for range largestBacklog / readChunk {
+		before := b.stats.BytesReceived
 		b.read(old, readChunk, b.scratch[1])
+		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived-before < readChunk {
+			break
+		}
 	}
 	b.end(old, EndedByTakeover, packets.ErrSessionTakenOver)
 	return nil

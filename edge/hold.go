@@ -1,6 +1,8 @@
 package edge
 
 import (
+	"time"
+
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/fifo"
 	"github.com/pulsegate/pulsegate/edge/throttle"
@@ -24,6 +26,9 @@ const (
 	maxUnsentOutput = 4 * writeChunk
 	// Memory for packets that are larger than carrySize and still arriving.
 	uploadMemory = 64 << 20
+	// A closed socket has less than this left to send: Linux allows it 4 MiB.
+	largestBacklog = 6 << 20
+	backlogMemory  = 32 << 20
 )
 
 func (b *Broker) setHold(c *conn, h hold) {
@@ -52,11 +57,24 @@ func (b *Broker) congestion(c *conn) hold {
 }
 
 // reassure answers the PINGREQ that may be stuck behind a held client's own
-// backlog, before the client gives up on the connection.
-func (b *Broker) reassure(c *conn) {
-	if b.now.Sub(c.lastWrote) >= c.keepalive/2 {
-		b.sendUnaskedPingresp(c)
+// backlog, before the client gives up, and returns when to look again.
+//
+// The client may also have written all it had and closed. Then any byte from
+// here would reset the connection, and destroy what its kernel has yet to send.
+// So the backlog is taken into memory first, to see whether it ends.
+func (b *Broker) reassure(c *conn) (again time.Duration) {
+	if b.now.Sub(c.lastWrote) >= c.keepalive*3/4 {
+		taken, ended := c.socket.ReadAhead(min(largestBacklog-c.socket.Ahead(), backlogMemory-b.readAhead))
+		b.readAhead += taken
+		switch {
+		case ended:
+		case c.socket.Ahead() >= largestBacklog, taken == 0 && b.readAhead < backlogMemory:
+			b.sendUnaskedPingresp(c)
+		case taken > 0:
+			return 0 // more may be on its way
+		}
 	}
+	return c.keepalive / 4
 }
 
 // makeWait stops reading c, and puts it in a line.

@@ -86,6 +86,32 @@ func TestHeldClientOutlivesItsKeepalive(t *testing.T) {
 	equal(t, "publishes", strings.Count(g.seen.String(), "published"), 5)
 }
 
+func TestHeldClientThatHasLeftLosesNothing(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, c := g.v3("s").subscribe("t", 0), g.connect(mqtt.Options{ClientID: "c", KeepAlive: 1})
+	messages, payloads := kilobytes("t", 1000)
+	g.reconfigure(func(c *Config) { c.Limits = Limits{IncomingRate: 100} })
+	c.flood(messages)
+	check(t, c.Disconnect())
+	time.Sleep(1500 * time.Millisecond) // past the time for a PINGRESP
+	g.reconfigure(func(c *Config) { c.Limits = Limits{} })
+	s.expect(payloads...)
+	equal(t, "bytes still read ahead", g.inspect(func() bool { return g.readAhead != 0 }), false)
+}
+
+func TestTakeoverKeepsWhatAHeldConnectionSent(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, old := g.v3("s").subscribe("t", 0), g.v3("seen")
+	g.reconfigure(func(c *Config) { c.Limits = Limits{DeviceRate: 1} })
+	old.write("30 07 0001't' 'last' e0 00")
+	g.seen.await(t, "held true")
+	g.v3("seen")
+	s.expect("last")
+	g.seen.await(t, "closed by disconnect")
+}
+
 func TestLargePacketsWaitForMemory(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{MaxMessage: uploadMemory})) // so two at a time

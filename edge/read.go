@@ -2,6 +2,7 @@ package edge
 
 import (
 	"errors"
+	"io"
 	"slices"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -25,8 +26,7 @@ const (
 func (b *Broker) offerRead(c *conn) {
 	switch {
 	case c.phase == lingering:
-		c.socket.MarkReadable()
-		if _, err := c.socket.Read(b.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
+		if _, err := c.fill(c.socket, b.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
 			b.release(c)
 		}
 	case c.phase == closing, c.listed&inReadLine != 0:
@@ -50,7 +50,7 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		data = slices.Grow(data, limit)
 		c.partial = data
 	}
-	n, readErr := c.fill(data[len(data) : len(data)+limit])
+	n, readErr := c.fill(c.stream, data[len(data):len(data)+limit])
 	if n > 0 {
 		b.heard(c, n)
 	}
@@ -81,13 +81,15 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 
 // fill reads until p is full or there is an error, at the cost of one system
 // call unless the socket has more.
-func (c *conn) fill(p []byte) (n int, err error) {
+func (c *conn) fill(from io.Reader, p []byte) (n int, err error) {
+	ahead := c.socket.Ahead()
 	c.socket.MarkReadable()
 	for n < len(p) && err == nil {
 		var more int
-		more, err = c.stream.Read(p[n:])
+		more, err = from.Read(p[n:])
 		n += more
 	}
+	c.broker.readAhead -= ahead - c.socket.Ahead()
 	return n, err
 }
 

@@ -1,10 +1,12 @@
 package poll
 
 import (
+	"cmp"
 	"io"
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -25,6 +27,7 @@ type Socket struct {
 	closing sync.Mutex // keeps fd from being closed, and reused, under Control
 	fd      int
 	drained bool
+	ahead   []byte // what ReadAhead took from the kernel
 	backlog []byte // what Write accepted and the kernel has not
 	broken  unix.Errno
 	ready   <-chan struct{}
@@ -47,6 +50,13 @@ func (s *Socket) MarkReadable() { s.drained = false }
 
 // Read implements net.Conn.
 func (s *Socket) Read(p []byte) (int, error) {
+	if len(s.ahead) > 0 {
+		n := copy(p, s.ahead)
+		if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
+			s.ahead = nil
+		}
+		return n, nil
+	}
 	for {
 		if !s.drained || s.ready != nil {
 			n, errno := s.transfer(unix.SYS_RECVFROM, p, 0)
@@ -55,7 +65,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 			case n > 0 || len(p) == 0:
 				return n, nil
 			case errno == 0 && s.broken != 0:
-				return 0, s.broken // the kernel reports a failure once, and a write heard it
+				return 0, s.broken // the kernel reports a failure once, and an earlier call heard it
 			case errno == 0:
 				return 0, io.EOF
 			case errno != unix.EAGAIN:
@@ -74,6 +84,32 @@ func (s *Socket) Read(p []byte) (int, error) {
 		s.Flush()
 	}
 }
+
+// ReadAhead takes up to limit bytes from the kernel, for later Reads, and
+// reports whether the peer's input ends there.
+func (s *Socket) ReadAhead(limit int) (taken int, ended bool) {
+	const chunk = 64 << 10
+	for taken < limit {
+		have, want := len(s.ahead), min(limit-taken, chunk)
+		s.ahead = slices.Grow(s.ahead, want)
+		n, errno := s.transfer(unix.SYS_RECVFROM, s.ahead[have:have+want], 0)
+		s.ahead, taken = s.ahead[:have+n], taken+n
+		if n > 0 {
+			continue
+		}
+		if have == 0 {
+			s.ahead = nil
+		}
+		if errno != unix.EAGAIN {
+			s.broken = cmp.Or(s.broken, errno)
+		}
+		return taken, errno != unix.EAGAIN
+	}
+	return taken, false
+}
+
+// Ahead returns how many bytes that ReadAhead took are yet to be read.
+func (s *Socket) Ahead() int { return len(s.ahead) }
 
 // Write accepts all of p, because TLS cannot resume a write. It never fails:
 // what the peer sent before it went can still be read, and Read then says why
@@ -126,7 +162,7 @@ func (s *Socket) Release() {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	unix.Close(s.fd)
-	s.fd, s.backlog = -1, nil
+	s.fd, s.ahead, s.backlog = -1, nil, nil
 }
 
 // Control runs f on the descriptor, and fails after Release.

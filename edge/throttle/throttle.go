@@ -54,10 +54,10 @@ func (l *Line[T]) Allowance(now clock.Instant) int {
 	return l.affordableTurn(now)
 }
 
-// Spend notes that n bytes of an allowance were moved.
+// Spend notes that n bytes were moved. What is past the allowance is a debt.
 func (l *Line[T]) Spend(n int, now clock.Instant) {
-	if l.bucket != nil {
-		l.bucket.ReserveN(asTime(now), n)
+	for ; l.bucket != nil && n > 0; n -= l.bucket.Burst() {
+		l.bucket.ReserveN(asTime(now), min(n, l.bucket.Burst()))
 	}
 }
 
