@@ -57,13 +57,13 @@ func (s *Store) noteOutcome(cause error) error {
 	return failure
 }
 
-// explain adds to SQLite's word for a failure what the kernel has to say.
+// explain names the common causes plainly, which SQLite does not.
 func (s *Store) explain(err error) error {
 	if disk.IsFull(err) {
-		return fmt.Errorf("the disk is full (%w)", err)
+		return errors.New("the disk is full")
 	}
 	if errors.Is(unix.Access(s.dir.Path, unix.W_OK), syscall.EROFS) || errors.Is(err, syscall.EROFS) {
-		return fmt.Errorf("the filesystem is read-only (%w)", err)
+		return errors.New("the filesystem is read-only")
 	}
 	return err
 }

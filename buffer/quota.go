@@ -53,6 +53,7 @@ func (s *Store) logBytes() int64 { return s.lanes[Priority].bytes + s.lanes[Norm
 // the log from growing, and never makes it give up what it holds.
 func (s *Store) measure() {
 	s.measured = time.Now()
+	s.gone = s.db != nil && s.db.Gone()
 	space, err := s.dir.Space()
 	if err != nil {
 		return

@@ -92,7 +92,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	turningAway := time.Since(s.turnedAway) < time.Minute && stats.Messages > 0
 	switch {
 	case s.failure != nil:
-		warn("disk_failing", "%v. QoS 1 and 2 are refused, and QoS 0 waits in memory. Check the disk that holds %s; the gateway recovers by itself.",
+		warn("disk_failing", "QoS 1 and 2 are refused, and QoS 0 waits in memory, because %v. Check the disk that holds %s; the gateway keeps trying it.",
 			s.failure, s.options.Dir)
 	case stats.FillPercent >= 98 || turningAway && stats.FillPercent >= fillingPercent:
 		warn("buffer_full", "The buffer is full (%s): the oldest QoS 0 is dropped, and then QoS 1 and 2 are refused. Restore the uplink, or raise buffer.max_size.", capacity)
@@ -114,7 +114,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 		warn("state_in_ram", "%s is in RAM, so a reboot or power cut loses the backlog, sessions and keys. Set state_dir to a folder on flash or disk.", s.options.Dir)
 	}
 	if s.damage.words != "" && time.Since(s.damage.found) < day {
-		warn("buffer_damaged", "Lately %s. If this happens again, replace the storage.", s.damage.words)
+		warn("buffer_damaged", "In the last day %s. If this happens again, replace the storage.", s.damage.words)
 	}
 	for _, path := range s.aside {
 		warn("buffer_set_aside", "%s is from a newer version, and its messages are not being sent. Upgrade, then run `pulsegate buffer import`.", path)

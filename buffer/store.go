@@ -41,6 +41,7 @@ type Store struct {
 	stranger     bool          // a database in the directory is not the one in use
 	thinners     [laneCount]thinner
 	scratch      []byte
+	gone         bool // the database was deleted from under us
 	measured     time.Time
 	ballast      int64
 	damagedBytes int64

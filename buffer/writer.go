@@ -40,6 +40,9 @@ func (s *Store) commit(everything bool) error {
 
 // writeAll writes all that waits in memory, which may be more than one group.
 func (s *Store) writeAll(everything bool) error {
+	if s.gone {
+		return errors.New("its database was deleted or replaced, and only a restart makes a new one")
+	}
 	if err := s.connect(); err != nil {
 		return err
 	}

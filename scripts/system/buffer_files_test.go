@@ -129,3 +129,20 @@ func TestBufferExportRunningAndStopped(t *testing.T) {
 	s.Start()
 	s.fleet.WaitArrived()
 }
+
+func TestBufferDamageWithNoRoomForACopyStillDrains(t *testing.T) {
+	t.Parallel()
+	volume := rig.NewTmpfs(t, 16<<20)
+	s := newBufferSite(t, 10, rig.GatewayOptions{StateDir: filepath.Join(volume.Dir, "state")})
+	s.Start()
+	s.connect()
+	s.fleet.Burst(3000)
+	s.Stop()
+	s.rewrite("buffer.db", func(content []byte) { clear(content[:1024]) })
+	volume.Fill()
+	s.Start()
+	s.waitWarning("disk_failing", true)
+	s.link.Restore()
+	s.fleet.WaitArrived()
+	s.wantRecovery() // in the room that the damaged file has left
+}

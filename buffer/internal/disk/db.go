@@ -3,6 +3,8 @@ package disk
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 
 	"golang.org/x/sys/unix"
 	"modernc.org/sqlite"
@@ -14,6 +16,8 @@ import (
 type DB struct {
 	*View
 	conn      *conn
+	path      string
+	file      os.FileInfo
 	changed   bool
 	fresh     int64 // new bytes in this transaction, which a checkpoint will write again
 	scratch   []byte
@@ -35,6 +39,10 @@ func Open(path string) (*DB, error) {
 	if err := unix.Access(path, unix.W_OK); err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
+	file, err := os.Stat(path)
+	if err != nil {
+		return nil, err
+	}
 	writer, err := dial(path, exclusive, `PRAGMA busy_timeout = 2000; PRAGMA synchronous = FULL;
 		PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON`)
 	if err != nil {
@@ -46,7 +54,14 @@ func Open(path string) (*DB, error) {
 		writer.close()
 		return nil, err
 	}
-	return &DB{View: &View{conn: reader}, conn: writer}, nil
+	return &DB{View: &View{conn: reader}, conn: writer, path: path, file: file}, nil
+}
+
+// Gone reports whether somebody has deleted or replaced the files. SQLite
+// would go on writing to them, for nobody to find.
+func (db *DB) Gone() bool {
+	file, err := os.Stat(db.path)
+	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(file, db.file) || !exists(db.path+walSuffix)
 }
 
 // Close folds the WAL into the database, and removes it.
