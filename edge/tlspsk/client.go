@@ -104,10 +104,10 @@ func (c *Conn) handshakeWith(o *offer) error {
 	switch {
 	case err != nil:
 	case c.version == tls.VersionTLS13:
-		hs := client13{handshake13: handshake13{handshake: handshake{c, transcript13}, stage: o.early}, offer: o, reply: reply}
+		hs := client13{handshake13: handshake13{handshake: handshake{c: c, transcript: transcript13}, stage: o.early}, offer: o, reply: reply}
 		err = hs.run()
 	default:
-		base := handshake{c, newTranscript(c.version, c.suite)}
+		base := handshake{c: c, transcript: newTranscript(c.version, c.suite)}
 		hs := client12{handshake12: handshake12{handshake: base, clientHello: o.hello, serverHello: reply}}
 		err = hs.run()
 	}

@@ -74,8 +74,11 @@ func (c *Conn) HandshakeContext(ctx context.Context) error {
 }
 
 func (c *Conn) handshakeOnce(ctx context.Context, handshake func(*Conn) error) error {
-	stop := context.AfterFunc(ctx, func() { c.conn.Close() })
-	defer stop()
+	stop := func() bool { return true }
+	if ctx.Done() != nil {
+		stop = context.AfterFunc(ctx, func() { c.conn.Close() })
+		defer stop()
+	}
 
 	c.handshakeMu.Lock()
 	defer c.handshakeMu.Unlock()

@@ -130,7 +130,7 @@ func keyedPair(s setup) *pair {
 }
 
 func fixedKeys(s setup) trafficKeys {
-	return trafficKeys{mac: pattern(maxMACLen), key: pattern(maxKeyLen), iv: pattern(suiteByID(s.suite).ivLen(s.version))}
+	return trafficKeys{mac: pattern(maxHashLen), key: pattern(maxKeyLen), iv: pattern(suiteByID(s.suite).ivLen(s.version))}
 }
 
 // FuzzRecord damages a stream of records and delivers it in pieces. The reader
@@ -224,7 +224,7 @@ func FuzzProtected(f *testing.F) {
 			return
 		}
 		to.established.Store(false)
-		base := handshake{to, sha256.New()}
+		base := handshake{c: to, transcript: sha256.New()}
 		hs := client13{handshake13: handshake13{handshake: base, stage: earlyStage(testKey)}, offer: &offer{hello: &clientHello{groups: groups}}}
 		finish := func() error { return base.receiveFinished(newRandom()[:verifyDataLen]) }
 		if s == gcm13 {

@@ -13,6 +13,7 @@ const changeCipherSpec = "\x01"
 type handshake struct {
 	c          *Conn
 	transcript hash.Hash // nil until version and suite are known
+	sum        [maxHashLen]byte
 }
 
 // send queues a message and adds it to the transcript.
@@ -30,7 +31,8 @@ func (hs *handshake) receive(typ uint8) (message, error) {
 	return msg, err
 }
 
-func (hs *handshake) transcriptHash() []byte { return hs.transcript.Sum(nil) }
+// transcriptHash is valid until the next call.
+func (hs *handshake) transcriptHash() []byte { return hs.transcript.Sum(hs.sum[:0]) }
 
 // receiveFinished checks the peer's proof that it has the key and saw the same
 // messages (RFC 5246, Section 7.4.9; RFC 8446, Section 4.4.4).

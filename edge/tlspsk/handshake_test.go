@@ -118,7 +118,7 @@ func TestAWrongFinishedIsRefused(t *testing.T) {
 	for want, verifyData := range map[alert][]byte{alertDecryptError: make([]byte, 32), alertDecodeError: pattern(12)} {
 		p := keyedPair(gcm13)
 		sendRecord(p.client, recordHandshake, newMessage(typeFinished, verifyData))
-		hs := handshake{p.server, sha256.New()}
+		hs := handshake{c: p.server, transcript: sha256.New()}
 		expectFault(t, hs.receiveFinished(pattern(32)), want)
 	}
 }

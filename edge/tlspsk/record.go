@@ -13,13 +13,13 @@ import (
 )
 
 const (
-	nonceLen  = 12
-	maxKeyLen = 32
-	maxMACLen = sha512.Size384
+	nonceLen   = 12
+	maxKeyLen  = 32
+	maxHashLen = sha512.Size384
 
 	// maxOverhead is the most that a record adds to its plaintext: CBC's IV,
 	// MAC and a block of padding.
-	maxOverhead = recordHeaderLen + aes.BlockSize + maxMACLen + aes.BlockSize
+	maxOverhead = recordHeaderLen + aes.BlockSize + maxHashLen + aes.BlockSize
 )
 
 // A halfConn protects the records of one direction.
@@ -39,7 +39,7 @@ type halfConn struct {
 
 	key    [maxKeyLen]byte
 	iv     [aes.BlockSize]byte
-	secret [maxMACLen]byte // CBC's MAC key, or TLS 1.3's traffic secret
+	secret [maxHashLen]byte // CBC's MAC key, or TLS 1.3's traffic secret
 
 	version        uint16
 	encryptThenMAC bool
@@ -54,7 +54,7 @@ type cipherState struct {
 
 	nonce  [nonceLen]byte
 	header [13]byte
-	sum    [maxMACLen]byte
+	sum    [maxHashLen]byte
 }
 
 // trafficKeys are one direction's share of the key block (RFC 5246, Section 6.3).

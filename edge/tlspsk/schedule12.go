@@ -15,49 +15,50 @@ const (
 	verifyDataLen   = 12
 )
 
-// A prf is the pseudorandom function of TLS 1.2 and earlier, keyed once with
-// its secret: setting up an HMAC costs more than using it.
+// A prf is the pseudorandom function of TLS 1.2 and earlier. It is keyed once
+// for each secret, because setting up an HMAC costs more than using it.
 type prf struct {
 	mac    hash.Hash
 	legacy hash.Hash // the MD5 half, before TLS 1.2
+
+	seed     [len("key expansion") + 2*randomLen]byte // the longest
+	a, block [maxHashLen]byte
 }
 
-func newPRF(version uint16, s *suite, secret []byte) prf {
+func (p *prf) setSecret(version uint16, s *suite, secret []byte) {
 	if version == tls.VersionTLS12 {
-		return prf{mac: hmac.New(s.hash, secret)} // RFC 5246, Section 5
+		p.mac = hmac.New(s.hash, secret) // RFC 5246, Section 5
+		return
 	}
 	half := (len(secret) + 1) / 2 // RFC 2246, Section 5
-	return prf{mac: hmac.New(sha1.New, secret[len(secret)-half:]), legacy: hmac.New(md5.New, secret[:half])}
+	p.mac, p.legacy = hmac.New(sha1.New, secret[len(secret)-half:]), hmac.New(md5.New, secret[:half])
 }
 
-func (p prf) derive(n int, label string, seeds ...[]byte) []byte {
-	seed := append(make([]byte, 0, len(label)+2*randomLen), label...)
+func (p *prf) derive(n int, label string, seeds ...[]byte) []byte {
+	seed := append(p.seed[:0], label...)
 	for _, s := range seeds {
 		seed = append(seed, s...)
 	}
-	out := pHash(p.mac, seed, n)
+	out := make([]byte, n)
+	p.xorPHash(out, p.mac, seed)
 	if p.legacy != nil {
-		subtle.XORBytes(out, out, pHash(p.legacy, seed, n))
+		p.xorPHash(out, p.legacy, seed)
 	}
 	return out
 }
 
-// pHash is P_hash of RFC 5246, Section 5.
-func pHash(mac hash.Hash, seed []byte, n int) []byte {
-	size := mac.Size()
-	space := make([]byte, 2*size+n)
-	a, out := seed, space[size:size]
-	for len(out) < n {
+// xorPHash XORs P_hash of RFC 5246, Section 5, into out.
+func (p *prf) xorPHash(out []byte, mac hash.Hash, seed []byte) {
+	for a := seed; len(out) > 0; {
 		mac.Reset()
 		mac.Write(a)
-		a = mac.Sum(space[:0])
+		a = mac.Sum(p.a[:0])
 
 		mac.Reset()
 		mac.Write(a)
 		mac.Write(seed)
-		out = mac.Sum(out)
+		out = out[subtle.XORBytes(out, out, mac.Sum(p.block[:0])):]
 	}
-	return out[:n]
 }
 
 // premasterSecret joins the key with the ECDHE secret (RFC 5489, Section 2) or,
@@ -101,7 +102,7 @@ type handshake12 struct {
 	clientHello *clientHello
 	serverHello *serverHello
 
-	master       prf
+	prf          prf // keyed with the master secret, once that is known
 	ours, theirs trafficKeys
 	ourLabel     string
 	theirLabel   string
@@ -112,18 +113,18 @@ func (hs *handshake12) deriveKeys(psk, shared []byte) {
 	c, s := hs.c, hs.c.suite
 	clientRandom, serverRandom := hs.clientHello.random, hs.serverHello.random
 
-	premaster := newPRF(c.version, s, premasterSecret(psk, shared))
+	hs.prf.setSecret(c.version, s, premasterSecret(psk, shared))
 	var master []byte
 	if hs.serverHello.extendedMasterSecret {
-		master = premaster.derive(masterSecretLen, "extended master secret", hs.transcriptHash()) // RFC 7627, Section 4
+		master = hs.prf.derive(masterSecretLen, "extended master secret", hs.transcriptHash()) // RFC 7627, Section 4
 	} else {
-		master = premaster.derive(masterSecretLen, "master secret", clientRandom, serverRandom) // RFC 5246, Section 8.1
+		master = hs.prf.derive(masterSecretLen, "master secret", clientRandom, serverRandom) // RFC 5246, Section 8.1
 	}
-	hs.master = newPRF(c.version, s, master)
+	hs.prf.setSecret(c.version, s, master)
 
 	// RFC 5246, Section 6.3.
 	ivLen := s.ivLen(c.version)
-	block := hs.master.derive(2*(s.macLen+s.keyLen+ivLen), "key expansion", serverRandom, clientRandom)
+	block := hs.prf.derive(2*(s.macLen+s.keyLen+ivLen), "key expansion", serverRandom, clientRandom)
 	take := func(n int) []byte {
 		part := block[:n]
 		block = block[n:]
@@ -145,7 +146,7 @@ func (hs *handshake12) sendFinished() error {
 	c := hs.c
 	c.queue(recordChangeCipherSpec, []byte(changeCipherSpec))
 	c.out.setKeys(c.version, c.suite, hs.ours)
-	hs.send(newMessage(typeFinished, hs.master.derive(verifyDataLen, hs.ourLabel, hs.transcriptHash())))
+	hs.send(newMessage(typeFinished, hs.prf.derive(verifyDataLen, hs.ourLabel, hs.transcriptHash())))
 	return c.flush()
 }
 
@@ -155,5 +156,5 @@ func (hs *handshake12) readFinished() error {
 		return err
 	}
 	c.in.setKeys(c.version, c.suite, hs.theirs)
-	return blameKey(hs.receiveFinished(hs.master.derive(verifyDataLen, hs.theirLabel, hs.transcriptHash())))
+	return blameKey(hs.receiveFinished(hs.prf.derive(verifyDataLen, hs.theirLabel, hs.transcriptHash())))
 }

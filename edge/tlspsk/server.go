@@ -1,11 +1,13 @@
 package tlspsk
 
 import (
+	"cmp"
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"math"
 	"slices"
+	"sync"
 )
 
 func (c *Conn) serverHandshake() error {
@@ -47,7 +49,7 @@ func (c *Conn) negotiate(hello *clientHello) error {
 		// The alert goes out in the client's own version, which it can read.
 		c.version = newest
 		return faultf(alertProtocolVersion, "%w: it offers %s, and the minimum is %s",
-			ErrOldVersion, tls.VersionName(max(newest, min(hello.version, tls.VersionTLS12))), tls.VersionName(c.config.minVersion()))
+			ErrOldVersion, tls.VersionName(cmp.Or(newest, hello.version)), tls.VersionName(c.config.minVersion()))
 	}
 	if c.version = hello.newestVersion(c.config.maxVersion()); c.version < c.config.minVersion() {
 		return faultf(alertProtocolVersion, "the client needs %s", tls.VersionName(newest))
@@ -115,12 +117,14 @@ func (c *Conn) honourSizeLimits(hello *clientHello) sizeLimits {
 // goes on and fails just as with a wrong key. A stranger then cannot learn which
 // identities exist (RFC 4279, Section 2; RFC 8446, Appendix E.6).
 func (c *Conn) lookUpKey(identity string) (key []byte, known bool) {
-	decoy := newRandom()
 	if key, known = c.config.Key(identity); !known || !validKey(key) {
-		return decoy, false
+		return decoyKey(), false
 	}
 	return key, true
 }
+
+// decoyKey is drawn once, so that an unknown identity takes no longer than a known one.
+var decoyKey = sync.OnceValue(newRandom)
 
 // validKey refuses the empty key, which anybody has, and one too long to encode.
 func validKey(key []byte) bool { return len(key) > 0 && len(key) <= math.MaxUint16 }

@@ -21,17 +21,13 @@ type server12 struct {
 }
 
 func (hs *server12) run() error {
-	err := steps(
+	return steps(
 		hs.sendServerHello,
 		hs.sendKeyExchange,
 		hs.readKeyExchange,
-		hs.readFinished,
+		hs.authenticate,
 		hs.sendFinished,
 	)
-	if hs.unknownIdentity && errors.Is(err, ErrWrongKey) {
-		return &fault{alertBadRecordMAC, ErrUnknownIdentity}
-	}
-	return err
 }
 
 func (hs *server12) sendServerHello() error {
@@ -117,4 +113,13 @@ func (hs *server12) readKeyExchange() error {
 	hs.unknownIdentity = !known
 	hs.deriveKeys(psk, shared)
 	return nil
+}
+
+// authenticate reads the client's Finished, its first proof that it has the key.
+func (hs *server12) authenticate() error {
+	err := hs.readFinished()
+	if hs.unknownIdentity && (err == nil || errors.Is(err, ErrWrongKey)) {
+		return &fault{alertBadRecordMAC, ErrUnknownIdentity}
+	}
+	return err
 }

@@ -61,12 +61,14 @@ func TestUnknownIdentityLooksLikeAWrongKey(t *testing.T) {
 	})
 }
 
-func TestAnEmptyKeyAdmitsNobody(t *testing.T) {
+func TestAnIdentityWithoutAKeyAdmitsNobody(t *testing.T) {
 	eachSetup(t, eachProtocol, func(t *testing.T, s setup) {
-		p := newPair(s)
-		p.server.config.Key = func(string) ([]byte, bool) { return nil, true }
-		p.editOffer = func(o *offer) { p.client.config.PSK, o.early = nil, earlyStage(nil) }
-		expectError(t, serverError(p), ErrUnknownIdentity)
+		for _, guess := range [][]byte{nil, decoyKey()} {
+			p := newPair(s)
+			p.server.config.Key = func(string) ([]byte, bool) { return nil, true }
+			p.editOffer = func(o *offer) { p.client.config.PSK, o.early = guess, earlyStage(guess) }
+			expectError(t, serverError(p), ErrUnknownIdentity)
+		}
 	})
 }
 

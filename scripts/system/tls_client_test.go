@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -91,7 +90,7 @@ func TestTLSOurClientWithOpenSSL(t *testing.T) {
 			args := append([]string{"-quiet", "-psk_identity", tlsDevice, "-cipher", "PSK:@SECLEVEL=0"}, s.args...)
 			stdio := tlsPipe(t, append([]string{"env", "OPENSSL_CONF=/dev/null"}, tlsOpenSSLServer(port, args...)...))
 			_ = tlsDial(t, port, config).Close()
-			tap := tlsNewTap(t, port)
+			tap := tlsNewTap(t, nil, port.Addr())
 			client := tlsDial(t, tap.port, config)
 			rig.Check(t, client.Handshake())
 			tlsCarry(t, client, stdio, tlsPayload())
@@ -144,15 +143,8 @@ func TestTLSOpenSSLCommands(t *testing.T) {
 			}
 			result <- lines.Err()
 		})
-		stdin, keyboard, err := os.Pipe()
-		rig.Check(t, err)
-		t.Cleanup(func() { _ = errors.Join(stdin.Close(), keyboard.Close()) })
-		client = rig.Start(t, rig.Cmd{Stdin: stdin, Args: []string{"openssl", "s_client", "-msg", version,
+		client, typeLine = tlsStartTyping(t, rig.Cmd{Args: []string{"openssl", "s_client", "-msg", version,
 			"-connect", port.Addr(), "-psk_identity", tlsDevice, "-psk", rig.KeyHex(tlsDevice)}})
-		typeLine = func(line string) {
-			_, err := fmt.Fprintln(keyboard, line)
-			rig.Check(t, err)
-		}
 		typeLine("first")
 		client.WaitOutput("echo first")
 		return client, typeLine, result

@@ -39,16 +39,16 @@ func tlsEcho(t *testing.T, publisher, client *wire.Client) {
 	}
 }
 
-func tlsConnect(t *testing.T, program tlsProgram, port rig.Port) *wire.Client {
+func tlsConnect(t *testing.T, program tlsProgram, port rig.Port, identity string) *wire.Client {
 	t.Helper()
-	client, err := wire.Connect(tlsPipe(t, program(port, tlsDevice)), wire.Options{ClientID: tlsDevice})
+	client, err := wire.Connect(tlsPipe(t, program(port, identity)), wire.Options{ClientID: identity})
 	rig.Check(t, err)
 	return client
 }
 
-func tlsMosquittoCommand(program string, port rig.Port, args ...string) rig.Cmd {
-	return rig.Cmd{Args: append([]string{program, "-h", "127.0.0.1", "-p", port.String(), "-q", "1", "-t", tlsTopic,
-		"--psk-identity", tlsDevice, "--psk", rig.KeyHex(tlsDevice)}, args...)}
+func tlsMosquittoCommand(program string, port rig.Port, identity string, args ...string) rig.Cmd {
+	return rig.Cmd{Args: append([]string{program, "-h", "127.0.0.1", "-p", port.String(), "-q", "1",
+		"--psk-identity", identity, "--psk", rig.KeyHex(identity)}, args...)}
 }
 
 func TestTLSRealClients(t *testing.T) {
@@ -56,8 +56,8 @@ func TestTLSRealClients(t *testing.T) {
 	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{tlsDevice}, PSKConfig: `min_tls = "1.0"`})
 	for _, peer := range tlsPeers(t) {
 		t.Run(peer.name, func(t *testing.T) {
-			tap := tlsNewTap(t, g.PSK)
-			client := tlsConnect(t, peer.program, tap.port)
+			tap := tlsNewTap(t, nil, g.PSK.Addr())
+			client := tlsConnect(t, peer.program, tap.port, tlsDevice)
 			publisher := client
 			if peer.expect.downOnly {
 				publisher = g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "publisher"})
@@ -76,8 +76,8 @@ func TestTLSMosquittoClients(t *testing.T) {
 			g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{tlsDevice}})
 			payload := string(tlsPayload())
 			file := rig.WriteFile(t, filepath.Join(t.TempDir(), "payload"), payload)
-			rig.Must(t, tlsMosquittoCommand(prefix+"pub", g.PSK, "-r", "-f", file))
-			if got := rig.Must(t, tlsMosquittoCommand(prefix+"sub", g.PSK, "-C", "1", "-N", "-W", "50")); got != payload {
+			rig.Must(t, tlsMosquittoCommand(prefix+"pub", g.PSK, tlsDevice, "-t", tlsTopic, "-r", "-f", file))
+			if got := rig.Must(t, tlsMosquittoCommand(prefix+"sub", g.PSK, tlsDevice, "-t", tlsTopic, "-C", "1", "-N", "-W", "50")); got != payload {
 				t.Errorf("sent %d bytes, and %d others came back", len(payload), len(got))
 			}
 		})

@@ -101,7 +101,8 @@ func tlsPeers(t *testing.T) []tlsPeer {
 		{"GnuTLS psk_ke", tlsGnuTLS("NORMAL:-KX-ALL:+PSK"), v13, 0, tlsExpectation{noKeyShare: true}},
 		{"GnuTLS psk_dhe_ke", tlsGnuTLS("NORMAL:+ECDHE-PSK:+PSK"), v13, 0, usual},
 		{"GnuTLS record_size_limit", tlsGnuTLS("NORMAL:+ECDHE-PSK", "--recordsize=600"), v13, 0, tlsExpectation{maxRecord: 600, downOnly: true}},
-		{"GnuTLS 1.2", tlsGnuTLS("NORMAL:-VERS-TLS1.3:+ECDHE-PSK:+PSK"), v12, ecdhe, usual},
+		// With ECDHE-PSK in TLS 1.2, gnutls-cli 3.7 crashes as it prints the session, whoever the server is.
+		{"GnuTLS 1.2", tlsGnuTLS("NORMAL:-VERS-TLS1.3:+PSK"), v12, 0, usual},
 		{"GnuTLS 1.2 record_size_limit", tlsGnuTLS("NORMAL:-VERS-TLS1.3:+PSK", "--recordsize=600"), v12, 0, tlsExpectation{maxRecord: 600, downOnly: true}},
 		{"GnuTLS 1.0", tlsGnuTLS("NORMAL:-VERS-ALL:+VERS-TLS1.0:+PSK"), v10, cbc128, usual},
 		{"mbedTLS", mbed(), v12, ecdhe, usual},

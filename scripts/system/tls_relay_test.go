@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/crypto/cryptobyte"
@@ -42,31 +43,32 @@ func tlsServe(t *testing.T, serve func(net.Conn)) rig.Port {
 	return port
 }
 
-// tlsSplice joins a client to a server until either hangs up. What the server
-// sends goes to toClient.
-func tlsSplice(client io.Reader, toClient io.Writer, server rig.Port) {
-	conn, err := net.Dial("tcp", server.Addr())
-	if err != nil {
-		return
-	}
-	go func() {
-		defer conn.Close()
-		_, _ = io.Copy(conn, client)
-	}()
-	_, _ = io.Copy(toClient, conn)
-}
-
 // A tlsTap sits before a server and keeps what it sends, so that a test sees
 // what was negotiated without asking either end.
 type tlsTap struct {
-	port rig.Port
+	port     rig.Port
+	accepted atomic.Int32
+
 	mu   sync.Mutex
 	sent []byte
 }
 
-func tlsNewTap(t *testing.T, server rig.Port) *tlsTap {
+// tlsNewTap listens on loopback, and dials address from a host.
+func tlsNewTap(t *testing.T, from *rig.Host, address string) *tlsTap {
 	tap := new(tlsTap)
-	tap.port = tlsServe(t, func(conn net.Conn) { tlsSplice(conn, io.MultiWriter(tap, conn), server) })
+	tap.port = tlsServe(t, func(client net.Conn) {
+		tap.accepted.Add(1)
+		server, err := from.Dial(address)
+		if err != nil {
+			t.Errorf("tap: %v", err)
+			return
+		}
+		go func() {
+			defer server.Close()
+			_, _ = io.Copy(server, client)
+		}()
+		_, _ = io.Copy(io.MultiWriter(tap, client), server)
+	})
 	return tap
 }
 
