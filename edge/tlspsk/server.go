@@ -45,6 +45,9 @@ func (c *Conn) readClientHello() (*clientHello, error) {
 // negotiate picks the version and the suite.
 func (c *Conn) negotiate(hello *clientHello) error {
 	newest := hello.newestVersion(tls.VersionTLS13)
+	if newest == 0 && hello.versions != nil {
+		return faultf(alertProtocolVersion, "the client offers no version from TLS 1.0 to 1.3")
+	}
 	if newest < c.config.minVersion() {
 		// The alert goes out in the client's own version, which it can read.
 		c.version = newest

@@ -196,6 +196,8 @@ func TestIllegalHellos(t *testing.T) {
 		edit  func(*clientHello)
 		want  alert
 	}{
+		"only unknown versions":     {gcm13, func(h *clientHello) { h.versions = []uint16{0x7f1c} }, alertProtocolVersion},
+		"SSL 3.0 around 1.3":        {gcm13, func(h *clientHello) { h.version = 0x0300 }, alertProtocolVersion},
 		"compression alone":         {gcm12, func(h *clientHello) { h.compressions = []byte{1} }, alertIllegalParameter},
 		"compression in 1.3":        {gcm13, func(h *clientHello) { h.compressions = []byte{1, 0} }, alertIllegalParameter},
 		"long session id":           {gcm12, func(h *clientHello) { h.sessionID = pattern(33) }, alertDecodeError},
