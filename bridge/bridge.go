@@ -1,8 +1,13 @@
 // Package bridge carries the buffer to the upstream broker, and commands back.
+//
+// A Bridge runs one uplink for each configuration, and an uplink runs one
+// session for each connection. A session reads the lanes afresh from their first
+// unacknowledged record, so nothing that is only in its memory matters.
 package bridge
 
 import (
 	"context"
+	"crypto/rand"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -51,24 +56,89 @@ type Stats struct {
 	InFlight    int64 // publishes, now
 }
 
-// Bridge is the upstream connection, through all its reconnections.
+// Bridge is the upstream connection, through all its reconnections. Its methods
+// are safe for concurrent use.
 type Bridge struct {
-	mu sync.Mutex
-	n  atomic.Int64
+	deps     Deps
+	instance string
+	timing   timing
+	lookup   lookupFunc // nil but in tests
+
+	state    *state
+	warnings *warnings
+	history  *history
+	changes  <-chan struct{} // of the network
+	hint     chan struct{}
+
+	forwarded, commands, connections, inFlight atomic.Int64
+
+	mu      sync.Mutex
+	config  Config
+	restart context.CancelCauseFunc // ends the present uplink
 }
 
-func New(Config, Deps) *Bridge                  { return &Bridge{} }
-func (b *Bridge) Run(ctx context.Context) error { <-ctx.Done(); return nil }
-func (b *Bridge) Reconfigure(Config)            {}
-func (b *Bridge) Uplink() report.Uplink         { return report.Uplink{State: report.UplinkDown} }
-func (b *Bridge) Stats() Stats                  { return Stats{} }
-func (b *Bridge) Warnings() []report.Warning    { return nil }
-func (b *Bridge) HealthChanged()                {}
-
-// Step is one stage of Check.
-type Step struct {
-	URL, Name, Detail string
-	Err               error
+// New returns a bridge that is down until it runs.
+func New(config Config, deps Deps) *Bridge {
+	b := &Bridge{
+		deps: deps, instance: rand.Text()[:10], timing: realTiming, config: config.withDefaults(),
+		state: newState(deps), history: &history{store: deps.Store},
+		changes: deps.Network.Subscribe(), hint: make(chan struct{}, 1), restart: func(error) {},
+	}
+	b.warnings = &warnings{log: deps.Log, changed: b.HealthChanged}
+	b.state.idle(len(config.URLs) > 0)
+	return b
 }
 
-func Check(ctx context.Context, c Config, step func(Step)) error { return nil }
+// Run keeps the uplink up until ctx ends, then says goodbye to the broker.
+func (b *Bridge) Run(ctx context.Context) error {
+	if err := b.history.load(); err != nil {
+		b.deps.Log.Warn("cannot read which commands have run; a retained one may run again", "error", err)
+	}
+	for ctx.Err() == nil {
+		current, restart := context.WithCancelCause(ctx)
+		b.mu.Lock()
+		config := b.config
+		b.restart = restart
+		b.mu.Unlock()
+
+		b.warnings.clearAll()
+		b.state.idle(len(config.URLs) > 0)
+		if len(config.URLs) > 0 {
+			newUplink(b, config).run(current)
+		}
+		<-current.Done()
+		restart(nil)
+	}
+	return nil
+}
+
+// Reconfigure reconnects if config differs from the present one.
+func (b *Bridge) Reconfigure(config Config) {
+	config = config.withDefaults()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if !config.same(b.config) {
+		b.config = config
+		b.restart(errRedial)
+	}
+	b.HealthChanged()
+}
+
+// HealthChanged is a hint that the status topic may be out of date. It never blocks.
+func (b *Bridge) HealthChanged() {
+	select {
+	case b.hint <- struct{}{}:
+	default:
+	}
+}
+
+// Uplink returns the state of the connection.
+func (b *Bridge) Uplink() report.Uplink { return b.state.report() }
+
+// Warnings returns the problems that need a person.
+func (b *Bridge) Warnings() []report.Warning { return b.warnings.list() }
+
+// Stats returns the counters.
+func (b *Bridge) Stats() Stats {
+	return Stats{Forwarded: b.forwarded.Load(), Commands: b.commands.Load(), Connections: b.connections.Load(), InFlight: b.inFlight.Load()}
+}

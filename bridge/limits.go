@@ -35,7 +35,7 @@ type profile struct {
 var profiles = map[Profile]profile{
 	"":             {},
 	AWSIoTCore:     {Limits: Limits{Rate: 90, InFlight: 100, PacketSize: 128 << 10, bytesPerSecond: 460_000, topicBytes: 256, topicLevels: 8}},
-	AzureEventGrid: {Limits{Rate: 90, InFlight: 100, PacketSize: 512 << 10, NoRetain: true, bytesPerSecond: 900_000, topicBytes: 256, topicLevels: 15}, 8 * time.Hour},
+	AzureEventGrid: {Limits{Rate: 900, InFlight: 1000, PacketSize: 512 << 10, NoRetain: true, bytesPerSecond: 900_000, topicBytes: 256, topicLevels: 15}, 8 * time.Hour},
 }
 
 func (l Limits) over(base Limits) Limits {

@@ -58,7 +58,7 @@ func (c *client5) connect(ctx context.Context) error {
 	}
 	connack, err := c.paho.Connect(ctx, connect)
 	if connack != nil && Code(connack.ReasonCode) >= Unspecified {
-		return &Refusal{Code(connack.ReasonCode), connack.Properties.ReasonString}
+		return &Refusal{Code: Code(connack.ReasonCode), Reason: connack.Properties.ReasonString}
 	}
 	if err != nil {
 		return cmp.Or(l.wire.in.failure(), ErrMalformed)

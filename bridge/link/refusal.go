@@ -12,25 +12,23 @@ type Code byte
 
 // The codes that callers act on.
 const (
-	Unspecified        Code = 0x80
-	Malformed          Code = 0x81
-	ProtocolError      Code = 0x82
-	UnsupportedVersion Code = 0x84
-	BadClientID        Code = 0x85
-	BadCredentials     Code = 0x86
-	NotAuthorized      Code = 0x87
-	Unavailable        Code = 0x88
-	Busy               Code = 0x89
-	Banned             Code = 0x8A
-	ShuttingDown       Code = 0x8B
-	TakenOver          Code = 0x8E
-	TopicInvalid       Code = 0x90
-	TooLarge           Code = 0x95
-	RateTooHigh        Code = 0x96
-	QuotaExceeded      Code = 0x97
-	PayloadInvalid     Code = 0x99
-	RetainUnsupported  Code = 0x9A
-	QoSUnsupported     Code = 0x9B
+	Unspecified            Code = 0x80
+	ImplementationSpecific Code = 0x83
+	UnsupportedVersion     Code = 0x84
+	BadClientID            Code = 0x85
+	BadCredentials         Code = 0x86
+	NotAuthorized          Code = 0x87
+	Unavailable            Code = 0x88
+	Busy                   Code = 0x89
+	Banned                 Code = 0x8A
+	ShuttingDown           Code = 0x8B
+	TakenOver              Code = 0x8E
+	TopicInvalid           Code = 0x90
+	TooLarge               Code = 0x95
+	QuotaExceeded          Code = 0x97
+	PayloadInvalid         Code = 0x99
+	RetainUnsupported      Code = 0x9A
+	QoSUnsupported         Code = 0x9B
 )
 
 var codeWords = func() map[Code]string {
@@ -54,6 +52,8 @@ var codeWords = func() map[Code]string {
 type Refusal struct {
 	Code   Code
 	Reason string // the broker's own text, if any
+	// Foreseen marks a refusal that the caller worked out from the broker's stated limits.
+	Foreseen bool
 }
 
 func (r *Refusal) Error() string {

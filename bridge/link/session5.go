@@ -79,14 +79,14 @@ func (s *session5) PacketReceived(packet *packets.ControlPacket, publishes chan<
 func (s *session5) settle(id uint16, code byte, properties *packets.Properties) {
 	ack := Ack{ID: id}
 	if Code(code) >= Unspecified {
-		ack.Refusal = &Refusal{Code(code), properties.ReasonString}
+		ack.Refusal = &Refusal{Code: Code(code), Reason: properties.ReasonString}
 	}
 	s.link.settle(ack)
 }
 
 func (s *session5) ConnectionLost(disconnect *packets.Disconnect) error {
 	if disconnect != nil {
-		s.link.fail(&Refusal{Code(disconnect.ReasonCode), disconnect.Properties.ReasonString})
+		s.link.fail(&Refusal{Code: Code(disconnect.ReasonCode), Reason: disconnect.Properties.ReasonString})
 	}
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()

@@ -1,0 +1,121 @@
+package bridge
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/message"
+)
+
+// encoder turns entries into publishes. What it returns is valid until its next call.
+type encoder struct {
+	config Config
+	clock  *clock.Clock
+	limits Limits
+	link   *link.Link
+
+	stream     uint64
+	streamText string
+	out        message.Message
+	properties message.Properties
+	user       []message.UserProperty
+	payload    []byte
+	batch      format.Batch
+}
+
+// isExpired reports whether e is older than its route or its publisher allows.
+func (c *encoder) isExpired(e *entry) bool {
+	if e.route != nil && e.route.Expiry > 0 && c.clock.Age(e.Received) > e.route.Expiry {
+		return true
+	}
+	p := e.Properties
+	return p != nil && p.Expires && c.clock.Age(e.Received) >= time.Duration(max(p.Expiry, 1))*time.Second
+}
+
+// item is e as the cloud should see it.
+func (c *encoder) item(e *entry) format.Item {
+	if e.ID.Stream != c.stream || c.streamText == "" {
+		c.stream = e.ID.Stream
+		c.streamText, _, _ = strings.Cut(e.ID.String(), ":")
+	}
+	it := format.Item{Message: e.Message, Stream: c.streamText, N: e.ID.N}
+	var certain bool
+	it.Time, certain = c.clock.Wall(e.Received)
+	it.Uncertain = !certain
+	if e.route != nil {
+		it.Topic = e.route.upstreamName(e.Topic)
+	}
+	if e.Properties != nil {
+		p := *e.Properties
+		p.User = format.WithoutStamps(p.User)
+		if p.Expires && p.Expiry > 0 {
+			p.Expiry -= uint32(min(c.clock.Age(e.Received)/time.Second, time.Duration(p.Expiry-1)))
+		}
+		it.Properties = &p
+	}
+	return it
+}
+
+func (c *encoder) batches(e *entry) bool { return c.config.Format == Batch && !e.Own }
+
+// encode returns the publish for the first of entries, or in a batch for as many
+// of them as fit, and how many that is. None of them has expired.
+func (c *encoder) encode(entries []entry) (*message.Message, int) {
+	if !c.batches(&entries[0]) {
+		return c.single(&entries[0]), 1
+	}
+	for {
+		count := 0
+		for count < len(entries) {
+			if it := c.item(&entries[count]); !c.batch.Add(&it) {
+				break
+			}
+			count++
+		}
+		c.out = message.Message{Topic: format.BatchTopic(c.config.Gateway), QoS: 1, Payload: c.batch.Finish(c.config.Gateway)}
+		if count == 1 || c.link.PacketSize(&c.out) <= c.limits.PacketSize {
+			return &c.out, count
+		}
+		entries = entries[:count/2]
+	}
+}
+
+func (c *encoder) single(e *entry) *message.Message {
+	it := c.item(e)
+	c.out = it.Message
+	c.out.QoS, c.out.Retain = 1, it.Retain && !c.limits.NoRetain
+	c.properties = message.Properties{}
+	if it.Properties != nil {
+		c.properties = *it.Properties
+	}
+	// An empty retained message clears its topic, which it cannot do in an envelope.
+	if c.config.Format == Envelope && !e.Own && (!c.out.Retain || len(it.Payload) > 0) {
+		c.payload = format.AppendEnvelope(c.payload[:0], c.config.Gateway, &it)
+		c.out.Payload = c.payload
+		c.properties = message.Properties{Expires: c.properties.Expires, Expiry: c.properties.Expiry}
+	}
+	if c.link.Version() == link.V5 {
+		c.user = it.AppendStamps(append(c.user[:0], c.properties.User...))
+		c.properties.User, c.out.Properties = c.user, &c.properties
+	}
+	return &c.out
+}
+
+// overLimit returns the refusal that m would meet, going by CONNACK and the profile.
+func (c *encoder) overLimit(m *message.Message, size int) *link.Refusal {
+	switch l := &c.limits; {
+	case size > l.PacketSize:
+		return &link.Refusal{Foreseen: true, Code: link.TooLarge, Reason: fmt.Sprintf("%d bytes, and the limit is %d", size, l.PacketSize)}
+	case len(m.Topic) > cmp.Or(l.topicBytes, 65535):
+		return &link.Refusal{Foreseen: true, Code: link.TopicInvalid, Reason: "longer than " + strconv.Itoa(cmp.Or(l.topicBytes, 65535)) + " bytes"}
+	case l.topicLevels > 0 && strings.Count(m.Topic, "/") >= l.topicLevels:
+		return &link.Refusal{Foreseen: true, Code: link.TopicInvalid, Reason: "more than " + strconv.Itoa(l.topicLevels) + " levels"}
+	}
+	return nil
+}

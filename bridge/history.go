@@ -1,0 +1,151 @@
+package bridge
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer"
+)
+
+// The bridge's keys in the buffer's Meta table.
+const (
+	commandKey       = "bridge/command/"
+	subscriptionsKey = "bridge/subscriptions"
+)
+
+// How many commands are remembered, of each of the two kinds.
+const remembered = 4096
+
+// mark stands for a command's topic and payload.
+type mark [12]byte
+
+func markOf(d *link.Delivery) mark {
+	hash := sha256.New()
+	hash.Write([]byte(d.Topic + "\x00"))
+	hash.Write(d.Payload)
+	return mark(hash.Sum(nil))
+}
+
+func (m mark) key() string { return commandKey + hex.EncodeToString(m[:]) }
+
+// history remembers, across restarts, which commands have run. A broker replays
+// its retained messages at every SUBSCRIBE, and a replay of one that has run is
+// skipped. A live command does not say whether it is retained, so all are noted.
+type history struct {
+	store *buffer.Store
+
+	mu      sync.Mutex
+	runs    map[mark]run
+	order   [2]fifo[mark] // by kind, so that a stream of live commands cannot push out the replayed
+	count   uint64
+	filters []string
+}
+
+type run struct {
+	number uint64
+	kind   byte
+}
+
+const (
+	live byte = iota
+	replayed
+)
+
+func (h *history) load() error {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.runs = map[mark]run{}
+	err := h.store.Scan(buffer.Meta, func(key string, value []byte) error {
+		if key == subscriptionsKey {
+			h.filters = strings.FieldsFunc(string(value), func(r rune) bool { return r == 0 })
+		}
+		text, ok := strings.CutPrefix(key, commandKey)
+		if m, _ := hex.DecodeString(text); ok && len(m) == len(mark{}) && len(value) == 9 && value[8] <= replayed {
+			h.runs[mark(m)] = run{binary.BigEndian.Uint64(value), value[8]}
+		}
+		return nil
+	})
+	for _, m := range slices.SortedFunc(maps.Keys(h.runs), func(a, b mark) int { return cmp.Compare(h.runs[a].number, h.runs[b].number) }) {
+		h.order[h.runs[m].kind].push(m)
+		h.count = h.runs[m].number
+	}
+	return err
+}
+
+// admit reports whether a command is to run. If so, settle follows.
+func (h *history) admit(m mark, replay bool) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r, known := h.runs[m]
+	if known && (!replay || r.kind == replayed) {
+		return !replay
+	}
+	h.count++
+	if r = (run{h.count, live}); replay {
+		r.kind = replayed
+	}
+	h.runs[m] = r
+	order := &h.order[r.kind]
+	order.push(m)
+	var change buffer.Change
+	if order.len() > remembered {
+		if oldest := order.items()[0]; h.runs[oldest].kind == r.kind {
+			delete(h.runs, oldest)
+			change.Delete(buffer.Meta, oldest.key())
+		}
+		order.pop()
+	}
+	if known {
+		r.put(&change, m)
+	}
+	h.submit(&change)
+	return !known
+}
+
+// settle stores that a command has run, or forgets one that could not.
+func (h *history) settle(m mark, ran bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var change buffer.Change
+	if r, known := h.runs[m]; ran && known {
+		r.put(&change, m)
+	} else {
+		delete(h.runs, m)
+		change.Delete(buffer.Meta, m.key())
+	}
+	h.submit(&change)
+}
+
+func (r run) put(change *buffer.Change, m mark) {
+	change.Put(buffer.Meta, m.key(), append(binary.BigEndian.AppendUint64(nil, r.number), r.kind))
+}
+
+func (h *history) subscriptions() []string {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return slices.Clone(h.filters)
+}
+
+func (h *history) setSubscriptions(filters []string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if !slices.Equal(h.filters, filters) {
+		h.filters = filters
+		var change buffer.Change
+		change.Put(buffer.Meta, subscriptionsKey, []byte(strings.Join(filters, "\x00")))
+		h.submit(&change)
+	}
+}
+
+func (h *history) submit(change *buffer.Change) {
+	if !change.Empty() {
+		_, _ = h.store.Submit(change) // the store keeps and retries a change that appends nothing
+	}
+}

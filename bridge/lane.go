@@ -1,0 +1,151 @@
+package bridge
+
+import (
+	"slices"
+
+	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+)
+
+const (
+	// What a lane may hold in memory: read, and not yet acknowledged to the buffer.
+	maxLaneBytes = 8 << 20
+	// An entry's own size, with its flight and its share of the maps.
+	entryOverhead = 250
+	readChunk     = 128
+)
+
+type entryState uint8
+
+const (
+	unsent entryState = iota
+	flying
+	accepted
+	expired
+	dead
+)
+
+// entry is a record on its way up.
+type entry struct {
+	buffer.Record
+	route   *route // nil for a report, and when the route is gone
+	state   entryState
+	refusal *link.Refusal
+}
+
+func (e *entry) size() int {
+	size := entryOverhead + len(e.Topic) + len(e.Payload)
+	if p := e.Properties; p != nil {
+		size += len(p.ContentType) + len(p.ResponseTopic) + len(p.CorrelationData)
+		for _, u := range p.User {
+			size += 32 + len(u.Name) + len(u.Value)
+		}
+	}
+	return size
+}
+
+// lane is the front of one of the buffer's lanes.
+type lane struct {
+	id     buffer.Lane
+	store  *buffer.Store
+	routes *Routes
+	reader *buffer.Reader
+	trial  *trial
+
+	entries fifo[entry]
+	bytes   int
+	next    uint64 // no entry before it is unsent, unless the lane is troubled
+	chunk   []buffer.Record
+	readErr error
+	// troubled is set while some entry was refused, or accepted ahead of its turn.
+	// Then messages go one at a time.
+	troubled bool
+	// backlogEnd is where the lane ended when the session first read all of it.
+	backlogEnd uint64
+	sawEnd     bool
+}
+
+func newLane(id buffer.Lane, store *buffer.Store, routes *Routes, t *trial) *lane {
+	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), trial: t, chunk: make([]buffer.Record, readChunk), troubled: t.open}
+}
+
+// fill reads more records, if there are some and there is room, and reports whether it did.
+func (l *lane) fill() bool {
+	if l.bytes >= maxLaneBytes {
+		return false
+	}
+	var n int
+	n, l.readErr = l.reader.Next(l.chunk)
+	for _, record := range l.chunk[:n] {
+		e := entry{Record: record}
+		if !record.Own {
+			e.route = l.routes.upRoute(record.Topic)
+		}
+		if record.Position == l.trial.witness {
+			e.state, l.troubled = accepted, true // on an earlier connection
+		}
+		l.entries.push(e)
+		l.bytes += e.size()
+	}
+	clear(l.chunk[:n])
+	if n == 0 && l.readErr == nil && !l.sawEnd {
+		l.sawEnd, l.backlogEnd = true, l.entries.end()
+	}
+	return n > 0
+}
+
+// has reports whether the entry with this number is in memory, reading it if need be.
+func (l *lane) has(number uint64) bool { return number < l.entries.end() || l.fill() }
+
+func (l *lane) caughtUp() bool { return l.sawEnd && l.entries.first >= l.backlogEnd }
+
+func (l *lane) mark(first uint64, count int, state entryState, refusal *link.Refusal) {
+	for number := first; number < first+uint64(count); number++ {
+		if e := l.entries.at(number); e.state != expired {
+			e.state, e.refusal = state, refusal
+		}
+	}
+}
+
+// retire tells the buffer about the settled entries at the front, and returns how many of them were delivered.
+func (l *lane) retire() (delivered int64) {
+	var through buffer.Position
+	var stale int64
+	var from, to clock.Stamp
+	for l.entries.len() > 0 && l.entries.items()[0].state >= accepted {
+		e := &l.entries.items()[0]
+		switch e.state {
+		case accepted:
+			delivered++
+		case expired:
+			if stale++; stale == 1 {
+				from = e.Received
+			}
+			to = e.Received
+		}
+		through, l.bytes = e.Position, l.bytes-e.size()
+		l.entries.pop()
+	}
+	if through != 0 {
+		l.store.Ack(l.id, through)
+		l.next = max(l.next, l.entries.first)
+	}
+	if stale > 0 {
+		l.store.NoteDropped("expired", stale, from, to)
+	}
+	return delivered
+}
+
+// rewind forgets what happened to the entries behind the first. They go again,
+// so that the receiver's last word on each topic is the latest.
+func (l *lane) rewind() {
+	l.mark(l.entries.first+1, l.entries.len()-1, unsent, nil)
+	l.next, l.troubled = l.entries.first, false
+}
+
+// reassess ends the trouble if no entry is left out of order.
+func (l *lane) reassess() {
+	l.next = l.entries.first
+	l.troubled = slices.ContainsFunc(l.entries.items(), func(e entry) bool { return e.state == accepted || e.refusal != nil })
+}
