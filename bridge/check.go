@@ -21,9 +21,6 @@ type Step struct {
 // Check tries each URL step by step, and returns an error if any fails. It
 // connects under another client id, so a running gateway keeps its session.
 func Check(ctx context.Context, config Config, network Network, c *clock.Clock, step func(Step)) error {
-	if len(config.URLs) == 0 {
-		return errors.New("no upstream is set: add urls under [upstream]")
-	}
 	connector := newConnector(config.withDefaults(), c, newDialer(network, nil))
 	var failures []error
 	for _, url := range config.URLs {

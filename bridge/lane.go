@@ -13,7 +13,6 @@ const (
 	maxLaneBytes = 8 << 20
 	// An entry's own size, with its flight and its share of the maps.
 	entryOverhead = 250
-	readChunk     = 128
 )
 
 type entryState uint8
@@ -56,7 +55,7 @@ type lane struct {
 	entries fifo[entry]
 	bytes   int
 	next    uint64 // no entry before it is unsent, unless the lane is troubled
-	chunk   []buffer.Record
+	record  [1]buffer.Record
 	readErr error
 	// troubled is set while some entry was refused, or accepted ahead of its turn.
 	// Then messages go one at a time.
@@ -67,32 +66,31 @@ type lane struct {
 }
 
 func newLane(id buffer.Lane, store *buffer.Store, routes *Routes, t *trial) *lane {
-	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), trial: t, chunk: make([]buffer.Record, readChunk), troubled: t.open}
+	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), trial: t, troubled: t.open}
 }
 
-// fill reads more records, if there are some and there is room, and reports whether it did.
+// fill reads one more record, if there is one and there is room, and reports whether it did.
 func (l *lane) fill() bool {
 	if l.bytes >= maxLaneBytes {
 		return false
 	}
 	var n int
-	n, l.readErr = l.reader.Next(l.chunk)
-	for _, record := range l.chunk[:n] {
-		e := entry{Record: record}
-		if !record.Own {
-			e.route = l.routes.upRoute(record.Topic)
+	if n, l.readErr = l.reader.Next(l.record[:]); n == 0 {
+		if l.readErr == nil && !l.sawEnd {
+			l.sawEnd, l.backlogEnd = true, l.entries.end()
 		}
-		if record.Position == l.trial.witness {
-			e.state, l.troubled = accepted, true // on an earlier connection
-		}
-		l.entries.push(e)
-		l.bytes += e.size()
+		return false
 	}
-	clear(l.chunk[:n])
-	if n == 0 && l.readErr == nil && !l.sawEnd {
-		l.sawEnd, l.backlogEnd = true, l.entries.end()
+	e := entry{Record: l.record[0]}
+	if !e.Own {
+		e.route = l.routes.upRoute(e.Topic)
 	}
-	return n > 0
+	if e.Position == l.trial.witness {
+		e.state = accepted // on an earlier connection
+	}
+	l.entries.push(e)
+	l.bytes += e.size()
+	return true
 }
 
 // has reports whether the entry with this number is in memory, reading it if need be.

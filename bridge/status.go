@@ -141,6 +141,6 @@ func (s *session) statusAnswered(refusal *link.Refusal) {
 }
 
 func (s *session) warnStatusRefused(reason string) {
-	s.warnings.raise(warnStatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; allow it as a retained message, or set retain = false",
+	s.warnings.raise(warnStatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; allow it as a retained message, or set no_retain = true",
 		report.StatusTopic(s.config.Gateway), reason)
 }

@@ -154,6 +154,8 @@ func (s *session) canVouch(l *lane, e *entry) bool {
 }
 
 func (s *session) witnessed(l *lane) bool {
+	for l.entries.at(l.entries.end()-1).Position < l.trial.witness && l.fill() {
+	}
 	for i, items := 1, l.entries.items(); i < len(items); i++ {
 		if items[i].state == accepted && s.canVouch(l, &items[i]) {
 			return true
@@ -191,6 +193,7 @@ func (s *session) judge(f flight, refusal *link.Refusal, now time.Time) {
 
 // strike notes that the suspect failed, and convicts it if that is now beyond doubt.
 func (s *session) strike(l *lane, refusal *link.Refusal, now time.Time) {
+	witnessed := s.witnessed(l)
 	t, first := l.trial, l.entries.at(l.entries.first)
 	t.struck = now
 	needed, reason := strikesIfVague+t.doubt, refusal.Error()
@@ -204,7 +207,6 @@ func (s *session) strike(l *lane, refusal *link.Refusal, now time.Time) {
 	} else {
 		t.strikes++
 	}
-	witnessed := s.witnessed(l)
 	if witnessed && t.strikes >= needed {
 		err := s.deps.Store.DeadLetter(first.Record, "the broker will not take it: "+reason)
 		if err == nil {

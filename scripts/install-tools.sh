@@ -9,7 +9,7 @@ cd "$(dirname "$0")/.."
 
 packages="
 	iproute2 nftables e2fsprogs procps strace
-	mosquitto mosquitto-clients
+	mosquitto mosquitto-clients nats-server
 	openssl gnutls-bin gcc libc6-dev libmbedtls-dev libwolfssl-dev
 	chromium python3
 	qemu-user-static mmdebstrap lintian busybox-static man-db

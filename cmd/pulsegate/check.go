@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
+	"github.com/pulsegate/pulsegate/netwatch"
 )
 
 type checkCommand struct {
@@ -40,7 +43,15 @@ func (c checkCommand) tryUpstream(ctx context.Context, upstream bridge.Config, c
 	if len(upstream.URLs) == 0 {
 		return fmt.Errorf("there is no upstream to try; set urls under [upstream] in %s", checked.Config)
 	}
-	return bridge.Check(ctx, upstream, func(s bridge.Step) {
+	network, err := netwatch.New(slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	systemClock, err := clock.System()
+	if err != nil {
+		return err
+	}
+	return bridge.Check(ctx, upstream, network, systemClock, func(s bridge.Step) {
 		step := view.Step{URL: s.URL, Step: s.Name, OK: s.Err == nil, Detail: s.Detail}
 		if s.Err != nil {
 			step.Error = s.Err.Error()

@@ -1,0 +1,364 @@
+package bridge
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/internal/mock"
+	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+const (
+	beatTopic   = "gate/d/heartbeat"
+	statusTopic = "pulsegate/gw/status"
+	eventsTopic = "pulsegate/gw/events"
+)
+
+// Waits that only cost time are short. Those whose end is taken for a fault stay long.
+var testTiming = timing{
+	firstRetry: 10 * time.Millisecond, stable: time.Minute, dial: 30 * time.Second, silence: 30 * time.Second,
+	farewell: 10 * time.Second, settle: 10 * time.Millisecond, firstProbe: 20 * time.Millisecond, trialStep: 2 * time.Millisecond,
+	firstShun: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute,
+	limitedAfter: 20 * time.Millisecond, commandsRetry: 20 * time.Millisecond,
+}
+
+// fixture is a bridge with a real buffer, on a network and a local broker that the test controls.
+type fixture struct {
+	*Bridge
+	t       testing.TB
+	dir     string
+	source  *clocktest.Source
+	clock   *clock.Clock
+	store   *buffer.Store
+	network *fakeNetwork
+	stop    func()
+	close   func()
+	sent    int
+
+	mu       sync.Mutex
+	logged   bytes.Buffer
+	injected []message.Message
+	inject   func(done func(int, error)) // by default, one receiver at once
+	devices  map[report.State]int
+}
+
+func newFixture(t testing.TB, config Config, addresses ...string) *fixture {
+	return bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Now()), 0, config, addresses...)
+}
+
+func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int64, config Config, addresses ...string) *fixture {
+	f := &fixture{t: t, dir: dir, source: source, clock: clock.New(source), network: newFakeNetwork(), stop: func() {}}
+	log := slog.New(slog.NewTextHandler(f, nil))
+	var err error
+	f.store, err = buffer.Open(buffer.Options{Dir: dir, Gateway: "gw", Clock: f.clock, Log: log, MaxSize: maxSize})
+	must(t, err)
+	stopStore := background(t, f.store.Run)
+	f.close = sync.OnceFunc(func() {
+		f.stop()
+		stopStore()
+		must(t, f.store.Close())
+	})
+	t.Cleanup(func() {
+		if f.close(); t.Failed() {
+			t.Logf("%+v %+v\n%s", f.Uplink(), f.Warnings(), f.output())
+		}
+	})
+	f.Bridge = New(configFor(t, config, addresses...), Deps{Store: f.store, Clock: f.clock, Log: log, Network: f.network, Local: f, Health: f.health})
+	f.timing = testTiming
+	return f
+}
+
+func configFor(t testing.TB, config Config, addresses ...string) Config {
+	config.Gateway = "gw"
+	if config.MaxBackoff == 0 {
+		config.MaxBackoff = 50 * time.Millisecond
+	}
+	for _, address := range addresses {
+		if !strings.Contains(address, "://") {
+			address = "mqtt://" + address
+		}
+		url, err := transport.ParseURL(address)
+		must(t, err)
+		config.URLs = append(config.URLs, url)
+	}
+	must(t, config.Validate())
+	return config
+}
+
+func background(t testing.TB, run func(context.Context) error) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	done := make(chan error)
+	go func() { done <- run(ctx) }()
+	return sync.OnceFunc(func() {
+		cancel()
+		must(t, <-done)
+	})
+}
+
+func (f *fixture) start() *fixture {
+	f.stop = background(f.t, f.Run)
+	return f
+}
+
+func (f *fixture) Write(p []byte) (int, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.logged.Write(p)
+}
+
+func (f *fixture) output() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.logged.String()
+}
+
+func (f *fixture) Inject(m message.Message, done func(int, error)) {
+	f.mu.Lock()
+	f.injected = append(f.injected, m)
+	f.mu.Unlock()
+	if f.inject == nil {
+		done(1, nil)
+	} else {
+		f.inject(done)
+	}
+}
+
+func (f *fixture) commandsRun() []message.Message {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.Clone(f.injected)
+}
+
+func (f *fixture) health() report.Health {
+	f.mu.Lock()
+	devices := f.devices
+	f.mu.Unlock()
+	return report.Health{Version: "test", Buffer: f.store.Stats().BufferHealth, Devices: devices, Warnings: f.Warnings()}
+}
+
+// put appends messages as edge would, in the lane that their route names.
+func (f *fixture) put(messages ...message.Message) {
+	f.t.Helper()
+	for chunk := range slices.Chunk(messages, 500) {
+		var change buffer.Change
+		for _, m := range chunk {
+			lane, _ := f.config.Routes.Up(m.Topic)
+			change.Append(lane, "d", f.clock.Now(), &m)
+		}
+		_, err := f.store.Submit(&change)
+		must(f.t, err)
+		must(f.t, f.store.Flush())
+	}
+}
+
+// beats appends n heartbeats whose payloads count on from the last.
+func (f *fixture) beats(n int) {
+	f.t.Helper()
+	messages := make([]message.Message, n)
+	for i := range messages {
+		messages[i] = message.Message{Topic: beatTopic, Payload: []byte(strconv.Itoa(f.sent + i)), QoS: 1}
+	}
+	f.put(messages...)
+	f.sent += n
+}
+
+func (f *fixture) waitDrained() {
+	f.t.Helper()
+	eventually(f.t, "the buffer drains", func() bool { return f.store.Stats().Messages == 0 })
+}
+
+func (f *fixture) waitUp() {
+	f.t.Helper()
+	eventually(f.t, "the uplink is up", func() bool { return f.Uplink().State == report.UplinkUp })
+}
+
+func (f *fixture) waitDown(c cause) {
+	f.t.Helper()
+	eventually(f.t, "the uplink is down with "+string(c), func() bool { return f.Uplink().Cause == string(c) })
+}
+
+func (f *fixture) warning(code string) string {
+	for _, w := range f.Warnings() {
+		if w.Code == code {
+			return w.Message
+		}
+	}
+	return ""
+}
+
+func (f *fixture) waitWarning(code, text string) {
+	f.t.Helper()
+	eventually(f.t, "status warns "+code+" with "+text, func() bool { return strings.Contains(f.warning(code), text) })
+}
+
+func (f *fixture) deadLetters() (payloads []string) {
+	for letter, err := range f.store.DeadLetters() {
+		must(f.t, err)
+		payloads = append(payloads, fmt.Sprintf("%.20s", letter.Payload))
+	}
+	return payloads
+}
+
+// fakeNetwork has one interface, which carries everything.
+type fakeNetwork struct {
+	changed chan struct{}
+
+	mu   sync.Mutex
+	lost cause
+}
+
+func newFakeNetwork() *fakeNetwork { return &fakeNetwork{changed: make(chan struct{}, 1)} }
+
+func (n *fakeNetwork) lose(what cause) {
+	n.mu.Lock()
+	n.lost = what
+	n.mu.Unlock()
+	select {
+	case n.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (n *fakeNetwork) Subscribe() <-chan struct{} { return n.changed }
+
+func (n *fakeNetwork) InterfaceWith(netip.Addr) (string, bool, bool) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return "lo", n.lost != noCarrier, n.lost != noAddress
+}
+
+func (n *fakeNetwork) Paths(dst netip.Addr) []Path {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.lost == noRoute || n.lost == noAddress || !dst.IsLoopback() {
+		return nil
+	}
+	return []Path{{Interface: "lo", Source: dst, Carrier: n.lost != noCarrier}}
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("never: %s", what)
+		}
+	}
+}
+
+func equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if g, w := fmt.Sprint(got), fmt.Sprint(want); g != w {
+		t.Errorf("%s: got %.400s, want %.400s", what, g, w)
+	}
+}
+
+func eachProtocol(t *testing.T, test func(*testing.T, Protocol)) {
+	t.Parallel()
+	for _, protocol := range []Protocol{MQTT5, MQTT311} {
+		t.Run(string(protocol), func(t *testing.T) {
+			t.Parallel()
+			test(t, protocol)
+		})
+	}
+}
+
+// taken returns the publishes that b accepted on topics that match filter.
+func taken(b *mock.Broker, filter string) (publishes []mock.Publish) {
+	for _, p := range b.Log().Publishes {
+		if p.Answer == mock.Accept && topic.Match(filter, p.Topic) {
+			publishes = append(publishes, p)
+		}
+	}
+	return publishes
+}
+
+func waitTaken(t testing.TB, b *mock.Broker, filter string, n int) []mock.Publish {
+	t.Helper()
+	eventually(t, fmt.Sprint(n, " on ", filter), func() bool { return len(taken(b, filter)) >= n })
+	return taken(b, filter)
+}
+
+func payloads(publishes []mock.Publish) (texts []string) {
+	for _, p := range publishes {
+		texts = append(texts, string(p.Payload))
+	}
+	return texts
+}
+
+// firstArrivals drops the repeats that delivery at least once allows.
+func firstArrivals(texts []string) []string {
+	seen := map[string]bool{}
+	return slices.DeleteFunc(texts, func(text string) bool {
+		defer func() { seen[text] = true }()
+		return seen[text]
+	})
+}
+
+// counting returns "0" to n-1, without the exceptions.
+func counting(n int, except ...int) (texts []string) {
+	for i := range n {
+		if !slices.Contains(except, i) {
+			texts = append(texts, strconv.Itoa(i))
+		}
+	}
+	return texts
+}
+
+func decode[T any](t testing.TB, payload []byte) (value T) {
+	t.Helper()
+	must(t, json.Unmarshal(payload, &value))
+	return value
+}
+
+func waitEvent(t testing.TB, b *mock.Broker, kind report.EventType) (event report.Event[report.Time]) {
+	t.Helper()
+	eventually(t, "an event "+string(kind), func() bool {
+		return slices.ContainsFunc(taken(b, eventsTopic), func(p mock.Publish) bool {
+			event = decode[report.Event[report.Time]](t, p.Payload)
+			return event.Type == kind
+		})
+	})
+	return event
+}
+
+// onData answers devices' messages, and accepts the gateway's own.
+func onData(answer func(wire.Message) mock.Answer) mock.Script {
+	return mock.Script{Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+		if strings.HasPrefix(m.Topic, "pulsegate/") && !strings.HasSuffix(m.Topic, "/batch") {
+			return mock.Accept
+		}
+		return answer(m)
+	}}
+}
+
+// when returns answer if condition holds, and otherwise accepts.
+func when(condition bool, answer mock.Answer) mock.Answer {
+	if condition {
+		return answer
+	}
+	return mock.Accept
+}
