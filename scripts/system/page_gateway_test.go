@@ -108,3 +108,22 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 	b.photograph("evidence")
 	b.wantNoFaults()
 }
+
+// BenchmarkPage asks a real gateway that knows 10,000 devices.
+func BenchmarkPage(b *testing.B) {
+	g := rig.StartGateway(b, rig.GatewayOptions{HTTP: true})
+	fleet := rig.NewFleet(b, 1, 10_000, 0)
+	fleet.Connect(g.Endpoint(g.Plain), wire.Options{})
+	fleet.Burst(1)
+	for name, path := range map[string]string{"overview": "/api/overview", "metrics": "/metrics"} {
+		b.Run(name, func(b *testing.B) {
+			before := g.CPU()
+			for b.Loop() {
+				if code, body := g.Get(path); code != 200 || !strings.Contains(body, "10000") {
+					b.Fatalf("%d: %.200s", code, body)
+				}
+			}
+			b.ReportMetric((g.CPU()-before).Seconds()*1000/float64(b.N), "cpu-ms/op")
+		})
+	}
+}
