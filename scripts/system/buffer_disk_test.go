@@ -157,7 +157,10 @@ func TestBufferReadOnlyDiskAtStart(t *testing.T) {
 	s.reports.WaitFor("pulsegate/gw/status", func(m rig.Received) bool { return strings.Contains(string(m.Payload), "read-only") })
 	volume.Remount("rw")
 	s.wantRecovery()
-	s.waitWarning("disk_failing", false)
+	rig.Eventually(t, "the cloud to hear of the recovery", func() bool {
+		statuses := s.reports.Messages("pulsegate/gw/status")
+		return !strings.Contains(string(statuses[len(statuses)-1].Payload), "disk_failing")
+	})
 }
 
 func TestBufferFailedSyncIsNotAcknowledged(t *testing.T) {
