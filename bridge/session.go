@@ -51,6 +51,7 @@ func newSession(u *uplink, conn *connection, urlIndex int, commands *commands) *
 	s.encoder = encoder{config: u.config, clock: u.deps.Clock, limits: s.limits, link: conn.Link}
 	s.window = newWindow(s.limits, &u.memory, u.timing)
 	s.reporter = newReporter(s.started, u.timing, conn.KeepAlive)
+	s.reporter.connection = u.connections.Load()
 	for _, id := range []buffer.Lane{buffer.Priority, buffer.Normal} {
 		s.lanes[id] = newLane(id, u.deps.Store, u.config.Routes, &u.trials[id])
 	}

@@ -23,6 +23,8 @@ const (
 
 // reporter decides when the status topic is published.
 type reporter struct {
+	connection int64 // as its will has it
+
 	caughtUp bool
 	stale    bool // the health may have changed
 
@@ -107,7 +109,7 @@ func (s *session) sendStatus(now time.Time, state report.GatewayState, health re
 	if health.Warnings == nil {
 		health.Warnings = []report.Warning{}
 	}
-	status := report.Status{State: state, Time: report.WallTime(s.deps.Clock, s.deps.Clock.Stamp()), Health: &health}
+	status := report.Status{State: state, Connection: r.connection, Time: report.WallTime(s.deps.Clock, s.deps.Clock.Stamp()), Health: &health}
 	m := s.statusMessage(status)
 	if s.conn.PacketSize(m) > s.limits.PacketSize {
 		status.Health = nil

@@ -17,7 +17,10 @@ type Status struct {
 	Gateway string       `json:"gateway"`
 	// Instance tells apart two boxes that were given one id.
 	Instance string `json:"instance,omitempty"`
-	Time     Time   `json:"time,omitzero"`
+	// Connection counts the instance's connections, so that the will of an
+	// earlier one can be told from the present one's.
+	Connection int64 `json:"connection,omitempty"`
+	Time       Time  `json:"time,omitzero"`
 	*Health
 }
 

@@ -39,10 +39,9 @@ func pageBeat(t *testing.T, from *rig.Host, address, name string) (crash func())
 // the story is stretched over a minute, for docs/status-page.png.
 func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 	t.Parallel()
-	linger := func(d time.Duration) {
-		if os.Getenv("PULSEGATE_SCREENSHOTS") != "" {
-			time.Sleep(d)
-		}
+	span, linger := "600", func(time.Duration) {}
+	if os.Getenv("PULSEGATE_SCREENSHOTS") != "" {
+		span, linger = "60", time.Sleep
 	}
 	box, cloud, hall, yard := rig.NewHost(t), rig.NewHost(t), rig.NewHost(t), rig.NewHost(t)
 	modem := rig.Cable(box, "wwan0", "192.0.2.2/24", cloud, "eth0", "192.0.2.1/24").Peer
@@ -62,7 +61,7 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 	}
 	b := pageOpenBrowser(t, box)
 	b.screen(1200, 780, "light")
-	b.visit("http://" + g.HTTP.Addr() + "/#span=60")
+	b.visit("http://" + g.HTTP.Addr() + "/#span=" + span)
 	b.await(`$("#census .figure").textContent`, "10 of 10 online")
 	monitor.await("north-mill", "pump-2", "online")
 	rig.Eventually(t, "the period to be learned", func() bool { return g.Devices()["pump-2"].PeriodMS > 0 })

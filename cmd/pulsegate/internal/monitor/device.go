@@ -76,6 +76,8 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	if m.Retain {
 		g.replayed++
 		g.doubted = g.doubted || !g.Announced // its status was cleared, and its verdicts left
+	} else {
+		f.noteReport(g, now)
 	}
 	d := g.devices[at.device]
 	if d == nil {

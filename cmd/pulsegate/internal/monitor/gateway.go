@@ -6,30 +6,14 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
 const (
-	// A gateway sends its status hourly. Two missed mean that it has gone and that
-	// its will was lost, as when the broker restarts.
-	longestSilence = 2*time.Hour + 10*time.Minute
-	// After the broker comes back, so long is left for the gateways to find it.
-	regathering = 3 * time.Minute
-	// A gateway that returns sends its verdicts first. Devices that have none are
-	// shown as they were only after those have had time to arrive.
-	settle           = time.Second
-	settleCatchingUp = 15 * time.Second
-
-	maxOutages = 64
+	maxConnections = 8
+	maxOutages     = 64
 	// Far more events than a gateway has in flight, and so can resend.
 	maxEventRuns = 256
-)
-
-// The causes of a gateway's being unreachable.
-const (
-	connectionLost = "connection_lost"
-	noStatus       = "no_status"
 )
 
 type gateway struct {
@@ -51,13 +35,20 @@ type gatewayRecord struct {
 	Lost      time.Time           `json:"lost,omitzero"`       // when it last went out of reach
 	Returning bool                `json:"returning,omitempty"` // it is back, and its devices are still masked
 	Announced bool                `json:"announced"`
-	Heard     time.Time           `json:"heard"`         // when a new status last came
+	Heard     time.Time           `json:"heard"`         // when something new last came
 	Will      time.Time           `json:"will,omitzero"` // when one came that is not yet believed
 	Reported  report.Time         `json:"reported"`
 	Health    *report.Health      `json:"health"`
 	Forgotten int                 `json:"forgotten,omitempty"` // devices, since that health counted them
-	Outages   []event             `json:"outages"`
-	Events    seen                `json:"events"`
+	// Connections are the latest that sent a status, with the present one last.
+	Connections []connection `json:"connections"`
+	Outages     []event      `json:"outages"`
+	Events      seen         `json:"events"`
+}
+
+type connection struct {
+	Instance string `json:"instance"`
+	N        int64  `json:"n"`
 }
 
 func isAway(state report.GatewayState) bool {
@@ -82,150 +73,6 @@ func (g *gateway) settleBy(deadline time.Time) {
 	}
 }
 
-func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error {
-	status, err := parseStatus(m.Payload)
-	if err != nil {
-		return err
-	}
-	g, err := f.gateway(at.gateway, now)
-	if err != nil {
-		return err
-	}
-	f.unsaved.noteGateway(g)
-	g.doubted = false
-	if status.State == report.GatewayLost {
-		f.applyWill(g, m.Retain, now)
-		return nil
-	}
-	repeated := m.Retain && g.Announced && status.Time.Equal(g.Reported.Time)
-	if repeated && g.Cause == noStatus {
-		return nil // it is the very status that went stale
-	}
-	if !repeated {
-		g.Heard, g.Forgotten = now, 0
-	}
-	news := !g.Announced || status.State != g.State || status.Health != nil && differs(g.Health, status.Health)
-	g.Will, g.Reported, g.Health = time.Time{}, status.Time, cmp.Or(status.Health, g.Health)
-	if news {
-		since := now
-		if m.Retain && !status.Time.IsZero() && status.Time.Before(now) {
-			since = status.Time.Time
-		}
-		f.setState(g, status.State, "", since, now)
-	}
-	return nil
-}
-
-// applyWill does not believe a will at once. The broker sends one whenever it
-// gives up on a connection, which may be after the gateway has made another.
-func (f *fleet) applyWill(g *gateway, retained bool, now time.Time) {
-	switch {
-	case isAway(g.State):
-	case retained && !g.Announced:
-		f.setState(g, report.GatewayLost, connectionLost, now, now)
-	case g.Will.IsZero():
-		g.Will = now
-	}
-}
-
-// differs reports whether the health has changed in a way that is worth a line.
-func differs(old, health *report.Health) bool {
-	return old == nil || old.Version != health.Version || old.ConfigHash != health.ConfigHash ||
-		!slices.EqualFunc(old.Warnings, health.Warnings, func(a, b report.Warning) bool { return a.Code == b.Code })
-}
-
-func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, since, now time.Time) {
-	was, notes := g.State, remarks{Initial: !g.Announced}
-	if g.Announced {
-		notes.Previous = string(was)
-	}
-	if isAway(state) != isAway(was) || !g.Announced {
-		g.Since = since
-	}
-	g.State, g.Cause, g.Will, g.Announced = state, cause, time.Time{}, true
-	f.unsaved.noteGateway(g)
-	view := g.view()
-	if state != was && !isAway(state) && !isAway(was) {
-		view.Since = report.Time{Time: since} // the uplink is as old as it was, but the state is new
-	}
-	f.changes = append(f.changes, change{gateway: &view, remarks: notes})
-
-	switch {
-	case isAway(state):
-		g.Lost, g.unmaskAt = g.Since, time.Time{}
-		f.mask(g)
-	case isAway(was):
-		g.Returning, g.unmaskAt = true, now.Add(settleCatchingUp)
-	}
-	if state == report.GatewayOnline {
-		g.settleBy(now.Add(settle))
-	}
-}
-
-// noteConnection says that the monitor has just reached the broker. It could
-// hear nothing before, so waits that were running start again.
-func (f *fleet) noteConnection(sessionKept bool, now time.Time) {
-	f.connected = now
-	for _, g := range f.gateways {
-		g.doubted, g.replayed, g.expected = g.doubted || !sessionKept, 0, len(g.devices)
-		if !g.unmaskAt.IsZero() {
-			g.unmaskAt = now.Add(settle)
-		}
-	}
-}
-
-// lostAt returns when g is to be called unreachable if nothing more is heard, and why.
-func (f *fleet) lostAt(g *gateway) (time.Time, string) {
-	switch {
-	case !g.Will.IsZero():
-		return later(g.Will, f.connected).Add(f.grace), connectionLost
-	case g.doubted:
-		return f.connected.Add(regathering), noStatus
-	}
-	return later(g.Heard.Add(longestSilence), f.connected.Add(regathering)), noStatus
-}
-
-// advance does what has come due, and returns when to call it again.
-func (f *fleet) advance(now time.Time) (next time.Time, err error) {
-	next = now.Add(longestSilence)
-	for _, g := range f.gateways {
-		if isAway(g.State) {
-			continue
-		}
-		lost, cause := f.lostAt(g)
-		if !lost.After(now) {
-			f.setState(g, report.GatewayLost, cause, cmp.Or(g.Will, now), now)
-			continue
-		}
-		next = earlier(next, lost)
-		switch {
-		case g.unmaskAt.After(now):
-			next = earlier(next, g.unmaskAt)
-		case !g.unmaskAt.IsZero():
-			g.Returning, g.unmaskAt = false, time.Time{}
-			f.unsaved.noteGateway(g)
-			if err := f.unmask(g); err != nil {
-				return next, err
-			}
-		}
-	}
-	return next, nil
-}
-
 func (g *gateway) sortedDevices() []*device {
 	return slices.SortedFunc(maps.Values(g.devices), func(a, b *device) int { return cmp.Compare(a.name, b.name) })
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
-func earlier(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
 }

@@ -108,7 +108,7 @@ func parseStatus(payload []byte) (report.Status, error) {
 	if !isAway(status.State) && status.State != report.GatewayOnline && status.State != report.GatewayCatchingUp {
 		return status, errors.New("it has no known state")
 	}
-	status.Time = plausible(status.Time)
+	status.Time, status.Instance = plausible(status.Time), clip(status.Instance, maxCode)
 	if h := status.Health; h != nil {
 		h.Version, h.ConfigHash = clip(h.Version, maxCode), clip(h.ConfigHash, maxCode)
 		h.CertificateExpiry = plausible(h.CertificateExpiry)

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -46,6 +47,21 @@ func TestALateWillIsNotBelieved(t *testing.T) {
 	b.send(b.status("gw", report.GatewayOnline))
 	b.wait(time.Minute)
 	b.expect()
+}
+
+func TestOnlyThePresentConnectionsWillCounts(t *testing.T) {
+	b := newBench(t)
+	status := func(state report.GatewayState, connection int64) message.Message {
+		return encode("pulsegate/gw/status", report.Status{State: state, Instance: "i", Connection: connection})
+	}
+	b.send(status(report.GatewayOnline, 1), status(report.GatewayOnline, 2))
+	b.wait(time.Minute)
+	b.send(status(report.GatewayLost, 1))
+	b.wait(time.Minute)
+	b.expect("gw online")
+	b.send(status(report.GatewayLost, 2))
+	b.wait(time.Minute)
+	b.expect("gw unreachable connection_lost")
 }
 
 func TestAWillOutlivesARestartAndWaitsAgain(t *testing.T) {
@@ -93,6 +109,8 @@ func TestAGatewayWhoseWillWasLostIsNoticed(t *testing.T) {
 	b.expect("gw unreachable no_status", "gw/a"+masked, "gw/b"+masked)
 	b.send(stale)
 	b.expect()
+	b.send(b.verdict("gw", "a", "s:3", report.Left, "", 0))
+	b.expect("gw online", "gw/a left")
 
 	b = newBench(t)
 	b.send(retained(b.verdict("retired", "a", "s:1", report.Online, "", time.Hour)))
