@@ -155,6 +155,7 @@ func TestBufferReadOnlyDiskAtStart(t *testing.T) {
 		t.Error("QoS 1 was acknowledged")
 	}
 	s.reports.WaitFor("pulsegate/gw/status", func(m rig.Received) bool { return strings.Contains(string(m.Payload), "read-only") })
+	s.WaitStatus("a warning", func(status rig.Status) bool { return status.Warns("disk_failing") })
 	volume.Remount("rw")
 	s.wantRecovery()
 	rig.Eventually(t, "the cloud to hear of the recovery", func() bool {

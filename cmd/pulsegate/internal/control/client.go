@@ -13,7 +13,6 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 )
 
@@ -161,7 +160,7 @@ func (c Client) send(ctx context.Context, route string, query url.Values) (*http
 
 func (c Client) explain(err error) error {
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ECONNREFUSED):
+	case nobodyListens(err):
 		return fmt.Errorf("%w in %s; start it with `systemctl start pulsegate` or `pulsegate run`", ErrNotRunning, c.Dir)
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("this user may not reach the gateway in %s; run the command with sudo", c.Dir)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"syscall"
 	"time"
 )
 
@@ -30,27 +31,30 @@ func Listen(dir string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{dir: folder}
-	if err := s.listen(); err != nil {
+	listener, err := listenIn(folder)
+	if err != nil {
+		listener, err = listenSpare(folder)
+	}
+	if err != nil {
 		folder.Close()
 		return nil, fmt.Errorf("open the control socket in %s: %w", dir, err)
 	}
-	return s, nil
+	return &Server{dir: folder, listener: listener}, nil
 }
 
-func (s *Server) listen() (err error) {
-	path := socketIn(s.dir)
+func listenIn(dir *os.File) (net.Listener, error) {
+	path := socketIn(dir)
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+		return nil, err
 	}
-	if s.listener, err = net.Listen("unix", path); err != nil {
-		return err
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, err
 	}
 	if err := os.Chmod(path, 0o660); err != nil {
-		s.listener.Close()
-		return err
+		return nil, errors.Join(err, listener.Close())
 	}
-	return nil
+	return listener, nil
 }
 
 // Serve answers requests until ctx ends.
@@ -75,5 +79,13 @@ func dial(ctx context.Context, dir string) (net.Conn, error) {
 		return nil, err
 	}
 	defer folder.Close()
-	return new(net.Dialer).DialContext(ctx, "unix", socketIn(folder))
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", socketIn(folder))
+	if nobodyListens(err) {
+		return dialSpare(ctx, folder)
+	}
+	return conn, err
+}
+
+func nobodyListens(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED)
 }

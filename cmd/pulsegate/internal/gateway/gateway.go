@@ -86,12 +86,10 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
 		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health,
 	})
-	// A read-only disk cannot take the socket, and must not keep devices waiting.
 	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
-		g.Log.Error("commands such as status cannot reach the gateway until it is restarted", "error", err)
-	} else {
-		g.opened = append(g.opened, g.socket)
+		return err
 	}
+	g.opened = append(g.opened, g.socket)
 	if page := c.Web; page.Address != "" {
 		page.Log, page.Counters = g.Log, g.counters()
 		if g.page, err = web.Listen(page, pageSource{g}); err != nil {
@@ -138,17 +136,18 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.reportRestart()
 
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.supervise}
+	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.supervise, g.serveCommands}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}
-	if g.socket != nil {
-		mux := http.NewServeMux()
-		control.HandleGateway(mux, g)
-		control.HandleBuffer(mux, g.store, g.Clock)
-		parts = append(parts, func(ctx context.Context) error { return g.socket.Serve(ctx, mux) })
-	}
 	return errors.Join(runInOrder(ctx, parts), g.close())
+}
+
+func (g *Gateway) serveCommands(ctx context.Context) error {
+	mux := http.NewServeMux()
+	control.HandleGateway(mux, g)
+	control.HandleBuffer(mux, g.store, g.Clock)
+	return g.socket.Serve(ctx, mux)
 }
 
 // Ping says why the broker or the buffer is not making progress, if it is not.

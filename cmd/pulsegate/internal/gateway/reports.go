@@ -19,7 +19,7 @@ func (g *Gateway) reported(r report.Report, id string) {
 	g.feed.add(r, id)
 	g.logReport(r)
 	if !g.wired.Load() {
-		return // the buffer reports damage while it opens
+		return // a part may report while it loads, before anyone can listen
 	}
 	origin := report.Origin{ID: id, Gateway: g.name}
 	g.broker.Announce(r.Render(g.Clock, origin))
