@@ -289,6 +289,9 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		if d.betweenVisits() && d.rhythm.every() != 0 {
 			return
 		}
+		if d.betweenVisits() && d.rhythm.widest() == 0 && d.visits == 1 {
+			j.save(d, false) // or after a crash it would be missed, as one that had stayed
+		}
 		if how != edge.EndedByDisconnect {
 			if j.knocks[e.remote] == nil {
 				j.knocks[e.remote] = &knock{last: never}

@@ -49,7 +49,7 @@ func TestOneOffPublishIsNoSuspectAfterARestart(t *testing.T) {
 	pub.frozen = true
 	w.publishAs("relayed")
 	w.run(second)
-	w.restart(second)
+	w.start(0, w.judge.stamp(w.now)) // as after a crash
 	w.run(time.Hour)
 	if counts := w.judge.Counts(); counts[report.Left] != 2 {
 		t.Fatalf("%v: %q and %q", counts, w.story("pub"), w.story("relayed"))

@@ -32,7 +32,7 @@ const (
 
 func (j *Judge) save(d *device, lazy bool) {
 	var flags int64
-	for i, set := range []bool{d.beating, d.repeated, d.resident, d.visitor(), d.beating && !d.resident && d.rhythm.every() == 0 && (d.conn == nil || d.conn.anonymous)} {
+	for i, set := range []bool{d.beating, d.repeated, d.resident, d.visitor(), d.conn == nil && d.betweenVisits() && d.rhythm.every() == 0} {
 		if set {
 			flags |= 1 << i
 		}

@@ -99,8 +99,9 @@ func (r *rhythm) estimate(lossy bool) {
 	for !alike(sorted[high-1], pivot) {
 		high--
 	}
-	// Two gaps that agree are a rhythm. Four that do not are an irregular one.
-	if r.period == 0 && (sample < shortestSample || n < 4 && high-low < 2) {
+	// Gaps that agree are a rhythm. Four that do not are an irregular one, unless
+	// each had its own connection: that may be somebody running a tool.
+	if agree := high-low >= max(2, (n+1)/2); r.period == 0 && (sample < shortestSample || !agree && (n < 4 || lossy)) {
 		return
 	}
 	r.period, r.long = sorted[(low+high-1)/2], sorted[n-2]

@@ -24,6 +24,7 @@ func TestPeriodFromGaps(t *testing.T) {
 		"delayed and bunched":      {gaps: []float64{10, 10, 24, 0, 6, 10, 13, 7, 10}, want: 10},
 		"faster than a burst":      {gaps: slices.Repeat([]float64{0.1}, 50), want: 0.2},
 		"most heartbeats are lost": {gaps: []float64{600, 600, 1200, 1800, 1200, 600, 1200, 2400, 1200, 1200}, visits: true, want: 600},
+		"a tool run by hand":       {gaps: []float64{4, 31, 9, 70, 15, 2}, visits: true},
 		"visitor slows down":       {gaps: slices.Concat([]float64{60, 60}, slices.Repeat([]float64{120}, 8)), visits: true, want: 120},
 	} {
 		w := newWorld(t, Config{})

@@ -254,3 +254,18 @@ func (d *device) callWitness() bool {
 	v.count.called++
 	return true
 }
+
+// neighbours says what the survey of a segment found.
+func (s *segment) neighbours(found finding) fact {
+	if s == nil {
+		return sayLocal.plain()
+	}
+	if found == alone {
+		return sayNoPeers.about(s.label())
+	}
+	alive, quiet := int64(s.last.alive), int64(max(s.last.quiet-1, 0))
+	if found == fine {
+		return fact{sayPeersFine, [2]int64{alive, alive + quiet}, s.label()}
+	}
+	return fact{sayPeersQuiet, [2]int64{quiet, alive + quiet}, s.label()}
+}

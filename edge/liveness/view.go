@@ -75,7 +75,7 @@ func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp
 			e.facts = append(e.facts, sayPeriod.lasting(e.period.duration()))
 		}
 	case late:
-		facts := j.silenceFacts(d, now)
+		facts := d.silenceFacts(now)
 		if story.abrupt() && !d.betweenVisits() {
 			facts = []fact{story.closing()}
 		}
