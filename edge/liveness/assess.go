@@ -158,7 +158,7 @@ func (j *Judge) reconnectDeadline(d *device, now clock.Instant) clock.Instant {
 	wait := max(margin, usual+min(usual/8, 500*time.Millisecond)+250*time.Millisecond)
 	if e.provoked() {
 		wait = max(wait, j.config.ReconnectWithin+margin)
-	} else if now < d.shaky {
+	} else if now < d.shaky || e.probe != nil && e.probe.regained != never {
 		wait = max(wait, slowestHandshake)
 	} else if k := j.knocks[e.remote]; k != nil && k.pending > 0 && k.last >= e.closed && now.Sub(e.closed) < slowestHandshake {
 		return max(e.closed.Add(wait), now.Add(soon)) // it may be in the middle of a handshake

@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"sync/atomic"
@@ -85,6 +86,7 @@ type episode struct {
 	lasted   time.Duration
 	remote   netip.Addr
 	probe    *probe        // what that connection's probes found
+	resumed  clock.Instant // when its connection came back to life after a long gap
 	rejoined clock.Instant // its first reconnect, which restarts its timer
 
 	// Trouble that was not the device's fault: what, until when, and how long
@@ -107,7 +109,7 @@ func (d *device) trouble() *episode {
 }
 
 // calm stands for the episode of a device that has none.
-var calm = episode{closed: never, rejoined: never, excused: never}
+var calm = episode{closed: never, resumed: never, rejoined: never, excused: never}
 
 // story returns the device's episode, for reading only.
 func (d *device) story() *episode {
@@ -148,6 +150,12 @@ func (c *Conn) lastHeard() clock.Instant { return clock.Instant(c.heard.Load()) 
 func (c *Conn) address() netip.Addr { return netip.AddrFrom16(c.remote).Unmap() }
 
 func (c *Conn) keepaliveTime() time.Duration { return time.Duration(c.keepalive) * time.Second }
+
+// patience returns the least time that the client would wait for an answer.
+func (c *Conn) patience() time.Duration {
+	const commonTimeout = 30 * time.Second
+	return min(cmp.Or(c.keepaliveTime(), commonTimeout), commonTimeout)
+}
 
 // link puts c among its device's connections: first, or else second.
 func (c *Conn) link(first bool) {

@@ -11,8 +11,6 @@ import (
 )
 
 const (
-	// How long a link counts as lossy after it has shown loss.
-	shakyFor = 10 * time.Minute
 	// An observation that may have moved a deadline is looked at within this time.
 	soon = 250 * time.Millisecond
 	// A connection that ends sooner was a visit, not a stay.
@@ -186,58 +184,6 @@ func (j *Judge) count(d *device, betweenConnections bool, at clock.Instant) bool
 	return true
 }
 
-// sighted notes that the device's program is running.
-func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
-	if c := d.conn; c != nil && c.probe != nil && !c.probe.witness {
-		if p := c.probe; d.story().excused < d.seen && !p.blind && (p.regained != never || p.missing()) && d.status.well() {
-			d.shaky = at.Add(shakyFor)
-		}
-		j.setProbing(c, 0, at)
-		j.wakeBy(at.Add(soon))
-	}
-	if d.status == silent && sameConnection {
-		d.shaky = at.Add(shakyFor) // it was a blackout, and they come in runs
-	}
-	if d.status != online {
-		j.welcome(d, sameConnection, at)
-	}
-	// What is read just after a stall or a hold is old, and may be followed by
-	// the close of a client that gave up waiting.
-	if e := d.episode; e != nil && (e.excuse == stalled || e.excuse == throttled) && at.Sub(e.excused) < catchUp {
-		e.ending, e.rejoined = 0, never
-	} else {
-		d.episode = nil
-	}
-	d.seen, d.unsaved = at, true
-}
-
-// welcome makes a device online, and says what its absence turned out to be.
-func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
-	how := sayReturned.lasting(at.Sub(d.seen))
-	switch {
-	case (d.told == unjudged || d.told == neverSeen) && d.counted != never:
-		how = sayFirstHeartbeat.plain()
-	case d.told == unjudged || d.told == neverSeen:
-		how = sayNoHeartbeats.plain()
-	case sameConnection && d.told == hung:
-		how.phrase = sayResumedHung
-	case sameConnection:
-		how.phrase = sayResumed
-	}
-	returned := !d.status.well()
-	if !d.status.settled() && d.story().excused > d.seen && !sameConnection {
-		j.lastReturn = at
-	}
-	d.seen, d.unsaved = max(d.seen, min(at, d.counted)), true
-	if !d.beating || d.seen == never {
-		d.seen = at
-	}
-	j.pronounce(d, online, at, at, how)
-	if s := d.segment; returned && s != nil && s.condemned {
-		j.excuseSegment(s, segmentSilent, at, j.graceAfter(at.Sub(s.darkSince), true))
-	}
-}
-
 // Held notes that the broker stopped or resumed reading c, by its own choice.
 func (j *Judge) Held(c *Conn, held bool, at clock.Instant) {
 	if c.held == held {
@@ -285,6 +231,8 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		e.remote = c.address()
 		if at.Sub(j.stall.end) < catchUp {
 			j.excuse(d, stalled, at, j.stall.grace)
+		} else if at.Sub(e.resumed) < backlogArrives {
+			j.excuse(d, late, at, j.config.ReconnectWithin)
 		}
 		if d.betweenVisits() && d.rhythm.every() != 0 {
 			return

@@ -68,8 +68,8 @@ func (r *rhythm) add(gap time.Duration, betweenConnections bool) {
 	}
 }
 
-// estimate takes the period from the low side of the gaps, because a loss
-// makes a gap wider and nothing but a burst makes one narrower.
+// estimate takes the period from the middle of the gaps or, where heartbeats
+// can be lost, from their low side.
 func (r *rhythm) estimate(lossy bool) {
 	all := r.gaps
 	slices.Sort(all[:])
@@ -85,9 +85,9 @@ func (r *rhythm) estimate(lossy bool) {
 	if n < 2 {
 		return
 	}
-	pivot := sorted[(n-1)/3]
-	if n == 3 {
-		pivot = sorted[1]
+	pivot := sorted[(n-1)/2]
+	if lossy && n > 3 {
+		pivot = sorted[(n-1)/3]
 	}
 	if i := slices.IndexFunc(sorted, func(gap millis) bool { return alike(gap, r.period) }); lossy && i >= 0 {
 		pivot = min(pivot, sorted[i]) // a run of losses is no new interval while one gap still fits the old

@@ -15,8 +15,9 @@ const (
 	linkFlaps           = 3
 	linkFlapsWithin     = time.Minute
 
-	// A survey probes this many neighbours, and takes them as a sample of the rest.
-	witnesses = 5
+	// A survey probes this many neighbours, and takes them as a sample of the
+	// rest. Under 20% loss, most of five would often seem quiet together.
+	witnesses = 12
 	// It starts this long before a verdict is due.
 	surveyLead = 6 * time.Second
 	// A neighbour that has missed three probes is quiet.
@@ -38,6 +39,10 @@ type segment struct {
 	flaps     int
 	condemned bool // a device was found segment_silent, and none has returned since
 	darkSince clock.Instant
+
+	// When two different devices last showed that packets were being lost.
+	hiccups  [2]clock.Instant
+	hiccuped *device
 
 	survey *survey
 	last   census // the latest survey's
@@ -102,6 +107,14 @@ func (s *segment) label() string {
 	return s.address.String()
 }
 
+// hiccup notes that a device's probes went unanswered although it was alive.
+func (s *segment) hiccup(d *device, at clock.Instant) {
+	if s.hiccuped != d {
+		s.hiccuped, s.hiccups[1] = d, s.hiccups[0]
+	}
+	s.hiccups[0] = at
+}
+
 // cutFrom returns when the segment's link counts as down.
 func (s *segment) cutFrom() clock.Instant {
 	if s.flaps > linkFlaps {
@@ -113,7 +126,7 @@ func (s *segment) cutFrom() clock.Instant {
 func (j *Judge) segmentAt(address netip.Addr) *segment {
 	s := j.segments[address]
 	if s == nil {
-		s = &segment{address: address, changed: never}
+		s = &segment{address: address, changed: never, hiccups: [2]clock.Instant{never, never}}
 		j.segments[address] = s
 	}
 	s.used = true
@@ -248,7 +261,7 @@ func (d *device) callWitness() bool {
 		return p.witness
 	}
 	v := d.segment.survey
-	if v.finding == fine || v.count.called >= witnesses || v.count.untested == 0 || d.lastContact() >= v.since {
+	if v.finding == fine && v.count.called == 0 || v.count.called >= witnesses || v.count.untested == 0 || d.lastContact() >= v.since {
 		return false
 	}
 	v.count.called++

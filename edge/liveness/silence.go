@@ -30,7 +30,9 @@ func (j *Judge) assessSilence(d *device, now clock.Instant) (every time.Duration
 	}
 	if c != nil && !d.visitor() && j.reached(c.keepaliveProbing(), now) {
 		d.suspect()
-		every = fastestProbe
+		if every = fastestProbe; found != nil && found.regained != never {
+			j.nudge(c, now)
+		}
 	} else if d.status == late && c != nil && now < plan.late && !d.missed(now) {
 		d.status = online
 	}

@@ -118,7 +118,7 @@ func TestDeadSwitchIsSeenThoughNeighboursAreNotYetLate(t *testing.T) {
 	for _, n := range slow {
 		probed += min(n.probed, 1)
 	}
-	if probed > 15 {
+	if probed > 20 {
 		t.Fatalf("%d of 30 neighbours were probed", probed)
 	}
 }
@@ -276,4 +276,35 @@ func TestClientThatClosesOnANudgeIsNotBlamedNorNudgedAgain(t *testing.T) {
 		t.Fatalf("it was nudged %d times", n.nudged)
 	}
 	w.want("online hung", n)
+}
+
+func TestClientThatGaveUpDuringAnOutageDidNotCrash(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 3, 10*second)
+	w.run(time.Minute)
+	w.deadSwitch = true
+	w.run(70 * second)
+	w.deadSwitch = false
+	fleet[0].beat() // it was queued, with the close behind it
+	fleet[0].close(edge.EndedByEOF)
+	w.run(30 * second)
+	fleet[0].connect()
+	w.run(time.Minute)
+	w.want("online segment_silent online", fleet...)
+}
+
+func TestLossOnALargeLANIsNotADeadSegment(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 8))
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 200, 10*second)
+	w.run(30 * second)
+	for _, n := range fleet {
+		n.loseProbe = func(int) bool { return random.IntN(100) < 36 }
+	}
+	for _, n := range fleet[:60] {
+		n.unpowered = true
+		w.run(2 * second)
+	}
+	w.run(20 * second)
+	w.want("online silent", fleet[:60]...)
 }

@@ -21,6 +21,8 @@ func (d *device) examine(plan schedule, found *probe, now clock.Instant) examina
 	x.talks = c != nil && d.beating && c.lastHeard() > plan.due
 	x.lossy = now < d.shaky || x.probed && found.regained != never
 	if !x.probed {
+		// With no probes of its own to go by, its neighbours' will do.
+		x.lossy = x.lossy || d.segment != nil && d.segment.hiccups[1] > max(d.seen, d.story().excused)
 		if x.there = x.talks; x.lossy {
 			x.deadline = plan.patience
 		}
@@ -179,6 +181,7 @@ func (d *device) silenceFacts(now clock.Instant) []fact {
 }
 
 var troubleEnded = map[status]string{
+	late:          "its own link came back",
 	restarted:     "the gateway started",
 	stalled:       "the gateway's stall ended",
 	throttled:     "the gateway resumed reading",

@@ -46,10 +46,11 @@ type node struct {
 	visits    edge.Ending // if set, it connects for each heartbeat and ends so
 
 	frozen, unpowered bool
+	redial            func() time.Duration // if set, it reconnects by itself after this long
 	loseProbe         func(n int) bool
 
-	conn                     *Conn
-	nextBeat, lastBeat, ping clock.Instant
+	conn                               *Conn
+	nextBeat, lastBeat, ping, nextDial clock.Instant
 
 	probeEvery     time.Duration
 	nextProbe, ack clock.Instant
@@ -147,6 +148,15 @@ func (n *node) reachable() bool { return !n.unpowered && !n.w.noCarrier && !n.w.
 func (n *node) step() clock.Instant {
 	now, next := n.w.now, Forever
 	running := !n.frozen && !n.unpowered
+	if n.conn == nil && n.redial != nil && running {
+		if n.nextDial == 0 || now >= n.nextDial && !n.reachable() {
+			n.nextDial = now.Add(n.redial())
+		}
+		if now < n.nextDial {
+			return n.nextDial
+		}
+		n.connect().nextDial = 0
+	}
 	if n.period != 0 && running && (n.conn != nil || n.visits != 0) {
 		switch {
 		case now < n.nextBeat:
@@ -187,7 +197,7 @@ func (n *node) step() clock.Instant {
 	expiry := n.conn.lastHeard().Add(n.keepalive * 3 / 2)
 	if now >= expiry {
 		n.close(edge.EndedByKeepalive)
-		return next
+		return n.step()
 	}
 	if running {
 		next = min(next, n.ping)

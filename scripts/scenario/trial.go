@@ -99,7 +99,7 @@ func (t trial) falseAlarms(alarms []time.Time) []time.Time {
 // delay returns how long after a fatal fault the first alarm came.
 func (t trial) delay(alarms []time.Time) (time.Duration, bool) {
 	if n := len(t.falseAlarms(alarms)); t.fault.fatal() && n < len(alarms) {
-		return alarms[n].Sub(t.struck), true
+		return max(alarms[n].Sub(t.struck), 0), true
 	}
 	return 0, false
 }
