@@ -61,9 +61,9 @@ func (t *trial) awaitDeferredWork() {
 }
 
 func idle(t *trial) {
-	const watched = 3 * time.Second
+	const startUp, watched = 6 * time.Second, 5 * time.Second // a new uplink repeats its status once
 	b := t.startLinked(ownTopics, func(wire.Message) {})
-	t.awaitDeferredWork()
+	time.Sleep(startUp)
 	before := b.Wakeups()
 	t.timed(b, func() { time.Sleep(watched) })
 	t.figures[wakeups] = float64(b.Wakeups()-before) / watched.Seconds()

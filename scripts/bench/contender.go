@@ -19,26 +19,19 @@ const (
 type contender struct {
 	name    string
 	program string // of a Mosquitto
-	config  string // for Mosquitto's main section, or Pulsegate's [upstream]
-	// upstreamWindow is the Receive Maximum of the Mosquitto that it drains to.
-	upstreamWindow int
+	config  string // what it changes in tunedMosquitto
 }
 
 const widestWindow = 65535
 
 var (
-	pulsegate      = contender{name: "pulsegate"}
-	pulsegateBatch = contender{name: "pulsegate-batch", config: `format = "batch"`, upstreamWindow: 20}
+	pulsegate = contender{name: "pulsegate"}
 
 	mosquitto20     = contender{name: "mosquitto-2.0.20", program: rig.Mosquitto20}
 	mosquittoDebian = contender{name: "mosquitto-debian", program: rig.MosquittoDebian}
 	mosquittoSaving = mosquitto20.with("saving", "autosave_interval 1\nautosave_on_changes true")
 	// Nagle's algorithm merges its small writes, which helps it under floods.
 	mosquittoNagle = mosquitto20.with("nagle", "set_tcp_nodelay false")
-	wideWindows    = []contender{
-		mosquitto20.withWindow(10_000), mosquitto20.withWindow(widestWindow),
-		mosquittoDebian.withWindow(widestWindow),
-	}
 )
 
 func (c contender) isMosquitto() bool { return c.program != "" }
@@ -48,8 +41,8 @@ func (c contender) with(suffix, config string) contender {
 	return c
 }
 
-func (c contender) withWindow(n int) contender {
-	return c.with(fmt.Sprint("w", n), fmt.Sprint("max_inflight_messages ", n))
+func (c contender) withWidestWindow() contender {
+	return c.with("wide", fmt.Sprint("max_inflight_messages ", widestWindow))
 }
 
 // tunedMosquitto keeps heartbeats through an outage, and fills a long link.
@@ -99,7 +92,10 @@ func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 		})
 		b.Process, plain = m.Process, m.Port
 	} else {
-		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}, UpstreamConfig: t.contender.config}
+		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}}
+		if t.row.format != "" {
+			options.UpstreamConfig = fmt.Sprintf("format = %q", t.row.format)
+		}
 		if !confined {
 			options.PSKConfig = `access = "all"`
 		}

@@ -70,7 +70,6 @@ func (s samples) median(c contender, f figure) (value float64, measured bool) {
 // target is either a limit, or so many times better than the best of the peers.
 type target struct {
 	figure      figure
-	subject     contender // pulsegate by default
 	limit       float64
 	peers       []contender
 	times, goal float64 // a goal is hoped for beyond the target
@@ -95,10 +94,9 @@ type outcome struct {
 }
 
 func (t target) judge(r row, s samples) outcome {
-	t.subject = cmp.Or(t.subject, pulsegate)
 	o := outcome{target: t, row: r.name, theirs: t.limit, verdict: notMeasured}
 	var measured bool
-	if o.ours, measured = s.median(t.subject, t.figure); !measured {
+	if o.ours, measured = s.median(pulsegate, t.figure); !measured {
 		return o
 	}
 	for i, peer := range t.peers {

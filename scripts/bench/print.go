@@ -42,8 +42,7 @@ func printSummary(w io.Writer, outcomes []outcome) {
 	fmt.Fprintln(w, "\n| Row | Figure | Pulsegate | Best Mosquitto | Advantage | Target | Result |\n|---|---|--:|--:|--:|---|---|")
 	for _, o := range outcomes {
 		theirs, advantage := o.comparison()
-		name := o.row + strings.TrimPrefix(o.subject.name, pulsegate.name)
-		cells := []string{name, o.figure.unit, number(o.ours), theirs, advantage, o.wanted(), string(o.verdict)}
+		cells := []string{o.row, o.figure.unit, number(o.ours), theirs, advantage, o.wanted(), string(o.verdict)}
 		fmt.Fprintf(w, "| %s |\n", strings.Join(cells, " | "))
 	}
 }
@@ -57,7 +56,7 @@ func (o outcome) comparison() (theirs, advantage string) {
 }
 
 func (o outcome) String() string {
-	text := fmt.Sprintf("%s: %s, %s %s", o.verdict, o.subject.name, number(o.ours), o.figure.unit)
+	text := fmt.Sprintf("%s: %s %s", o.verdict, number(o.ours), o.figure.unit)
 	if theirs, advantage := o.comparison(); theirs != "" {
 		text += fmt.Sprintf(" against %s: %s", theirs, advantage)
 	}

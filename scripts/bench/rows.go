@@ -5,7 +5,8 @@ import "slices"
 // row is one load, the brokers that take it, and what Pulsegate should reach.
 type row struct {
 	name, title string
-	secure      bool // devices use TLS-PSK
+	secure      bool   // devices use TLS-PSK
+	format      string // Pulsegate's, if not the default
 	load        func(*trial)
 	contenders  []contender
 	targets     []target
@@ -18,7 +19,8 @@ func rows() []row {
 	flooded := append([]contender{pulsegate}, floodPeers...)
 	twice := func(f figure) target { return target{figure: f, peers: floodPeers, times: 2} }
 	level := func(f figure) target { return target{figure: f, peers: tuned, times: 1} }
-	everyWindow := slices.Concat(tuned, wideWindows)
+	// A window of n caps a drain at 5n a second, so only the widest can be the best.
+	wideWindows := []contender{mosquitto20.withWidestWindow(), mosquittoDebian.withWidestWindow()}
 
 	return slices.Concat(
 		overBoth(row{
@@ -46,14 +48,17 @@ func rows() []row {
 			secure: true, load: heartbeats, contenders: usual,
 			targets: []target{level(cpuPerMessage)},
 		}, {
-			name: "drain", title: "a backlog of 100,000 to a Mosquitto 200 ms away",
-			secure: true, load: drain, contenders: slices.Concat([]contender{pulsegate, pulsegateBatch}, everyWindow),
+			name: "drain-raw", title: "a backlog of 50,000 to a Mosquitto 200 ms away",
+			secure: true, load: drain{each: 500, upstreamWindow: widestWindow}.run, contenders: []contender{pulsegate, mosquitto20},
+			targets: []target{{figure: rate, peers: []contender{mosquitto20}, times: 2}, {figure: rate, limit: 10_000}},
+		}, {
+			name: "drain-batch", title: "a backlog of 300,000 to a Mosquitto 200 ms away, which allows Pulsegate 20 in flight",
+			secure: true, load: drain{each: 3000, upstreamWindow: 20}.run, contenders: slices.Concat([]contender{pulsegate}, wideWindows),
+			format: "batch",
 			targets: []target{
-				{figure: rate, peers: []contender{mosquitto20}, times: 2},
-				{figure: rate, limit: 10_000},
-				{figure: rate, subject: pulsegateBatch, peers: everyWindow, times: 2},
-				{figure: rate, subject: pulsegateBatch, limit: 50_000},
-				{figure: uplinkBytes, subject: pulsegateBatch, peers: everyWindow, times: 4},
+				{figure: rate, peers: wideWindows, times: 2},
+				{figure: rate, limit: 50_000},
+				{figure: uplinkBytes, peers: wideWindows, times: 4},
 			},
 		}, {
 			name: "connections", title: "10,000 devices connect, send a heartbeat and stay",
@@ -82,7 +87,7 @@ func rows() []row {
 		}),
 		[]row{{
 			name: "idle", title: "connected upstream, with no devices",
-			load: idle, contenders: []contender{pulsegate, mosquitto20},
+			load: idle, contenders: []contender{pulsegate},
 			targets: []target{{figure: resident, limit: 20}, {figure: wakeups, limit: 10}},
 		}},
 	)

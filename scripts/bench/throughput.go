@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"time"
 
@@ -46,11 +45,18 @@ func (in ingest) run(t *trial) {
 // drain fills the buffer during an outage. The time runs from the first heartbeat
 // at a real broker's subscriber to the last, plus the round trip that the first
 // window took. How soon a broker redials is left out.
-func drain(t *trial) {
-	const each, rtt = 1000, 200 * time.Millisecond
-	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{
-		Config: fmt.Sprint("max_inflight_messages ", cmp.Or(t.contender.upstreamWindow, widestWindow)),
-	})
+type drain struct {
+	each           int
+	upstreamWindow int // toward Pulsegate; Mosquitto always gets the widest
+}
+
+func (d drain) run(t *trial) {
+	const rtt = 200 * time.Millisecond
+	messages := usualDevices * d.each
+	if t.contender.isMosquitto() {
+		d.upstreamWindow = widestWindow
+	}
+	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{Config: fmt.Sprint("max_inflight_messages ", d.upstreamWindow)})
 	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
 	first := make(chan time.Time, 1)
 	rig.Follow(t, upstream.Endpoint(), "#", unpacking(t, func(m wire.Message) {
@@ -63,14 +69,14 @@ func drain(t *trial) {
 	link.Cut()
 	b := t.startBroker(link.Port, ownTopics)
 	fleet.Connect(b.devices, wire.Options{Window: 16})
-	fleet.Burst(each)
+	fleet.Burst(d.each)
 
 	link.Restore()
 	rig.Eventually(t, "the uplink", func() bool { return link.Accepted.Load() > 0 })
 	c := t.timed(b, fleet.WaitArrived)
 	c.wall = fleet.Totals().Latest.Sub(<-first) + rtt
-	t.throughput(c, usualDevices*each)
-	t.figures[uplinkBytes] = float64(link.Sent.Load()) / (usualDevices * each)
+	t.throughput(c, messages)
+	t.figures[uplinkBytes] = float64(link.Sent.Load()) / float64(messages)
 }
 
 // unpacking passes note each message of a batch, and any other message as it is.
