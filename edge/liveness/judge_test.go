@@ -3,6 +3,7 @@ package liveness
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -36,6 +37,9 @@ func TestNoRunOfTroubleFailsAHealthyDevice(t *testing.T) {
 		for range 4 {
 			length := second + upTo([]time.Duration{8 * second, 40 * second, 4 * time.Minute}[random.IntN(3)])
 			kind := []string{"cable", "switch", "stall", "restart", "hold"}[random.IntN(5)]
+			if kind == "switch" && slices.ContainsFunc(w.nodes, func(n *node) bool { return n.conn == nil }) {
+				kind = "cable" // an outage with no connection across it may leave no evidence
+			}
 			done = append(done, fmt.Sprint(kind, " at ", time.Duration(w.now).Round(second), " for ", length.Round(second/10)))
 			w.suffer(kind, length)
 			w.run(upTo([]time.Duration{5 * second, 2 * time.Minute}[random.IntN(2)]))
