@@ -59,7 +59,10 @@ func TestMonitorKeepsItsPlaceThroughKills(t *testing.T) {
 		site.drain()
 		monitor.start()
 		monitor.awaitMetric("pulsegate_monitor_reports_total 103")
-		if lines := monitor.lines(); len(lines) != 1 || lines[0].Type != "uplink_outage" {
+		site.judge("after", report.Left, "", 0)
+		site.drain()
+		monitor.await("gw", "after", "left")
+		if lines := monitor.lines(); len(lines) != 2 || lines[0].Type != "uplink_outage" {
 			t.Errorf("MQTT %s: after a restart it printed %+v", version, lines)
 		}
 	}

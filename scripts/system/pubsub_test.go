@@ -26,7 +26,7 @@ func pubsubFeed(c rig.Cmd, input string) rig.Cmd {
 // pubsubListen starts sub on t/#, and knows from a retained message that it is subscribed.
 func pubsubListen(t testing.TB, m *rig.Mosquitto, flags string) *rig.Process {
 	rig.Must(t, pubsubCommand(t, "pub -p %s -t t/ready -m ready -r -q 1", m.Port))
-	sub := rig.Start(t, pubsubCommand(t, "sub -h 127.0.0.1 -p %s -t t/# %s", m.Port, flags))
+	sub := rig.Start(t, pubsubCommand(t, "sub -h 127.0.0.1 -p %s %s -t t/#", m.Port, flags))
 	sub.WaitOutput("ready")
 	return sub
 }
@@ -70,11 +70,11 @@ func TestPubSendsBytesAsTheyAre(t *testing.T) {
 func TestSubSessionsWillsAndReconnection(t *testing.T) {
 	t.Parallel()
 	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
-	kept := pubsubCommand(t, "sub -p %s -t q -q 1 -c -i keeper -v -C 2 -W 1", m.Port)
-	if result := rig.Try(t, kept); result.Code != 27 {
-		t.Fatalf("-W gave %+v", result)
+	if result := rig.Try(t, pubsubCommand(t, "sub -p %s -t q -W 1", m.Port)); result.Code != 27 {
+		t.Errorf("-W gave %+v", result)
 	}
-	kept.Args[len(kept.Args)-1] = "60"
+	pubsubListen(t, m, "-t q -q 1 -c -i keeper").Terminate()
+	kept := pubsubCommand(t, "sub -p %s -t q -q 1 -c -i keeper -v -C 2", m.Port)
 	rig.Must(t, pubsubFeed(pubsubCommand(t, "pub -p %s -t q -q 1 -l", m.Port), "1\n2\r\n3\n4"))
 	if got := rig.Must(t, kept) + rig.Must(t, kept); got != "q 1\nq 2\nq 3\nq 4\n" {
 		t.Errorf("two runs of -C 2 printed %q", got)
