@@ -61,6 +61,8 @@ func TestMistakesGetTheirLineAndCause(t *testing.T) {
 		"[keys]\nshared = 'apm'":                           `:3: keys.shared takes a list`,
 		"[upstream]\nurls = ['mqtt://a']":                  `:3: upstream.urls: an upstream needs this gateway's id`,
 		"id = 'a/b'":                                       `:2: id: it cannot hold /, + or #`,
+		"id =\u00a0'gw'":                                   "no-break space or curly quotes",
+		"id = “gw”":                                        "no-break space or curly quotes",
 		"id = gw":                                          `:2: `,
 		"id = 'a'\n[upstream]\nurls = ['http://a']":        `:4: upstream.urls: `,
 		"[upstream]\n\nformat = 'json'":                    `:4: upstream.format: `,

@@ -40,9 +40,12 @@ func (s *source) decode(file *File) error {
 	if e, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := e.Position()
 		key, cause := strings.Join(e.Key(), "."), strings.TrimPrefix(e.Error(), "toml: ")
-		if strings.HasPrefix(cause, "cannot ") { // the library's words name Go types
+		switch {
+		case strings.HasPrefix(cause, "cannot "): // the library's words name Go types
 			cause = key + " " + newSchema().expects(strings.ToLower(key))
-		} else if key != "" {
+		case strings.ContainsAny(strings.Split(s.text, "\n")[line-1], "\u00a0“”‘’"):
+			cause += "; the line has a no-break space or curly quotes, as pasted text often does, so retype it"
+		case key != "":
 			cause = key + ": " + cause
 		}
 		return fmt.Errorf("%s:%d: %s", s.path, line, cause)
