@@ -64,6 +64,7 @@ func TestContextEndsAStalledHandshake(t *testing.T) {
 		defer cancel()
 		expectError(t, p.server.HandshakeContext(ctx), context.DeadlineExceeded)
 		expectError(t, readError(p.server), context.DeadlineExceeded)
+		synctest.Wait()
 		if !p.down.closed || p.server.ConnectionState() != (ConnectionState{}) {
 			t.Error("the connection lives on")
 		}
