@@ -50,7 +50,7 @@ func (j *Judge) assess(d *device, now clock.Instant) {
 	if c == nil {
 		return
 	}
-	witness := every == 0 && d.enrolled && !d.status.settled() && d.callWitness()
+	witness := every == 0 && d.enrolled && !d.status.settled() && d.callWitness(now)
 	if witness {
 		every = fastestProbe
 	}

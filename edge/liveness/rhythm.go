@@ -104,7 +104,7 @@ func (r *rhythm) estimate(lossy bool) {
 	if agree := high-low >= max(2, (n+1)/2); r.period == 0 && (sample < shortestSample || !agree && (n < 4 || lossy)) {
 		return
 	}
-	r.period, r.long = sorted[(low+high-1)/2], sorted[n-2]
+	r.period, r.long = sorted[(low+high)/2], sorted[n-2]
 	if !alike(r.long, sorted[n-1]) {
 		r.long = min(r.long, toMillis(r.period.duration()*4)) // two outages are not a new interval
 	}

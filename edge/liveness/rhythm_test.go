@@ -16,7 +16,7 @@ func TestPeriodFromGaps(t *testing.T) {
 		want   float64
 	}{
 		"one gap is too few":       {gaps: []float64{10}},
-		"two that agree":           {gaps: []float64{10, 10.1}, want: 10},
+		"two that agree":           {gaps: []float64{9.9, 10}, want: 10},
 		"timer out of step":        {gaps: []float64{2, 60}},
 		"and then in step":         {gaps: []float64{2, 60, 60}, want: 60},
 		"flush of a queue":         {gaps: slices.Concat([]float64{10, 10, 10}, slices.Repeat([]float64{0.01}, 200), []float64{8, 10}), want: 10},

@@ -22,6 +22,8 @@ const (
 	surveyLead = 6 * time.Second
 	// A neighbour that has missed three probes is quiet.
 	quietAfter = 2200 * time.Millisecond
+	// And one that was heard speaks for the LAN for this long.
+	contactLasts = 3 * time.Second
 	// When a LAN comes back, its hosts do not all answer at once. One is blamed
 	// only once the LAN has been working for this long.
 	fineFor = 2 * time.Second
@@ -216,6 +218,15 @@ func (j *Judge) takeCensus(now clock.Instant) {
 	}
 }
 
+// heard reports whether a device shows that the LAN works. One that can be
+// probed has to show that it still does.
+func (v *survey) heard(d *device, now clock.Instant) bool {
+	if d.conn != nil && !d.visitor() && now.Sub(d.lastContact()) > contactLasts {
+		return false
+	}
+	return d.lastContact() >= v.since
+}
+
 // add counts one device.
 func (v *survey) add(d *device, now clock.Instant) {
 	c, count := d.conn, &v.count
@@ -223,7 +234,7 @@ func (v *survey) add(d *device, now clock.Instant) {
 	if c != nil {
 		p = c.probe
 	}
-	heard := d.lastContact() >= v.since
+	heard := v.heard(d, now)
 	mute := p != nil && !p.blind && !heard && p.mute() >= quietAfter+p.every-fastestProbe
 	if p != nil && p.witness && !p.blind {
 		count.called++
@@ -253,7 +264,7 @@ func (v *survey) add(d *device, now clock.Instant) {
 
 // callWitness reports whether a device in good standing is to be probed, to
 // speak for its segment.
-func (d *device) callWitness() bool {
+func (d *device) callWitness(now clock.Instant) bool {
 	if d.segment == nil || d.segment.survey == nil || d.visitor() {
 		return false
 	}
@@ -261,7 +272,8 @@ func (d *device) callWitness() bool {
 		return p.witness
 	}
 	v := d.segment.survey
-	if v.finding == fine && v.count.called == 0 || v.count.called >= witnesses || v.count.untested == 0 || d.lastContact() >= v.since {
+	// It is called before its last word goes stale, so that the finding holds steady.
+	if v.count.called >= witnesses || v.heard(d, now.Add(contactLasts/2)) {
 		return false
 	}
 	v.count.called++

@@ -308,3 +308,18 @@ func TestLossOnALargeLANIsNotADeadSegment(t *testing.T) {
 	w.run(20 * second)
 	w.want("online silent", fleet[:60]...)
 }
+
+func TestWitnessThatDiesIsJudgedNoLater(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 30, 10*second)
+	w.run(30 * second)
+	for _, n := range fleet[:8] {
+		n.unpowered = true
+		w.run(3700 * time.Millisecond)
+	}
+	w.run(30 * second)
+	for _, n := range fleet[:8] {
+		w.want("online silent", n)
+		n.wantDecided(n.lastBeat, 19500*time.Millisecond)
+	}
+}

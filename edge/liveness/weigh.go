@@ -28,7 +28,7 @@ func (d *device) examine(plan schedule, found *probe, now clock.Instant) examina
 		}
 		return x
 	}
-	answered := found.answered >= found.started
+	answered := found.answered >= found.started && (c == nil || found.answered >= plan.due) // not just as a witness
 	switch {
 	case found.answering() && !x.lossy:
 		x.there = true
@@ -58,8 +58,8 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 		// While others are still coming back, it may be waiting its turn.
 		x.deadline = max(x.deadline, j.lastReturn.Add(slowestHandshake))
 	}
-	if x.there {
-		if c != nil && !x.talks && (x.lossy || j.reached(x.deadline.Add(-margin), now)) {
+	if x.there && c != nil {
+		if !x.talks && (x.lossy || j.reached(x.deadline.Add(-margin), now)) {
 			j.nudge(c, now)
 		}
 		if j.reached(x.deadline, now) {
@@ -80,6 +80,8 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 		if verdict = segmentSilent; !s.condemned {
 			s.condemned, s.darkSince = true, plan.due
 		}
+	case x.there: // when its connection was closed, which may be a while ago
+		verdict, facts = hung, append(facts, x.facts(d)...)
 	case c == nil && e.abrupt() && !e.gaveUp() && d.rhythm.every() == 0:
 		verdict, facts = crashed, append(facts, e.closing())
 	default:
