@@ -9,6 +9,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 )
 
@@ -137,6 +138,7 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 				}
 				m.drain(Priority)
 				must(t, m.Flush())
+				synctest.Wait()
 				if m.unwritten != 0 || m.unwrittenEdits != 0 || m.logBytes() != 0 {
 					t.Errorf("left over: %d, %d and %d bytes", m.unwritten, m.unwrittenEdits, m.logBytes())
 				}

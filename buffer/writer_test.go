@@ -113,3 +113,24 @@ func TestNothingIsAcknowledgedIntoADeletedFile(t *testing.T) {
 		b.store(1, 1, 1)
 	})
 }
+
+func TestStopOnAFailingDiskIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	b.store(10, 5, 1)
+	b.failSyncs(syscall.ENOSPC)
+	for range 2 { // the second run never writes at all
+		if err := b.close(); !errors.Is(err, ErrUnavailable) {
+			t.Errorf("Close = %v", err)
+		}
+		b.open()
+		if b.wantWaiting(10); b.warns("buffer_damaged") {
+			t.Fatal(b.Warnings())
+		}
+	}
+	b.failSyncs(nil)
+	must(t, b.close())
+	if files := fingerprint(t, b.options.Dir); files["buffer.db-wal"] != "" || files["buffer.partial-wal"] != "" {
+		t.Error("a clean stop left a WAL")
+	}
+}

@@ -34,7 +34,7 @@ func dial(path, query, setup string) (*conn, error) {
 		pool.Close()
 		return nil, classify(err)
 	}
-	if err := c.script(setup); err != nil {
+	if err := errors.Join(c.keepWAL(1), c.script(setup)); err != nil {
 		c.close()
 		return nil, err
 	}
@@ -127,10 +127,11 @@ func (c *conn) pagesWritten() (pages int) {
 	return pages
 }
 
-// keepWAL stops close from removing the WAL.
-func (c *conn) keepWAL() error {
+// keepWAL, with 1, stops close from removing the WAL. Every connection starts
+// so, for a WAL that is missing while the ledger says Open looks like damage.
+func (c *conn) keepWAL(keep int) error {
 	return c.sql.Raw(func(driver any) error {
-		_, err := driver.(sqlite.FileControl).FileControlPersistWAL("main", 1)
+		_, err := driver.(sqlite.FileControl).FileControlPersistWAL("main", keep)
 		return err
 	})
 }

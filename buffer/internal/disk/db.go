@@ -23,6 +23,7 @@ type DB struct {
 	scratch   []byte
 	walSize   int64
 	shrinking bool
+	finished  bool
 }
 
 // unix-excl keeps the WAL's index in memory, which spares a mapped file and
@@ -64,8 +65,15 @@ func (db *DB) Gone() bool {
 	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(file, db.file) || !exists(db.path+walSuffix)
 }
 
-// Close folds the WAL into the database, and removes it.
-func (db *DB) Close() error { return errors.Join(db.View.Close(), db.conn.close()) }
+// Close folds the WAL into the database. It removes the WAL only if the last
+// ledger to be committed does not say Open.
+func (db *DB) Close() error {
+	err := db.conn.script("PRAGMA journal_size_limit = -1") // or a WAL that is kept is emptied
+	if db.finished {
+		err = errors.Join(err, db.conn.keepWAL(0))
+	}
+	return errors.Join(err, db.View.Close(), db.conn.close())
+}
 
 // LimitWAL sets the size at which the WAL is folded into the database.
 func (db *DB) LimitWAL(size int64) error {
@@ -110,6 +118,7 @@ func (db *DB) Commit(ledger *Ledger) (written int64, err error) {
 		return 0, fmt.Errorf("%w: the ledger is missing", ErrDamaged)
 	}
 	_, err = db.conn.exec("COMMIT")
+	db.finished = err == nil && !ledger.Open
 	if db.shrinking {
 		db.shrinking, db.walSize = false, 0 // so that LimitWAL sets it again
 	}

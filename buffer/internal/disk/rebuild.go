@@ -81,7 +81,7 @@ func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, progr
 			return err
 		}
 	}
-	return c.script("COMMIT; PRAGMA journal_mode = WAL")
+	return errors.Join(c.keepWAL(0), c.script("COMMIT; PRAGMA journal_mode = WAL"))
 }
 
 // FinishRebuild puts a complete new database in the old one's place, if there

@@ -53,9 +53,6 @@ func Inspect(path string) (*View, Ledger, error) {
 }
 
 func inspect(c *conn) (Ledger, error) {
-	if err := c.keepWAL(); err != nil {
-		return Ledger{}, err
-	}
 	var application, version int64
 	var err error
 	if application, err = c.number("PRAGMA application_id"); err != nil {
