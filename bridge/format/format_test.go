@@ -1,0 +1,139 @@
+package format
+
+import (
+	"bytes"
+	"compress/gzip"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+func samples() []Item {
+	at := time.UnixMilli(1798884000123)
+	properties := &message.Properties{
+		UTF8: true, Expires: true, ContentType: "text/plain", ResponseTopic: "re", CorrelationData: []byte{0, 255},
+		User: []message.UserProperty{{Name: "a", Value: "1"}, {Name: "a", Value: "2"}},
+	}
+	return []Item{
+		{message.Message{Topic: "gate/a/x", Payload: []byte("{\"é\":\"<\n>\"}"), QoS: 1}, "s", 7, at, false},
+		{message.Message{Topic: "gate/b/\n", Payload: []byte{0xFF, '\n', 0}, QoS: 1, Retain: true}, "s", 9, at.Add(-time.Hour), true},
+		{message.Message{Topic: "gate/a/x", Payload: []byte{}, QoS: 1, Properties: properties}, "s", 3, at, false},
+	}
+}
+
+func same(t *testing.T, got, want Item) {
+	t.Helper()
+	if got.Time.Equal(want.Time) {
+		got.Time = want.Time
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestEnvelopeRoundTrip(t *testing.T) {
+	for _, want := range samples() {
+		gateway, got, err := ParseEnvelope(AppendEnvelope(nil, "gw", &want))
+		if err != nil || gateway != "gw" {
+			t.Fatal(gateway, err)
+		}
+		same(t, got, want)
+	}
+	const contract = `{"id":"s:9","gateway":"gw","time":"2027-01-02T09:00:00.123Z","topic":"gate/b/\n","payload_base64":"/woA","retain":true,"time_uncertain":true}`
+	if got := AppendEnvelope(nil, "gw", &samples()[1]); string(got) != contract {
+		t.Errorf("got %s", got)
+	}
+}
+
+func packed(b *Batch) []byte {
+	for _, it := range samples() {
+		b.Add(&it)
+	}
+	return b.Finish("gw")
+}
+
+func TestBatchRoundTrip(t *testing.T) {
+	var b Batch
+	for range 2 {
+		gateway, got, err := ParseBatch(packed(&b))
+		if err != nil || gateway != "gw" || len(got) != len(samples()) {
+			t.Fatal(gateway, got, err)
+		}
+		for i, want := range samples() {
+			same(t, got[i], want)
+		}
+	}
+	if !b.Add(&Item{Stream: "s"}) || b.Add(&Item{Stream: "other"}) {
+		t.Error("a batch must hold exactly one stream")
+	}
+}
+
+func zipped(plain []byte) []byte {
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, _ = w.Write(plain)
+	_ = w.Close()
+	return out.Bytes()
+}
+
+const oneMessage = `{"version":1,"stream":"s","topics":["a"],"n":[1],"ms":[1],"topic":[0],"size":[2]}` + "\nhi"
+
+func TestDamagedBatchIsRefused(t *testing.T) {
+	for _, c := range [][3]string{
+		{`"version":1`, `"version":2`, "version is 2"}, {`"ms":[1]`, `"ms":[]`, "differ in length"},
+		{`"topic":[0]`, `"topic":[1]`, "outside"}, {`"size":[2]`, `"size":[-1]`, "outside"}, {`"size":[2]`, `"size":[3]`, "outside"},
+		{`"size":[2]`, `"size":[1]`, "follow"}, {`["a"]`, `["#"]`, "wildcards"},
+	} {
+		if _, _, err := ParseBatch(zipped([]byte(strings.Replace(oneMessage, c[0], c[1], 1)))); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("%s: %v", c[1], err)
+		}
+	}
+	whole := packed(new(Batch))
+	for n := range len(whole) {
+		if _, _, err := ParseBatch(whole[:n]); err == nil {
+			t.Errorf("the first %d bytes passed for a batch", n)
+		}
+	}
+}
+
+func FuzzParse(f *testing.F) {
+	f.Add([]byte(oneMessage))
+	f.Add(AppendEnvelope(nil, "gw", &samples()[2]))
+	f.Fuzz(func(t *testing.T, plain []byte) {
+		_, _, _ = ParseEnvelope(plain)
+		_, items, _ := ParseBatch(zipped(plain))
+		size := 0
+		for _, it := range items {
+			size += len(it.Payload)
+		}
+		if size > len(plain) {
+			t.Errorf("%d bytes of payload came out of %d", size, len(plain))
+		}
+	})
+}
+
+func BenchmarkBatch(b *testing.B) {
+	var devices []*wire.Heartbeats
+	for n := range 100 {
+		devices = append(devices, wire.NewHeartbeats(1, n))
+	}
+	items := make([]Item, 1700)
+	for i := range items {
+		m := devices[i%len(devices)].Next(1)
+		items[i] = Item{message.Message{Topic: m.Topic, Payload: bytes.Clone(m.Payload)}, "4fzyo82mv", uint64(i), time.UnixMilli(int64(i * 7 / 3)), false}
+	}
+	var batch Batch
+	var size int
+	for b.Loop() {
+		for i := range items {
+			batch.Add(&items[i])
+		}
+		size = len(batch.Finish("gw"))
+	}
+	b.ReportMetric(float64(size)/float64(len(items)), "bytes/msg")
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(items)), "ns/msg")
+}

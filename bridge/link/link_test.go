@@ -1,0 +1,188 @@
+package link
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"runtime/pprof"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/pulsegate/pulsegate/bridge/internal/mock"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	rig "github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+func connectTo(t *testing.T, broker *mock.Broker, o Options) *Link {
+	conn, err := net.Dial("tcp", broker.Address)
+	if err != nil {
+		t.Fatal(err)
+	}
+	l, err := Connect(t.Context(), conn, o)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(l.Close)
+	return l
+}
+
+func eachVersion(t *testing.T, test func(*testing.T, Version)) {
+	for _, version := range []Version{V311, V5} {
+		t.Run(version.String(), func(t *testing.T) { test(t, version) })
+	}
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("never: %s", what)
+		}
+	}
+}
+
+func TestOnlyRealAcknowledgementsAreReported(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{Publish: func(c *mock.Conn, m rig.Message) mock.Answer {
+			c.Send(rig.TypePuback, []byte{0x77, 0x77}) // for nothing that was sent
+			return map[string]mock.Answer{"ignore": mock.Ignore, "close": mock.Close}[m.Topic]
+		}})
+		l := connectTo(t, broker, Options{Version: version})
+		ids := map[string]uint16{}
+		for _, topic := range []string{"ignore", "accept", "close"} {
+			ids[topic], _ = l.Publish(&message.Message{Topic: topic, QoS: 1})
+		}
+		<-l.Done()
+		if acks := l.Acks(nil); len(acks) != 1 || acks[0] != (Ack{ID: ids["accept"]}) || !errors.Is(l.Err(), io.EOF) {
+			t.Errorf("acks %v for %v, then %v", acks, ids, l.Err())
+		}
+		if _, err := l.Subscribe(t.Context(), 1, "a"); err == nil {
+			t.Error("a dead link subscribed")
+		}
+	})
+}
+
+func TestPacketSizeIsExact(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{})
+		l := connectTo(t, broker, Options{Version: version})
+		properties := &message.Properties{
+			UTF8: true, Expires: true, ContentType: "c", ResponseTopic: "r", CorrelationData: []byte("d"),
+			User: []message.UserProperty{{Name: "n", Value: strings.Repeat("v", 200)}},
+		}
+		var want []int
+		for _, size := range []int{0, 121, 122, 123, 16_378, 16_379, 100_000} {
+			for _, p := range []*message.Properties{nil, properties} {
+				m := message.Message{Topic: "a", Payload: make([]byte, size), QoS: byte(size % 2), Properties: p}
+				want = append(want, l.PacketSize(&m))
+				if _, err := l.Publish(&m); err != nil {
+					t.Fatal(err)
+				}
+			}
+		}
+		eventually(t, "all arrive", func() bool { return len(broker.Log().Publishes) == len(want) })
+		for i, p := range broker.Log().Publishes {
+			if p.Size != want[i] {
+				t.Errorf("packet %d has %d bytes, not %d", i, p.Size, want[i])
+			}
+		}
+	})
+}
+
+// A pipe has no buffer, so this peer is a half-open link whose send buffer is full.
+func TestPeerThatStopsReadingIsNoticed(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		ours, theirs := net.Pipe()
+		defer theirs.Close()
+		go func() {
+			stream := rig.Stream{Conn: theirs}
+			_, _, _ = stream.ReadPacket()
+			stream.WritePacket(rig.TypeConnack, make([]byte, version-2))
+			_ = stream.Flush()
+		}()
+		l, err := Connect(t.Context(), ours, Options{Version: version, KeepAlive: 20 * time.Millisecond})
+		if err != nil {
+			t.Fatal(err)
+		}
+		l.SetPatience(20 * time.Millisecond)
+		for range 100 {
+			_, _ = l.Publish(&message.Message{Topic: "a", Payload: make([]byte, 10_000), QoS: 1})
+		}
+		if <-l.Done(); !errors.Is(l.Err(), ErrSilent) {
+			t.Error(l.Err())
+		}
+	})
+}
+
+func TestServerKeepAliveReplacesOurs(t *testing.T) {
+	broker := mock.Start(t, mock.Script{Connack: rig.Properties{}.WithNumber(rig.ServerKeepAlive, 1).WithText(rig.AuthMethod, "unasked")})
+	connectTo(t, broker, Options{Version: V5, KeepAlive: time.Hour})
+	eventually(t, "a ping", func() bool { return broker.Log().Pings > 0 })
+}
+
+func TestBrokersDisconnectGivesItsReason(t *testing.T) {
+	broker := mock.Start(t, mock.Script{})
+	l := connectTo(t, broker, Options{Version: V5})
+	broker.Last().Send(rig.TypeDisconnect, []byte{byte(TakenOver)})
+	if <-l.Done(); l.Err().Error() != "session takeover (0x8E)" {
+		t.Error(l.Err())
+	}
+}
+
+func TestHugeControlPacketIsRefusedFromItsHeader(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{})
+		l := connectTo(t, broker, Options{Version: version})
+		broker.Last().Raw([]byte{rig.TypeSuback, 0xFF, 0xFF, 0xFF, 0x7F})
+		if <-l.Done(); !errors.Is(l.Err(), ErrMalformed) {
+			t.Error(l.Err())
+		}
+	})
+}
+
+func TestNoGoroutineOutlivesALink(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{})
+		o := Options{Version: version, KeepAlive: time.Minute}
+		connectTo(t, broker, o).Close()
+		connectTo(t, broker, o).Disconnect(t.Context())
+		connectTo(t, broker, o)
+		broker.Last().Close()
+
+		ours, _ := net.Pipe()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		if _, err := Connect(ctx, ours, o); !errors.Is(err, context.DeadlineExceeded) {
+			t.Error(err)
+		}
+		eventually(t, "the goroutines end", func() bool {
+			var stacks strings.Builder
+			_ = pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+			return !strings.Contains(stacks.String(), "eclipse/paho") && !strings.Contains(stacks.String(), "link.(*")
+		})
+	})
+}
+
+// What passes the guard is small, and does not make the library's decoder panic.
+func FuzzInbound(f *testing.F) {
+	f.Add([]byte{0x32, 40, 0, 1, 'a', 0, 7, 41: 0})
+	f.Add([]byte{0x40, 8, 0, 1, 0x87, 4, 0x1F, 0, 1, 'x', 0xE0, 1, 0x8E})
+	f.Fuzz(func(t *testing.T, data []byte) {
+		const limit = 32
+		in := newInbound(bytes.NewReader(append([]byte{0x20, 3, 0, 0, 0}, data...)), V5, limit)
+		for {
+			packet, err := packets.ReadPacket(in)
+			if err != nil {
+				return
+			}
+			if publish, ok := packet.Content.(*packets.Publish); ok && (len(publish.Payload) > limit || in.nextOversize() > 0 && len(publish.Payload) > 0) {
+				t.Fatalf("%d bytes of payload passed", len(publish.Payload))
+			}
+		}
+	})
+}

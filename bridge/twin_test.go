@@ -1,0 +1,94 @@
+package bridge
+
+import (
+	"log/slog"
+	"net"
+	"testing"
+	"time"
+
+	mochi "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/hooks/auth"
+	"github.com/mochi-mqtt/server/v2/listeners"
+
+	"github.com/pulsegate/pulsegate/bridge/internal/mock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/scripts/rig"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// startMochi returns the address of a broker that behaves.
+func startMochi(t *testing.T) string {
+	server := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must(t, err)
+	must(t, server.AddHook(new(auth.AllowHook), nil))
+	must(t, server.AddListener(listeners.NewNet("tcp", listener)))
+	must(t, server.Serve())
+	t.Cleanup(func() { listener.Close() }) // Server.Close can deadlock with a client that is leaving
+	return listener.Addr().String()
+}
+
+func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+		cloud := rig.Endpoint{Address: startMochi(t)}
+		heard, operator := rig.Record(t, cloud, "gate/#", statusTopic), cloud.Connect(t, wire.Options{ClientID: "operator"})
+		f := newFixture(t, Config{Protocol: protocol}, cloud.Address).start()
+		f.beats(10)
+		heard.Wait(beatTopic, 10)
+		eventually(t, "a command comes down", func() bool {
+			must(t, operator.Publish(wire.Message{Topic: commandTopic}))
+			return len(f.commandsRun()) > 0
+		})
+		f.network.lose(noCarrier)
+		heard.WaitFor(statusTopic, func(m rig.Received) bool { return decode[report.Status](t, m.Payload).State == report.GatewayLost })
+		must(t, operator.Publish(wire.Message{Topic: commandTopic, Payload: []byte("meanwhile"), QoS: 1}))
+		f.network.lose("")
+		eventually(t, "the one sent meanwhile comes down", func() bool {
+			run := f.commandsRun()
+			return string(run[len(run)-1].Payload) == "meanwhile"
+		})
+	})
+}
+
+func TestTwinsAreDiagnosedAndStopFighting(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+		address := startMochi(t)
+		a, b := newFixture(t, Config{Protocol: protocol}, address).start(), newFixture(t, Config{Protocol: protocol}, address).start()
+		eventually(t, "one yields to the other", func() bool {
+			causes := []string{a.Uplink().Cause, b.Uplink().Cause}
+			return causes[0]+causes[1] == string(duplicateID) && a.warning(warnDuplicateID)+b.warning(warnDuplicateID) != ""
+		})
+		before := a.Stats().Connections + b.Stats().Connections
+		time.Sleep(200 * time.Millisecond)
+		if after := a.Stats().Connections + b.Stats().Connections; after > before+2 {
+			t.Errorf("connections went on from %d to %d", before, after)
+		}
+	})
+}
+
+func TestOurOwnStatusIsNoTwin(t *testing.T) {
+	t.Parallel()
+	var last []byte
+	broker := mock.Start(t, mock.Script{
+		Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+			if m.Topic == statusTopic {
+				last = m.Payload
+			}
+			return mock.Accept
+		},
+		Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+			if filter == statusTopic {
+				c.Deliver(wire.Message{Topic: statusTopic, Payload: last, Retain: true, ID: 1})
+			}
+			return mock.Accept
+		},
+	})
+	f := newFixture(t, Config{Protocol: MQTT311}, broker.Address).start()
+	for n := range 5 {
+		eventually(t, "it is back", func() bool { return len(statuses(t, broker, n+1)) > 0 })
+		f.waitDrained()
+		broker.Last().Close()
+	}
+	equal(t, "it looked", broker.Log().Unsubscribed[0], statusTopic)
+	equal(t, "warning", f.warning(warnDuplicateID), "")
+}
