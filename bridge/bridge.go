@@ -46,6 +46,7 @@ type Deps struct {
 	Network Network
 	Local   Local
 	Health  func() report.Health // may call the bridge's methods
+	Changed func()               // Uplink has changed; it must not block
 }
 
 // Stats count since the start.

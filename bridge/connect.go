@@ -18,7 +18,7 @@ type connection struct {
 	*link.Link
 	url transport.URL
 	way way
-	tcp *net.TCPConn
+	tcp *socket
 }
 
 // connector takes a URL from DNS to CONNACK, and learns each broker's habits.

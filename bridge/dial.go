@@ -101,7 +101,7 @@ func (d *dialer) ways(addrs []netip.Addr, port uint16) ([]way, error) {
 }
 
 // race tries the ways at short intervals, and keeps the first that connects.
-func race(ctx context.Context, ways []way) (*net.TCPConn, way, error) {
+func race(ctx context.Context, ways []way) (*socket, way, error) {
 	type result struct {
 		conn net.Conn
 		way  way
@@ -131,7 +131,7 @@ func race(ctx context.Context, ways []way) (*net.TCPConn, way, error) {
 		case <-next:
 		case r := <-results:
 			if running--; r.err == nil {
-				return r.conn.(*net.TCPConn), r.way, nil
+				return newSocket(r.conn.(*net.TCPConn)), r.way, nil
 			}
 			if telling == nil || errors.Is(r.err, syscall.ECONNREFUSED) {
 				telling = r.err

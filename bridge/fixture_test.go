@@ -80,7 +80,7 @@ func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int
 			t.Logf("%+v %+v\n%s", f.Uplink(), f.Warnings(), f.output())
 		}
 	})
-	f.Bridge = New(configFor(t, config, addresses...), Deps{Store: f.store, Clock: f.clock, Log: log, Network: f.network, Local: f, Health: f.health})
+	f.Bridge = New(configFor(t, config, addresses...), Deps{Store: f.store, Clock: f.clock, Log: log, Network: f.network, Local: f, Health: f.health, Changed: func() {}})
 	f.timing = testTiming
 	return f
 }
@@ -195,7 +195,7 @@ func (f *fixture) waitDown(c cause) {
 }
 
 func (f *fixture) warning(code string) string {
-	for _, w := range f.Warnings() {
+	for _, w := range append(f.Warnings(), f.store.Warnings()...) {
 		if w.Code == code {
 			return w.Message
 		}

@@ -51,8 +51,7 @@ func (s *session) checkPath() (better []way, err error) {
 		return nil, failed(noRoute, "%s has no route to %v", ours.Interface, ours.remote.Addr())
 	case i > 0 && !ours.forced && !s.pinned:
 		// Or the kernel would send our packets out of the other interface, with this one's address.
-		socket, err := s.conn.tcp.SyscallConn()
-		if err != nil || bindToDevice(socket, ours.Interface) != nil {
+		if bindToDevice(s.conn.tcp.raw, ours.Interface) != nil {
 			return nil, failed(noRoute, "the route to %v moved to %s", ours.remote.Addr(), paths[0].Interface)
 		}
 		s.pinned = true

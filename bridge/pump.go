@@ -26,7 +26,7 @@ func (s *session) pump(ctx context.Context, now time.Time) (hungry bool) {
 	if s.up && s.subscribed == nil {
 		s.startSubscribing(ctx)
 	}
-	if s.wary && s.subscribing() || s.awaitsClock(now) || !s.alarm.reached(now, s.lastBurst.Add(burstGap)) && s.reporter.caughtUp {
+	if s.wary && s.subscribing() || s.awaitsClock(now) || !s.alarm.reached(now, s.restUntil) {
 		return false
 	}
 	before := s.window.flights.end()
@@ -120,7 +120,7 @@ func (s *session) gather(l *lane, now time.Time) (count int) {
 	for ; l.has(l.next + uint64(count)); count++ {
 		e := l.entries.at(l.next + uint64(count))
 		room -= e.size() - entryOverhead + batchOverhead
-		if count > 0 && (room < 0 || e.Own || e.state != unsent || s.encoder.isExpired(e)) {
+		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
 			return count
 		}
 	}
@@ -131,7 +131,9 @@ func (s *session) gather(l *lane, now time.Time) (count int) {
 	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || s.alarm.reached(now, now.Add(wait)) {
 		return count
 	}
-	s.lastBurst = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each newcomer
+	if s.reporter.caughtUp {
+		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each newcomer
+	}
 	return 0
 }
 
@@ -168,7 +170,9 @@ func (s *session) takeAcks(now time.Time) {
 			s.judge(f, ack.Refusal, now)
 		default:
 			f.lane.mark(f.first, f.count, accepted, nil)
-			s.delivered, s.memory.stretches = true, 0
+			// An outage's own event is no sign that the link does any good.
+			s.delivered = s.delivered || !f.lane.entries.at(f.first).Own
+			s.memory.stretches = 0
 			s.markUp()
 			s.judge(f, nil, now)
 		}

@@ -36,10 +36,11 @@ type session struct {
 	acks     []link.Ack
 
 	up         bool // the broker has answered a publish
-	delivered  bool // and has accepted a message from the buffer
+	delivered  bool // and has accepted a device's message
 	subscribed chan struct{}
 	pinned     bool // belongs to watchPath
 	lastBurst  time.Time
+	restUntil  time.Time
 	limitedAt  time.Time
 }
 
@@ -50,7 +51,7 @@ func newSession(u *uplink, conn *connection, urlIndex int, commands *commands) *
 	s.limits.NoRetain = s.limits.NoRetain || !conn.Retain
 	s.encoder = encoder{config: u.config, clock: u.deps.Clock, limits: s.limits, link: conn.Link}
 	s.window = newWindow(s.limits, &u.memory, u.timing)
-	s.reporter = newReporter(s.started, u.timing, conn.KeepAlive)
+	s.reporter = newReporter(s.started, u.timing, conn.KeepAlive, u.willPending)
 	s.reporter.connection = u.connections.Load()
 	for _, id := range []buffer.Lane{buffer.Priority, buffer.Normal} {
 		s.lanes[id] = newLane(id, u.deps.Store, u.config.Routes, &u.trials[id])
@@ -126,6 +127,7 @@ func (s *session) forward(ctx context.Context) error {
 		}
 		select {
 		case <-appended:
+			s.restUntil = s.lastBurst.Add(burstGap)
 		case <-s.conn.Acked():
 		case <-s.hint:
 			s.reporter.stale = true

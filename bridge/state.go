@@ -83,6 +83,7 @@ func (s *state) showDown(f *failure, url string, since clock.Stamp) {
 		s.since = since
 	}
 	s.shown = report.Uplink{State: report.UplinkDown, Cause: string(f.cause), Detail: f.detail, URL: url}
+	s.deps.Changed()
 }
 
 func (s *state) inOutage() bool {
@@ -100,6 +101,7 @@ func (s *state) up(c *connection) {
 	s.shown, s.since, s.outage = shown, now, nil
 	s.mu.Unlock()
 
+	s.deps.Changed()
 	s.deps.Log.Info("the uplink is up", "url", shown.URL, "protocol", shown.Protocol, "interface", shown.Interface)
 	if outage != nil {
 		s.deps.Store.Report(report.Report{Event: &report.Event[clock.Stamp]{

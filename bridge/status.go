@@ -38,11 +38,14 @@ type reporter struct {
 
 // The broker may publish the last connection's will after our status: when we
 // take the session over, or, in a cluster, when its keep-alive runs out.
-func newReporter(started time.Time, t timing, keepAlive time.Duration) reporter {
-	return reporter{
-		repeats: []time.Time{started.Add(t.statusRepeat), started.Add(keepAlive*3/2 + 3*t.statusRepeat)},
-		news:    rate.NewLimiter(rate.Every(newsEvery), newsBurst),
+func newReporter(started time.Time, t timing, keepAlive time.Duration, willPending bool) reporter {
+	r := reporter{news: rate.NewLimiter(rate.Every(newsEvery), newsBurst), repeats: []time.Time{started.Add(t.statusRepeat)}}
+	last := keepAlive*3/2 + 3*t.statusRepeat
+	for after := 3 * t.statusRepeat; willPending && after < last; after *= 3 {
+		r.repeats = append(r.repeats, started.Add(after))
 	}
+	r.repeats = append(r.repeats, started.Add(last))
+	return r
 }
 
 // publishStatus sends a status if one is due. It bypasses the buffer and the window.

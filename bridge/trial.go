@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -213,12 +212,10 @@ func (s *session) strike(l *lane, refusal *link.Refusal, now time.Time) {
 			s.deps.Log.Warn("the broker will not take a message; it is kept as a dead letter", "id", first.ID, "topic", first.Topic, "reason", reason)
 			first.state, t.doubt = dead, t.doubt/2
 			s.closeTrial(l)
+			s.retry.Reset() // the closes are explained
 			return
 		}
-		if errors.Is(err, buffer.ErrFull) {
-			s.warnings.raise(warnDeadLettersFull, "forwarding is paused, because there is no room for another dead letter; see them with `pulsegate buffer`, and retry or drop them")
-		}
-		witnessed = false
+		witnessed = false // the lane pauses, and the buffer warns why
 	} else if !witnessed {
 		t.witnessDue = t.strikes > 0 && (t.strikes%2 == 0 || refusal.Foreseen)
 	}
@@ -252,5 +249,5 @@ func (s *session) closeTrial(l *lane) {
 	l.trial.reset()
 	s.retire(l)
 	l.reassess()
-	s.warnings.clear(refusalWarning(l.id), warnDeadLettersFull)
+	s.warnings.clear(refusalWarning(l.id))
 }

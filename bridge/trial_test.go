@@ -213,6 +213,7 @@ func TestBatchesShrinkToAnUnstatedLimit(t *testing.T) {
 }
 
 func TestFullDeadLettersPauseForwarding(t *testing.T) {
+	const warnDeadLettersFull = "dead_letters_full"
 	t.Parallel()
 	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
 	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Now()), 4*buffer.MinSize, Config{}, broker.Address).start()

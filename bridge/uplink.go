@@ -38,6 +38,7 @@ type uplink struct {
 	twin              twin
 	memory            linkMemory
 	wary              bool // the last connection may have ended over something that we sent
+	willPending       bool // and it ended without a goodbye
 	waitedForClock    bool
 }
 
@@ -178,7 +179,7 @@ func (u *uplink) afterSession(ctx context.Context, s *session, err error) time.D
 	} else if s.delivered {
 		u.retry.Ease()
 	}
-	if ctx.Err() != nil || errors.Is(err, errRedial) {
+	if u.willPending = ctx.Err() == nil && !errors.Is(err, errRedial); !u.willPending {
 		u.state.idle(true)
 		return 0
 	}

@@ -11,17 +11,16 @@ import (
 
 // The codes of the bridge's warnings. docs/upstream.md explains each.
 const (
-	warnNoTimestamps    = "no_timestamps"
-	warnNoRetain        = "retain_unavailable"
-	warnRefused         = "upstream_refuses"
-	warnReportsRefused  = "reports_refused"
-	warnStatusRefused   = "status_refused"
-	warnSubscribe       = "subscribe_refused"
-	warnCommandsHeld    = "commands_held"
-	warnDeadLettersFull = "dead_letters_full"
-	warnWindow          = "window_limited"
-	warnRate            = "rate_limited"
-	warnDuplicateID     = "duplicate_id"
+	warnNoTimestamps   = "no_timestamps"
+	warnNoRetain       = "retain_unavailable"
+	warnRefused        = "upstream_refuses"
+	warnReportsRefused = "reports_refused"
+	warnStatusRefused  = "status_refused"
+	warnSubscribe      = "subscribe_refused"
+	warnCommandsHeld   = "commands_held"
+	warnWindow         = "window_limited"
+	warnRate           = "rate_limited"
+	warnDuplicateID    = "duplicate_id"
 )
 
 type warnings struct {

@@ -24,8 +24,8 @@ func (b *Backoff) Next() time.Duration {
 	return b.ceiling/2 + rand.N(b.ceiling/2+1)
 }
 
-// Ease takes back a few steps, after an attempt that did some good.
-func (b *Backoff) Ease() { b.ceiling /= 4 }
+// Ease keeps the waits moderate, after an attempt that failed soon but did some good.
+func (b *Backoff) Ease() { b.ceiling = min(b.ceiling, 5*b.First) }
 
 // Reset starts again from First.
 func (b *Backoff) Reset() { b.ceiling = 0 }

@@ -13,11 +13,14 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/topic"
 )
 
+// MaxBatched is the largest payload that may travel in a batch.
+const MaxBatched = 16 << 20
+
 const (
 	batchVersion = 1
 	// A gateway closes a batch at 256 KiB, or after one larger message. The
 	// reader's limits only keep a forged batch from exhausting memory.
-	maxBatchBytes  = 272 << 20
+	maxBatchBytes  = MaxBatched + maxHeaderBytes
 	maxHeaderBytes = 4 << 20
 )
 
@@ -81,7 +84,7 @@ func (b *Batch) Finish(gateway string) []byte {
 
 	b.out.Reset()
 	if b.compressor == nil {
-		b.compressor, _ = gzip.NewWriterLevel(nil, 7) // the first level that searches hard; metered bytes cost more than CPU
+		b.compressor, _ = gzip.NewWriterLevel(nil, 6) // on heartbeats, higher levels are slower and no smaller
 	}
 	b.compressor.Reset(&b.out)
 	// Writes to a bytes.Buffer cannot fail.

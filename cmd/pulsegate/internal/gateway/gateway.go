@@ -84,7 +84,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 		return err
 	}
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
-		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health,
+		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health, Changed: g.wake,
 	})
 	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
 		return err
