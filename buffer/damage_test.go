@@ -64,6 +64,7 @@ func TestDamageCostsOnlyWhatItHit(t *testing.T) {
 	empty := func([]byte) []byte { return nil }
 	half := func(c []byte) []byte { return c[:len(c)/2] }
 	const total = inDatabase + inWAL
+	crashed := os.DirFS(crashedBox(t).options.Dir)
 	for _, test := range []struct {
 		name, file string
 		spoil      func([]byte) []byte
@@ -83,10 +84,11 @@ func TestDamageCostsOnlyWhatItHit(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			t.Parallel()
-			b := crashedBox(t)
-			b.spoil(test.file, test.spoil)
-			b.open()
-			b.run()
+			dir := t.TempDir()
+			must(t, os.CopyFS(dir, crashed))
+			(&box{t: t, options: Options{Dir: dir}}).spoil(test.file, test.spoil)
+			b := runBox(t, Options{Dir: dir})
+			b.sent = total
 			b.store(1, 1, 1)
 			records := take(t, b.NewReader(Normal), all)
 			wantGenuine(t, records)

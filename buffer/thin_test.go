@@ -141,7 +141,11 @@ func TestThinningKeepsEachTopicsLatestRetainedValue(t *testing.T) {
 func TestManyCyclesOfFillAndDrainStayBounded(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		b := runBox(t, Options{MaxSize: 1 << 20})
-		for range 4 {
+		cycles := 6
+		if testing.Short() {
+			cycles = 2
+		}
+		for range cycles {
 			from := b.sent
 			b.fill()
 			b.wantWithinQuota()

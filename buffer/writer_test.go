@@ -52,14 +52,14 @@ func TestFailedSyncAcknowledgesNothingAndRecovers(t *testing.T) {
 
 func TestMemoryIsBoundedWhileTheDiskFails(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		b := runBox(t, Options{})
+		b := runBox(t, Options{MaxSize: 4 << 20})
 		b.failSyncs(syscall.ENOSPC)
 		b.send(1, 0)
 		_ = b.sync()
-		b.send(39_999, 0)
+		b.send(3999, 0)
 		pass(2 * time.Second)
 		stats, events := b.Stats(), b.events(report.Dropped)
-		if stats.Bytes > b.quota.memory()+segmentSize || stats.Waiting[Normal]+stats.Dropped != 40_000 {
+		if stats.Bytes > b.quota.memory()+segmentSize || stats.Waiting[Normal]+stats.Dropped != 4000 {
 			t.Errorf("%+v", stats)
 		}
 		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != causeDiskFailing {
