@@ -64,11 +64,12 @@ func (b *Broker) closePorts() {
 // lobby holds the connections that have not finished CONNECT. It keeps them by
 // host, so that the noisiest is the one that waits or makes way.
 type lobby struct {
-	hosts   map[netip.Addr]*host
-	guests  int
-	running int               // handshakes
-	turns   fifo.Queue[*host] // hosts that could start one
-	sockets int               // every accepted socket, in the lobby or not
+	hosts  map[netip.Addr]*host
+	guests int
+	// Handshakes: how many may exist, how many do, and how many of those are busy.
+	capacity, running, busy int
+	turns                   fifo.Queue[*host] // hosts that could start one
+	sockets                 int               // every accepted socket, in the lobby or not
 	// When descriptors last ran out.
 	exhausted clock.Instant
 }
@@ -86,6 +87,8 @@ type guest struct {
 	host           *host
 	place, waiting *list.Element
 	deadline       clock.Instant
+	started        clock.Instant // its handshake
+	busy           bool
 	readable       chan struct{} // to its handshake; the loop closes it to give up
 }
 
@@ -191,7 +194,7 @@ func (l *lobby) review(h *host) {
 		if l.hosts[h.address] == h {
 			delete(l.hosts, h.address)
 		}
-	case !h.hasTurn && h.waiting.Len() > 0 && h.running < maxHandshakesPerHost:
+	case !h.hasTurn && h.waiting.Len() > 0 && h.running < l.capacity/2:
 		h.hasTurn = true
 		l.turns.Push(h)
 	}

@@ -85,7 +85,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		store: deps.Store, clock: deps.Clock, log: deps.Log, observer: deps.Observer,
 		now:       deps.Clock.Now(),
 		journal:   newJournal(deps.Store),
-		lobby:     lobby{hosts: map[netip.Addr]*host{}},
+		lobby:     lobby{capacity: maxHandshakes, hosts: map[netip.Addr]*host{}},
 		paces:     map[string]*pace{},
 		sessions:  map[sessionKey]*session{},
 		certified: map[string]int{},

@@ -98,7 +98,7 @@ func (l Limits) WithDefaults() Limits {
 	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, 32<<20)
 	l.MaxTopicLevels = cmp.Or(l.MaxTopicLevels, 128)
 	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
-	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 10*time.Second)
+	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 20*time.Second) // a handshake over lossy Wi-Fi can take that long
 	return l
 }
 

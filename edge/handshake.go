@@ -12,15 +12,18 @@ import (
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 )
 
+// A connection that waits for its handshake costs almost nothing, so only some
+// run at once, and hosts take turns.
 const (
-	// Each running handshake has a goroutine and its buffers. Others wait, at
-	// no cost, and hosts take turns.
-	maxHandshakes        = 256
-	maxHandshakesPerHost = 128
-	// A handshake that waits for its peer after this long gives way to one
-	// that waits to start.
-	handshakePatience = 2 * time.Second
-	patienceRecheck   = 250 * time.Millisecond
+	// This many may compete for the processor. One that is found waiting for its
+	// peer stops counting, so slow devices do not slow the rest.
+	maxBusyHandshakes = 128
+	// This many may exist, each with a goroutine and its buffers. One host may
+	// have half.
+	maxHandshakes = 2048
+	// When those are all taken, one that still waits for its peer after this
+	// long gives way.
+	handshakePatience = 4 * time.Second
 )
 
 func (b *Broker) handshakeReadable(c *conn) {
@@ -41,7 +44,7 @@ func (b *Broker) handshakeReadable(c *conn) {
 // are the likeliest to have given up, or never to have meant it.
 func (b *Broker) startHandshakes() {
 	l := &b.lobby
-	for l.running < maxHandshakes && l.turns.Len() > 0 {
+	for l.running < l.capacity && l.busy < maxBusyHandshakes && l.turns.Len() > 0 {
 		h := l.turns.Pop()
 		h.hasTurn = false
 		if newest := h.waiting.Back(); newest != nil {
@@ -56,14 +59,16 @@ func (b *Broker) startHandshake(c *conn) {
 	h := g.host
 	h.running++
 	b.lobby.running++
-	c.phase, g.waiting, g.readable = handshaking, nil, make(chan struct{}, 1)
+	b.lobby.setBusy(g, true)
+	c.phase, g.waiting, g.readable, g.started = handshaking, nil, make(chan struct{}, 1), b.now
 	c.socket.Lend(g.readable)
-	b.timers.Set(&c.timer, min(g.deadline, b.after(handshakePatience)))
+	b.timers.Set(&c.timer, b.after(0))
 	b.helpers.Go(func() {
 		stream, proof, err := shakeHands(c.socket, listener, settings)
 		b.mailbox.post(func() {
 			h.running--
 			b.lobby.running--
+			b.lobby.setBusy(g, false)
 			b.lobby.review(h)
 			c.socket.Lend(nil)
 			c.phase, c.stream, c.credential = unnamed, stream, proof
@@ -128,15 +133,28 @@ func (b *Broker) abortHandshake(c *conn) {
 }
 
 func (b *Broker) checkGuest(c *conn) {
-	g := c.guest
-	switch contended := g.host.waiting.Len() > 0 || b.lobby.turns.Len() > 0; {
+	g, l := c.guest, &b.lobby
+	starved := c.socket.Starved()
+	inTheWay := g.host.waiting.Len() > 0 && g.host.running >= l.capacity/2 || l.turns.Len() > 0 && l.running >= l.capacity
+	switch {
 	case b.now >= g.deadline:
 		b.turnAway(c, "it took longer than limits.connect_timeout")
-	case contended && c.socket.Starved():
+	case starved && inTheWay && b.now.Sub(g.started) >= handshakePatience:
 		b.turnAway(c, "its handshake stalled while others waited")
 	default:
-		b.timers.Set(&c.timer, min(g.deadline, b.after(patienceRecheck)))
+		l.setBusy(g, g.busy && !starved)
+		b.timers.Set(&c.timer, b.after(0))
 	}
+}
+
+func (l *lobby) setBusy(g *guest, busy bool) {
+	switch {
+	case busy && !g.busy:
+		l.busy++
+	case !busy && g.busy:
+		l.busy--
+	}
+	g.busy = busy
 }
 
 func (b *Broker) logHandshakeFailure(c *conn, err error) {

@@ -37,16 +37,15 @@ func TestFailedHandshakesSayWhatToDo(t *testing.T) {
 	g.connectOver(psk(old), mqtt.Options{ClientID: "c"}).publish(msg("gate/plc/x", "", 1))
 }
 
-// The tests that open hundreds of sockets do not run beside the others, to stay
-// within a limit of 1,024 descriptors.
-
 func TestStalledHandshakesKeepNobodyOut(t *testing.T) {
+	t.Parallel()
 	g := startGateway(t, withLimits(Limits{ConnectTimeout: time.Hour}))
-	for range 2*maxHandshakesPerHost + 10 {
+	g.inspect(func() bool { g.lobby.capacity = 8; return true })
+	for range 20 {
 		must(g.dialFrom("127.0.0.2", pskPort).Write(unhex("16 0301 00ff 01")))
 	}
 	eventually(t, "the noisy host's share", func() bool {
-		return g.inspect(func() bool { return g.lobby.running == maxHandshakesPerHost && g.lobby.guests > 2*maxHandshakesPerHost })
+		return g.inspect(func() bool { return g.lobby.running == 4 && g.lobby.busy == 0 })
 	})
 	g.device("plc", "from another host")
 
@@ -55,18 +54,34 @@ func TestStalledHandshakesKeepNobodyOut(t *testing.T) {
 	g.log.await(t, "stalled while others waited")
 }
 
-func TestCrowdFromOneAddressAllGetsIn(t *testing.T) {
+// slowReader is a device that takes its time over the server's first answer.
+type slowReader struct {
+	net.Conn
+	wait func()
+}
+
+func (s slowReader) Read(p []byte) (int, error) {
+	s.wait()
+	return s.Conn.Read(p)
+}
+
+// No device goes on until the handshakes of all have started. The test does not
+// run beside others, to stay within a limit of 1,024 descriptors.
+func TestSlowCrowdFromOneAddressAllGetsIn(t *testing.T) {
 	g := startGateway(t, withLimits(Limits{ConnectTimeout: patience}))
-	const crowd = 2 * maxHandshakesPerHost
-	var group sync.WaitGroup
+	const crowd = 2 * maxBusyHandshakes
+	var group, gate sync.WaitGroup
+	gate.Add(1)
 	for i := range crowd {
-		conn := g.dialPSK("apm")
+		conn := tlspsk.Client(slowReader{g.dial(pskPort), gate.Wait}, &tlspsk.Config{Identity: "apm", PSK: keyOf("apm")})
 		group.Go(func() {
 			if err := tryConnect(conn, mqtt.Options{ClientID: fmt.Sprint(i), Persistent: true, Timeout: patience}); err != nil {
 				t.Error(err)
 			}
 		})
 	}
+	eventually(t, "every handshake to start", func() bool { return g.inspect(func() bool { return g.lobby.running == crowd }) })
+	gate.Done()
 	group.Wait()
 	g.waitConnections(crowd)
 	g.awaitEmptyLobby()

@@ -177,7 +177,7 @@ func (g *gateway) awaitEmptyLobby() {
 	eventually(g.t, "an empty lobby", func() bool {
 		return g.inspect(func() bool {
 			l := &g.lobby
-			return len(l.hosts)+l.guests+l.running == 0 && l.sockets == g.stats.Connections
+			return len(l.hosts)+l.guests+l.running+l.busy == 0 && l.sockets == g.stats.Connections
 		})
 	})
 }

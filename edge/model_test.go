@@ -67,6 +67,7 @@ func (a *actor) transmit(e exchange, again bool) {
 // step handles one packet, if one comes in time. Its answer leaves with the next
 // write or wait, so a cut may lose it.
 func (a *actor) step() bool {
+	_ = a.client.Flush() // not under the short deadline, which a busy machine can miss
 	a.client.Timeout = 2 * time.Millisecond
 	header, body, err := a.client.ReadPacket()
 	a.client.Timeout = patience
@@ -123,7 +124,11 @@ func checkModel(t *testing.T, receiver string, qos byte, got []string, publisher
 
 func TestNoLossReorderingOrQoS2Duplicate(t *testing.T) {
 	t.Parallel()
-	for seed := range uint64(*modelSeeds) {
+	seeds := *modelSeeds
+	if testing.Short() {
+		seeds = 1
+	}
+	for seed := range uint64(seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			runModel(t, rand.New(rand.NewPCG(seed, 0)))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -42,25 +41,15 @@ func Listen(address string) (*Listener, error) {
 
 // Accept returns the next connection, or ErrWouldBlock.
 func (l *Listener) Accept() (*Socket, error) {
-	fd, peer, err := unix.Accept4(l.FD, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
-	switch {
-	case errors.Is(err, unix.EAGAIN), errors.Is(err, unix.ECONNABORTED):
+	fd, peer, errno := addressCall(unix.SYS_ACCEPT4, l.FD, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	switch errno {
+	case 0:
+		return &Socket{fd: fd, Remote: peer}, nil
+	case unix.EAGAIN, unix.ECONNABORTED:
 		return nil, ErrWouldBlock
-	case err != nil:
-		return nil, err
 	}
-	return &Socket{fd: fd, Remote: addrPort(peer)}, nil
+	return nil, errno
 }
 
 // Close closes the port.
 func (l *Listener) Close() { unix.Close(l.FD) }
-
-func addrPort(address unix.Sockaddr) netip.AddrPort {
-	switch a := address.(type) {
-	case *unix.SockaddrInet4:
-		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
-	case *unix.SockaddrInet6:
-		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
-	}
-	return netip.AddrPort{}
-}

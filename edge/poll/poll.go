@@ -12,7 +12,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -79,19 +78,14 @@ func (p *Poller) Watch(fd int, was, now Interest) error {
 	case now == 0:
 		op = unix.EPOLL_CTL_DEL
 	}
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(p.fd, op, fd, &unix.EpollEvent{Events: uint32(now), Fd: int32(fd)}))
+	return os.NewSyscallError("epoll_ctl", epollControl(p.fd, op, fd, now))
 }
 
 // Poll returns the events that are there now. They are valid until the next
 // Poll or Wait.
 func (p *Poller) Poll() []Event {
 	p.events = p.events[:0]
-	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(p.fd),
-		uintptr(unsafe.Pointer(&p.kernel[0])), uintptr(len(p.kernel)), 0, 0, 0)
-	if errno != 0 {
-		return nil // with no timeout and a valid set, epoll cannot fail
-	}
-	for _, event := range p.kernel[:n] {
+	for _, event := range epollCheck(p.fd, p.kernel[:]) {
 		ready := Interest(event.Events)
 		if ready&(unix.EPOLLERR|unix.EPOLLHUP) != 0 {
 			ready = Readable | Writable // either call returns the cause

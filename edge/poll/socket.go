@@ -10,7 +10,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -59,7 +58,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 	}
 	for {
 		if !s.drained || s.ready != nil {
-			n, errno := s.transfer(unix.SYS_RECVFROM, p, 0)
+			n, errno := transfer(unix.SYS_RECVFROM, s.fd, p, 0)
 			s.drained = n < len(p)
 			switch {
 			case n > 0 || len(p) == 0:
@@ -92,7 +91,7 @@ func (s *Socket) ReadAhead(limit int) (taken int, ended bool) {
 	for taken < limit {
 		have, want := len(s.ahead), min(limit-taken, chunk)
 		s.ahead = slices.Grow(s.ahead, want)
-		n, errno := s.transfer(unix.SYS_RECVFROM, s.ahead[have:have+want], 0)
+		n, errno := transfer(unix.SYS_RECVFROM, s.fd, s.ahead[have:have+want], 0)
 		s.ahead, taken = s.ahead[:have+n], taken+n
 		if n > 0 {
 			continue
@@ -137,20 +136,12 @@ func (s *Socket) send(p []byte) (rest []byte) {
 	if len(p) == 0 || s.broken != 0 {
 		return nil
 	}
-	n, errno := s.transfer(unix.SYS_SENDTO, p, unix.MSG_NOSIGNAL)
+	n, errno := transfer(unix.SYS_SENDTO, s.fd, p, unix.MSG_NOSIGNAL)
 	if errno != 0 && errno != unix.EAGAIN {
 		s.broken = errno
 		return nil
 	}
 	return p[n:]
-}
-
-func (s *Socket) transfer(call uintptr, p []byte, flags uintptr) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(call, uintptr(s.fd), uintptr(unsafe.Pointer(unsafe.SliceData(p))), uintptr(len(p)), flags, 0, 0)
-	if errno != 0 {
-		return 0, errno
-	}
-	return int(n), 0
 }
 
 // Close ends the writing half. The descriptor stays until Release, so that a
@@ -161,7 +152,7 @@ func (s *Socket) Close() error { return unix.Shutdown(s.fd, unix.SHUT_WR) }
 func (s *Socket) Release() {
 	s.closing.Lock()
 	defer s.closing.Unlock()
-	unix.Close(s.fd)
+	closeSocket(s.fd)
 	s.fd, s.ahead, s.backlog = -1, nil, nil
 }
 
@@ -178,8 +169,8 @@ func (s *Socket) Control(f func(fd uintptr)) error {
 
 // Local returns the gateway's end of the connection.
 func (s *Socket) Local() netip.AddrPort {
-	address, _ := unix.Getsockname(s.fd) // the zero address stands for a failure
-	return addrPort(address)
+	_, address, _ := addressCall(unix.SYS_GETSOCKNAME, s.fd, 0) // the zero address stands for a failure
+	return address
 }
 
 // LocalAddr implements net.Conn.
