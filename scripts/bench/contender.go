@@ -65,8 +65,8 @@ use_identity_as_username true
 connection cloud
 address %s
 topic gate/# out 1
-keepalive_interval 5
-restart_timeout 1 5
+keepalive_interval 60
+restart_timeout 1
 `
 
 // broker is a running contender.

@@ -112,18 +112,28 @@ func (f *Fleet) Drop() {
 	}
 }
 
-// WaitArrived waits, while there is progress, until the ledger has each device's
-// latest heartbeat. It ends the test if any was lost, reordered or altered.
+// WaitArrived waits until the ledger has every heartbeat that was sent. It ends
+// the test if any was lost, altered or reordered.
 func (f *Fleet) WaitArrived() {
 	f.t.Helper()
+	if totals := f.WaitComplete(); totals.Reordered > 0 {
+		f.t.Fatalf("heartbeats were reordered: %+v", totals)
+	}
+}
+
+// WaitComplete is WaitArrived for any order. It waits while there is progress.
+func (f *Fleet) WaitComplete() Totals {
+	f.t.Helper()
 	for _, d := range f.Devices {
-		for before := f.Totals(); !Poll(Patience/2, func() bool { return f.reached(d.Beats) }); before = f.Totals() {
+		for before := f.Totals(); !Poll(Patience, func() bool { return f.complete(d.Beats) }); before = f.Totals() {
 			if f.Totals().Arrived == before.Arrived {
-				f.t.Fatalf("heartbeat %d of %s never arrived: %+v", d.Beats.Seq-1, d.Beats.Device, before)
+				f.t.Fatalf("not all %d heartbeats of %s arrived: %+v", d.Beats.Seq, d.Beats.Device, before)
 			}
 		}
 	}
-	if totals := f.Totals(); totals.Missing+totals.Reordered+totals.Altered > 0 {
-		f.t.Fatalf("heartbeats went wrong: %+v", totals)
+	totals := f.Totals()
+	if totals.Altered > 0 {
+		f.t.Fatalf("heartbeats were altered: %+v", totals)
 	}
+	return totals
 }

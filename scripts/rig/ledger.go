@@ -88,8 +88,9 @@ func (l *Ledger) Totals() Totals {
 	return l.totals
 }
 
-func (l *Ledger) reached(sent *wire.Heartbeats) bool {
+func (l *Ledger) complete(sent *wire.Heartbeats) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.accounts[sent.Topic].next >= sent.Seq
+	a := l.accounts[sent.Topic]
+	return a.next >= sent.Seq && len(a.missing) == 0
 }
