@@ -311,15 +311,15 @@ func TestLossOnALargeLANIsNotADeadSegment(t *testing.T) {
 
 func TestWitnessThatDiesIsJudgedNoLater(t *testing.T) {
 	w := newWorld(t, Config{})
-	fleet := w.fleet("d", 30, 10*second)
+	fleet := w.fleet("d", 10, 10*second)
 	w.run(30 * second)
-	for _, n := range fleet[:8] {
-		n.unpowered = true
-		w.run(3700 * time.Millisecond)
+	fleet[0].unpowered = true
+	w.run(16 * second)
+	witness := fleet[8]
+	if witness.unpowered = true; witness.probed == 0 {
+		t.Fatal("it was not called as a witness")
 	}
 	w.run(30 * second)
-	for _, n := range fleet[:8] {
-		w.want("online silent", n)
-		n.wantDecided(n.lastBeat, 19500*time.Millisecond)
-	}
+	w.want("online silent", fleet[0], witness)
+	witness.wantDecided(witness.lastBeat, 19500*time.Millisecond)
 }
