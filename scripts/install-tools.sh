@@ -47,9 +47,9 @@ debian() {
 	DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $missing
 }
 
-# conda NAME PROGRAM SPEC installs SPEC from conda-forge, to give .tools/NAME/bin/PROGRAM.
+# conda NAME PROGRAM SPEC installs SPEC from conda-forge, to give .tools/NAME/PROGRAM.
 conda() {
-	[ ! -x ".tools/$1/bin/$2" ] || return 0
+	[ ! -x ".tools/$1/$2" ] || return 0
 	command -v micromamba >/dev/null ||
 		fail "micromamba is not on PATH. Install it and run this again: it fetches $3, which Debian lacks, from conda-forge."
 	rm -rf ".tools/$1"
@@ -70,6 +70,6 @@ systemd_root() {
 # shellcheck disable=SC2086 # a list of words
 debian $packages
 systemd_root
-conda openssl102 openssl openssl=1.0.2
-conda mosquitto20 mosquitto mosquitto=2.0.20
-conda lint golangci-lint golangci-lint=2.12.2
+conda openssl102 bin/openssl openssl=1.0.2
+conda mosquitto20 sbin/mosquitto mosquitto=2.0.20
+conda lint bin/golangci-lint golangci-lint=2.12.2

@@ -44,6 +44,7 @@ func TestPackage(t *testing.T) {
 		"UnknownArchIsRefused":   packageUnknownArchIsRefused,
 		"DebUnderSystemd":        packageDebUnderSystemd,
 		"DebInAnImageBuild":      packageDebInAnImageBuild,
+		"DebAsOperatorsChangeIt": packageDebAsOperatorsChangeIt,
 		"YoctoUnderSystemd":      packageYoctoUnderSystemd,
 		"OpenWrtStructure":       packageOpenWrtStructure,
 		"OpenWrtScriptsWithOpkg": func(t *testing.T, old, next packageRelease) { packageOpenWrtScripts(t, "ipk", old, next) },

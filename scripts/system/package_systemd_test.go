@@ -9,7 +9,10 @@ import (
 	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 
-const packageMainPID = "systemctl show --value --property MainPID pulsegate"
+const (
+	packageMainPID     = "systemctl show --value --property MainPID pulsegate"
+	packageOnlyInImage = "systemctl --root=/image is-enabled pulsegate; grep -c pulsegate /image/etc/passwd /etc/passwd"
+)
 
 func packageDebUnderSystemd(t *testing.T, old, next packageRelease) {
 	b := newDebianBox(t)
@@ -101,12 +104,37 @@ func (b *packageBox) override(setting string) {
 
 func packageDebInAnImageBuild(t *testing.T, r, _ packageRelease) {
 	b := newDebianBox(t)
-	b.sh("dpkg --install " + b.bring(r.file("amd64.deb")))
+	deb := b.bring(r.file("amd64.deb"))
+	b.sh("mkdir /image; cp -a --parents /etc /var/lib/dpkg /image; dpkg --root /image --force-script-chrootless --install " + deb)
+	b.expect(packageOnlyInImage, "enabled\n/image/etc/passwd:1\n/etc/passwd:0")
+
+	b.sh("dpkg --install " + deb)
 	b.expect("ls -A /var/lib/pulsegate", "") // nothing that clones of the image would share
 	b.addKey()
 	b.boot()
 	b.expect("systemctl is-active pulsegate", "active")
 	b.publish("heartbeat", "1\n")
+}
+
+func packageDebAsOperatorsChangeIt(t *testing.T, r, _ packageRelease) {
+	b := newDebianBox(t)
+	b.sh("dpkg --install " + b.bring(r.file("amd64.deb")))
+	b.sh("systemctl disable pulsegate")
+	b.boot()
+	b.addKey()
+	// A run by hand, as root, leaves files that the service must still be able to use.
+	b.sh("pulsegate run & until pulsegate status; do sleep 0.1; kill -0 $!; done; kill $!; wait $!")
+	b.sh("systemctl start pulsegate")
+	b.publish("heartbeat", "1\n")
+
+	// The changes that docs/install.md lists.
+	b.sh(`install -d -o pulsegate /data/pulsegate
+		echo secret >/password; install -m 640 /password /etc/pulsegate/
+		sed -i 's|^#state_dir.*|state_dir = "/data/pulsegate"|; s|^#address = "127.*|address = "127.0.0.1:80"\npassword_file = "/etc/pulsegate/password"|' /etc/pulsegate/pulsegate.toml`)
+	b.override("ReadWritePaths=/data/pulsegate\nCapabilityBoundingSet=CAP_NET_BIND_SERVICE\nAmbientCapabilities=CAP_NET_BIND_SERVICE")
+	b.addKey()
+	b.publish("heartbeat", "1\n")
+	packageHas(t, b.host.Run("ss", "-Hltn"), "127.0.0.1:80 ")
 }
 
 // Debian stands in for Yocto, and the test for opkg.
@@ -115,7 +143,7 @@ func packageYoctoUnderSystemd(t *testing.T, old, next packageRelease) {
 	b.unpack(old.file("aarch64.ipk"))
 	packageHas(t, b.sh("cat /control/control"), "Architecture: aarch64\n")
 	b.sh("mkdir /image; cp -a --parents /etc /usr/lib/systemd/system /image; D=/image /control/postinst configure")
-	b.expect("systemctl --root=/image is-enabled pulsegate; grep -c pulsegate /image/etc/passwd /etc/passwd", "enabled\n/image/etc/passwd:1\n/etc/passwd:0")
+	b.expect(packageOnlyInImage, "enabled\n/image/etc/passwd:1\n/etc/passwd:0")
 
 	b.boot()
 	b.sh("/control/postinst configure")
