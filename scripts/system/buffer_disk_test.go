@@ -47,13 +47,19 @@ func (s *bufferSite) wantLiveTraffic() {
 // wantRecovery checks that QoS 1 is taken again, and that nothing acknowledged was lost.
 func (s *bufferSite) wantRecovery() {
 	s.t.Helper()
+	s.waitAcknowledging()
+	s.fleet.WaitArrived()
+}
+
+// waitAcknowledging allows for the broker, which hears of a recovery up to a second after status does.
+func (s *bufferSite) waitAcknowledging() {
+	s.t.Helper()
 	rig.Eventually(s.t, "QoS 1 to be acknowledged", func() bool {
 		d := s.fleet.Devices[0]
 		defer d.Drop()
 		d.Drop()
 		return d.Connect(s.As("apm"), wire.Options{}) == nil && d.Burst(10) == nil
 	})
-	s.fleet.WaitArrived()
 }
 
 func TestBufferFullAsClientsSeeIt(t *testing.T) {
@@ -181,6 +187,7 @@ func TestBufferFailedSyncIsNotAcknowledged(t *testing.T) {
 	tamper.Terminate()
 	s.waitWarning("disk_failing", false)
 
+	s.waitAcknowledging()
 	s.connect()
 	s.fleet.Burst(500)
 	volume.CutPower()
