@@ -89,8 +89,10 @@ func (s *session) blameWindow() {
 		}
 		if t := f.lane.trial; !t.open {
 			t.open, t.closing, t.suspect = true, true, f.lane.entries.items()[0].Position
-			// If even the first batch was too much, it may have been its size.
-			s.shrinkBatches(f, time.Since(s.started) < s.timing.stable)
+			// A close so soon may have been over the size of a batch.
+			if time.Since(s.started) < s.timing.stable {
+				s.memory.shrinkBatches(f)
+			}
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
@@ -28,6 +29,10 @@ type connector struct {
 	dialer *dialer
 	passed func(stage transport.Stage, detail string)
 	habits map[transport.URL]*habits
+	// distrusted is an interface that made a TCP connection which led nowhere, as
+	// behind a captive portal. It is used only if there is no other.
+	distrusted string
+	last       way // of the latest TCP connection
 }
 
 type habits struct {
@@ -82,6 +87,11 @@ func (c *connector) connect(ctx context.Context, url transport.URL, o link.Optio
 func (c *connector) hungUp(err error) bool {
 	cause := explain(err, c.clock).cause
 	return cause == closed || errors.Is(err, link.ErrMalformed)
+}
+
+// ledNowhere reports whether the path, rather than the broker, may be why an attempt failed.
+func (f *failure) ledNowhere() bool {
+	return slices.Contains([]cause{timedOut, tlsFailed, notMQTT, upgradeFailed}, f.cause)
 }
 
 func refusedWith(err error, code link.Code) bool {
@@ -140,7 +150,11 @@ func (c *connector) open(ctx context.Context, conn *connection) (net.Conn, error
 		if err != nil {
 			return nil, &transport.Error{Stage: transport.TCP, Err: err}
 		}
-		if conn.tcp, conn.way, err = race(ctx, ways); err != nil {
+		if others := slices.DeleteFunc(slices.Clone(ways), func(w way) bool { return w.Interface == c.distrusted }); len(others) > 0 {
+			ways = others
+		}
+		conn.tcp, conn.way, err = race(ctx, ways)
+		if c.last = conn.way; err != nil {
 			return nil, err
 		}
 		c.passed(transport.TCP, fmt.Sprintf("%v over %s", conn.way.remote, conn.way.Interface))

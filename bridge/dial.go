@@ -144,11 +144,15 @@ func race(ctx context.Context, ways []way) (*socket, way, error) {
 func (w way) dial(ctx context.Context, network string) (net.Conn, error) {
 	// MQTT's keep-alive does the job of TCP's, which would cost a packet every 15 s.
 	dialer := net.Dialer{KeepAlive: -1}
+	// Even the first path may exist only for its source address, by a routing rule.
+	switch source := netip.AddrPortFrom(w.Source, 0); {
+	case !source.IsValid():
+	case network == "udp":
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
+	default:
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+	}
 	if w.forced {
-		source := netip.AddrPortFrom(w.Source, 0)
-		if dialer.LocalAddr = net.Addr(net.TCPAddrFromAddrPort(source)); network == "udp" {
-			dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
-		}
 		dialer.Control = func(_, _ string, socket syscall.RawConn) error {
 			// Before Linux 5.7 this needs CAP_NET_RAW. The source address alone
 			// still selects the interface where there are rules for it.

@@ -64,7 +64,7 @@ func (c *encoder) item(e *entry) format.Item {
 
 // batches leaves out what is too large for a reader of batches to accept.
 func (c *encoder) batches(e *entry) bool {
-	return c.config.Format == Batch && !e.Own && len(e.Payload) <= format.MaxBatched && e.size()-len(e.Payload) <= 2*maxBatchBytes
+	return c.config.Format == Batch && !e.Own && len(e.Payload) <= format.MaxBatched && e.size()-len(e.Payload) <= maxBatchBytes
 }
 
 // encode returns the publish for the first of entries, or in a batch for as many

@@ -1,5 +1,7 @@
 package bridge
 
+import "slices"
+
 // A queue that a backlog grew beyond this many items gives its memory back once it is empty.
 const keptItems = 1024
 
@@ -24,6 +26,12 @@ func (f *fifo[T]) push(item T) {
 		f.store, f.head = f.store[:n], 0
 	}
 	f.store = append(f.store, item)
+}
+
+// remove takes items out of the middle. Those behind them get new numbers.
+func (f *fifo[T]) remove(number uint64, count int) {
+	i := f.head + int(number-f.first)
+	f.store = slices.Delete(f.store, i, i+count)
 }
 
 func (f *fifo[T]) pop() {

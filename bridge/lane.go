@@ -31,6 +31,7 @@ type entry struct {
 	route   *route // nil for a report, and when the route is gone
 	state   entryState
 	refusal *link.Refusal
+	folded  int // how many records it stands for, if it is a batch that was sent
 }
 
 func (e *entry) size() int {
@@ -60,9 +61,11 @@ type lane struct {
 	// troubled is set while some entry was refused, or accepted ahead of its turn.
 	// Then messages go one at a time.
 	troubled bool
+	searched uint64 // no entry before it can be the present trial's witness
 	// backlogEnd is where the lane ended when the session first read all of it.
-	backlogEnd uint64
-	sawEnd     bool
+	backlogEnd        buffer.Position
+	lastRead, retired buffer.Position
+	sawEnd            bool
 }
 
 func newLane(id buffer.Lane, store *buffer.Store, routes *Routes, t *trial) *lane {
@@ -77,12 +80,12 @@ func (l *lane) fill() bool {
 	var n int
 	if n, l.readErr = l.reader.Next(l.record[:]); n == 0 {
 		if l.readErr == nil && !l.sawEnd {
-			l.sawEnd, l.backlogEnd = true, l.entries.end()
+			l.sawEnd, l.backlogEnd = true, l.lastRead
 		}
 		return false
 	}
 	e := entry{Record: l.record[0]}
-	if !e.Own {
+	if l.lastRead = e.Position; !e.Own {
 		e.route = l.routes.upRoute(e.Topic)
 	}
 	if e.Position == l.trial.witness {
@@ -96,14 +99,11 @@ func (l *lane) fill() bool {
 // has reports whether the entry with this number is in memory, reading it if need be.
 func (l *lane) has(number uint64) bool { return number < l.entries.end() || l.fill() }
 
-func (l *lane) caughtUp() bool { return l.sawEnd && l.entries.first >= l.backlogEnd }
+func (l *lane) caughtUp() bool { return l.sawEnd && l.retired >= l.backlogEnd }
 
-func (l *lane) mark(first uint64, count int, state entryState, refusal *link.Refusal) {
-	for number := first; number < first+uint64(count); number++ {
-		if e := l.entries.at(number); e.state != expired {
-			e.state, e.refusal = state, refusal
-		}
-	}
+func (l *lane) mark(number uint64, state entryState, refusal *link.Refusal) {
+	e := l.entries.at(number)
+	e.state, e.refusal = state, refusal
 }
 
 // retire tells the buffer about the settled entries at the front, and returns how many of them were delivered.
@@ -115,7 +115,7 @@ func (l *lane) retire() (delivered int64) {
 		e := &l.entries.items()[0]
 		switch e.state {
 		case accepted:
-			delivered++
+			delivered += int64(max(e.folded, 1))
 		case expired:
 			if stale++; stale == 1 {
 				from = e.Received
@@ -127,7 +127,7 @@ func (l *lane) retire() (delivered int64) {
 	}
 	if through != 0 {
 		l.store.Ack(l.id, through)
-		l.next = max(l.next, l.entries.first)
+		l.next, l.retired = max(l.next, l.entries.first), through
 	}
 	if stale > 0 {
 		l.store.NoteDropped("expired", stale, from, to)
@@ -138,12 +138,22 @@ func (l *lane) retire() (delivered int64) {
 // rewind forgets what happened to the entries behind the first. They go again,
 // so that the receiver's last word on each topic is the latest.
 func (l *lane) rewind() {
-	l.mark(l.entries.first+1, l.entries.len()-1, unsent, nil)
+	for number := l.entries.first + 1; number < l.entries.end(); number++ {
+		l.mark(number, unsent, nil)
+	}
 	l.next, l.troubled = l.entries.first, false
+}
+
+// unfold reads the lane again if a refused batch is in it. Nothing of it may be in flight.
+func (l *lane) unfold() {
+	if slices.ContainsFunc(l.entries.items(), func(e entry) bool { return e.folded > 0 }) {
+		*l = *newLane(l.id, l.store, l.routes, l.trial)
+		l.troubled = true
+	}
 }
 
 // reassess ends the trouble if no entry is left out of order.
 func (l *lane) reassess() {
-	l.next = l.entries.first
+	l.next, l.searched = l.entries.first, 0
 	l.troubled = slices.ContainsFunc(l.entries.items(), func(e entry) bool { return e.state == accepted || e.refusal != nil })
 }

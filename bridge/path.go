@@ -2,13 +2,13 @@ package bridge
 
 import (
 	"context"
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/bridge/transport"
 )
 
 // watchPath returns why the connection's path is gone, or nil when ctx ends. It
@@ -100,14 +100,8 @@ func (s *session) awaitPreferred(ctx context.Context, improved <-chan struct{}) 
 
 func (s *session) preferredWorks(ctx context.Context) bool {
 	for _, url := range s.config.URLs[:s.urlIndex] {
-		ctx, cancel := context.WithTimeout(ctx, s.timing.dial)
-		conn, err := s.connector.connect(ctx, url, s.connector.visitor())
-		if err == nil {
-			conn.Disconnect(ctx)
-		}
-		cancel()
 		// A broker that turns away the visitor's client id is alive.
-		if refusal, ok := errors.AsType[*link.Refusal](err); err == nil || ok && (refusal.Code == link.NotAuthorized || refusal.Code == link.BadClientID) {
+		if err := s.visit(ctx, url); err == nil || refusedWith(err, link.NotAuthorized) || refusedWith(err, link.BadClientID) {
 			s.deps.Log.Info("moving back to a preferred URL", "url", url)
 			return true
 		}
@@ -116,15 +110,33 @@ func (s *session) preferredWorks(ctx context.Context) bool {
 	if len(better) == 0 {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, s.timing.silence)
+	knock, cancel := context.WithTimeout(ctx, s.timing.silence)
 	defer cancel()
-	conn, way, err := race(ctx, better)
+	conn, way, err := race(knock, better)
 	if err != nil {
 		return false
 	}
 	conn.Close()
+	if c := s.connector; way.Interface == c.distrusted {
+		c.distrusted = ""
+		if err := s.visit(ctx, s.conn.url); err != nil && explain(err, s.deps.Clock).ledNowhere() {
+			c.distrusted = way.Interface
+			return false
+		}
+	}
 	s.deps.Log.Info("moving back to a preferred interface", "interface", way.Interface)
 	return true
+}
+
+// visit connects and leaves, without disturbing our session.
+func (s *session) visit(ctx context.Context, url transport.URL) error {
+	ctx, cancel := context.WithTimeout(ctx, s.timing.dial)
+	defer cancel()
+	conn, err := s.connector.connect(ctx, url, s.connector.visitor())
+	if err == nil {
+		conn.Disconnect(ctx)
+	}
+	return err
 }
 
 // usable reports whether any interface can reach addr.

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -9,14 +8,9 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
-const (
-	// A batch's content, before compression. Beyond this, gzip gains little.
-	maxBatchBytes = 256 << 10
-	// What a message adds to a batch's header, roughly.
-	batchOverhead = 16
-	// A turn of the loop sends no more than this, so that its clock stays true and acknowledgements are read.
-	maxBurst = 2048
-)
+// A turn of the loop takes about this many records at most, so that its clock
+// stays true and acknowledgements are read.
+const maxBurst = 2048
 
 // pump sends what the window allows. It reports whether new records would be welcome.
 func (s *session) pump(ctx context.Context, now time.Time) (hungry bool) {
@@ -69,7 +63,10 @@ func (s *session) awaitsClock(now time.Time) bool {
 	if s.waitedForClock {
 		return false
 	}
-	if s.deps.Clock.Known() || now.Sub(s.started) >= s.timing.clockGrace {
+	if s.clockDeadline.IsZero() {
+		s.clockDeadline = now.Add(s.timing.clockGrace)
+	}
+	if s.deps.Clock.Known() || !now.Before(s.clockDeadline) {
 		s.waitedForClock = true
 		return false
 	}
@@ -78,7 +75,7 @@ func (s *session) awaitsClock(now time.Time) bool {
 
 // stream sends a lane in order, and reports whether it has nothing more to send now.
 func (s *session) stream(l *lane, now time.Time) (drained bool) {
-	for range maxBurst {
+	for budget := maxBurst; budget > 0; budget-- {
 		if !l.has(l.next) {
 			if l.bytes >= maxLaneBytes && s.window.count == 0 {
 				break // all of it expired
@@ -102,55 +99,36 @@ func (s *session) stream(l *lane, now time.Time) (drained bool) {
 				return true
 			}
 		}
-		count, refusal := s.send(l, l.next, count, routine, now)
-		if refusal != nil {
-			l.mark(l.next, 1, unsent, refusal)
+		if refusal := s.send(l, l.next, count, routine, now); refusal != nil {
+			l.mark(l.next, unsent, refusal)
 			l.troubled = true
 			break
 		}
-		l.next += uint64(count)
+		l.next, budget = l.next+1, budget-(count-1)
 	}
 	s.alarm.reached(now, now.Add(1)) // there is more to do at once
 	return false
 }
 
-// gather returns how many entries make the next batch, or zero if they should wait for company.
-func (s *session) gather(l *lane, now time.Time) (count int) {
-	room := min(cmp.Or(s.memory.batchBytes, maxBatchBytes), max(s.window.maxBytes, firstWindow))
-	for ; l.has(l.next + uint64(count)); count++ {
-		e := l.entries.at(l.next + uint64(count))
-		room -= e.size() - entryOverhead + batchOverhead
-		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
-			return count
-		}
-	}
-	if l.bytes >= maxLaneBytes && l.next > l.entries.first {
-		return 0 // an acknowledgement will make room for a whole one
-	}
-	wait := s.config.BatchDelay - s.deps.Clock.Age(l.entries.at(l.next).Received)
-	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || s.alarm.reached(now, now.Add(wait)) {
-		return count
-	}
-	if s.reporter.caughtUp {
-		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each newcomer
-	}
-	return 0
-}
-
-// send publishes up to count entries as one, and returns how many it took. It
-// returns a refusal, and sends nothing, if the broker's stated limits rule out the first.
-func (s *session) send(l *lane, first uint64, count int, r role, now time.Time) (int, *link.Refusal) {
+// send publishes up to count entries, which become one. It returns a refusal,
+// and sends nothing, if the broker's stated limits rule out the first.
+func (s *session) send(l *lane, first uint64, count int, r role, now time.Time) *link.Refusal {
 	m, count := s.encoder.encode(l.entries.items()[first-l.entries.first:][:count])
 	size := s.conn.PacketSize(m)
 	if refusal := s.encoder.overLimit(m, size); refusal != nil {
-		return 0, refusal
+		return refusal
+	}
+	f := flight{lane: l, entry: first, role: r, size: size, sent: now}
+	if count > 1 {
+		f.content = l.fold(first, count)
+		s.memory.compression = float64(f.content) / float64(size)
 	}
 	// After an error the link is down, and the session is about to find out.
 	if id, err := s.conn.Publish(m); err == nil {
-		s.window.launch(id, flight{lane: l, first: first, count: count, role: r, size: size, sent: now})
+		s.window.launch(id, f)
 	}
-	l.mark(first, count, flying, nil)
-	return count, nil
+	l.mark(first, flying, nil)
+	return nil
 }
 
 func (s *session) takeAcks(now time.Time) {
@@ -164,15 +142,18 @@ func (s *session) takeAcks(now time.Time) {
 		case f.lane == nil:
 			s.statusAnswered(ack.Refusal)
 		case ack.Refusal != nil:
-			f.lane.mark(f.first, f.count, unsent, ack.Refusal)
+			f.lane.mark(f.entry, unsent, ack.Refusal)
 			f.lane.troubled = true
-			s.shrinkBatches(f, ack.Refusal.Code == link.TooLarge)
+			if f.content > 0 && passing(ack.Refusal) {
+				s.window.backDown(now)
+			} else if ack.Refusal.Code != link.NotAuthorized {
+				s.memory.shrinkBatches(f)
+			}
 			s.judge(f, ack.Refusal, now)
 		default:
-			f.lane.mark(f.first, f.count, accepted, nil)
+			f.lane.mark(f.entry, accepted, nil)
 			// An outage's own event is no sign that the link does any good.
-			s.delivered = s.delivered || !f.lane.entries.at(f.first).Own
-			s.memory.stretches = 0
+			s.delivered = s.delivered || !f.lane.entries.at(f.entry).Own
 			s.markUp()
 			s.judge(f, nil, now)
 		}
@@ -184,18 +165,6 @@ func (s *session) takeAcks(now time.Time) {
 }
 
 func (s *session) retire(l *lane) { s.forwarded.Add(l.retire()) }
-
-// shrinkBatches allows for a size limit that the broker did not state.
-func (s *session) shrinkBatches(f flight, tooLarge bool) {
-	if f.count < 2 || !tooLarge {
-		return
-	}
-	var content int
-	for _, e := range f.lane.entries.items()[f.first-f.lane.entries.first:][:f.count] {
-		content += e.size() - entryOverhead + batchOverhead
-	}
-	s.memory.batchBytes = min(cmp.Or(s.memory.batchBytes, maxBatchBytes), content/2)
-}
 
 // noteLimits warns when a limit of the broker's, and not the link, has been setting the pace.
 func (s *session) noteLimits(now time.Time, drained bool) {

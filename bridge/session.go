@@ -14,7 +14,7 @@ import (
 
 // Live traffic goes out at most this often, so that at high rates many messages
 // share one write and one wake-up. A lone message does not wait.
-const burstGap = time.Millisecond
+const burstGap = 2 * time.Millisecond
 
 // session is the work of one connection. One goroutine does all the sending and
 // all the accounting; the others only watch, and end it.
@@ -51,7 +51,7 @@ func newSession(u *uplink, conn *connection, urlIndex int, commands *commands) *
 	s.limits.NoRetain = s.limits.NoRetain || !conn.Retain
 	s.encoder = encoder{config: u.config, clock: u.deps.Clock, limits: s.limits, link: conn.Link}
 	s.window = newWindow(s.limits, &u.memory, u.timing)
-	s.reporter = newReporter(s.started, u.timing, conn.KeepAlive, u.willPending)
+	s.reporter = newReporter(s.started, u.timing, conn.KeepAlive, u.connections.Load() > 1)
 	s.reporter.connection = u.connections.Load()
 	for _, id := range []buffer.Lane{buffer.Priority, buffer.Normal} {
 		s.lanes[id] = newLane(id, u.deps.Store, u.config.Routes, &u.trials[id])
@@ -168,8 +168,9 @@ func (s *session) markUp() {
 	}
 }
 
-// sayGoodbye lets what is in flight land, so that it is not sent twice, and
-// leaves without a will. It is quick even if the link is dead.
+// sayGoodbye lets what is in flight land, so that it is not sent twice. It is
+// quick even if the link is dead. The will is dropped only once `stopped` has
+// replaced it: a reconnection by choice may fail, and must not leave `online` standing.
 func (s *session) sayGoodbye(stopping bool) {
 	deadline := time.Now().Add(s.timing.farewell)
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
@@ -193,10 +194,12 @@ func (s *session) sayGoodbye(stopping bool) {
 		case <-ctx.Done():
 		}
 	}
-	if !unsaid { // otherwise the will is the nearest to the truth
-		s.commands.finish(ctx)
-		ctx, cancel := context.WithTimeout(context.Background(), s.timing.farewell/10+min(s.window.minRTT, s.timing.farewell/3))
-		defer cancel()
-		s.conn.Disconnect(ctx)
+	s.commands.finish(ctx)
+	last, cancel := context.WithTimeout(context.Background(), s.timing.farewell/10+min(s.window.minRTT, s.timing.farewell/5))
+	defer cancel()
+	if stopping && !unsaid {
+		s.conn.Disconnect(last)
+	} else {
+		_ = s.conn.Flush(last) // the commands' acknowledgements; without them they come again
 	}
 }

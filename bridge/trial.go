@@ -61,10 +61,13 @@ func (t *trial) reset() {
 // try takes the next step for a troubled lane. It reports whether the next lane may send.
 func (s *session) try(l *lane, now time.Time) (yield bool) {
 	t := l.trial
+	if s.laneInFlight(l) {
+		return false
+	}
+	if !t.open {
+		l.unfold()
+	}
 	for l.troubled && l.has(l.entries.first) {
-		if s.window.count > 0 && s.laneInFlight(l) {
-			return false
-		}
 		first := l.entries.at(l.entries.first)
 		if first.state == unsent && s.encoder.isExpired(first) {
 			first.state = expired
@@ -87,12 +90,12 @@ func (s *session) try(l *lane, now time.Time) (yield bool) {
 		if s.window.count > 0 || !s.window.withinLimits(now, s.alarm) {
 			return false
 		}
-		_, refusal := s.send(l, number, 1, role, now)
+		refusal := s.send(l, number, 1, role, now)
 		if refusal == nil {
 			s.conn.Ping() // its answer tells a broker that ignores the message from a dead link
 			return false
 		}
-		s.judge(flight{lane: l, first: number, role: role}, refusal, now)
+		s.judge(flight{lane: l, entry: number, role: role}, refusal, now)
 	}
 	if l.troubled && l.readErr == nil {
 		s.closeTrial(l) // the buffer has thinned the suspect away
@@ -128,7 +131,7 @@ func (s *session) nextOnTrial(l *lane, now time.Time) (number uint64, r role, du
 func (s *session) findWitness(l *lane) (number uint64, found bool) {
 	t := l.trial
 	for _, skipTopics := range []bool{len(t.failedTopics) >= strictWitnesses, false} {
-		for number = l.entries.first + 1; l.has(number); number++ {
+		for number = max(l.entries.first+1, l.searched); l.has(number); number++ {
 			e := l.entries.at(number)
 			if e.state != unsent || !s.canVouch(l, e) || s.encoder.isExpired(e) {
 				continue
@@ -137,6 +140,9 @@ func (s *session) findWitness(l *lane) (number uint64, found bool) {
 				return number, true
 			}
 		}
+	}
+	if t.lastTried == 0 {
+		l.searched = number // this runs for every new record, until one of the route comes
 	}
 	t.lastTried = 0
 	return 0, false
@@ -153,7 +159,7 @@ func (s *session) canVouch(l *lane, e *entry) bool {
 }
 
 func (s *session) witnessed(l *lane) bool {
-	for l.entries.at(l.entries.end()-1).Position < l.trial.witness && l.fill() {
+	for l.lastRead < l.trial.witness && l.fill() {
 	}
 	for i, items := 1, l.entries.items(); i < len(items); i++ {
 		if items[i].state == accepted && s.canVouch(l, &items[i]) {
@@ -169,7 +175,7 @@ func (s *session) judge(f flight, refusal *link.Refusal, now time.Time) {
 	switch {
 	case f.role == routine:
 	case f.role == suspect && refusal != nil:
-		l.mark(f.first, 1, unsent, refusal)
+		l.mark(f.entry, unsent, refusal)
 		s.strike(l, refusal, now)
 	case f.role == suspect:
 		if t.closing && t.strikes > 0 {
@@ -181,10 +187,10 @@ func (s *session) judge(f flight, refusal *link.Refusal, now time.Time) {
 		l.rewind()
 		s.closeTrial(l)
 	case refusal == nil:
-		t.witness, t.witnessDue, t.wait = l.entries.at(f.first).Position, false, 0
+		t.witness, t.witnessDue, t.wait = l.entries.at(f.entry).Position, false, 0
 		t.pause.Reset()
 	default:
-		e := l.entries.at(f.first)
+		e := l.entries.at(f.entry)
 		t.lastTried, t.witnessDue = e.Position, refusal.Foreseen
 		t.failedTopics = append(t.failedTopics[max(0, len(t.failedTopics)-255):], e.Topic)
 	}
@@ -222,7 +228,7 @@ func (s *session) strike(l *lane, refusal *link.Refusal, now time.Time) {
 	if t.wait = 0; !witnessed || t.strikes == 0 || !lasting(refusal) && !t.closing {
 		t.wait = t.pause.Next()
 	}
-	if !t.closing || t.strikes > 1 {
+	if (!witnessed || passing(refusal)) && (!t.closing || t.strikes > 1) {
 		s.warnings.raise(refusalWarning(l.id), "%s", refusalAdvice(first, reason, passing(refusal)))
 	}
 }

@@ -212,6 +212,24 @@ func TestBatchesShrinkToAnUnstatedLimit(t *testing.T) {
 	}
 }
 
+func TestRefusedBatchIsReadAndSentAgain(t *testing.T) {
+	t.Parallel()
+	seen := 0
+	broker := mock.Start(t, onData(func(wire.Message) mock.Answer { seen++; return when(seen == 2, 0x97) }))
+	f := newFixture(t, Config{Format: Batch, BatchDelay: time.Millisecond}, broker.Address)
+	f.beats(20_000)
+	f.start().waitDrained()
+	arrived := unpacked(t, Batch, broker)
+	equal(t, "distinct arrivals", len(firstArrivals(slices.Clone(arrived))), f.sent)
+	slices.Reverse(arrived)
+	lastArrivals := firstArrivals(arrived)
+	slices.Reverse(lastArrivals)
+	equal(t, "last arrivals", lastArrivals, counting(f.sent))
+	eventually(t, "it is online, and has counted each once", func() bool {
+		return slices.Contains(statuses(t, broker, 1), "online") && f.Stats().Forwarded == int64(f.sent)
+	})
+}
+
 func TestFullDeadLettersPauseForwarding(t *testing.T) {
 	const warnDeadLettersFull = "dead_letters_full"
 	t.Parallel()

@@ -25,13 +25,15 @@ type twin struct {
 	closes    int // in a row, with the link otherwise fine
 	noLooking time.Time
 	announced atomic.Bool // the broker has our status, so another's is newer
-	seen      atomic.Bool
+	seen      atomic.Bool // since we last yielded
+	warned    atomic.Bool
 }
 
 func (t *twin) linkFailed() { t.closes = 0 }
 
 func (t *twin) sighted() {
 	t.seen.Store(true)
+	t.warned.Store(true)
 	t.warnings.raise(warnDuplicateID, "another gateway connects as %q, and each throws the other off the broker; give every box its own id (was this one cloned?)", t.config.ClientID)
 }
 
@@ -68,11 +70,12 @@ func (t *twin) connectionEnded(f *failure, closed bool, lasted time.Duration) (w
 
 // lonely reports whether the session has lasted too long for there to be a twin.
 func (t *twin) lonely(now, started time.Time, a *alarm) bool {
-	if t.closes == 0 && !t.seen.Load() || !a.reached(now, started.Add(twinMemory)) {
+	if !t.warned.Load() || !a.reached(now, started.Add(twinMemory)) {
 		return false
 	}
 	t.closes = 0
 	t.seen.Store(false)
+	t.warned.Store(false)
 	t.yield.Reset()
 	return true
 }

@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -38,7 +39,7 @@ type uplink struct {
 	twin              twin
 	memory            linkMemory
 	wary              bool // the last connection may have ended over something that we sent
-	willPending       bool // and it ended without a goodbye
+	clockDeadline     time.Time
 	waitedForClock    bool
 }
 
@@ -129,17 +130,22 @@ func (u *uplink) tryURLs(ctx context.Context) *session {
 	}
 	urls, first := u.config.URLs, u.firstURL
 	u.firstURL = 0
+	var misleading string
+	defer func() { u.connector.distrusted = misleading }()
 	for i := range urls {
 		index := (first + i) % len(urls)
 		s, err := u.open(ctx, index, timeout)
 		if err == nil {
-			u.timeouts = 0
+			u.timeouts, misleading = 0, u.connector.distrusted
 			return s
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
 		f := explain(err, u.deps.Clock)
+		if f.ledNowhere() {
+			misleading = cmp.Or(misleading, u.connector.last.Interface)
+		}
 		if index > 0 {
 			u.deps.Log.Warn("a fallback URL failed", "url", urls[index], "cause", f.cause, "detail", f.detail)
 			continue
@@ -179,7 +185,7 @@ func (u *uplink) afterSession(ctx context.Context, s *session, err error) time.D
 	} else if s.delivered {
 		u.retry.Ease()
 	}
-	if u.willPending = ctx.Err() == nil && !errors.Is(err, errRedial); !u.willPending {
+	if ctx.Err() != nil || errors.Is(err, errRedial) {
 		u.state.idle(true)
 		return 0
 	}
@@ -196,7 +202,7 @@ func (u *uplink) afterSession(ctx context.Context, s *session, err error) time.D
 	var ago time.Duration
 	if f.cause == timedOut {
 		ago = time.Since(s.conn.Heard())
-		u.memory.timedOut(s.delivered)
+		s.window.timedOut()
 	}
 	u.state.down(f, url, ago)
 	if f.cause == timedOut || !s.delivered && lasted < u.timing.stable && !f.ofPath() {

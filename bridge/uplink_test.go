@@ -164,7 +164,7 @@ func TestURLsFailOverAndBack(t *testing.T) {
 	at(primary)
 	equal(t, "at the backup", payloads(taken(backup, beatTopic)), counting(20)[10:])
 	equal(t, "at the primary", len(taken(primary, beatTopic)), 20)
-	equal(t, "goodbyes to the backup", backup.Log().Goodbyes, 1)
+	equal(t, "goodbyes, which would leave `online` standing at the backup", backup.Log().Goodbyes, 0)
 }
 
 func TestReconfigureReconnectsOnlyIfItMust(t *testing.T) {
@@ -183,7 +183,7 @@ func TestReconfigureReconnectsOnlyIfItMust(t *testing.T) {
 	eventually(t, "it speaks 3.1.1", func() bool { return f.Uplink().Protocol == "3.1.1" })
 	f.waitWarning(warnNoTimestamps, "envelope")
 	equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(15))
-	equal(t, "goodbyes and events", []int{broker.Log().Goodbyes, len(taken(broker, eventsTopic))}, []int{1, 0})
+	equal(t, "goodbyes and events", []int{broker.Log().Goodbyes, len(taken(broker, eventsTopic))}, []int{0, 0})
 	if said := strings.Join(statuses(t, broker, 1), " "); strings.Contains(said, "stopped") {
 		t.Errorf("states: %s", said)
 	}

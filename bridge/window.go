@@ -20,29 +20,22 @@ const (
 
 // flight is one publish that awaits its acknowledgement.
 type flight struct {
-	lane   *lane  // nil for a status
-	first  uint64 // the entries that it carries
-	count  int
-	role   role
-	size   int
-	ahead  int // the bytes in flight once it was sent
-	sent   time.Time
-	landed bool
+	lane    *lane // nil for a status
+	entry   uint64
+	content int // of a batch, before compression
+	role    role
+	size    int
+	ahead   int // the bytes in flight once it was sent
+	sent    time.Time
+	landed  bool
 }
 
 // linkMemory is what one connection's window tells the next.
 type linkMemory struct {
-	resumeWith int // publishes in flight, after a close that they may have caused
-	batchBytes int
-	stretches  int // doublings of the patience
-}
-
-// timedOut makes the next session more patient, unless this one got somewhere:
-// otherwise a message that takes longer than we wait would never arrive.
-func (m *linkMemory) timedOut(delivered bool) {
-	if !delivered {
-		m.stretches = min(m.stretches+1, 5)
-	}
+	resumeWith  int     // publishes in flight, after a close that they may have caused
+	batchBytes  int     // of content, after a batch may have been too large
+	compression float64 // of the last batch
+	overrated   bool    // the link has been slower than it seemed
 }
 
 // window decides how much may be in flight, and when silence means a dead link.
@@ -117,6 +110,9 @@ func (w *window) land(id uint16, now time.Time) (flight, bool) {
 		w.flights.pop()
 		w.advanced = now
 	}
+	if f.size > leastWindow && now.Sub(f.sent) < w.timing.silence {
+		w.memory.overrated = false
+	}
 	w.adapt(f, now)
 	return f, true
 }
@@ -131,8 +127,10 @@ func (w *window) adapt(f flight, now time.Time) {
 	switch {
 	case rtt > 2*w.minRTT+200*time.Millisecond:
 		w.maxBytes = max(w.maxBytes-f.size/2, leastWindow)
+	case w.full && rtt < w.minRTT*5/4+25*time.Millisecond:
+		w.maxBytes = min(w.maxBytes+3*f.size, greatestWindow) // fourfold in a round trip
 	case w.full && rtt < w.minRTT*3/2+50*time.Millisecond:
-		w.maxBytes = min(w.maxBytes+2*f.size, greatestWindow) // threefold in a round trip
+		w.maxBytes = min(w.maxBytes+f.size/2, greatestWindow)
 	}
 	if now.Before(w.cautious) {
 		w.maxCount += 1 / w.maxCount
@@ -146,11 +144,20 @@ func (w *window) backDown(now time.Time) { w.maxCount, w.cautious = 1, now.Add(c
 
 // patience is how long the broker may take to answer a publish of this size.
 func (w *window) patience(size int) time.Duration {
-	transfer := time.Duration(2 * float64(size) / w.bytesPerSecond * float64(time.Second))
 	if w.minRTT == 0 {
 		return w.timing.dial // nothing is known of the link yet
 	}
-	return (w.timing.silence + 4*w.smoothRTT + transfer) << w.memory.stretches
+	bytesPerSecond := w.bytesPerSecond
+	if w.memory.overrated && size > leastWindow {
+		bytesPerSecond = slowestRate / 4
+	}
+	return w.timing.silence + 4*w.smoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
+}
+
+// timedOut gives a large publish far longer on the next connection. A link that
+// lets a burst through and then throttles would otherwise never carry it.
+func (w *window) timedOut() {
+	w.memory.overrated = w.memory.overrated || w.count > 0 && w.flights.items()[0].size > leastWindow
 }
 
 // noteStall forgives the broker the time for which this process did not run.

@@ -18,10 +18,10 @@ const MaxBatched = 16 << 20
 
 const (
 	batchVersion = 1
-	// A gateway closes a batch at 256 KiB, or after one larger message. The
+	// A gateway closes a batch at 1 MiB, or after one larger message. The
 	// reader's limits only keep a forged batch from exhausting memory.
 	maxBatchBytes  = MaxBatched + maxHeaderBytes
-	maxHeaderBytes = 4 << 20
+	maxHeaderBytes = 10 << 20
 )
 
 // batchHeader is in columns and differences, which compress far better than an
@@ -84,7 +84,7 @@ func (b *Batch) Finish(gateway string) []byte {
 
 	b.out.Reset()
 	if b.compressor == nil {
-		b.compressor, _ = gzip.NewWriterLevel(nil, 6) // on heartbeats, higher levels are slower and no smaller
+		b.compressor, _ = gzip.NewWriterLevel(nil, 5) // on heartbeats, higher levels are slower and hardly smaller
 	}
 	b.compressor.Reset(&b.out)
 	// Writes to a bytes.Buffer cannot fail.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"strconv"
@@ -58,6 +59,9 @@ func ParseURL(text string) (URL, error) {
 
 // String leaves out the user, the password and the query, where tokens travel.
 func (u URL) String() string { return u.Scheme + "://" + u.Address() + u.Path }
+
+// LogValue keeps the secrets from a handler that would print the fields.
+func (u URL) LogValue() slog.Value { return slog.StringValue(u.String()) }
 
 // Address returns host:port.
 func (u URL) Address() string { return net.JoinHostPort(u.Host, strconv.Itoa(int(u.Port))) }

@@ -77,7 +77,9 @@ socket_domain ipv4
 	proxy := uplinkProxy(t, secure.Addr(), &tunnels)
 
 	trust := fmt.Sprintf("ca_file = %q\n", ca.CertFile)
-	identify := func(c rig.Cert) string { return trust + fmt.Sprintf("cert_file = %q\nkey_file = %q", c.CertFile, c.KeyFile) }
+	identify := func(c rig.Cert) string {
+		return trust + fmt.Sprintf("cert_file = %q\nkey_file = %q", c.CertFile, c.KeyFile)
+	}
 	for _, c := range []struct{ name, url, wrongURL, right, wrong, cause, step string }{
 		{"password", broker.Port.URL(), "", fmt.Sprintf("username = 'me'\npassword_file = %q", file("secret", "hunter2\r\n")), "username = 'me'\npassword = 'hunter3'", "not_authorized", "CONNECT"},
 		{"tls", "mqtts://" + secure.Addr(), "", trust, "", "tls", "TLS"},
@@ -165,7 +167,9 @@ func TestUplinkCommandsWaitThroughAnOutageAndRunOnce(t *testing.T) {
 			device := g.Endpoint(g.Plain).Connect(t, session)
 			rig.Check(t, device.Subscribe("cmd/d/#", 1))
 			rig.Check(t, device.Disconnect())
-			undelivered := func(m rig.Received) bool { return rig.Decode[rig.Event](t, m.Payload).Type == report.CommandUndelivered }
+			undelivered := func(m rig.Received) bool {
+				return rig.Decode[rig.Event](t, m.Payload).Type == report.CommandUndelivered
+			}
 			events.WaitFor("#", undelivered)
 
 			link.Cut()

@@ -4,8 +4,10 @@ package system
 
 import (
 	"fmt"
+	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -179,6 +181,48 @@ func TestUplinkMovesBetweenTwoInterfaces(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestUplinkLeavesAnInterfaceBehindACaptivePortal(t *testing.T) {
+	t.Parallel()
+	s := newUplinkSite(t, uplinkFamilies[0], "eth0", "wwan0")
+	cloud := s.broker.Options.Host
+	listener, err := cloud.Listen(":8080")
+	rig.Check(t, err)
+	t.Cleanup(func() { listener.Close() })
+	var visits atomic.Int32
+	go func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			visits.Add(1)
+			_, _ = io.WriteString(conn, "HTTP/1.1 302 Found\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+			conn.Close()
+		}
+	}()
+	cloud.Nft("table ip portal { chain in { type nat hook prerouting priority -100; iifname eth0 tcp dport %v redirect to :8080; }; }", s.broker.Port)
+	s.Stop()
+	s.Start()
+	s.device = s.Endpoint(s.Open).Connect(t, wire.Options{ClientID: "d"})
+	s.waitOn("wwan0")
+	before, since := visits.Load(), s.Status().Uplink.Since
+	rig.Eventually(t, "it tries eth0 again", func() bool { return visits.Load() >= before+3 })
+	if now := s.Status().Uplink; now.Since != since {
+		t.Errorf("the try cost it its connection: %+v", now)
+	}
+	cloud.Nft("delete table ip portal")
+	s.waitOn("eth0")
+}
+
+// The link seems fast at first, since the shaper lets a burst through, and it drops what its short queue cannot hold.
+func TestUplinkHoldsBehindA64kbitShaper(t *testing.T) {
+	t.Parallel()
+	s := newUplinkSite(t, uplinkFamilies[0], "eth0")
+	s.box.Run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "64kbit", "burst", "4k", "latency", "400ms")
+	s.send(20_000, 1)
+	s.heard.Wait("gate/d/n", 2000)
+	if outages := uplinkOutages(t, s.heard); len(outages) > 0 || s.Status().Uplink.State != report.UplinkUp {
+		t.Errorf("outages: %v; %+v", outages, s.Status().Uplink)
 	}
 }
 

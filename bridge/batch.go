@@ -1,0 +1,65 @@
+package bridge
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+)
+
+const (
+	// A batch aims at this size on the wire, which every known broker takes, and
+	// holds no more content than the second, however well that compresses.
+	batchWireBytes, maxBatchBytes = 120 << 10, 1 << 20
+	// What a message adds to a batch's header, roughly.
+	batchOverhead = 16
+)
+
+func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhead }
+
+// batchRoom returns how much content the next batch may have. On a slow link
+// the window keeps it small, so that a verdict does not wait long behind it.
+func (s *session) batchRoom() int {
+	wire := min(batchWireBytes, s.limits.PacketSize*9/10, max(s.window.maxBytes, firstWindow)/2)
+	return int(min(float64(wire)*max(s.memory.compression, 1), float64(cmp.Or(s.memory.batchBytes, maxBatchBytes))))
+}
+
+// gather returns how many entries make the next batch, or zero if they should wait for company.
+func (s *session) gather(l *lane, now time.Time) (count int) {
+	for room := s.batchRoom(); l.has(l.next + uint64(count)); count++ {
+		e := l.entries.at(l.next + uint64(count))
+		room -= e.batchSize()
+		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
+			return count
+		}
+	}
+	wait := s.config.BatchDelay - s.deps.Clock.Age(l.entries.at(l.next).Received)
+	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || s.alarm.reached(now, now.Add(wait)) {
+		return count
+	}
+	if s.reporter.caughtUp {
+		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each newcomer
+	}
+	return 0
+}
+
+// fold replaces the entries of a batch that has been sent by one without
+// content, so that memory does not limit what may be in flight. If the batch is
+// refused, the lane is read again. It returns the size of the content.
+func (l *lane) fold(first uint64, count int) (content int) {
+	entries := l.entries.items()[first-l.entries.first:][:count]
+	for i := range entries {
+		content, l.bytes = content+entries[i].batchSize(), l.bytes-entries[i].size()
+	}
+	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count}
+	l.bytes += entries[0].size()
+	l.entries.remove(first+1, count-1)
+	return content
+}
+
+// shrinkBatches allows for a size limit that the broker did not state.
+func (m *linkMemory) shrinkBatches(f flight) {
+	if f.content > 0 {
+		m.batchBytes = min(cmp.Or(m.batchBytes, maxBatchBytes), f.content/2)
+	}
+}
