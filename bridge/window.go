@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// A quarter of MQTT's packet identifiers: 80,000 messages a second at 200 ms.
-	maxInFlight = 16384
+	// 40,000 messages a second at 200 ms. Each one in flight costs memory.
+	maxInFlight = 8192
 	// The first window is 4 s of a 64 kbit/s link.
 	firstWindow, leastWindow, greatestWindow = 32 << 10, 4 << 10, 4 << 20
 	// Until a link has shown that it is faster, it is taken for 32 kbit/s.

@@ -50,7 +50,7 @@ func simulate(t *testing.T, limits Limits, rtt time.Duration, bytesPerSecond, si
 }
 
 func TestWindowFillsALongFastLinkWithinTwoSeconds(t *testing.T) {
-	if rate, _ := simulate(t, Limits{InFlight: maxInFlight}, 200*time.Millisecond, 100e6, 170, 2*time.Second); rate < 60_000 {
+	if rate, _ := simulate(t, Limits{InFlight: maxInFlight}, 200*time.Millisecond, 100e6, 170, 2*time.Second); rate < 35_000 {
 		t.Errorf("%d messages a second", rate)
 	}
 }
