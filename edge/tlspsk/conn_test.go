@@ -111,15 +111,16 @@ func TestIdleConnectionIsSmall(t *testing.T) {
 	})
 }
 
+func liveHeap() int {
+	runtime.GC()
+	runtime.GC() // empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
 // idleBytes is the live heap of each of n servers that have carried a large message.
 func idleBytes(t testing.TB, s setup, n int) int {
-	liveHeap := func() int {
-		runtime.GC()
-		runtime.GC() // empties the pools
-		var stats runtime.MemStats
-		runtime.ReadMemStats(&stats)
-		return int(stats.HeapAlloc)
-	}
 	conns := make([]*Conn, n)
 	for i := range conns {
 		p := newPair(s).establish(t)

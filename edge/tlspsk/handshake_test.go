@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"slices"
 	"testing"
+	"testing/synctest"
 )
 
 var decoy = clearRecord(recordChangeCipherSpec, 1)
@@ -134,4 +135,54 @@ func TestOtherProtocolsAreNamed(t *testing.T) {
 	for _, greeting := range []string{"\x10\x0c\x00\x04MQTT\x04\x02\x00\x3c\x00\x00", "GET / HTTP/1.1\r\n", "\x80\x2e\x01\x03\x01"} {
 		expectError(t, Server(replaying([]byte(greeting)), serverConfig()).Handshake(), ErrNotTLS)
 	}
+}
+
+func TestAStalledStrangerHoldsLittleMemory(t *testing.T) {
+	hello := func(edit func(*clientHello)) []byte {
+		h := must(newPair(gcm12).client.newOffer()).hello
+		edit(h)
+		return clearRecord(recordHandshake, h.marshal()...)
+	}
+	const filler = maxHandshake - 200
+	largestHeader := clearRecord(recordHandshake, make([]byte, maxCiphertext12)...)[:recordHeaderLen]
+	for name, test := range map[string]struct {
+		stream []byte
+		most   int
+	}{
+		"a header alone": {largestHeader, 6 << 10},
+		"tiny key shares": {hello(func(h *clientHello) {
+			h.keyShares = slices.Repeat([]keyShare{{groupP256, []byte{0}}}, filler/5)
+		}), 16 << 10},
+		"tiny identities": {hello(func(h *clientHello) {
+			h.identities, h.binders = slices.Repeat([][]byte{{0}}, filler/40), slices.Repeat([][]byte{pattern(32)}, filler/40)
+		}), 16 << 10},
+		"everything at its largest": {slices.Concat(
+			hello(func(h *clientHello) { h.suites = slices.Repeat(h.suites, filler/2) }),
+			clearRecord(recordHandshake, clientKeyExchange{identity: pattern(filler)}.marshal()...),
+			decoy, largestHeader, pattern(maxCiphertext12-1),
+		), 64 << 10},
+	} {
+		if held := stalledBytes(t, test.stream); held > test.most {
+			t.Errorf("%s: %d bytes sent, and %d held", name, len(test.stream), held)
+		}
+	}
+}
+
+// stalledBytes is the live heap of a server that has read stream and waits for more.
+func stalledBytes(t *testing.T, stream []byte) (each int) {
+	synctest.Test(t, func(*testing.T) {
+		ends := make([]*end, 50)
+		for i := range ends {
+			ends[i] = &end{in: newWire(), out: newWire()}
+			ends[i].in.data.Write(stream)
+			defer ends[i].Close()
+		}
+		before := liveHeap()
+		for _, e := range ends {
+			go func() { _ = Server(e, serverConfig()).Handshake() }()
+		}
+		synctest.Wait()
+		each = (liveHeap() - before) / len(ends)
+	})
+	return each
 }

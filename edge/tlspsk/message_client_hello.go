@@ -110,7 +110,20 @@ func parseClientHello(msg message) (*clientHello, error) {
 	if s.Empty() {
 		return m, nil // extensions are optional before TLS 1.3
 	}
-	return m, readExtensions(s, m.readExtension)
+	if err := readExtensions(s, m.readExtension); err != nil {
+		return nil, err
+	}
+	return m, m.checkBounds()
+}
+
+func (m *clientHello) checkBounds() error {
+	switch {
+	case m.maxFragmentCode > largestFragmentCode && m.recordSizeLimit == 0: // RFC 8449, Section 5
+		return faultf(alertIllegalParameter, "max_fragment_length of an unknown size")
+	case len(m.keyShares) > maxOffers || len(m.identities) > maxOffers:
+		return faultf(alertIllegalParameter, "more than %d key shares or identities", maxOffers)
+	}
+	return nil
 }
 
 func (m *clientHello) readExtension(id uint16, s cryptobyte.String) (rest []byte, err error) {
@@ -122,8 +135,8 @@ func (m *clientHello) readExtension(id uint16, s cryptobyte.String) (rest []byte
 	ok := true
 	switch id {
 	case extMaxFragmentLength:
-		if ok = s.ReadUint8(&m.maxFragmentCode); ok && (m.maxFragmentCode < 1 || m.maxFragmentCode > 4) {
-			return nil, faultf(alertIllegalParameter, "max_fragment_length of code %d", m.maxFragmentCode)
+		if ok = s.ReadUint8(&m.maxFragmentCode); m.maxFragmentCode == 0 {
+			m.maxFragmentCode = largestFragmentCode + 1 // as unknown as zero, which would pass for absent
 		}
 	case extRecordSizeLimit:
 		if ok = s.ReadUint16(&m.recordSizeLimit); ok && m.recordSizeLimit < minRecordSizeLimit {

@@ -2,14 +2,15 @@ package tlspsk
 
 // Sizes that the RFCs fix.
 const (
-	recordHeaderLen    = 5
-	handshakeHeaderLen = 4
-	randomLen          = 32
-	maxSessionIDLen    = 32
-	maxPlaintext       = 1 << 14             // RFC 5246, Section 6.2.1
-	maxCiphertext12    = maxPlaintext + 2048 // RFC 5246, Section 6.2.3
-	maxCiphertext13    = maxPlaintext + 256  // RFC 8446, Section 5.2
-	minRecordSizeLimit = 64                  // RFC 8449, Section 4
+	recordHeaderLen     = 5
+	handshakeHeaderLen  = 4
+	randomLen           = 32
+	maxSessionIDLen     = 32
+	maxPlaintext        = 1 << 14             // RFC 5246, Section 6.2.1
+	maxCiphertext12     = maxPlaintext + 2048 // RFC 5246, Section 6.2.3
+	maxCiphertext13     = maxPlaintext + 256  // RFC 8446, Section 5.2
+	largestFragmentCode = 4                   // RFC 6066, Section 4
+	minRecordSizeLimit  = 64                  // RFC 8449, Section 4
 )
 
 // Limits that are our choice.
@@ -18,9 +19,10 @@ const (
 	// devices have buffers of this size, and do not always say so.
 	smallRecord = 1024
 
-	// maxHandshake bounds a handshake message. The largest real ones, hellos
-	// with post-quantum key shares, are about 2 KiB.
-	maxHandshake = 16 << 10
+	// maxHandshake bounds a handshake message, and so what a stranger can make
+	// us keep. The largest real ones, hellos with post-quantum key shares, are
+	// about 2 KiB.
+	maxHandshake = 8 << 10
 
 	// maxStalls bounds a run of records that deliver nothing: empty ones,
 	// warnings, key updates, tickets and pieces of one handshake message.
@@ -28,6 +30,10 @@ const (
 
 	// maxExtensions bounds the search for duplicates. Browsers send about 20.
 	maxExtensions = 64
+
+	// maxOffers bounds a hello's key shares, and its identities. Parsed, a tiny
+	// one takes several times its size.
+	maxOffers = 32
 
 	// maxIdentities is how many of a TLS 1.3 client's identities are tried.
 	maxIdentities = 4

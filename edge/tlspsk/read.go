@@ -100,10 +100,10 @@ func (c *Conn) readRecord(scratch []byte) (recordType, []byte, error) {
 		return 0, nil, err
 	}
 	switch {
-	case typ == recordAlert:
+	case len(data) == 0 && (typ == recordHandshake || typ == recordAlert):
+		return 0, nil, faultf(alertUnexpectedMessage, "empty record of type %d", typ) // RFC 8446, Section 5.4
+	case typ == recordAlert && (len(c.messages) == 0 || c.version != tls.VersionTLS13):
 		return recordIgnored, nil, c.receiveAlert(data)
-	case typ == recordHandshake && len(data) == 0:
-		return 0, nil, faultf(alertUnexpectedMessage, "empty handshake record")
 	case typ != recordHandshake && len(c.messages) > 0:
 		// RFC 8446, Section 5.1. It also keeps a message from spanning ChangeCipherSpec.
 		return 0, nil, faultf(alertUnexpectedMessage, "a record of type %d interrupts a handshake message", typ)
@@ -218,7 +218,8 @@ func (c *Conn) readSocket(need int, scratch []byte) error {
 		}
 		return err
 	}
-	c.inbox = c.inbox.reserve(need - have)
+	// The inbox grows with what has come, not with what a header promises.
+	c.inbox = c.inbox.reserve(min(need-have, max(have, minBuffer/2)))
 	data := c.inbox.data
 	n, err := c.conn.Read(data[len(data):cap(data)])
 	c.inbox.data = data[:len(data)+max(n, 0)]

@@ -154,6 +154,11 @@ func TestIllegalRecords(t *testing.T) {
 		"only padding":               {gcm13, sealed(0, 0, 0), alertUnexpectedMessage},
 		"long alert":                 {gcm12, sealed(recordAlert, 1, 0, 0), alertDecodeError},
 		"empty handshake":            {gcm13, sealed(recordHandshake), alertUnexpectedMessage},
+		"empty alert":                {gcm13, sealed(recordAlert), alertUnexpectedMessage},
+		"an alert within a message": {gcm13, func(p *pair) {
+			sendRecord(p.client, recordHandshake, []byte{typeKeyUpdate})
+			sendRecord(p.client, recordAlert, []byte{levelWarning, byte(alertUserCanceled)})
+		}, alertUnexpectedMessage},
 		"data within a message": {gcm13, func(p *pair) {
 			sendRecord(p.client, recordHandshake, []byte{typeKeyUpdate})
 			sendRecord(p.client, recordApplicationData, []byte("x"))

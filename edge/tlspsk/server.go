@@ -54,6 +54,9 @@ func (c *Conn) negotiate(hello *clientHello) error {
 		return faultf(alertProtocolVersion, "%w: it offers %s, and the minimum is %s",
 			ErrOldVersion, tls.VersionName(cmp.Or(newest, hello.version)), tls.VersionName(c.config.minVersion()))
 	}
+	if hello.version < tls.VersionTLS10 { // RFC 8446, Appendix D.5
+		return faultf(alertProtocolVersion, "%s offered in a hello of version %#04x", tls.VersionName(newest), hello.version)
+	}
 	if c.version = hello.newestVersion(c.config.maxVersion()); c.version < c.config.minVersion() {
 		return faultf(alertProtocolVersion, "the client needs %s", tls.VersionName(newest))
 	}
@@ -102,16 +105,16 @@ func (c *Conn) pickSuite(hello *clientHello) *suite {
 // honourSizeLimits shrinks our records to what the client can take, and returns
 // the answer that it is owed. We take records of full size whatever it asked.
 func (c *Conn) honourSizeLimits(hello *clientHello) sizeLimits {
+	var typeByte uint16
+	if c.version == tls.VersionTLS13 {
+		typeByte = 1 // RFC 8446, Section 5.4: it counts toward either limit
+	}
 	switch {
 	case hello.recordSizeLimit != 0: // RFC 8449, Section 5: it wins over the older extension
-		var typeByte uint16
-		if c.version == tls.VersionTLS13 {
-			typeByte = 1 // RFC 8449, Section 4: it counts toward the limit
-		}
 		c.sendLimit = min(c.sendLimit, hello.recordSizeLimit-typeByte)
 		return sizeLimits{recordSizeLimit: maxPlaintext + typeByte}
 	case hello.maxFragmentCode != 0: // RFC 6066, Section 4
-		c.sendLimit = min(c.sendLimit, 256<<hello.maxFragmentCode)
+		c.sendLimit = min(c.sendLimit, 256<<hello.maxFragmentCode-typeByte)
 	}
 	return sizeLimits{maxFragmentCode: hello.maxFragmentCode}
 }
@@ -126,8 +129,10 @@ func (c *Conn) lookUpKey(identity string) (key []byte, known bool) {
 	return key, true
 }
 
-// decoyKey is drawn once, so that an unknown identity takes no longer than a known one.
-var decoyKey = sync.OnceValue(newRandom)
+// decoyKey is drawn once, and is of the usual length, so that an unknown identity
+// takes no longer than a known one. From 29 bytes on, or 31 without ECDHE, TLS 1.2's
+// premaster secret outgrows a block of SHA-256, and HMAC hashes it first.
+var decoyKey = sync.OnceValue(func() []byte { return newRandom()[:16] })
 
 // validKey refuses the empty key, which anybody has, and one too long to encode.
 func validKey(key []byte) bool { return len(key) > 0 && len(key) <= math.MaxUint16 }

@@ -32,8 +32,11 @@ func (hs *server12) run() error {
 
 func (hs *server12) sendServerHello() error {
 	c, hello := hs.c, hs.clientHello
-	if !slices.Contains(hello.compressions, compressionNone) {
+	switch {
+	case !slices.Contains(hello.compressions, compressionNone):
 		return faultf(alertIllegalParameter, "the client insists on compression")
+	case hello.insistsOnCompressedPoints() && preferredGroup(hello.groups) != 0: // RFC 8422, Section 5.1.2
+		return faultf(alertIllegalParameter, "the client insists on compressed points")
 	}
 	// The session id stays empty: there is no resumption.
 	hs.serverHello = &serverHello{
@@ -54,7 +57,8 @@ func (hs *server12) sendServerHello() error {
 // serverRandom says so if we could have spoken a newer version (RFC 8446,
 // Section 4.1.3). It does not when the client offered TLS 1.3 with nothing that
 // we can use there: that client would hang up, though no attacker chose 1.2.
-// Finished, which needs the key, still exposes a hello that was altered.
+// Nothing is lost: the sentinel draws its strength from a signed
+// ServerKeyExchange, which these suites lack, so only Finished guards the hellos.
 func (hs *server12) serverRandom() []byte {
 	random, version, newest := newRandom(), hs.c.version, hs.c.config.maxVersion()
 	switch {
@@ -73,12 +77,16 @@ func (hs *server12) serverRandom() []byte {
 // P-256 comes first: wolfSSL 5.5 offers X25519, and then fails with it in these suites.
 func (m *clientHello) group12() uint16 {
 	switch {
-	case m.pointFormats != nil && !slices.Contains(m.pointFormats, pointUncompressed):
+	case m.insistsOnCompressedPoints():
 		return 0
 	case m.groups == nil, slices.Contains(m.groups, groupP256):
 		return groupP256 // with no list the choice is ours (RFC 8422, Section 4)
 	}
 	return preferredGroup(m.groups)
+}
+
+func (m *clientHello) insistsOnCompressedPoints() bool {
+	return m.pointFormats != nil && !slices.Contains(m.pointFormats, pointUncompressed)
 }
 
 func (hs *server12) sendKeyExchange() (err error) {

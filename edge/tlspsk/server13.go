@@ -39,8 +39,6 @@ func (hs *server13) checkHello() error {
 	hello := hs.hello
 	hs.c.identity = string(hello.identities[0])
 	switch {
-	case hello.version < tls.VersionTLS10: // Appendix D.5
-		return faultf(alertProtocolVersion, "TLS 1.3 offered in a hello of version %#04x", hello.version)
 	case !bytes.Equal(hello.compressions, []byte{compressionNone}):
 		return faultf(alertIllegalParameter, "the client offers compression in TLS 1.3")
 	case hello.pskModes == nil:
@@ -122,8 +120,10 @@ func (m *clientHello) repeats(first *clientHello) bool {
 }
 
 // pickIdentity takes the first identity whose binder proves its key (RFC 8446,
-// Section 4.2.11). To stop at the first known one, as that section suggests,
-// would let the holder of one key test for other identities by listing them first.
+// Section 4.2.11). That section would have us check only one binder, for the
+// sake of 0-RTT replay caches and of Appendix E.6. We take no 0-RTT data, and to
+// stop at the first known identity would let the holder of one key test for
+// others by listing them first.
 func (hs *server13) pickIdentity() error {
 	c, hello := hs.c, hs.hello
 	cut := len(hello.raw) - hello.bindersLen()

@@ -61,6 +61,15 @@ func TestUnknownIdentityLooksLikeAWrongKey(t *testing.T) {
 	})
 }
 
+// HMAC first hashes a key that is longer than its block, which takes time.
+func TestTheDecoyKeyCostsNoMoreThanARealOne(t *testing.T) {
+	for _, shared := range [][]byte{nil, pattern(32)} {
+		if decoy, usual := len(premasterSecret(decoyKey(), shared)), len(premasterSecret(testKey, shared)); decoy != usual {
+			t.Errorf("a premaster secret has %d bytes with the decoy, and %d with a key of 16 bytes", decoy, usual)
+		}
+	}
+}
+
 func TestAnIdentityWithoutAKeyAdmitsNobody(t *testing.T) {
 	eachSetup(t, eachProtocol, func(t *testing.T, s setup) {
 		for _, guess := range [][]byte{nil, decoyKey()} {
@@ -157,6 +166,21 @@ func TestOptionalExtensionsAreUsedButNotRequired(t *testing.T) {
 	}
 }
 
+func TestRecordSizeLimitOverridesAnyFragmentLength(t *testing.T) {
+	p := newPair(gcm12)
+	p.editOffer = func(o *offer) { o.hello.maxFragmentCode, o.hello.recordSizeLimit = 5, 600 }
+	if got := serverHelloOf(p.establish(t)).limits; got != (sizeLimits{recordSizeLimit: maxPlaintext}) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAFragmentCodeOfZeroIsRefused(t *testing.T) {
+	msg := (&clientHello{random: newRandom(), suites: []uint16{gcm12.suite}, compressions: []byte{0}, maxFragmentCode: 1}).marshal()
+	msg[len(msg)-1] = 0
+	_, err := parseClientHello(msg)
+	expectFault(t, err, alertIllegalParameter)
+}
+
 func TestDowngradeIsNoticed(t *testing.T) {
 	for _, version := range []uint16{tls.VersionTLS10, tls.VersionTLS12} {
 		p := anyVersion(func(*clientHello) {})
@@ -198,6 +222,9 @@ func TestIllegalHellos(t *testing.T) {
 	}{
 		"only unknown versions":     {gcm13, func(h *clientHello) { h.versions = []uint16{0x7f1c} }, alertProtocolVersion},
 		"SSL 3.0 around 1.3":        {gcm13, func(h *clientHello) { h.version = 0x0300 }, alertProtocolVersion},
+		"SSL 3.0 around 1.2":        {gcm12, func(h *clientHello) { h.version, h.versions = 0x0300, []uint16{tls.VersionTLS12} }, alertProtocolVersion},
+		"compressed points alone":   {gcm12, func(h *clientHello) { h.pointFormats = []byte{1} }, alertIllegalParameter},
+		"too many shares":           {gcm13, func(h *clientHello) { h.keyShares = slices.Repeat(h.keyShares, maxOffers+1) }, alertIllegalParameter},
 		"compression alone":         {gcm12, func(h *clientHello) { h.compressions = []byte{1} }, alertIllegalParameter},
 		"compression in 1.3":        {gcm13, func(h *clientHello) { h.compressions = []byte{1, 0} }, alertIllegalParameter},
 		"long session id":           {gcm12, func(h *clientHello) { h.sessionID = pattern(33) }, alertDecodeError},

@@ -34,7 +34,7 @@ func TestRecordSizes(t *testing.T) {
 	}{
 		"a client that says nothing":  {gcm12, 0, 0, []int{1024, 76}},
 		"max_fragment_length":         {gcm12, 1, 0, []int{512, 512, 76}},
-		"max_fragment_length in 1.3":  {gcm13, 1, 0, []int{512, 512, 76}},
+		"max_fragment_length in 1.3":  {gcm13, 1, 0, []int{511, 511, 78}},
 		"a large max_fragment_length": {gcm12, 4, 0, []int{1024, 76}},
 		"record_size_limit":           {gcm12, 0, 600, []int{600, 500}},
 		"record_size_limit in 1.3":    {gcm13, 0, 600, []int{599, 501}},
