@@ -46,6 +46,7 @@ type Broker struct {
 	now      clock.Instant // read once a round
 	resumed  clock.Instant // when the gateway last came out of a freeze or suspend
 	timers   deadline.Schedule
+	dozer    dozer
 	journal  journal
 	stats    Stats
 	usage    usage
@@ -58,6 +59,7 @@ type Broker struct {
 	stalled                fifo.Queue[*conn]
 	incoming, outgoing     throttle.Line[*conn]
 	paces                  map[string]*pace // by device
+	pressure               pressure
 	uploads                uploads
 	readAhead              int // bytes, over all sockets
 	decoder                wire.Decoder
@@ -97,6 +99,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		b.log = slog.New(slog.DiscardHandler)
 	}
 	b.sys = sysTopics{started: b.now, timer: deadline.Timer{Fire: b.refreshSys}}
+	b.pressure.timer.Fire = b.relievePressure
 	if len(config.Listeners) == 0 {
 		config.Listeners = []Listener{{}}
 	}

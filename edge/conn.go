@@ -52,24 +52,27 @@ type conn struct {
 	watching poll.Interest
 
 	// Reading.
-	partial   []byte // received, and not yet handled
-	grant     int    // what the device's own rate allows in this turn
-	pace      *pace
-	uploading bool
-	lastHeard clock.Instant
-	keepalive time.Duration
-	lastTopic topicRoute
-	aliases   *aliases
-	unacked   int // its QoS 1 and 2 publishes that count against our Receive Maximum
+	partial      []byte // received, and not yet handled
+	grant        int    // what the device's own rate allows in this turn
+	pace         *pace
+	uploading    bool
+	presses      *session // whose queue it must wait for, after this read
+	pressedBytes int
+	lastHeard    clock.Instant
+	keepalive    time.Duration
+	lastTopic    topicRoute
+	aliases      *aliases
+	unacked      int // its QoS 1 and 2 publishes that count against our Receive Maximum
 
 	// Writing.
-	out       *output
-	replies   fifo.Queue[reply]
-	prefaces  int // replies that no message may overtake: CONNACK and SUBACK
-	window    int
-	maxPacket int
-	lastWrote clock.Instant
-	greeted   bool // CONNACK is out
+	out           *output
+	replies       fifo.Queue[reply]
+	prefaces      int // replies that no message may overtake: CONNACK and SUBACK
+	window        int
+	maxPacket     int
+	lastWrote     clock.Instant
+	rationedUntil clock.Instant
+	greeted       bool // CONNACK is out
 
 	// Closing.
 	ending   Ending

@@ -13,7 +13,12 @@ import (
 )
 
 // Messages in flight cannot be dropped, so their bytes are bounded on their own.
-const maxFlightBytes = 2 << 20
+// The bound is lower when queues are filling, or a few subscribers that never
+// acknowledge would take the room of all.
+const (
+	maxFlightBytes     = 2 << 20
+	crowdedFlightBytes = 32 << 10
+)
 
 // sendAtOnce writes a QoS 0 message straight to a subscriber that is keeping up,
 // with no copy and no queue.
@@ -52,7 +57,7 @@ func (b *Broker) pump(c *conn, fill int) (more bool) {
 			} else {
 				b.drop(s, d, droppedTooLarge)
 			}
-		case box.hasRoomFor(box.waiting.Front(), c.window) && b.passesGate(c, box.waiting.Front()):
+		case b.mayTakeOff(c) && b.passesGate(c, box.waiting.Front()):
 			box.takeOff()
 			b.sendInFlight(c)
 		default:
@@ -63,8 +68,11 @@ func (b *Broker) pump(c *conn, fill int) (more bool) {
 	return false
 }
 
-func (o *outbox) hasRoomFor(d *delivery, window int) bool {
-	return o.flight.Len() < window && o.flightBytes < maxFlightBytes && o.hasIDFor(d)
+func (b *Broker) mayTakeOff(c *conn) bool {
+	box := &c.session.outbox
+	bytes := box.flightBytes + int64(box.flight.Len())*2*rowOverhead
+	return box.flight.Len() < c.window && box.hasIDFor(box.waiting.Front()) &&
+		(bytes < crowdedFlightBytes || bytes < maxFlightBytes && !b.queuesHalfFull(c.session))
 }
 
 // hasIDFor is false while d's packet id could be one that is still in flight.
@@ -156,6 +164,7 @@ func (b *Broker) encode(c *conn, m *message.Message, d *delivery, waited time.Du
 		out.bytes, fits = wire.AppendPublish(out.bytes, c.version, &p, c.maxPacket)
 	}
 	if fits {
+		b.dozer.answered = true
 		b.stats.PublishesSent++
 		b.stats.PacketsSent++
 	}

@@ -126,6 +126,20 @@ func TestQueuesShareTheirRoomOnDisk(t *testing.T) {
 	g.persistent("short").expect("the oldest of all")
 }
 
+func TestSubscriberThatNeverAcknowledgesLeavesRoomForOthers(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) { g.options.MaxSize = 1 << 20 })
+	g.persistent("absent").subscribe("other", 1).leave()
+	g.connect(mqtt.Options{ClientID: "mute", Persistent: true, ManualAck: true}).subscribe("t", 1)
+	p := g.connect(mqtt.Options{ClientID: "p", Window: 4})
+	for range 300 {
+		check(t, p.Send(msg("t", strings.Repeat("x", 1000), 1)))
+	}
+	p.publish(msg("other", "kept", 1))
+	equal(t, "the mute one overflowed", g.Stats().Dropped > 0, true)
+	g.persistent("absent").expect("kept")
+}
+
 func TestFanOutIsStoredOnce(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)

@@ -71,7 +71,7 @@ func checkBooks(t *testing.T, b *Broker) {
 		equal(t, "a queue's bytes", s.outbox.bytes, bytes)
 		subscriptions += len(s.subscriptions)
 		if s.stored() {
-			sessionRows += s.rowSize()
+			sessionRows += s.rowSize() + s.willRowSize + int64(len(s.received))*rowOverhead
 			for key := range s.subscriptions {
 				sessionRows += subscriptionRowSize(key)
 			}

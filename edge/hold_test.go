@@ -72,6 +72,25 @@ func TestFloodStarvesNobodyAndEndsWithAReload(t *testing.T) {
 	}
 }
 
+func TestOutgoingRateHoldsThePublisherInsteadOfDropping(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, flooder, device := g.v3("s").subscribe("#", 0), g.v3("seen"), g.v3("device")
+	g.reconfigure(func(c *Config) { c.Limits = Limits{OutgoingRate: 1000, MaxQueued: 200} })
+	messages, payloads := kilobytes("t", 400)
+	flooder.flood(messages)
+	g.seen.await(t, "held true")
+	device.publish(msg("gate/device/heartbeat", "beat", 0), msg("gate/device/heartbeat", "beat", 0))
+	equal(t, "heartbeats", len(g.backlog()), 2)
+	g.reconfigure(func(c *Config) { c.Limits.OutgoingRate = 500_000 })
+	for len(payloads) > 0 {
+		if m := s.next(); m.Topic == "t" {
+			equal(t, "payload", string(m.Payload), payloads[0])
+			payloads = payloads[1:]
+		}
+	}
+}
+
 func TestHeldClientOutlivesItsKeepalive(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{IncomingRate: 1}))

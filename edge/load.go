@@ -89,15 +89,17 @@ func (l *loader) sessionsRow(key string, value *fields) bool {
 	if digits, ok := strings.CutPrefix(rest, receivedMark); ok {
 		id, _, ok := cutNumber(digits)
 		if ok {
-			s.noteReceived(uint16(id), false)
+			l.noteReceived(s, uint16(id), false)
 		}
 		return ok
 	}
+	size := int64(len(value.rest) + rowOverhead)
 	delay, will := time.Duration(value.number())*time.Millisecond, value.message()
 	if value.failed || rest != willMark {
 		return false
 	}
-	s.will, s.willDelay, s.willStored = &will, delay, true
+	s.will, s.willDelay, s.willRowSize = &will, delay, size
+	l.usage.sessionRows += size
 	return true
 }
 

@@ -20,20 +20,20 @@ const (
 
 func (b *Broker) loop(ctx context.Context) {
 	var (
-		events      []poll.Event
-		wakeAt      time.Time // on the runtime's clock, which stops in a suspend
-		planned     clock.Instant
-		lastRuntime = time.Now()
+		events            []poll.Event
+		wakeAt            time.Time // on the runtime's clock, which stops in a suspend
+		planned           clock.Instant
+		last, lastRuntime = b.clock.Now(), time.Now()
 	)
 	for ctx.Err() == nil {
 		b.turn.Lock()
 		now, runtimeNow := b.clock.Now(), time.Now()
-		suspended := now.Sub(b.now)-runtimeNow.Sub(lastRuntime) > stallThreshold
+		suspended := now.Sub(last)-runtimeNow.Sub(lastRuntime) > stallThreshold
 		frozen := !wakeAt.IsZero() && runtimeNow.Sub(wakeAt) > stallThreshold
 		if suspended || frozen {
 			b.resumed, planned = now, 0
 		}
-		b.now, lastRuntime = now, runtimeNow
+		b.now, last, lastRuntime = now, now, runtimeNow
 
 		b.round(events)
 
@@ -43,10 +43,14 @@ func (b *Broker) loop(ctx context.Context) {
 		} else if next != planned || !wakeAt.After(runtimeNow) {
 			planned, wakeAt = next, runtimeNow.Add(next.Sub(now))
 		}
+		doze := b.shouldDoze(len(events))
 		b.turn.Unlock()
-		if busy {
+		switch {
+		case busy:
 			events = b.poller.Poll()
-		} else {
+		case doze:
+			events = b.poller.Doze(runtimeNow.Add(dozeTime))
+		default:
 			events = b.poller.Wait(wakeAt)
 		}
 	}

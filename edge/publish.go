@@ -56,9 +56,13 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		return packets.ErrReceiveMaximum
 	}
 	if repeated { // [MQTT-4.3.3-10]
-		c.awaitRelease(p.ID)
+		b.awaitRelease(c, p.ID)
 		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.awaitIfStored(s)})
 		return nil
+	}
+
+	if p.QoS == 2 && len(s.received) >= maxInFlight && s.stored() && !b.usage.fitsSessionRow(rowOverhead) {
+		return b.refuse(c, &p, because(packets.ErrQuotaExceeded, "too many QoS 2 messages await PUBREL"))
 	}
 
 	if p.Topic != c.lastTopic.name {
@@ -76,6 +80,11 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		return err
 	}
 	b.stats.PublishesReceived++
+	if result.pressed != nil {
+		if c.pressedBytes += len(f.Body); c.pressedBytes >= pressureBytes {
+			c.presses = result.pressed
+		}
+	}
 	if c.presence != nil {
 		c.presence.Published(c.lastTopic.name, b.now)
 	}
@@ -87,7 +96,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		c.unacked++
 		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.whenSafe(result), frees: true})
 	case p.QoS == 2:
-		c.awaitRelease(p.ID)
+		b.awaitRelease(c, p.ID)
 		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.whenSafe(result)})
 	}
 	return nil
@@ -182,16 +191,19 @@ func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
 	return nil
 }
 
-func (c *conn) awaitRelease(id uint16) {
+func (b *Broker) awaitRelease(c *conn, id uint16) {
 	if !c.session.received[id] {
-		c.session.noteReceived(id, true)
+		b.noteReceived(c.session, id, true)
 		c.unacked++
 	}
 }
 
-func (s *session) noteReceived(id uint16, onThisConnection bool) {
+func (b *Broker) noteReceived(s *session, id uint16, onThisConnection bool) {
 	if s.received == nil {
 		s.received = map[uint16]bool{}
+	}
+	if _, known := s.received[id]; !known && s.stored() {
+		b.usage.sessionRows += rowOverhead
 	}
 	s.received[id] = onThisConnection
 }
@@ -219,6 +231,7 @@ func (b *Broker) forgetReceived(s *session, id uint16) {
 	delete(s.received, id)
 	if s.stored() {
 		b.journal.state.Delete(buffer.Sessions, receivedRow(s.number, id))
+		b.usage.sessionRows -= rowOverhead
 	}
 }
 

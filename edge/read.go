@@ -70,6 +70,8 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		b.makeWait(c, b.stalled.Push)
 	case err != nil:
 		b.fail(c, err)
+	case c.presses != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
+		b.makeWait(c, b.holdPublisher)
 	case readErr == nil:
 		b.ready.add(c, inReady) // TLS may hold more, of which the poller knows nothing
 	case errors.Is(readErr, poll.ErrWouldBlock):

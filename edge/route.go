@@ -18,7 +18,8 @@ type origin struct {
 // outcome is what became of a published message.
 type outcome struct {
 	receivers int
-	unsynced  bool // it is not safe until the next sync
+	pressed   *session // a receiver that the outgoing rate keeps from catching up
+	unsynced  bool     // it is not safe until the next sync
 }
 
 // target is one session that a message goes to.
@@ -98,7 +99,10 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		b.enqueue(t.session, t.delivery)
 	}
 	for i := range b.targets {
-		b.trimQueue(b.targets[i].session)
+		s := b.targets[i].session
+		if b.trimQueue(s); b.isPressed(s) {
+			result.pressed = s
+		}
 	}
 	b.trimQueues()
 	return result, nil

@@ -110,11 +110,14 @@ func (b *Broker) storeAbsence(s *session) {
 	}
 }
 
-// storeWill keeps a will that is waiting out its delay.
+// storeWill keeps a will that is waiting out its delay, if there is room.
 func (b *Broker) storeWill(s *session) {
-	s.willStored = true
 	b.row = message.Append(appendNumbers(b.row[:0], uint64(s.willDelay/time.Millisecond)), s.will)
-	b.journal.state.Put(buffer.Sessions, willRow(s.number), b.row)
+	if size := int64(len(b.row) + rowOverhead); b.usage.fitsSessionRow(size) {
+		s.willRowSize = size
+		b.usage.sessionRows += size
+		b.journal.state.Put(buffer.Sessions, willRow(s.number), b.row)
+	}
 }
 
 func (b *Broker) storeSubscription(sub *subscription) {

@@ -48,7 +48,7 @@ type session struct {
 
 	left          clock.Stamp // while absent
 	absenceStored bool
-	willStored    bool
+	willRowSize   int64 // zero unless the will is stored
 	timer         deadline.Timer
 	idle          *list.Element
 
@@ -232,8 +232,9 @@ func (b *Broker) publishWill(s *session) {
 }
 
 func (b *Broker) forgetWill(s *session) {
-	if s.willStored {
+	if s.willRowSize > 0 {
+		b.usage.sessionRows -= s.willRowSize
 		b.journal.state.Delete(buffer.Sessions, willRow(s.number))
 	}
-	s.will, s.willStored = nil, false
+	s.will, s.willRowSize = nil, 0
 }

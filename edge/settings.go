@@ -34,6 +34,7 @@ func (b *Broker) Reconfigure(config Config) {
 	var checks []check
 
 	b.turn.Lock()
+	b.now = b.clock.Now()
 	b.apply(config)
 	for _, c := range b.conns {
 		if c == nil || c.phase != unnamed && c.phase != connected {
@@ -60,6 +61,7 @@ func (b *Broker) Reconfigure(config Config) {
 	}
 	b.turn.Lock()
 	defer b.turn.Unlock()
+	b.now = b.clock.Now()
 	for _, c := range checks {
 		if c.err != nil && c.conn.phase < closing {
 			b.expel(c.conn, c.err)

@@ -8,6 +8,7 @@ import (
 	"net"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/scripts/rig"
@@ -113,6 +114,8 @@ func TestKeyChangesEndOnlyTheirConnections(t *testing.T) {
 			g := startGateway(t, func(g *gateway) { g.config.Access = []Rule{{Publish: []string{"gate/will"}}} })
 			will := msg("gate/will", "not trusted", 1)
 			ends, stays := g.connectOver(g.dialPSK(c.identity), mqtt.Options{ClientID: "c", V5: true, Will: &will}), g.device("pump", "c")
+			g.sync()
+			g.time.Skip(time.Minute) // since the loop last read the clock
 			g.reconfigure(func(config *Config) {
 				config.Keys = maps.Clone(config.Keys)
 				c.change(config)

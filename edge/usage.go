@@ -43,6 +43,15 @@ func (u *usage) fitsSessionRow(size int64) bool { return u.sessionRows+size <= u
 
 func (u *usage) queueRoom() int64 { return max(u.room-u.sessionRows-u.retainedRows, u.room/4) }
 
+func (b *Broker) queueMemoryLimit() int64 {
+	return max(queueMemory, 2*int64(b.settings.Limits.MaxQueuedBytes))
+}
+
+// queuesHalfFull is about the memory and disk that s shares with others.
+func (b *Broker) queuesHalfFull(s *session) bool {
+	return b.usage.queueMemory > b.queueMemoryLimit()/2 || s.stored() && b.usage.queueRows > b.usage.queueRoom()/2
+}
+
 // account adds a delivery to the totals, or with -1 takes it out.
 func (b *Broker) account(s *session, d *delivery, sign int64) {
 	s.outbox.bytes += sign * d.size
@@ -92,7 +101,7 @@ func (b *Broker) overflow(s *session) {
 // further than it must, since it looks at every session.
 func (b *Broker) trimQueues() {
 	u := &b.usage
-	if limit := max(queueMemory, 2*int64(b.settings.Limits.MaxQueuedBytes)); u.queueMemory > limit {
+	if limit := b.queueMemoryLimit(); u.queueMemory > limit {
 		b.trimLongest(false, func() bool { return u.queueMemory <= limit-limit/32 })
 	}
 	if limit := u.queueRoom(); u.queueRows > limit {

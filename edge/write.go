@@ -93,6 +93,7 @@ func (b *Broker) send(c *conn, r reply) {
 	if r.frees {
 		c.unacked--
 	}
+	b.dozer.answered = b.dozer.answered || r.kind != packets.Pingresp
 	b.stats.PacketsSent++
 }
 
@@ -102,17 +103,21 @@ func (b *Broker) offerWrite(c *conn) {
 	case c.phase == closing:
 		b.writeLast(c)
 	case c.phase != connected, c.socket.Backlog() > 0, c.listed&inWriteLine != 0:
-		b.watch(c)
+		b.reviewOutput(c)
 	default:
-		b.takeWriteTurn(c, b.outgoing.Allowance(b.now))
+		b.writeTurn(c, b.outgoing.Allowance(b.now))
 	}
 }
 
 func (b *Broker) takeWriteTurn(c *conn, allowance int) {
 	c.listed &^= inWriteLine
-	if c.phase != connected {
-		return
+	if c.phase == connected {
+		c.rationedUntil = b.now.Add(rationedTime)
+		b.writeTurn(c, allowance)
 	}
+}
+
+func (b *Broker) writeTurn(c *conn, allowance int) {
 	// Encoding no further ahead than this turn keeps a PINGRESP near the front.
 	more := b.pump(c, min(max(allowance, 1), writeChunk))
 	b.write(c, min(c.pending(), allowance))
@@ -124,6 +129,11 @@ func (b *Broker) takeWriteTurn(c *conn, allowance int) {
 	case more:
 		b.dirty.add(c, inDirty)
 	}
+	b.reviewOutput(c)
+}
+
+// reviewOutput follows a change in what c has yet to be sent.
+func (b *Broker) reviewOutput(c *conn) {
 	if c.hold == owed || c.hold == deaf {
 		b.ready.add(c, inReady)
 	}

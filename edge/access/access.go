@@ -125,6 +125,7 @@ func selects(filter, device, wanted string) bool {
 // Suggest returns the rule that would let device publish or subscribe, as verb
 // says, to wanted. It is on one line, for the log.
 func Suggest(device, verb, wanted string) string {
-	pattern := strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`).Replace(device)
-	return fmt.Sprintf("[[access]] devices = [%q] %s = [%q]", pattern, verb, wanted)
+	return fmt.Sprintf("[[access]] devices = [%q] %s = [%q]", literalPattern.Replace(device), verb, wanted)
 }
+
+var literalPattern = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)

@@ -6,7 +6,7 @@
 package poll
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -35,8 +35,12 @@ type Event struct {
 // Poller is an epoll set, nested in the runtime's own so that waiting on it
 // holds no thread. Only Wake is safe for concurrent use.
 type Poller struct {
-	fd       int
-	file     *os.File
+	fd int
+	// gate is a second set between the two. Closing it is the only way to keep
+	// each event from waking the runtime.
+	gate     int
+	shut     bool
+	file     *os.File // of the gate
 	raw      syscall.RawConn
 	collect  func(uintptr) bool
 	deadline time.Time
@@ -48,23 +52,26 @@ type Poller struct {
 // New returns an empty set.
 func New() (*Poller, error) {
 	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, fmt.Errorf("create an epoll set: %w", err)
+	gate, gateErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	// Being non-blocking makes os hand the gate to the runtime.
+	err = cmp.Or(err, gateErr, unix.SetNonblock(gate, true), epollControl(gate, unix.EPOLL_CTL_ADD, fd, Readable))
+	p := &Poller{fd: fd, gate: gate, file: os.NewFile(uintptr(gate), "epoll")}
+	p.collect = func(uintptr) bool { return !p.shut && len(p.Poll()) > 0 }
+	if err == nil {
+		p.raw, err = p.file.SyscallConn()
 	}
-	err = unix.SetNonblock(fd, true) // which makes os hand it to the runtime
-	p := &Poller{fd: fd, file: os.NewFile(uintptr(fd), "epoll")}
-	p.collect = func(uintptr) bool { return len(p.Poll()) > 0 }
-	raw, rawErr := p.file.SyscallConn()
-	if err := errors.Join(err, rawErr); err != nil {
+	if err != nil {
 		p.Close()
 		return nil, fmt.Errorf("create an epoll set: %w", err)
 	}
-	p.raw = raw
 	return p, nil
 }
 
 // Close frees the set.
-func (p *Poller) Close() { p.file.Close() }
+func (p *Poller) Close() {
+	p.file.Close()
+	unix.Close(p.fd)
+}
 
 // Watch changes what is wanted from fd. With no interest it leaves the set,
 // because a hang-up is reported whether or not it is wanted.
@@ -97,7 +104,20 @@ func (p *Poller) Poll() []Event {
 
 // Wait is Poll, but waits for an event, for Wake or for the deadline. The zero
 // deadline is none.
-func (p *Poller) Wait(deadline time.Time) []Event {
+func (p *Poller) Wait(deadline time.Time) []Event { return p.wait(deadline, false) }
+
+// Doze is Wait, but lets events gather: only Wake or the deadline ends it.
+func (p *Poller) Doze(deadline time.Time) []Event { return p.wait(deadline, true) }
+
+func (p *Poller) wait(deadline time.Time, shut bool) []Event {
+	if shut != p.shut {
+		p.shut = shut
+		want := Readable
+		if shut {
+			want = 0
+		}
+		_ = epollControl(p.gate, unix.EPOLL_CTL_MOD, p.fd, want) // changing what is there cannot fail
+	}
 	if !deadline.Equal(p.deadline) {
 		p.deadline = deadline
 		_ = p.file.SetReadDeadline(deadline) // fails only once closed

@@ -49,6 +49,24 @@ func TestWakeIsNeverLostAndNeverSticks(t *testing.T) {
 	}
 }
 
+func TestDozeGathersEventsAndWaitHearsThemAgain(t *testing.T) {
+	p, s, peer := pair(t)
+	must(0, p.Watch(s.FD(), 0, Readable))
+	for range 2 {
+		must(peer.Write([]byte("x")))
+		deadline := time.Now().Add(10 * time.Millisecond)
+		if events := p.Doze(deadline); time.Now().Before(deadline) || len(events) > 1 {
+			t.Fatalf("the doze ended early, or with %v", events)
+		}
+		for len(p.Wait(time.Time{})) == 0 {
+		}
+		s.MarkReadable()
+		must(s.Read(make([]byte, 10)))
+	}
+	go p.Wake()
+	p.Doze(time.Time{})
+}
+
 func TestWriteKeepsWhatTheKernelDoesNotTake(t *testing.T) {
 	p, s, peer := pair(t)
 	var want []byte

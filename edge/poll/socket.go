@@ -57,7 +57,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	for {
-		if !s.drained || s.ready != nil {
+		if !s.drained {
 			n, errno := transfer(unix.SYS_RECVFROM, s.fd, p, 0)
 			s.drained = n < len(p)
 			switch {
@@ -80,6 +80,7 @@ func (s *Socket) Read(p []byte) (int, error) {
 		if !open {
 			return 0, net.ErrClosed
 		}
+		s.drained = false
 		s.Flush()
 	}
 }
