@@ -76,7 +76,7 @@ type Store struct {
 
 // Open locks a directory and opens the buffer in it, making both if need be.
 // It does not read the backlog. A damaged or newer database, or a disk that
-// takes no writes, is not an error: it becomes a warning.
+// takes no writes, is not an error: it becomes a warning. One that cannot be read is.
 func Open(options Options) (*Store, error) {
 	s := newStore(options)
 	if s.quota.size < MinSize {

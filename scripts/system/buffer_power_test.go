@@ -89,8 +89,8 @@ func TestBufferPowerCutLosesNothingAcknowledged(t *testing.T) {
 		if cut%4 == 3 { // and the recovery itself
 			s.Launch()
 			time.Sleep(time.Duration(random.Int64N(int64(40 * time.Millisecond))))
+			s.Kill() // first, for a gateway that cannot read its disk at all would exit
 			volume.CutPower()
-			s.Kill()
 			volume.Reboot()
 		}
 	}
