@@ -2,6 +2,7 @@ package edge
 
 import (
 	"crypto/rand"
+	"errors"
 	"fmt"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -50,6 +51,9 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 		answer.SessionExpiry = expiry
 	}
 
+	if c.port.config.Security == TLS {
+		b.evictNamesakes(key.device)
+	}
 	if err := b.makeWayFor(key); err != nil {
 		return b.noRoomFor(key, err)
 	}
@@ -94,7 +98,7 @@ func (b *Broker) noRoomFor(key sessionKey, err error) error {
 
 // identify names the device, and so its session.
 func (b *Broker) identify(c *conn, clientID string) (sessionKey, error) {
-	key := sessionKey{device: clientID, clientID: clientID}
+	key := sessionKey{device: clientID, clientID: clientID, plain: c.port.config.Security == Plain}
 	switch {
 	case c.credential.namesDevice():
 		key.device = c.credential.identity
@@ -125,6 +129,24 @@ func (b *Broker) checkWill(c *conn, key sessionKey, name string) error {
 	return nil
 }
 
+// evictNamesakes ends the sessions that took a name by their client id, now that
+// a certificate has proved it.
+func (b *Broker) evictNamesakes(name string) {
+	for _, plain := range []bool{false, true} {
+		key := sessionKey{name, name, plain}
+		s := b.sessions[key]
+		if s == nil || s.certified || b.settings.hasOwnKey(name) {
+			continue
+		}
+		if b.forgetWill(s); s.conn != nil {
+			b.expel(s.conn, errors.New("its name now has a certificate"))
+		}
+		if b.sessions[key] == s {
+			b.discard(s, true)
+		}
+	}
+}
+
 // makeWayFor ends the connection that has the session, or else checks that one
 // more fits.
 func (b *Broker) makeWayFor(key sessionKey) error {
@@ -141,7 +163,7 @@ func (b *Broker) makeWayFor(key sessionKey) error {
 	for range largestBacklog / readChunk {
 		before := b.stats.BytesReceived
 		b.read(old, readChunk, b.scratch[1])
-		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived-before < readChunk {
+		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived == before {
 			break
 		}
 	}

@@ -200,7 +200,7 @@ func TestClientThatNeverReadsCannotGrowMemory(t *testing.T) {
 	g := startGateway(t)
 	c, pings := g.v3("deaf"), unhex(strings.Repeat("c0 00", 32<<10))
 	isDeaf := func() bool {
-		return g.inspect(func() bool { return g.sessions[sessionKey{"deaf", "deaf"}].conn.hold == deaf })
+		return g.inspect(func() bool { return g.sessions[sessionKey{"deaf", "deaf", true}].conn.hold == deaf })
 	}
 	for sent := 0; !isDeaf(); sent += len(pings) {
 		if sent > 1<<30 {

@@ -14,7 +14,7 @@ import (
 type epoch uint64
 
 // While the disk fails, this is how often the broker asks whether it still does.
-const retryInterval = time.Second
+const retryInterval = 100 * time.Millisecond
 
 // journal keeps the broker's writes in order, and knows which are safe.
 type journal struct {

@@ -106,7 +106,7 @@ func (l *loader) sessionsRow(key string, value *fields) bool {
 func (l *loader) session(number uint64, value *fields) bool {
 	flags, expiry, left, sentBelow := value.number(), value.number(), value.stamp(), value.number()
 	device, clientID, ok := strings.Cut(string(value.rest), "\x00")
-	key := sessionKey{device, clientID}
+	key := sessionKey{device, clientID, flags&plainFlag != 0}
 	if value.failed || !ok || l.sessions[key] != nil {
 		return false
 	}

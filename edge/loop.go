@@ -130,7 +130,8 @@ func (b *Broker) shutDown() error {
 	b.now = b.clock.Now()
 	b.closePorts()
 	b.mailbox.deliver()
-	b.flushJournal() // what was received is acknowledged, so it is not sent twice
+	// What was received is acknowledged, so that it is not sent twice.
+	_ = b.flushJournal() // the last flush reports a failure
 	for _, c := range b.conns {
 		if c != nil {
 			b.end(c, EndedByShutdown, packets.ErrServerShuttingDown)

@@ -20,6 +20,8 @@ const (
 	scratchSize = carrySize + readChunk
 	// Before CONNECT no rate applies, so little is read at a time.
 	unnamedChunk = 1 << 10
+	// A turn may take this much more from the socket than it yields: one TLS record.
+	recordSlack = 17 << 10
 )
 
 // offerRead reads from c, or makes it wait for whatever stands in the way.
@@ -72,7 +74,7 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		b.fail(c, err)
 	case c.presses != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
 		b.makeWait(c, b.holdPublisher)
-	case readErr == nil:
+	case readErr == nil, errors.Is(readErr, poll.ErrWouldBlock) && c.socket.TurnIsOver():
 		b.ready.add(c, inReady) // TLS may hold more, of which the poller knows nothing
 	case errors.Is(readErr, poll.ErrWouldBlock):
 		b.setHold(c, flowing)
@@ -85,7 +87,7 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 // call unless the socket has more.
 func (c *conn) fill(from io.Reader, p []byte) (n int, err error) {
 	ahead := c.socket.Ahead()
-	c.socket.MarkReadable()
+	c.socket.StartTurn(len(p) + recordSlack)
 	for n < len(p) && err == nil {
 		var more int
 		more, err = from.Read(p[n:])

@@ -27,6 +27,7 @@ const (
 const (
 	unconfinedFlag = 1 << iota
 	certifiedFlag
+	plainFlag
 )
 
 const (
@@ -96,7 +97,7 @@ func (b *Broker) storeSession(s *session, put putFunc) {
 			sentBelow = flight[len(flight)-1].sequence + 1
 		}
 	}
-	b.row = appendNumbers(b.row[:0], flagIf(s.unconfined, unconfinedFlag)|flagIf(s.certified, certifiedFlag),
+	b.row = appendNumbers(b.row[:0], flagIf(s.unconfined, unconfinedFlag)|flagIf(s.certified, certifiedFlag)|flagIf(s.plain, plainFlag),
 		uint64(s.expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
 	b.row = append(append(append(b.row, s.device...), 0), s.clientID...)
 	put(buffer.Sessions, sessionRow(s.number), b.row)

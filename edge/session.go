@@ -23,7 +23,12 @@ const (
 )
 
 // sessionKey holds the device's name, so that none can take another's session.
-type sessionKey struct{ device, clientID string }
+// Plain listeners have sessions of their own: a shared key must not reach those
+// of the programs on the box.
+type sessionKey struct {
+	device, clientID string
+	plain            bool
+}
 
 // session is what the broker keeps for a client from one connection to the next.
 type session struct {
@@ -41,6 +46,7 @@ type session struct {
 
 	will      *message.Message
 	willDelay time.Duration
+	willProof *credential // of the connection that left it, while it is delayed
 
 	checkedBy  *access.Policy // the last that its subscriptions and queue passed
 	unconfined bool
@@ -142,6 +148,7 @@ func (b *Broker) detach(c *conn) {
 	if s.willDelay == 0 {
 		b.publishWill(s)
 	} else if s.will != nil {
+		s.willProof = new(c.credential)
 		b.storeWill(s)
 		b.storeAbsence(s)
 	}
@@ -236,5 +243,5 @@ func (b *Broker) forgetWill(s *session) {
 		b.usage.sessionRows -= s.willRowSize
 		b.journal.state.Delete(buffer.Sessions, willRow(s.number))
 	}
-	s.will, s.willRowSize = nil, 0
+	s.will, s.willProof, s.willRowSize = nil, nil, 0
 }

@@ -51,6 +51,11 @@ func (b *Broker) Reconfigure(config Config) {
 			b.setPace(c)
 		}
 	}
+	for _, s := range b.sessions {
+		if s.willProof != nil && b.settings.revoked(*s.willProof) {
+			b.forgetWill(s)
+		}
+	}
 	b.trimQueues()
 	b.show()
 	b.turn.Unlock()
@@ -129,11 +134,15 @@ func (s *settings) isShared(identity string) bool { return slices.Contains(s.Sha
 
 func (s *settings) hasOwnKey(name string) bool { return s.Keys[name] != nil && !s.isShared(name) }
 
+func (s *settings) revoked(proof credential) bool {
+	return proof.key != nil && !bytes.Equal(s.Keys[proof.identity], proof.key)
+}
+
 // stillAdmits says why c could not connect now as it did, if it could not.
 func (s *settings) stillAdmits(c *conn) error {
 	proof := c.credential
 	switch {
-	case proof.key != nil && !bytes.Equal(s.Keys[proof.identity], proof.key):
+	case s.revoked(proof):
 		return errors.New("its key was revoked or replaced")
 	case proof.key != nil && proof.shared != s.isShared(proof.identity):
 		return errors.New("its identity entered or left keys.shared")

@@ -161,9 +161,32 @@ func TestSessionFromAnOpenListenerLeaksNothingToAConfinedOne(t *testing.T) {
 	p := g.v3("p").publish(msg("gate/plc/x", "in flight", 1))
 	logger.expect("in flight").leave()
 	p.publish(msg("gate/plc/x", "queued", 1))
-	thief := g.connectOver(g.dialPSK("apm"), mqtt.Options{ClientID: "logger", Persistent: true})
+	thief := g.connectOver(g.dial(confinedPort), mqtt.Options{ClientID: "logger", Persistent: true})
 	p.publish(msg("gate/plc/x", "live", 1))
 	thief.expectNothing()
+}
+
+func TestSharedKeyCannotTouchALocalProgramsSession(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.persistent("logger").subscribe("#", 1).leave()
+	g.v3("p").publish(msg("t", "queued", 1))
+	g.restart()
+	g.device("apm", "logger")
+	g.persistent("logger").expect("queued")
+}
+
+func TestRevocationCancelsADelayedWill(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	for _, identity := range []string{"plc", "pump"} {
+		will, options := msg("gate/"+identity+"/will", identity, 1), lasting("c", 9999)
+		will.Properties, options.Will = number(mqtt.WillDelay, 1800), &will
+		g.connectOver(g.dialPSK(identity), options).write("e0 01 04").readToEnd()
+	}
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"pump": keyOf("pump")} })
+	g.skip(time.Hour)
+	equal(t, "wills", g.backlog(), []string{"pump"})
 }
 
 func TestCertificatesNameDevicesAndCanBeWithdrawn(t *testing.T) {
@@ -185,8 +208,10 @@ func TestCertificatesNameDevicesAndCanBeWithdrawn(t *testing.T) {
 			t.Fatalf("admitted with %s certificate", name)
 		}
 	}
+	namesake := g.device("apm", "meter")
 	large := strings.Repeat("x", 200_000)
 	meter, valve := g.connectOver(dial(ca.Issue("meter").Certificate), options), g.connectOver(dial(ca.Issue("", "valve").Certificate), options)
+	namesake.expectEnd("e0 02 87 00")
 	meter.subscribe("gate/meter/#", 1).publish(msg("gate/meter/x", large, 1)).expect(large)
 	expectRefusal(t, meter.Publish(msg("gate/c/x", "", 1)), mqtt.TypePuback, 0x87)
 	expectRefusal(t, tryConnect(g.dialPSK("apm"), mqtt.Options{ClientID: "meter"}), mqtt.TypeConnack, 5)

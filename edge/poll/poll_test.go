@@ -60,11 +60,24 @@ func TestDozeGathersEventsAndWaitHearsThemAgain(t *testing.T) {
 		}
 		for len(p.Wait(time.Time{})) == 0 {
 		}
-		s.MarkReadable()
+		s.StartTurn(10)
 		must(s.Read(make([]byte, 10)))
 	}
 	go p.Wake()
 	p.Doze(time.Time{})
+}
+
+func TestTurnEndsWithItsBudget(t *testing.T) {
+	p, s, peer := pair(t)
+	must(peer.Write(make([]byte, 100)))
+	must(0, p.Watch(s.FD(), 0, Readable))
+	p.Wait(time.Time{})
+	for range 2 {
+		s.StartTurn(30)
+		if n, err := io.CopyBuffer(struct{ io.Writer }{io.Discard}, s, make([]byte, 10)); n != 30 || !errors.Is(err, ErrWouldBlock) || !s.TurnIsOver() {
+			t.Fatalf("read %d bytes, then %v", n, err)
+		}
+	}
 }
 
 func TestWriteKeepsWhatTheKernelDoesNotTake(t *testing.T) {
@@ -90,6 +103,7 @@ func TestWriteKeepsWhatTheKernelDoesNotTake(t *testing.T) {
 
 func TestLastBytesAndTheResetOutliveAFailedWrite(t *testing.T) {
 	p, s, peer := pair(t)
+	s.StartTurn(10)
 	if _, err := s.Read(make([]byte, 1)); !errors.Is(err, ErrWouldBlock) {
 		t.Fatal(err)
 	}
@@ -98,7 +112,7 @@ func TestLastBytesAndTheResetOutliveAFailedWrite(t *testing.T) {
 	p.Wait(time.Time{})
 	must(s.Write([]byte("too late")))
 	for _, want := range []error{nil, syscall.ECONNRESET} {
-		s.MarkReadable()
+		s.StartTurn(10)
 		if _, err := s.Read(make([]byte, 10)); !errors.Is(err, want) {
 			t.Fatalf("got %v, want %v", err, want)
 		}

@@ -26,6 +26,7 @@ type Socket struct {
 	closing sync.Mutex // keeps fd from being closed, and reused, under Control
 	fd      int
 	drained bool
+	budget  int
 	ahead   []byte // what ReadAhead took from the kernel
 	backlog []byte // what Write accepted and the kernel has not
 	broken  unix.Errno
@@ -43,12 +44,25 @@ func (s *Socket) Lend(ready <-chan struct{}) { s.ready = ready }
 // Starved reports whether the borrower is waiting for the peer.
 func (s *Socket) Starved() bool { return s.starved.Load() }
 
-// MarkReadable says that the kernel may have bytes. Once a Read has emptied the
-// socket, later ones do not ask again until then.
-func (s *Socket) MarkReadable() { s.drained = false }
+// StartTurn lets Reads go on until they have emptied the socket, or taken about
+// budget bytes. Without the budget, TLS records that hold no data could keep one
+// Read of the layer above going for ever.
+func (s *Socket) StartTurn(budget int) { s.drained, s.budget = false, budget }
+
+// TurnIsOver reports whether the budget is spent, so that more may be waiting.
+func (s *Socket) TurnIsOver() bool { return s.budget <= 0 }
 
 // Read implements net.Conn.
 func (s *Socket) Read(p []byte) (int, error) {
+	if s.TurnIsOver() && s.ready == nil {
+		return 0, ErrWouldBlock
+	}
+	n, err := s.receive(p)
+	s.budget -= n
+	return n, err
+}
+
+func (s *Socket) receive(p []byte) (int, error) {
 	if len(s.ahead) > 0 {
 		n := copy(p, s.ahead)
 		if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
