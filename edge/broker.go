@@ -62,6 +62,7 @@ type Broker struct {
 	pressure               pressure
 	uploads                uploads
 	readAhead              int // bytes, over all sockets
+	work                   int // that the present turn has caused
 	decoder                wire.Decoder
 	scratch                [2][]byte // the second is for a connection that is being taken over
 

@@ -55,6 +55,7 @@ type conn struct {
 	partial      []byte // received, and not yet handled
 	grant        int    // what the device's own rate allows in this turn
 	pace         *pace
+	unhandled    bool // partial holds whole packets, so nothing more is read yet
 	uploading    bool
 	presses      *session // whose queue it must wait for, after this read
 	pressedBytes int

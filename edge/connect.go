@@ -160,10 +160,10 @@ func (b *Broker) makeWayFor(key sessionKey) error {
 	// What the old connection sent first, such as a DISCONNECT, is handled first.
 	// One that is held gets a single turn, so reconnecting is no way round a rate.
 	old := s.conn
-	for range largestBacklog / readChunk {
-		before := b.stats.BytesReceived
+	for turns, work := 0, 0; turns < largestBacklog/readChunk && work < subscribeWork; turns, work = turns+1, work+b.work {
+		before, unhandled := b.stats.BytesReceived, old.unhandled
 		b.read(old, readChunk, b.scratch[1])
-		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived == before {
+		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived == before && !unhandled {
 			break
 		}
 	}

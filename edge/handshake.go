@@ -20,7 +20,7 @@ const (
 	maxBusyHandshakes = 128
 	// This many may exist, each with a goroutine and its buffers. One host may
 	// have half.
-	maxHandshakes = 2048
+	maxHandshakes = 1024
 	// When those are all taken, one that still waits for its peer after this
 	// long gives way.
 	handshakePatience = 4 * time.Second

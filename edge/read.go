@@ -24,6 +24,16 @@ const (
 	recordSlack = 17 << 10
 )
 
+// A few bytes can cause much work, which is counted in deliveries and in steps
+// through the retained store.
+const (
+	turnWork      = 1 << 16 // after this much, the rest of a read waits for the next round
+	subscribeWork = 1 << 22 // after this much, the rest of one SUBSCRIBE is refused
+	retainedWork  = 8       // to sort and queue one retained message
+)
+
+var errTurnOver = errors.New("the connection has had its turn")
+
 // offerRead reads from c, or makes it wait for whatever stands in the way.
 func (b *Broker) offerRead(c *conn) {
 	switch {
@@ -45,6 +55,9 @@ func (b *Broker) offerRead(c *conn) {
 // read takes up to limit bytes from c, and handles the packets that are whole.
 func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	limit = min(limit, readChunk)
+	if c.unhandled {
+		limit = 0
+	}
 	data := c.partial
 	if len(data) <= carrySize {
 		data = append(scratch[:0], data...)
@@ -67,9 +80,11 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		c.partial = slices.Clone(c.partial)
 		b.finishUpload(c)
 	}
-	switch {
+	switch c.unhandled = err != nil; {
 	case errors.Is(err, buffer.ErrBusy):
 		b.makeWait(c, b.stalled.Push)
+	case errors.Is(err, errTurnOver):
+		b.ready.add(c, inReady)
 	case err != nil:
 		b.fail(c, err)
 	case c.presses != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
@@ -115,7 +130,10 @@ func (b *Broker) heard(c *conn, n int) {
 // handleAll returns what it has not handled. That includes the packet that
 // failed, which after buffer.ErrBusy can be tried again.
 func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
-	for len(data) > 0 && c.phase < closing {
+	for b.work = 0; len(data) > 0 && c.phase < closing; {
+		if b.work > turnWork {
+			return data, errTurnOver
+		}
 		if c.phase == unnamed && data[0] != packets.Connect<<4 {
 			return data, notConnect(data[0])
 		}

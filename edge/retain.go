@@ -150,7 +150,9 @@ func (b *Broker) expireRetained(r *retainedMessage) bool {
 
 // sendRetained queues the retained messages that sub selects, oldest first.
 func (b *Broker) sendRetained(sub *subscription) {
-	found := slices.DeleteFunc(b.retained.tree.Match(sub.group.filter), b.expireRetained)
+	found, visited := b.retained.tree.Match(sub.group.filter)
+	b.work += visited + retainedWork*len(found)
+	found = slices.DeleteFunc(found, b.expireRetained)
 	slices.SortFunc(found, func(x, y *retainedMessage) int { return cmp.Compare(x.order, y.order) })
 	for _, r := range found {
 		d := sub.deliveryOf(&r.Message)

@@ -2,6 +2,7 @@ package edge
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,26 @@ func TestEveryRetainedMessageArrivesInOrder(t *testing.T) {
 	g.connect(mqtt.Options{ClientID: "p", Window: 1000}).publish(messages...)
 	g.persistent("s").subscribe("r/+", 1).expect(payloads...).expectNothing()
 	equal(t, "rows", g.rows(buffer.Queues), nil)
+}
+
+func TestCostlySubscribesCannotStallTheLoop(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	c := g.v5("c")
+	for i := range 2000 {
+		check(t, c.Send(retainedMsg(fmt.Sprint(i), "x", 0)))
+	}
+	const search, enough = "0003'+/x' 00", subscribeWork/2000 + 1
+	for range 200 { // several turns' work in one read
+		c.WritePacket(mqtt.TypeSubscribe, unhex("0001 00"+search))
+	}
+	for range 200 {
+		c.read("90 04 0001 00 00")
+	}
+	c.WritePacket(mqtt.TypeSubscribe, unhex("0002 00"+strings.Repeat(search, enough+2)))
+	_, reasons, err := c.ReadPacket()
+	check(t, err)
+	equal(t, "the last reasons", reasons[len(reasons)-3:], unhex("00 97 97"))
 }
 
 func TestRetainedLimit(t *testing.T) {

@@ -60,6 +60,7 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	}
 	b.findTargets(m, route, from.session)
 	defer clear(b.targets)
+	b.work += len(b.targets)
 	for i := range b.targets {
 		if t := &b.targets[i]; t.qos > 0 {
 			if k == nil {

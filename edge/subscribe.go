@@ -120,6 +120,11 @@ func (b *Broker) handleSubscribe(c *conn, f wire.Frame) error {
 	answer := reply{kind: packets.Suback}
 	reasons := make([]byte, len(requests))
 	for i, request := range requests {
+		if b.work > subscribeWork {
+			b.log.Warn("refused a subscription: its SUBSCRIBE has searched too many retained messages", "device", s.device)
+			reasons[i] = packets.ErrQuotaExceeded.Code
+			continue
+		}
 		wanted := options{
 			id: uint32(request.Identifier), qos: request.Qos,
 			noLocal: request.NoLocal, retainAsPublished: request.RetainAsPublished,

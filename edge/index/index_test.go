@@ -66,7 +66,8 @@ func TestRetainedTreeAgreesWithTheIndex(t *testing.T) {
 		x.Add(filter, filter, filter)
 		want := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return len(x.Match(name)) == 0 })
 		var got []string
-		for _, name := range tree.Match(filter) {
+		found, _ := tree.Match(filter)
+		for _, name := range found {
 			got = append(got, *name)
 		}
 		slices.Sort(want)

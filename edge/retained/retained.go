@@ -53,17 +53,22 @@ func (t *Tree[T]) Delete(name string) {
 	}
 }
 
-// Match returns the values whose names filter selects, in no order.
-func (t *Tree[T]) Match(filter string) []*T { return t.match(nil, filter, true) }
+// Match returns the values whose names filter selects, in no order, and
+// how many branches it looked at.
+func (t *Tree[T]) Match(filter string) (found []*T, visited int) {
+	found = t.match(nil, filter, true, &visited)
+	return found, visited
+}
 
-func (t *Tree[T]) match(found []*T, filter string, top bool) []*T {
+func (t *Tree[T]) match(found []*T, filter string, top bool, visited *int) []*T {
 	level, rest, more := strings.Cut(filter, "/")
 	visit := func(child *Tree[T]) {
+		*visited++
 		switch {
 		case level == "#":
-			found = child.match(found, "#", false)
+			found = child.match(found, "#", false, visited)
 		case more:
-			found = child.match(found, rest, false)
+			found = child.match(found, rest, false, visited)
 		case child.value != nil:
 			found = append(found, child.value)
 		}

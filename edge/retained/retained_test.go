@@ -17,7 +17,8 @@ func TestMatchSetAndDelete(t *testing.T) {
 		"a/#": {"a", "a/b/c"}, "#": {"/", "a", "a/b/c"}, "+/+": {"/"}, "$foo/#": {"$foo/x"}, "a/b": nil, "a/+/c/#": {"a/b/c"},
 	} {
 		var got []string
-		for _, name := range tree.Match(filter) {
+		found, _ := tree.Match(filter)
+		for _, name := range found {
 			got = append(got, *name)
 		}
 		if slices.Sort(got); !slices.Equal(got, want) {
