@@ -71,7 +71,7 @@ type Bridge struct {
 	changes  <-chan struct{} // of the network
 	hint     chan struct{}
 
-	forwarded, commands, connections, inFlight atomic.Int64
+	forwarded, injected, connections, inFlight atomic.Int64
 
 	mu      sync.Mutex
 	config  Config
@@ -141,5 +141,5 @@ func (b *Bridge) Warnings() []report.Warning { return b.warnings.list() }
 
 // Stats returns the counters.
 func (b *Bridge) Stats() Stats {
-	return Stats{Forwarded: b.forwarded.Load(), Commands: b.commands.Load(), Connections: b.connections.Load(), InFlight: b.inFlight.Load()}
+	return Stats{Forwarded: b.forwarded.Load(), Commands: b.injected.Load(), Connections: b.connections.Load(), InFlight: b.inFlight.Load()}
 }

@@ -76,7 +76,7 @@ func (c *commands) receive(d link.Delivery) {
 		c.deps.Local.Inject(d.Message, func(receivers int, err error) {
 			c.history.settle(mark, err == nil)
 			if err == nil {
-				c.Bridge.commands.Add(1)
+				c.injected.Add(1)
 			}
 			if err == nil && receivers == 0 {
 				result <- outcome{cause: "no_subscriber", words: fmt.Sprintf("no device subscribes to %.200s", local)}

@@ -54,7 +54,7 @@ type fixture struct {
 
 	mu       sync.Mutex
 	logged   bytes.Buffer
-	injected []message.Message
+	ran []message.Message
 	inject   func(done func(int, error)) // by default, one receiver at once
 	devices  map[report.State]int
 }
@@ -131,7 +131,7 @@ func (f *fixture) output() string {
 
 func (f *fixture) Inject(m message.Message, done func(int, error)) {
 	f.mu.Lock()
-	f.injected = append(f.injected, m)
+	f.ran = append(f.ran, m)
 	f.mu.Unlock()
 	if f.inject == nil {
 		done(1, nil)
@@ -143,7 +143,7 @@ func (f *fixture) Inject(m message.Message, done func(int, error)) {
 func (f *fixture) commandsRun() []message.Message {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return slices.Clone(f.injected)
+	return slices.Clone(f.ran)
 }
 
 func (f *fixture) health() report.Health {

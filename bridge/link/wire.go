@@ -94,7 +94,7 @@ func (w *wire) flushUntil(done <-chan struct{}) {
 			w.spoke.set()
 			if _, err := w.Conn.Write(out); err != nil {
 				// The reader reports it, after the acknowledgements that came before.
-				_ = w.Conn.SetReadDeadline(time.Now().Add(time.Second))
+				_ = w.SetReadDeadline(time.Now().Add(time.Second))
 				return
 			}
 		}

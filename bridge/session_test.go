@@ -1,0 +1,72 @@
+package bridge
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/internal/mock"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+)
+
+// Each seed is a mix of format, protocol, window, lanes, expiry, messages that
+// are never taken, spent quotas and broken connections.
+func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
+	for seed := range uint64(12) {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, seed uint64) {
+		t.Parallel()
+		random, fate := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
+		routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "gate/+/alarm", Priority: true}, {Direction: Up, Filter: "gate/#"}, {Direction: Down, Filter: "cmd/#"}})
+		must(t, err)
+		config := Config{
+			Routes: routes, Format: []Format{Raw, Envelope, Batch}[seed%3], Protocol: []Protocol{MQTT5, MQTT311}[seed/3%2],
+			Limits: Limits{InFlight: []int{1, 7, 0}[random.IntN(3)]}, BatchDelay: time.Millisecond, MaxBackoff: 3 * time.Millisecond,
+		}
+		refusal, quota := mock.Close, mock.Accept
+		if config.Protocol == MQTT5 {
+			refusal, quota = []mock.Answer{mock.Close, 0x95, 0x80}[random.IntN(3)], 0x97
+		}
+		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+			if len(m.Payload) > 3000 {
+				return refusal
+			}
+			return map[int]mock.Answer{0: mock.Close, 1: quota, 2: quota}[fate.IntN(60)]
+		}})
+		g := newFixture(t, config, broker.Address)
+		g.timing.firstShun, g.timing.trialStep = time.Millisecond, 100*time.Microsecond
+
+		var due, dead []string
+		noise := make([]byte, 4000)
+		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+		for round := range 4 {
+			var messages []message.Message
+			for i := range 50 {
+				name := fmt.Sprintf("%020d", 50*round+i)
+				m := message.Message{Topic: []string{"gate/d/alarm", beatTopic, "gate/e/heartbeat"}[(i+round)%3], Payload: []byte(name), QoS: 1}
+				switch luck := random.IntN(40); {
+				case luck == 0 && i < 45: // the last ones are there to be witnesses
+					m.Payload, dead = append(m.Payload, noise...), append(dead, name)
+				case luck < 4 && round == 0:
+					m.Properties = &message.Properties{Expires: true, Expiry: 1}
+				default:
+					due = append(due, name)
+				}
+				messages = append(messages, m)
+			}
+			if g.put(messages...); round == 0 {
+				g.source.Skip(time.Minute)
+				g.start()
+			}
+		}
+		g.waitDrained()
+		arrived := unpacked(t, config.Format, broker)
+		equal(t, "arrivals", slices.Compact(slices.Sorted(slices.Values(arrived))), due)
+		equal(t, "dead letters", slices.Sorted(slices.Values(g.deadLetters())), dead)
+		equal(t, "expired", g.store.Stats().Dropped, int64(200-len(due)-len(dead)))
+	})
+}
