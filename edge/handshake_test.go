@@ -49,6 +49,7 @@ func TestStalledHandshakesKeepNobodyOut(t *testing.T) {
 	})
 	g.device("plc", "from another host")
 
+	g.skip(handshakePatience - time.Second)
 	neighbour := tlspsk.Client(g.dialFrom("127.0.0.2", pskPort), &tlspsk.Config{Identity: "pump", PSK: keyOf("pump")})
 	g.connectOver(neighbour, mqtt.Options{ClientID: "from the same host"})
 	g.log.await(t, "stalled while others waited")
