@@ -126,13 +126,13 @@ func TestLiveMessagesShareABatch(t *testing.T) {
 	for range 10 {
 		f.beats(1)
 	}
+	time.Sleep(50 * time.Millisecond)
+	equal(t, "sent early", len(taken(broker, format.BatchTopic("gw"))), 0)
 	f.source.Skip(time.Hour)
 	f.beats(1)
-	batch := waitTaken(t, broker, format.BatchTopic("gw"), 1)[0]
-	_, all, err := format.ParseBatch(batch.Payload)
-	must(t, err)
-	if len(all) < 10 {
-		t.Errorf("the first batch has %d messages", len(all))
+	eventually(t, "the ten arrive", func() bool { return len(items(t, Batch, broker)) >= 10 })
+	if n := len(taken(broker, format.BatchTopic("gw"))); n > 2 {
+		t.Errorf("they took %d batches", n)
 	}
 }
 

@@ -18,6 +18,7 @@ func (s *session) watchPath(ctx context.Context, improved chan<- struct{}) error
 	for {
 		now, err := s.checkPath()
 		if err != nil {
+			s.conn.tcp.abandon()
 			return err
 		}
 		if len(now) > 0 && !slices.Equal(now, better) {

@@ -114,6 +114,7 @@ func (s *session) forward(ctx context.Context) error {
 		s.conn.Release()
 		s.inFlight.Store(int64(s.window.count))
 		if err := s.window.checkSilence(now, s.conn.Link, s.alarm); err != nil {
+			_ = s.conn.tcp.SetLinger(0) // or the kernel would go on sending what the next connection sends
 			return err
 		}
 

@@ -12,7 +12,7 @@ import (
 // cannot block, and an ordinary one would wake the runtime's monitor thread,
 // which on a mostly idle gateway costs as much as all the rest of a message.
 type socket struct {
-	net.Conn
+	*net.TCPConn
 	raw           syscall.RawConn
 	reads, writes transfer
 }
@@ -27,10 +27,19 @@ type transfer struct {
 }
 
 func newSocket(conn *net.TCPConn) *socket {
-	s := &socket{Conn: conn, reads: transfer{call: syscall.SYS_READ}, writes: transfer{call: syscall.SYS_WRITE}}
+	s := &socket{TCPConn: conn, reads: transfer{call: syscall.SYS_READ}, writes: transfer{call: syscall.SYS_WRITE}}
 	s.raw, _ = conn.SyscallConn() // it fails only for a nil connection
 	s.reads.try, s.writes.try = s.reads.attempt, s.writes.attempt
 	return s
+}
+
+// abandon makes Close silent, on a path that is gone. A packet toward the dead
+// link would start an ARP query, and when the link returns the next connection
+// would wait up to a second for that query's timer. If either step fails, that
+// second is all that is lost.
+func (s *socket) abandon() {
+	_ = s.SetLinger(0)            // one reset, in place of data and FIN again and again
+	_ = bindToDevice(s.raw, "lo") // and that goes nowhere
 }
 
 func (t *transfer) attempt(fd uintptr) (done bool) {
