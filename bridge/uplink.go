@@ -20,6 +20,9 @@ import (
 const (
 	shortcutEvery = 1500 * time.Millisecond
 	shortcutBurst = 4
+	// The far end of a cable comes up a moment after ours, and an ARP query that
+	// it misses is repeated only after a second.
+	farEndDelay = 50 * time.Millisecond
 )
 
 // uplink is the bridge under one configuration: what outlives a connection.
@@ -102,7 +105,7 @@ func (u *uplink) attempt(ctx context.Context, wait time.Duration) (*session, tim
 	case calm:
 		u.retry.Reset()
 	}
-	return nil, 0
+	return nil, farEndDelay
 }
 
 // awaitBetterOdds reports whether something changed that may make a dial succeed.

@@ -275,15 +275,16 @@ func BenchmarkUplinkPath(b *testing.B) {
 					time.Sleep(2 * time.Second) // or the link would count as flapping
 					before := strings.Count(s.Output(), "the uplink is down")
 					began := time.Now()
-					cut()
-					s.send(1, 1)
+					if cut(); cause == "timeout" {
+						s.send(1, 1) // silence shows only against a message
+					}
 					for strings.Count(s.Output(), "the uplink is down") == before && time.Since(began) < rig.Patience {
 						time.Sleep(time.Millisecond)
 					}
 					down = max(down, time.Since(began))
 					s.waitCause(cause)
 					s.send(1, 1)
-					time.Sleep(time.Second) // the kernel reports carrier at most once a second
+					time.Sleep(1500 * time.Millisecond) // the kernel may hold back a second change of carrier for a second
 					began = time.Now()
 					mend()
 					back = max(back, s.arrived().Sub(began))
