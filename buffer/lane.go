@@ -125,6 +125,11 @@ func (l *lane) open() *segment {
 func (l *lane) seal() {
 	if g := l.open(); g != nil {
 		g.sealed, l.spare = true, g.whole.Data[len(g.whole.Data):]
+		// No commit would remove it, and once later segments had gone to the disk
+		// it would make readers look for their records in memory.
+		if g.end.Position <= l.acked {
+			l.segments = slices.Delete(l.segments, len(l.segments)-1, len(l.segments))
+		}
 	}
 }
 

@@ -169,3 +169,19 @@ func TestReportIsRenderedWithItsID(t *testing.T) {
 		t.Errorf("got %+v: %s", r, payload)
 	}
 }
+
+func TestRecordsStoredBehindAnAcknowledgedTailAreRead(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	b.store(1, 1, 1)
+	reader := b.NewReader(Normal)
+	b.Ack(Normal, take(t, reader, all)[0].Position)
+	// The first does not fit beside the acknowledged record, and leaves memory once it is on disk.
+	for _, size := range []int{2 * segmentSize, 1} {
+		must(t, b.offer("a", &message.Message{Topic: "gate/a/x", Payload: noise(size), QoS: 1}))
+		must(t, b.sync())
+	}
+	if got := take(t, reader, all); len(got) != 2 {
+		t.Errorf("read %d of 2 records", len(got))
+	}
+}
