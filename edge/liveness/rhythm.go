@@ -132,5 +132,6 @@ func (r *rhythm) limit() time.Duration {
 	return max(byLosses, r.due()*5/4)
 }
 
-// patientLimit is limit for a link that loses packets.
-func (r *rhythm) patientLimit() time.Duration { return max(r.limit(), r.every()*mostPeriods) }
+// patientLimit is limit for a link that loses packets. It keeps a period in
+// hand, because the delays on such a link can make the period seem longer.
+func (r *rhythm) patientLimit() time.Duration { return max(r.limit(), r.every()*(mostPeriods-1)) }

@@ -312,3 +312,19 @@ func BenchmarkTenThousandDevices(b *testing.B) {
 	}
 	b.ReportMetric(100*b.Elapsed().Seconds()/float64(b.N)/10, "%core")
 }
+
+// BenchmarkRestart stops a watcher and its store, and starts them again with a roster of 10,000 devices.
+func BenchmarkRestart(b *testing.B) {
+	dir, source := b.TempDir(), clocktest.Boot(1, today)
+	box := startBox(b, dir, source)
+	for i := range 10_000 {
+		box.connect(fmt.Sprintf("dev-%05d", i)).beat(box.clock.Now())
+	}
+	for b.Loop() {
+		box.stop()
+		box = startBox(b, dir, source)
+	}
+	if unknown := box.Counts()[report.Unknown]; unknown != 10_000 {
+		b.Fatalf("%d devices were restored", unknown)
+	}
+}

@@ -133,6 +133,10 @@ func (t trial) promised() (promise, bool) {
 			return promise{}, false
 		}
 		p.took = outcome.Decided.Sub(t.beats[before-1])
+		if outcome.PeriodMS == 0 && t.plan.lossy {
+			// It got too few heartbeats through, and has only its keepalive to go by.
+			p.name, p.bound = "period not yet learned, lossy link", keepalive*3/2+20*time.Second
+		}
 	default:
 		return promise{}, false
 	}
