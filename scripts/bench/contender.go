@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"path/filepath"
+	"strings"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
@@ -72,7 +73,14 @@ restart_timeout 1
 // broker is a running contender.
 type broker struct {
 	*rig.Process
-	devices rig.Endpoint
+	devices   rig.Endpoint
+	mosquitto *rig.Mosquitto // nil for Pulsegate
+}
+
+// stopSaving spares the untimed drain a save of the whole backlog for each message.
+func (b broker) stopSaving() {
+	b.mosquitto.Options.Config = strings.Replace(b.mosquitto.Options.Config, mosquittoSaving.config, "autosave_on_changes false", 1)
+	b.mosquitto.Reload()
 }
 
 // confinement says whether Pulsegate keeps each client to its own topics.
@@ -90,7 +98,7 @@ func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 			Program: t.contender.program,
 			Config:  fmt.Sprintf(tunedMosquitto, t.contender.config, secure, keys, upstream.Addr()),
 		})
-		b.Process, plain = m.Process, m.Port
+		b.Process, b.mosquitto, plain = m.Process, m, m.Port
 	} else {
 		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}}
 		if t.row.format != "" {

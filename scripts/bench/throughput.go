@@ -38,6 +38,9 @@ func (in ingest) run(t *trial) {
 	c := t.timed(b, func() { fleet.Burst(in.each) })
 	t.throughput(c, messages)
 	t.figures[diskBytes] = float64(c.written) / float64(messages)
+	if t.contender == mosquittoSaving {
+		b.stopSaving()
+	}
 	upstream.open()
 	t.awaitAll(fleet)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/user"
 	"path/filepath"
+	"syscall"
 )
 
 // The two builds of Mosquitto, as Tool names them.
@@ -48,6 +49,20 @@ func StartMosquitto(t T, o MosquittoOptions) *Mosquitto {
 // Start starts the broker, or starts it again, and waits until it is ready.
 func (m *Mosquitto) Start() {
 	m.t.Helper()
+	config := m.writeConfig()
+	m.Process = Start(m.t, Cmd{Host: m.Options.Host, Args: []string{cmp.Or(m.Options.Program, Mosquitto20), "-c", config}})
+	m.waitReady(func() bool { return m.printed(" running\n") })
+}
+
+// Reload writes the config from Options, and waits until the broker rereads it.
+func (m *Mosquitto) Reload() {
+	m.t.Helper()
+	m.writeConfig()
+	m.Signal(syscall.SIGHUP)
+	m.WaitOutput("Reloading config")
+}
+
+func (m *Mosquitto) writeConfig() (path string) {
 	// It keeps this user because a change of user would clear its death signal.
 	me, err := user.Current()
 	Check(m.t, err)
@@ -55,7 +70,7 @@ func (m *Mosquitto) Start() {
 	if m.Options.Host == nil {
 		listener += " 127.0.0.1"
 	}
-	config := WriteFile(m.t, filepath.Join(m.Dir, "mosquitto.conf"), fmt.Sprintf(`user %s
+	return WriteFile(m.t, filepath.Join(m.Dir, "mosquitto.conf"), fmt.Sprintf(`user %s
 persistence_location %s/
 allow_anonymous true
 max_inflight_messages 1000
@@ -64,8 +79,6 @@ set_tcp_nodelay true
 listener %s
 %s
 `, me.Username, m.Dir, listener, m.Options.Config))
-	m.Process = Start(m.t, Cmd{Host: m.Options.Host, Args: []string{cmp.Or(m.Options.Program, Mosquitto20), "-c", config}})
-	m.waitReady(func() bool { return m.printed(" running\n") })
 }
 
 // Endpoint is the broker's plain listener, as seen from its own host.
