@@ -21,6 +21,8 @@ const (
 const (
 	epochTable Table = iota + 128
 	deadLetterTable
+	dropsTable
+	damageTable
 )
 
 // Change is a set of writes that is applied whole or not at all. The zero

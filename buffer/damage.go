@@ -1,6 +1,8 @@
 package buffer
 
 import (
+	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -13,10 +15,18 @@ import (
 // errReadAgain means that the read met damage, and that the source has been replaced.
 var errReadAgain = errors.New("the database was salvaged")
 
+var errGone = errors.New("the database was deleted or replaced")
+
+// The causes in a buffer_damaged event.
+const (
+	causeDamaged = "damaged"
+	causeDeleted = "deleted"
+)
+
 // damage is the last that was found.
 type damage struct {
 	found time.Time
-	words string
+	event *report.Event[clock.Stamp]
 }
 
 // read runs f on the source. The caller holds no lock.
@@ -57,13 +67,33 @@ func (r *Reader) checkCount() {
 	}
 }
 
+// rescue salvages a database that was deleted or replaced while in use, which
+// loses nothing, since its files are still open. The caller holds writer.
+func (s *Store) rescue() error {
+	if db, ok := s.source.(*disk.DB); ok && db.Gone() {
+		s.stranger, s.ballast = db.Abandon(), 0
+		if err := s.salvage(errGone); err != nil {
+			return err
+		}
+	}
+	s.gone = false
+	return nil
+}
+
+func (s *Store) search() (*disk.Salvage, error) {
+	if db, ok := s.source.(*disk.DB); ok {
+		return db.Salvage(s.progress)
+	}
+	return disk.OpenSalvage(s.path, s.progress)
+}
+
 // salvage stops using SQLite on a damaged file, and reads whatever is still
 // whole straight from its pages. The next commit copies that to a new database.
 // The caller holds writer.
 func (s *Store) salvage(cause error) error {
 	s.sourceMu.Lock()
 	defer s.sourceMu.Unlock()
-	found, err := disk.OpenSalvage(s.path, s.progress)
+	found, err := s.search()
 	if err != nil {
 		return fmt.Errorf("search the damaged database: %w", err)
 	}
@@ -104,7 +134,10 @@ func (s *Store) recount(found *disk.Salvage, cause error) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: s.clock.Stamp(), Cause: "damaged"}
+	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: s.clock.Stamp(), Cause: causeDamaged}
+	if errors.Is(cause, errGone) {
+		event.Cause = causeDeleted
+	}
 	var kept int64
 	for i, loss := range losses {
 		l := &s.lanes[i]
@@ -118,16 +151,41 @@ func (s *Store) recount(found *disk.Salvage, cause error) error {
 		}
 	}
 	s.drops.total += event.Count
-	event.Message = fmt.Sprintf("the buffer was damaged: %d messages were saved, and %d are known to be lost", kept, event.Count)
+	event.Message = fmt.Sprintf("the buffer was %s: %d messages were saved, and %d are known to be lost", event.Cause, kept, event.Count)
 	if s.uncounted {
-		event.Message += "; the totals were damaged too, so there may be more"
+		event.Message += "; the totals were " + event.Cause + " too, so there may be more"
 	}
-	s.damage, s.uncounted, s.thinnedOut = damage{time.Now(), event.Message}, false, false
+	s.damage, s.uncounted, s.thinnedOut = damage{time.Now(), event}, false, false
 	s.reportLocked(report.Report{Event: event})
 	s.schedule.ledgerStale = true
 	s.hurry()
 	s.log.Error("the buffer is damaged; keeping what can be read", "file", s.path, "saved", kept, "lost", event.Count, "error", cause)
 	return nil
+}
+
+// damageKey holds the event in a rebuilt database until its first commit puts
+// that in the log. Otherwise a crash between the two would hide the loss.
+var damageKey = stateKey{table: damageTable}
+
+func (s *Store) noteDamage(rebuilt *disk.DB) error {
+	if s.damage.event == nil {
+		return nil
+	}
+	fields, _ := json.Marshal(s.damage.event) // cannot fail on this type
+	return rebuilt.Put(uint8(damageKey.table), damageKey.key, fields)
+}
+
+func (s *Store) loadDamage() error {
+	return s.Scan(damageTable, func(_ string, fields []byte) error {
+		var event report.Event[clock.Stamp]
+		if err := json.Unmarshal(fields, &event); err != nil {
+			return fmt.Errorf("read the unreported damage: %w", err)
+		}
+		s.damage = cmp.Or(s.damage, damage{time.Now(), &event})
+		s.reportLocked(report.Report{Event: &event})
+		s.edit(editDelete, damageKey, nil)
+		return nil
+	})
 }
 
 // count goes through the records in (after, upTo].

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -247,4 +248,28 @@ func TestFirstAcknowledgementAfterDamageIsNotLate(t *testing.T) {
 			t.Errorf("it took %v", time.Since(began))
 		}
 	})
+}
+
+func TestCrashBeforeTheRebuiltDatabaseHasACommitStillReportsTheLoss(t *testing.T) {
+	t.Parallel()
+	b := crashedBox(t)
+	b.spoil("buffer.db", zeroPage(func(n int) int { return n / 2 }))
+	b.open()
+	take(t, b.NewReader(Normal), all) // meets the damage
+	b.failSyncs(syscall.EIO)
+	if err := b.Flush(); !errors.Is(err, ErrUnavailable) || b.salvaged != nil {
+		t.Fatalf("the copy should be made, and the commit after it fail: %v", err)
+	}
+	b.crash()
+	b.failSyncs(nil)
+	for _, want := range []int{1, 0} {
+		b.reports = nil
+		b.open()
+		b.run()
+		events, lost := b.events(report.BufferDamaged), int64(b.sent)-b.Stats().Waiting[Normal]
+		if len(events) != want || lost == 0 || want > 0 && events[0].Count != lost {
+			t.Fatalf("%d were lost; want %d events, and got %+v", lost, want, events)
+		}
+		b.crash()
+	}
 }

@@ -142,7 +142,7 @@ func (s *Store) choose(ids []ID) (map[ID]bool, error) {
 	chosen := map[ID]bool{}
 	for _, id := range ids {
 		if chosen[id] = true; s.deadLetters.sizes[id] == 0 {
-			return nil, fmt.Errorf("there is no dead letter %v", id)
+			return nil, fmt.Errorf("there is no dead letter %v; `pulsegate buffer dead` lists them", id)
 		}
 	}
 	return chosen, s.writable()
@@ -174,6 +174,7 @@ func (s *Store) DropDeadLetters(ids ...ID) (int, error) {
 // RetryDeadLetters moves the given dead letters, or all if none is given, to
 // the end of their lanes, and returns how many. They keep their receive times.
 // They get new ids, since a receiver may take an id that does not rise for a duplicate.
+// A verdict is no longer retained, or it could replace a newer one upstream.
 func (s *Store) RetryDeadLetters(ids ...ID) (int, error) {
 	s.commands.Lock()
 	defer s.commands.Unlock()
@@ -192,6 +193,7 @@ func (s *Store) RetryDeadLetters(ids ...ID) (int, error) {
 	}
 	slices.SortStableFunc(letters, func(a, b DeadLetter) int { return s.compare(a.Received, b.Received) })
 	for _, d := range letters {
+		d.Retain = d.Retain && !d.Own
 		// They bring their share of the quota with them. Were they refused by a
 		// full log that is waiting for room among them, neither could move.
 		s.mu.Lock()

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"testing"
 
+	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -69,5 +70,20 @@ func TestDeadEventBreedsNoOther(t *testing.T) {
 	must(t, b.DeadLetter(b.drain(Priority)[0], "refused"))
 	if more := b.drain(Priority); len(more) > 0 {
 		t.Errorf("%s", more[0].Payload)
+	}
+}
+
+func TestRetriedVerdictCannotReplaceANewerOne(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "a", State: report.Failed}})
+	verdict := b.drain(Priority)[0]
+	must(t, b.DeadLetter(verdict, "refused"))
+	b.drain(Priority)
+	if n, err := b.RetryDeadLetters(verdict.ID, verdict.ID); n != 1 || err != nil {
+		t.Fatalf("RetryDeadLetters = %d, %v", n, err)
+	}
+	if again := b.drain(Priority)[0]; !verdict.Retain || again.Retain || again.Topic != verdict.Topic {
+		t.Errorf("%+v came back as %+v", verdict, again)
 	}
 }

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/wire"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -31,6 +33,8 @@ const (
 	dropsGather       = time.Second
 	dropsEveryOnline  = 10 * time.Second
 	dropsEveryOffline = time.Hour
+	// dropsUnsaved is how long a count waits for a commit to join.
+	dropsUnsaved = time.Minute
 )
 
 // drops counts what was given up. Store.mu guards it.
@@ -39,6 +43,7 @@ type drops struct {
 	unreported map[string]disk.Drops // by cause
 	since      time.Time             // when the first of those came
 	reported   time.Time
+	changed    bool // unreported differs from what the disk has
 }
 
 // NoteDropped counts messages that were given up elsewhere, and that were
@@ -60,6 +65,48 @@ func (s *Store) noteDropped(cause string, count int64, from, to clock.Stamp) {
 	}
 	d.total += count
 	d.unreported[cause] = s.merge(d.unreported[cause], disk.Drops{Count: count, From: from, To: to})
+	if !d.changed {
+		d.changed = true
+		s.tidyBy(time.Now().Add(dropsUnsaved))
+	}
+}
+
+// saveDrops adds the unreported drops to the job that is being made, so that a
+// crash cannot hide them. Those of a full buffer go in the ledger, which
+// thinning amends within its own transaction. The caller holds mu.
+func (s *Store) saveDrops() {
+	d := &s.drops
+	if !d.changed {
+		return
+	}
+	d.changed = false
+	s.schedule.ledgerStale = s.schedule.ledgerStale || d.total != s.ledger.Dropped
+	var value []byte
+	for _, cause := range slices.Sorted(maps.Keys(d.unreported)) {
+		if cause != causeFull {
+			value, _ = binary.Append(wire.AppendBytes(value, cause), binary.BigEndian, d.unreported[cause]) // its size is fixed
+		}
+	}
+	kind := editPut
+	if value == nil {
+		kind = editDelete
+	}
+	s.growEdits(s.edits.apply(kind, stateKey{table: dropsTable}, value))
+}
+
+func (s *Store) loadDrops() error {
+	return s.Scan(dropsTable, func(_ string, value []byte) error {
+		for r := (wire.Reader{Rest: value}); len(r.Rest) > 0; {
+			var d disk.Drops
+			cause := string(r.Bytes())
+			if _, err := binary.Decode(r.Take(uint64(binary.Size(d))), binary.BigEndian, &d); err != nil {
+				return fmt.Errorf("read the unreported drops: %w", err)
+			}
+			s.noteDropped(cause, d.Count, d.From, d.To)
+			s.drops.total -= d.Count // the ledger has counted them
+		}
+		return nil
+	})
 }
 
 func (s *Store) merge(a, b disk.Drops) disk.Drops {
@@ -94,7 +141,7 @@ func (s *Store) compare(a, b clock.Stamp) int {
 // dropsDue returns when the unreported drops should become events. The caller holds mu.
 func (s *Store) dropsDue() time.Time {
 	d := &s.drops
-	if len(d.unreported) == 0 {
+	if len(d.unreported) == 0 || s.reportsFull() { // they gather until the upstream is back
 		return time.Time{}
 	}
 	every := dropsEveryOnline
@@ -110,7 +157,7 @@ func (s *Store) reportDrops() {
 	if len(unreported) == 0 {
 		return
 	}
-	s.drops.unreported, s.drops.reported = nil, time.Now()
+	s.drops.unreported, s.drops.reported, s.drops.changed = nil, time.Now(), true
 	for _, cause := range slices.Sorted(maps.Keys(unreported)) {
 		d := unreported[cause]
 		words, ok := causeWords[cause]

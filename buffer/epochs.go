@@ -1,7 +1,10 @@
 package buffer
 
 import (
+	"cmp"
+	"context"
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
@@ -29,10 +32,13 @@ func sameEpoch(a, b clock.Epoch) bool {
 }
 
 func (s *Store) putEpoch(epoch clock.Epoch) {
-	key := binary.BigEndian.AppendUint64(nil, uint64(epoch.Boot))
 	value := binary.AppendVarint([]byte{byte(epoch.Trust)}, epoch.Start.Unix())
 	value = binary.AppendUvarint(value, uint64(epoch.Start.Nanosecond()))
-	s.edit(editPut, stateKey{epochTable, string(key)}, value)
+	s.edit(editPut, epochKey(epoch.Boot), value)
+}
+
+func epochKey(boot clock.BootID) stateKey {
+	return stateKey{epochTable, string(binary.BigEndian.AppendUint64(nil, uint64(boot)))}
 }
 
 func (s *Store) storedEpochs() (epochs []clock.Epoch, err error) {
@@ -50,4 +56,44 @@ func (s *Store) loadEpochs() error {
 	epochs, err := s.storedEpochs()
 	s.clock.Restore(epochs)
 	return err
+}
+
+// pruneEvery is in boots. Pruning reads the whole backlog, so few starts do it.
+const pruneEvery = 32
+
+// pruneEpochs forgets the oldest boots, but none in which a message that still
+// waits, or a dead letter, was received. A stamp of a forgotten boot counts as
+// one from an unset clock, so nothing expires early.
+func (s *Store) pruneEpochs(ctx context.Context) error {
+	s.mu.Lock()
+	keep := s.quota.boots()
+	s.mu.Unlock()
+	epochs := s.clock.Epochs()
+	if len(epochs) <= keep || len(epochs)%pruneEvery != 0 {
+		return nil
+	}
+	s.commands.Lock() // nothing may move between the log and the dead letters, or be imported
+	defer s.commands.Unlock()
+	needed := map[clock.BootID]bool{s.clock.Boot(): true}
+	for r, err := range s.Backlog() {
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+		needed[r.Received.Boot] = true
+	}
+	for d, err := range s.DeadLetters() {
+		if err != nil {
+			return err
+		}
+		needed[d.Received.Boot], needed[d.Died.Boot] = true, true
+	}
+	slices.SortFunc(epochs, func(a, b clock.Epoch) int { return b.Start.Compare(a.Start) })
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, epoch := range epochs[keep:] {
+		if !needed[epoch.Boot] {
+			s.edit(editDelete, epochKey(epoch.Boot), nil)
+		}
+	}
+	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 )
 
@@ -35,4 +36,33 @@ func TestTimeLearnedWithNoOtherWriteSurvivesAPowerCut(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestOldBootsAreForgottenUnlessAMessageNeedsThem(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := openBox(t, Options{MaxSize: MinSize})
+		reboot := func(boot int) {
+			must(t, b.close())
+			b.time = clocktest.Boot(clock.BootID(boot), noon.Add(time.Duration(boot)*day))
+			b.open()
+		}
+		b.send(1, 1)
+		must(t, b.DeadLetter(b.drain(Normal)[0], "refused"))
+		b.drain(Priority)
+		reboot(2)
+		b.send(1, 1)
+		const boots = 4 * pruneEvery
+		for boot := 3; boot < boots; boot++ {
+			b.putEpoch(clock.Epoch{Boot: clock.BootID(boot), Start: noon.Add(time.Duration(boot) * day), Trust: clock.Plausible})
+		}
+		reboot(boots)
+		b.run()
+		pass(0)
+		b.restart()
+		for boot := 1; boot <= boots; boot++ {
+			if _, known := b.clock.Wall(clock.Stamp{Boot: clock.BootID(boot)}); known != (boot <= 2 || boot > boots-b.quota.boots()) {
+				t.Errorf("boot %d is known: %v", boot, known)
+			}
+		}
+	})
 }

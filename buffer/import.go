@@ -9,6 +9,8 @@ import (
 	"slices"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
 // Import appends what waits in another database, and its dead letters, and
@@ -18,10 +20,13 @@ import (
 func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	s.commands.Lock()
 	defer s.commands.Unlock()
+	if _, err := os.Stat(path); err != nil {
+		return 0, fmt.Errorf("import: %w", err)
+	}
 	if sameFile(path, s.dir.Database()) {
 		return 0, fmt.Errorf("%s is the buffer that is in use", path)
 	}
-	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, Log: s.log, ReadOnly: true})
+	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, ReadOnly: true})
 	defer func() { _ = other.release() }() // it was only read
 	other.path = path
 	if err := other.load(0); err != nil {
@@ -33,6 +38,11 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	count, err := s.copyFrom(ctx, other)
 	if err = errors.Join(err, s.Flush()); err != nil {
 		return count, fmt.Errorf("import %s: %w", path, err)
+	}
+	if other.damage.event != nil {
+		event := *other.damage.event
+		event.Message = "on import of " + path + ", " + event.Message
+		s.Report(report.Report{Event: &event})
 	}
 	for _, aside := range s.SetAside() {
 		if sameFile(path, aside) {

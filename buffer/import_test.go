@@ -103,3 +103,15 @@ func TestImportRefusesWhatItCannotTake(t *testing.T) {
 		t.Errorf("into a full buffer: %v", err)
 	}
 }
+
+func TestImportOfADamagedDatabaseReportsWhatWasLost(t *testing.T) {
+	t.Parallel()
+	old := crashedBox(t)
+	old.spoil("buffer.db", zeroPage(func(n int) int { return n / 2 }))
+	b := runBox(t, Options{})
+	n, err := b.Import(t.Context(), old.file("buffer.db"))
+	must(t, err)
+	if events := b.events(report.BufferDamaged); len(events) != 1 || events[0].Count == 0 || int(n+events[0].Count) != old.sent {
+		t.Errorf("%d of %d were imported, with %+v", n, old.sent, events)
+	}
+}

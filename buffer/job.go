@@ -65,6 +65,7 @@ func (s *Store) takeWrites(j *job, everything bool) {
 	if age := now.Sub(s.edits.lazySince); everything || age >= lazyAlone || age >= lazyJoins && s.unwritten > 0 {
 		s.growEdits(s.edits.promote())
 	}
+	s.saveDrops()
 	j.edits, s.edits.pending = s.edits.pending, nil
 	j.wanted, s.wanted = s.wanted, 0
 	j.force = plan.ledgerStale || s.failure != nil
@@ -141,7 +142,11 @@ func (s *Store) settle(j *job, err error) {
 	if j.thinned.drops.Count > 0 {
 		s.findOldest()
 	}
-	if j.drained && s.db.ShrinkWAL() == nil {
+	if j.tidy && s.ballast > j.quota.ballast() {
+		s.measure()
+	}
+	// Only a checkpoint gives back what was released.
+	if (j.drained || j.tidy && !j.again && s.db.FileSizes()+s.ballast > j.quota.size) && s.db.ShrinkWAL() == nil {
 		_ = s.writeLedger(false) // the WAL merely stays large
 	}
 }

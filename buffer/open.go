@@ -17,7 +17,7 @@ func (s *Store) open() error {
 		return err
 	}
 	s.path = s.dir.Current()
-	s.stranger = !s.dir.Exists()
+	s.stranger = !s.dir.Exists() && !s.dir.Vanished()
 	var newer error
 	if !s.stranger {
 		if newer = s.load(s.dir.NotedCommit()); errors.Is(newer, disk.ErrNewer) && !s.options.ReadOnly {
@@ -31,7 +31,7 @@ func (s *Store) open() error {
 		s.salvaged = &disk.Salvage{}
 		s.restore(disk.Ledger{})
 	}
-	if err := errors.Join(s.loadEpochs(), s.loadDeadLetters()); err != nil {
+	if err := errors.Join(s.loadEpochs(), s.loadDeadLetters(), s.loadDrops(), s.loadDamage()); err != nil {
 		return err
 	}
 	s.findOldest()
@@ -73,8 +73,11 @@ func (s *Store) load(commit uint64) error {
 		s.restore(ledger)
 		return nil
 	}
-	if errors.Is(err, disk.ErrNewer) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrInvalid) {
+	if errors.Is(err, disk.ErrNewer) || errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrInvalid) {
 		return err
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errGone
 	}
 	found, searchErr := disk.OpenSalvage(s.path, s.progress)
 	if searchErr != nil {
@@ -118,6 +121,11 @@ func (s *Store) connect() error {
 		return err
 	}
 	s.path = s.dir.Database()
+	if s.salvaged == nil && !s.dir.Exists() { // deleted before it could be written
+		if err := s.salvage(errGone); err != nil {
+			return err
+		}
+	}
 	if s.salvaged != nil {
 		if err := s.rebuild(); err != nil {
 			return err
@@ -180,17 +188,18 @@ func (s *Store) rebuild() error {
 	if !s.stranger {
 		s.dir.LimitDamaged(0)
 	}
-	if err := s.dir.Rebuild(s.salvaged, &ledger, s.progress); err != nil {
+	if err := s.dir.Rebuild(s.salvaged, &ledger, s.noteDamage, s.progress); err != nil {
 		return err
 	}
 	s.salvaged, s.stranger = nil, false
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.ledger, s.epoch.Boot = ledger, 0
+	s.ledger, s.epoch.Boot, s.drops.changed = ledger, 0, true
 	for i, totals := range ledger.Lanes {
 		l := &s.lanes[i]
 		l.bytes, l.trimmed = totals.Bytes, totals.Acked
 	}
 	s.storeEpochLocked()
+	s.edit(editDelete, damageKey, nil)
 	return nil
 }

@@ -22,6 +22,9 @@ func (q quota) deadLetters() int64 { return q.size / 64 }
 func (q quota) stateRoom() int64   { return q.size / 8 }
 func (q quota) damaged() int64     { return q.size / 4 } // borrowed from the log, while that has it to spare
 
+// boots is how many of the latest boots keep their dates, whatever refers to them.
+func (q quota) boots() int { return int(min(q.size>>12, 4096)) }
+
 // logShare is what is left for the backlog. A key costs its index and its gap
 // in a page too, so the tables get more than they are told.
 func (q quota) logShare() int64 {
@@ -53,7 +56,13 @@ func (s *Store) logBytes() int64 { return s.lanes[Priority].bytes + s.lanes[Norm
 // the log from growing, and never makes it give up what it holds.
 func (s *Store) measure() {
 	s.measured = time.Now()
-	s.gone = s.db != nil && s.db.Gone()
+	if s.db != nil {
+		if s.gone = s.db.Gone(); s.gone {
+			s.Hurry()
+		} else {
+			_ = s.dir.Lock() // in case only that was deleted; tried again at the next look
+		}
+	}
 	space, err := s.dir.Space()
 	if err != nil {
 		return

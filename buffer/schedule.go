@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
@@ -178,7 +179,15 @@ func (s *Store) Run(ctx context.Context) error {
 	s.mu.Lock()
 	s.running, s.schedule.ledgerStale = true, true
 	s.hurry()
+	s.tidyBy(time.Now()) // max_size may have been lowered
 	s.mu.Unlock()
+	var pruner sync.WaitGroup
+	defer pruner.Wait()
+	pruner.Go(func() {
+		if err := s.pruneEpochs(ctx); err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot forget old boots", "error", err)
+		}
+	})
 	for {
 		s.writer.Lock()
 		if time.Since(s.measured) >= measureEvery {

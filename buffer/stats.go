@@ -36,6 +36,7 @@ type health struct {
 	meters     meters
 	refused    int64
 	turnedAway time.Time // when a message last found no room
+	unmet      int64     // the room that the last refused Change needed
 	inRAM      bool
 	aside      []string
 	damage     damage
@@ -96,6 +97,8 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 			s.failure, s.options.Dir)
 	case stats.FillPercent >= 98 || turningAway && stats.FillPercent >= fillingPercent:
 		warn("buffer_full", "The buffer is full (%s): the oldest QoS 0 is dropped, and then QoS 1 and 2 are refused. Restore the uplink, or raise buffer.max_size.", capacity)
+	case time.Since(s.turnedAway) < time.Minute && s.unmet > 0 && s.logBytes()+s.unmet > stats.Capacity:
+		warn("buffer_full", "The buffer (%s) had no room for a message of %s. Raise buffer.max_size.", capacity, humanize.IBytes(uint64(s.unmet)))
 	case stats.FillPercent >= fillingPercent || stats.FillPercent >= fillingPercent/2 && stats.RoomSeconds > 0 && stats.RoomSeconds < 3600:
 		lasts := ""
 		if stats.RoomSeconds > 0 {
@@ -113,11 +116,15 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	if s.inRAM {
 		warn("state_in_ram", "%s is in RAM, so a reboot or power cut loses the backlog, sessions and keys. Set state_dir to a folder on flash or disk.", s.options.Dir)
 	}
-	if s.damage.words != "" && time.Since(s.damage.found) < day {
-		warn("buffer_damaged", "In the last day %s. If this happens again, replace the storage.", s.damage.words)
+	if event := s.damage.event; event != nil && time.Since(s.damage.found) < day {
+		advice := "If this happens again, replace the storage"
+		if event.Cause == causeDeleted {
+			advice = "If that was not meant, find what removes files from " + s.options.Dir
+		}
+		warn("buffer_damaged", "In the last day %s. %s.", event.Message, advice)
 	}
 	for _, path := range s.aside {
-		warn("buffer_set_aside", "%s is from a newer version, and its messages are not being sent. Upgrade, then run `pulsegate buffer import`.", path)
+		warn("buffer_set_aside", "%s was set aside, and its messages are not being sent. Upgrade if it is from a newer version, then run `pulsegate buffer import`.", path)
 	}
 	if s.deadLetters.full {
 		warn("dead_letters_full", "There is no room for more dead letters, so forwarding has paused. See `pulsegate buffer`, then retry or drop them.")

@@ -126,7 +126,7 @@ func (s *Store) Close() error {
 		s.mu.Unlock()
 		return nil
 	}
-	if !s.options.ReadOnly {
+	if !s.options.ReadOnly && !s.reportsFull() {
 		s.reportDrops()
 	}
 	s.closed, s.schedule.ledgerStale = true, true

@@ -102,7 +102,7 @@ func (s *Store) admit(c *Change) (dropCause string, err error) {
 		s.wanted = max(s.wanted, need)
 		return "", ErrBusy
 	}
-	s.turnedAway = time.Now()
+	s.turnedAway, s.unmet = time.Now(), need
 	if s.quota.allowed > 0 {
 		s.poke() // to look at the filesystem again
 	}
@@ -183,7 +183,7 @@ func (s *Store) addReport(body []byte) string {
 	case s.failure != nil && int64(s.unwritten-s.unwrittenEdits) > q.memory()+q.reports():
 		s.noteDropped(causeDiskFailing, 1, now, now)
 		return ""
-	case l.bytes > q.reports() && s.logBytes() > q.room()+q.retained()+q.reports() && l.waiting > 0:
+	case s.reportsFull():
 		s.noteDropped(causeReportsFull, 1, now, now)
 		return ""
 	}
@@ -191,6 +191,12 @@ func (s *Store) addReport(body []byte) string {
 	s.unwritten += l.add(id, now, body)
 	s.noteAppend()
 	return id.String()
+}
+
+// reportsFull needs mu.
+func (s *Store) reportsFull() bool {
+	l, q := &s.lanes[Priority], s.quota
+	return l.bytes > q.reports() && s.logBytes() > q.room()+q.retained()+q.reports() && l.waiting > 0
 }
 
 // announcement is a report of the Store's own that OnReport has yet to hear of.

@@ -2,11 +2,13 @@ package buffer
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 	"testing"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -189,13 +191,38 @@ func TestWarningAndEstimateComeBeforeAnyDrop(t *testing.T) {
 }
 
 func TestLoweringTheLimitShrinksTheFiles(t *testing.T) {
+	for name, lower := range map[string]func(*box){
+		"reload":  func(b *box) { b.Reconfigure(b.options.MaxSize, 0) },
+		"restart": (*box).restart,
+	} {
+		for _, size := range []int64{MinSize, 1 << 20} {
+			t.Run(fmt.Sprint(name, size), func(t *testing.T) {
+				bubble(t, func(t *testing.T) {
+					b := runBox(t, Options{})
+					for ; b.sent < 150; b.sent++ {
+						_, m := heartbeat(b.sent, 0)
+						m.Properties = &message.Properties{CorrelationData: noise(16 << 10)}
+						must(t, errors.Join(b.offer("a", m), b.sync()))
+					}
+					b.options.MaxSize = size
+					lower(b)
+					pass(0)
+					b.wantWithinQuota()
+					wantRun(t, b.drain(Normal), int(b.Stats().Dropped), b.sent)
+				})
+			})
+		}
+	}
+}
+
+func TestMessageThatCanNeverFitIsWarnedOf(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		b := runBox(t, Options{})
-		b.store(30_000, 5000, 0)
-		b.options.MaxSize = MinSize
-		b.Reconfigure(MinSize, 0)
-		pass(2 * time.Second)
-		b.wantWithinQuota()
-		wantRun(t, b.drain(Normal), int(b.Stats().Dropped), b.sent)
+		b := runBox(t, Options{MaxSize: MinSize})
+		if err := b.offer("a", &message.Message{Topic: "a", QoS: 1, Payload: noise(200_000)}); !errors.Is(err, ErrFull) || !b.warns("buffer_full") {
+			t.Errorf("%v, with %v", err, b.Warnings())
+		}
+		if b.Reconfigure(1<<20, 0); b.warns("buffer_full") {
+			t.Errorf("with room for it: %v", b.Warnings())
+		}
 	})
 }

@@ -40,8 +40,10 @@ func (s *Store) commit(everything bool) error {
 
 // writeAll writes all that waits in memory, which may be more than one group.
 func (s *Store) writeAll(everything bool) error {
-	if s.gone {
-		return errors.New("its database was deleted or replaced, and only a restart makes a new one")
+	if s.gone || everything || s.db == nil {
+		if err := s.rescue(); err != nil {
+			return err
+		}
 	}
 	if err := s.connect(); err != nil {
 		return err

@@ -2,7 +2,6 @@ package buffer
 
 import (
 	"errors"
-	"os"
 	"syscall"
 	"testing"
 	"time"
@@ -95,23 +94,6 @@ func TestMessageLargerThanASegment(t *testing.T) {
 	if wantRun(t, records, 0, 3); string(records[1].Payload) != string(m.Payload) {
 		t.Error("the payload changed")
 	}
-}
-
-func TestNothingIsAcknowledgedIntoADeletedFile(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		b := runBox(t, Options{})
-		b.store(300, 300, 1)
-		must(t, os.Remove(b.file("buffer.db")))
-		pass(measureEvery)
-		b.send(1, 1)
-		if err := b.sync(); !errors.Is(err, ErrUnavailable) || !b.warns("disk_failing") {
-			t.Errorf("%v, with %v", err, b.Warnings())
-		}
-		wantRun(t, b.drain(Normal), 0, 301)
-		_ = b.close()
-		b.open()
-		b.store(1, 1, 1)
-	})
 }
 
 func TestStopOnAFailingDiskIsNotTakenForDamage(t *testing.T) {

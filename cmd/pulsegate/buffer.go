@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -136,7 +138,11 @@ func withBuffer(ctx context.Context, path configPath, mode gateway.Mode, use fun
 	running := control.Client{Dir: file.StateDir}
 	switch _, err := running.BacklogCount(ctx); {
 	case errors.Is(err, control.ErrNotRunning):
-		return needsRoot(gateway.WithStoppedBuffer(ctx, file, mode, use))
+		signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the temporary socket behind
+		if err := gateway.WithStoppedBuffer(ctx, file, mode, use); !errors.Is(err, syscall.EPIPE) {
+			return needsRoot(err)
+		}
+		return nil
 	case err != nil:
 		return err
 	}

@@ -3,7 +3,6 @@ package disk
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -17,7 +16,7 @@ type DB struct {
 	*View
 	conn      *conn
 	path      string
-	file      os.FileInfo
+	file, wal *os.File // held, so that they can still be read if they are deleted
 	changed   bool
 	fresh     int64 // new bytes in this transaction, which a checkpoint will write again
 	scratch   []byte
@@ -40,10 +39,6 @@ func Open(path string) (*DB, error) {
 	if err := unix.Access(path, unix.W_OK); err != nil {
 		return nil, fmt.Errorf("write %s: %w", path, err)
 	}
-	file, err := os.Stat(path)
-	if err != nil {
-		return nil, err
-	}
 	writer, err := dial(path, exclusive, `PRAGMA busy_timeout = 2000; PRAGMA synchronous = FULL;
 		PRAGMA cache_size = -512; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON`)
 	if err != nil {
@@ -55,15 +50,36 @@ func Open(path string) (*DB, error) {
 		writer.close()
 		return nil, err
 	}
-	return &DB{View: &View{conn: reader}, conn: writer, path: path, file: file}, nil
+	db := &DB{View: &View{conn: reader}, conn: writer, path: path}
+	if _, err = writer.number("PRAGMA page_count"); err == nil { // the first read makes the WAL
+		if db.file, err = os.Open(path); err == nil {
+			db.wal, err = os.Open(path + walSuffix)
+		}
+	}
+	if err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
 }
 
 // Gone reports whether somebody has deleted or replaced the files. SQLite
 // would go on writing to them, for nobody to find.
-func (db *DB) Gone() bool {
-	file, err := os.Stat(db.path)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(file, db.file) || !exists(db.path+walSuffix)
+func (db *DB) Gone() bool { return displaced(db.file) || displaced(db.wal) }
+
+// Abandon prepares a database that is Gone for Salvage, and reports whether
+// the file at its path, if any, is somebody else's.
+func (db *DB) Abandon() (foreign bool) {
+	_ = db.Checkpoint() // else the search may also find rows that were deleted
+	if foreign = displaced(db.file); foreign && !displaced(db.wal) {
+		_ = os.Remove(db.wal.Name()) // it would spoil that file
+	}
+	return foreign
 }
+
+// Salvage is OpenSalvage for the files that db holds, wherever they now are.
+// The result can be read until db is closed.
+func (db *DB) Salvage(progress func()) (*Salvage, error) { return search(db.file, db.wal, progress) }
 
 // Close folds the WAL into the database. It removes the WAL only if the last
 // ledger to be committed does not say Open.
@@ -72,7 +88,10 @@ func (db *DB) Close() error {
 	if db.finished {
 		err = errors.Join(err, db.conn.keepWAL(0))
 	}
-	return errors.Join(err, db.View.Close(), db.conn.close())
+	err = errors.Join(err, db.View.Close(), db.conn.close())
+	db.file.Close() // last, for closing any descriptor of a file drops SQLite's lock on it
+	db.wal.Close()
+	return err
 }
 
 // LimitWAL sets the size at which the WAL is folded into the database.
@@ -190,6 +209,9 @@ func (db *DB) Size() (size, unused int64, err error) {
 	free, freeErr := db.conn.number("PRAGMA freelist_count")
 	return pages * PageSize, free * PageSize, errors.Join(pagesErr, freeErr)
 }
+
+// FileSizes returns what the database and its WAL take of the filesystem.
+func (db *DB) FileSizes() int64 { return fileSize(db.file) + fileSize(db.wal) }
 
 // Release gives up to size unused bytes back to the filesystem.
 func (db *DB) Release(size int64) error {

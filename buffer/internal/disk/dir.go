@@ -53,14 +53,30 @@ func (d *Dir) Current() string {
 // Exists reports whether there is a database, or the remains of one.
 func (d *Dir) Exists() bool { return exists(d.Current()) }
 
+// Vanished reports whether there was a database, and now is none.
+func (d *Dir) Vanished() bool {
+	return !d.Exists() && (d.NotedCommit() > 0 || exists(d.Database()+walSuffix))
+}
+
+// displaced reports whether an open file's name now means another file, or none.
+func displaced(file *os.File) bool {
+	named, err := os.Stat(file.Name())
+	if err != nil {
+		return errors.Is(err, fs.ErrNotExist)
+	}
+	held, err := file.Stat()
+	return err == nil && !os.SameFile(named, held)
+}
+
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-// Lock makes the directory if need be, and takes it for writing.
+// Lock makes the directory if need be, and takes it for writing: again, if
+// the lock has been deleted.
 func (d *Dir) Lock() error {
-	if d.writable {
+	if d.writable && !displaced(d.lock) {
 		return nil
 	}
 	if !exists(d.Path) {
@@ -183,6 +199,9 @@ func (d *Dir) move(name string) error {
 
 // SetAside renames the database, untouched, and returns its new path.
 func (d *Dir) SetAside() (string, error) {
+	if err := d.forgetCommits(); err != nil { // or a power cut would leave it Vanished
+		return "", err
+	}
 	for n := 1; ; n++ {
 		if name := fmt.Sprintf(asideName, n); !exists(d.file(name)) && !exists(d.file(name)+ImportedSuffix) {
 			return d.file(name), errors.Join(d.move(name), d.sync())

@@ -47,9 +47,11 @@ func IsFull(err error) bool {
 	return code(err) == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
 
-func code(err error) int {
+func code(err error) int { return extendedCode(err) & 0xff }
+
+func extendedCode(err error) int {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok {
-		return e.Code() & 0xff
+		return e.Code()
 	}
 	return sqlite3.SQLITE_OK
 }
@@ -57,6 +59,9 @@ func code(err error) int {
 // classify marks the errors that mean damage. Our statements are constant, so
 // a complaint about one of them is about the stored schema.
 func classify(err error) error {
+	if extendedCode(err) == sqlite3.SQLITE_IOERR_SHORT_READ { // the WAL was cut short
+		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	}
 	switch code(err) {
 	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG:
 		return fmt.Errorf("%w: %w", ErrDamaged, err)

@@ -72,7 +72,7 @@ func (p pages) withWAL(wal *os.File) pages {
 }
 
 func fileSize(f *os.File) int64 {
-	size, _ := f.Seek(0, io.SeekEnd) // cannot fail on an open, regular file
+	size, _ := f.Seek(0, io.SeekEnd) // fails only for nil, which is empty
 	return size
 }
 
@@ -84,7 +84,7 @@ func (p pages) read(page uint32, buf []byte) error {
 	}
 	n, err := file.ReadAt(buf, offset)
 	clear(buf[n:])
-	if errors.Is(err, io.EOF) {
+	if errors.Is(err, io.EOF) || file == nil {
 		return nil
 	}
 	return err

@@ -8,8 +8,9 @@ import (
 )
 
 // Rebuild makes a new database from what s found beyond the ledger's cursors,
-// and sets the ledger's sizes. The old one, if any, becomes the damaged file.
-func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, progress func()) error {
+// and whatever add puts into it, and sets the ledger's sizes. The old one, if
+// any, becomes the damaged file.
+func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, add func(*DB) error, progress func()) error {
 	var rows []foundRow
 	var need int64
 	for i := range ledger.Lanes {
@@ -36,7 +37,7 @@ func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, progress func()) error {
 		return err
 	}
 	defer file.Close()
-	if err := fill(partial, rows, s.pairs, ledger, progress); err != nil {
+	if err := fill(partial, rows, s.pairs, ledger, add, progress); err != nil {
 		return err
 	}
 	if err := errors.Join(file.Sync(), d.forgetCommits()); err != nil {
@@ -48,7 +49,7 @@ func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, progress func()) error {
 	return d.FinishRebuild()
 }
 
-func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, progress func()) (err error) {
+func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, add func(*DB) error, progress func()) (err error) {
 	// The order matters: the first two are fixed once the file has a page.
 	c, err := dial(path, exclusive, fmt.Sprintf(`PRAGMA page_size = %d; PRAGMA auto_vacuum = INCREMENTAL;
 		PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -512;
@@ -80,6 +81,9 @@ func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, progr
 		if err != nil {
 			return err
 		}
+	}
+	if err := add(db); err != nil {
+		return err
 	}
 	return errors.Join(c.keepWAL(0), c.script("COMMIT; PRAGMA journal_mode = WAL"))
 }

@@ -40,25 +40,42 @@ type foundPair struct {
 	id  int64
 }
 
-// OpenSalvage searches a database and its WAL, and changes neither. It calls
-// progress often.
+// OpenSalvage searches a database and its WAL, as far as they exist, and
+// changes neither. It calls progress often.
 func OpenSalvage(path string, progress func()) (*Salvage, error) {
-	db, err := os.Open(path)
+	db, dbErr := openIfThere(path)
+	wal, walErr := openIfThere(path + walSuffix)
+	var s *Salvage
+	err := errors.Join(dbErr, walErr)
+	if err == nil {
+		s, err = search(db, wal, progress)
+	}
 	if err != nil {
+		db.Close()
+		wal.Close()
 		return nil, err
 	}
-	s := &Salvage{files: []*os.File{db}}
+	s.files = slices.DeleteFunc([]*os.File{db, wal}, func(f *os.File) bool { return f == nil })
+	return s, nil
+}
+
+func openIfThere(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return file, err
+}
+
+// search takes nil for a file that is missing.
+func search(db, wal *os.File, progress func()) (*Salvage, error) {
+	s := &Salvage{}
 	versions := []pages{{db: db, count: uint32((fileSize(db) + PageSize - 1) / PageSize)}}
-	if wal, err := os.Open(path + walSuffix); err == nil {
-		s.files = append(s.files, wal)
+	if wal != nil {
 		versions = append(versions, versions[0].withWAL(wal))
-	} else if !errors.Is(err, fs.ErrNotExist) {
-		s.Close()
-		return nil, err
 	}
 	for i := range versions {
-		if err := s.search(&versions[i], progress); err != nil {
-			s.Close()
+		if err := s.add(&versions[i], progress); err != nil {
 			return nil, err
 		}
 	}
@@ -70,9 +87,9 @@ func OpenSalvage(path string, progress func()) (*Salvage, error) {
 	return s, nil
 }
 
-// search adds the rows of one version of the file. A batch is worth having
+// add takes the rows of one version of the file. A batch is worth having
 // from any version, but a key from an older one may have been deleted since.
-func (s *Salvage) search(p *pages, progress func()) error {
+func (s *Salvage) add(p *pages, progress func()) error {
 	var ledger Ledger
 	pairs := map[string]foundPair{}
 	err := p.eachCell(progress, func(c cell) {

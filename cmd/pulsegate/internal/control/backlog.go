@@ -2,8 +2,6 @@ package control
 
 import (
 	"encoding/json"
-	"errors"
-	"fmt"
 	"iter"
 	"net/http"
 	"unicode/utf8"
@@ -69,12 +67,6 @@ func handleDeadLetters(mux *http.ServeMux, pattern string, act func(...buffer.ID
 			ids = append(ids, id)
 		}
 		n, err := act(ids...)
-		if err == nil && n < len(ids) {
-			err = fmt.Errorf("only %d of the %d ids were dead letters; `pulsegate buffer dead` lists them", n, len(ids))
-		}
-		if errors.Is(err, buffer.ErrFull) {
-			err = fmt.Errorf("%w after %d messages; try again when the backlog has drained", err, n)
-		}
 		return Counted{int64(n)}, err
 	})
 }

@@ -1,0 +1,99 @@
+package buffer
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+func TestFilesDeletedWhileInUseLoseNothing(t *testing.T) {
+	for _, pattern := range []string{"buffer.db", "buffer.db-wal", "*", ""} {
+		for when, then := range map[string]func(*box){
+			"idle":    func(b *box) { pass(measureEvery); b.poke(); pass(0) },
+			"busy":    func(b *box) { pass(measureEvery); b.store(1, 1, 1) },
+			"stopped": (*box).restart,
+		} {
+			t.Run(pattern+" "+when, func(t *testing.T) {
+				bubble(t, func(t *testing.T) {
+					b := runBox(t, Options{})
+					b.edit(func(c *Change) { c.Put(Sessions, "s", []byte("v")) })
+					b.store(600, 100, 1)
+					paths, _ := filepath.Glob(b.file(pattern))
+					for _, path := range paths {
+						must(t, os.RemoveAll(path))
+					}
+					b.store(1, 1, 1) // before it is noticed
+					then(b)
+					if _, err := Open(b.options); !errors.Is(err, ErrLocked) {
+						t.Errorf("a second gateway got %v", err)
+					}
+					b.crashAndRun()
+					wantRun(t, b.drain(Normal), 0, b.sent)
+					if reports := b.drain(Priority); len(reports) != 1 || b.Stats().Dropped != 0 || b.table(Sessions)["s"] != "v" {
+						t.Errorf("%d reports, %+v, sessions %v", len(reports), b.Stats(), b.table(Sessions))
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestDatabasePutInPlaceOfTheOneInUseIsSetAside(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(300, 100, 1)
+		must(t, os.CopyFS(b.file("v1"), os.DirFS("testdata/v1")))
+		must(t, os.Rename(b.file("v1/buffer.db"), b.file("buffer.db")))
+		pass(measureEvery)
+		b.store(1, 1, 1)
+		b.crashAndRun()
+		wantRun(t, b.drain(Normal), 0, 301)
+		if n, err := b.Import(t.Context(), b.file("buffer.aside-1.db")); n != 143 || err != nil {
+			t.Errorf("Import = %d, %v", n, err)
+		}
+	})
+}
+
+func TestDeletedLockIsTakenAgain(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		must(t, os.Remove(b.file("buffer.lock")))
+		pass(measureEvery)
+		b.store(1, 1, 1)
+		if _, err := Open(b.options); !errors.Is(err, ErrLocked) {
+			t.Errorf("a second gateway got %v", err)
+		}
+	})
+}
+
+func TestDatabaseThatIsMissingAtStartIsReportedAndItsWALSaved(t *testing.T) {
+	t.Parallel()
+	b := crashedBox(t)
+	must(t, os.Remove(b.file("buffer.db")))
+	b.open()
+	b.run()
+	b.store(1, 1, 1)
+	records, events := b.drain(Normal), b.events(report.BufferDamaged)
+	wantGenuine(t, records)
+	if len(records) <= inWAL || len(events) != 1 || events[0].Cause != causeDeleted || int(events[0].Count) != b.sent-len(records) {
+		t.Errorf("%d of %d records, and %+v", len(records), b.sent, events)
+	}
+}
+
+func TestWALCutShortWhileInUseIsDamageAndNotAFailingDisk(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(3000, 500, 1)
+		must(t, os.Truncate(b.file("buffer.db-wal"), 0))
+		records := take(t, b.NewReader(Normal), all)
+		pass(time.Second)
+		if events := b.events(report.BufferDamaged); len(events) != 1 || int(events[0].Count) != b.sent-len(records) {
+			t.Errorf("%d of %d records, and %+v", len(records), b.sent, events)
+		}
+		b.store(1, 1, 1)
+	})
+}

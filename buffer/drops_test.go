@@ -1,0 +1,63 @@
+package buffer
+
+import (
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+func (b *box) reportedDrops() (count int64) {
+	for _, event := range b.events(report.Dropped) {
+		count += event.Count
+	}
+	return count
+}
+
+func TestDropsThatWaitForTheirEventSurviveACrash(t *testing.T) {
+	for _, cause := range []string{causeFull, "queue_full"} {
+		t.Run(cause, func(t *testing.T) {
+			bubble(t, func(t *testing.T) {
+				b := runBox(t, Options{})
+				for _, count := range []int64{1, 20} { // in an outage the second waits for an hour
+					b.NoteDropped(cause, count, b.clock.Stamp(), b.clock.Stamp())
+					pass(2 * dropsUnsaved)
+				}
+				for _, want := range []int64{20, 0} {
+					b.crash()
+					b.reports = nil
+					b.open()
+					b.run()
+					pass(5 * time.Second)
+					if got, total := b.reportedDrops(), b.Stats().Dropped; got != want || total != 21 {
+						t.Errorf("%d reported, of %d; want %d, of 21", got, total, want)
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestDropEventsStopGrowingWhenReportsHaveNoRoom(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: MinSize})
+		b.fill()
+		for b.Stats().Dropped == 0 {
+			b.Report(report.Report{Event: &report.Event[clock.Stamp]{Message: string(noise(2000))}})
+			must(t, b.Flush())
+		}
+		before := b.Stats()
+		for range 24 {
+			b.NoteDropped("queue_full", 1, b.clock.Stamp(), b.clock.Stamp())
+			pass(dropsEveryOffline)
+		}
+		b.restart()
+		if grown := b.Stats().Messages - before.Messages; grown != 0 {
+			t.Errorf("%d more events wait", grown)
+		}
+		if b.drain(Priority); b.reportedDrops() != before.Dropped+24 {
+			t.Errorf("%d were reported; want %d", b.reportedDrops(), before.Dropped+24)
+		}
+	})
+}
