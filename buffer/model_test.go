@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"errors"
+	"flag"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -12,6 +13,8 @@ import (
 	"testing/synctest"
 	"time"
 )
+
+var modelSeeds = flag.Uint64("seeds", 12, "how many random histories to try")
 
 // model is what a Store must hold after a random mix of everything.
 type model struct {
@@ -36,6 +39,10 @@ func (m *model) step() {
 		}
 	case op < 60:
 		m.editKey()
+	case op < 65: // as an upstream that keeps up
+		if m.read = append(m.read, m.check(take(m.t, m.reader, all))...); len(m.read) > 0 {
+			m.acknowledge(len(m.read))
+		}
 	case op < 70:
 		m.read = append(m.read, m.check(take(m.t, m.reader, m.random.IntN(600)))...)
 	case op < 78 && len(m.read) > 0:
@@ -61,10 +68,28 @@ func (m *model) step() {
 	}
 }
 
+// checkMemory finds at once what would lose records only with a reader in the wrong place.
+func (m *model) checkMemory() {
+	m.Store.mu.Lock()
+	defer m.Store.mu.Unlock()
+	l := &m.lanes[Normal]
+	end := l.last
+	for _, g := range slices.Backward(l.segments) {
+		if g.end.Position != end || g.sealed && end <= l.acked {
+			m.t.Fatalf("a segment ends at %d, the next begins after %d, and %d is acknowledged", g.end.Position, end, l.acked)
+		}
+		end = g.whole.Base.Position
+	}
+}
+
 func (m *model) publish() {
 	for range 1 + m.random.IntN([]int{3, 700}[m.random.IntN(2)]) {
 		qos := byte(m.random.IntN(5) / 4)
-		err := m.offer(heartbeat(m.sent, qos))
+		device, beat := heartbeat(m.sent, qos)
+		if m.random.IntN(500) == 0 {
+			beat.Payload = append(beat.Payload, noise(m.random.IntN(segmentSize*5/4))...)
+		}
+		err := m.offer(device, beat)
 		if err == nil && qos == 1 {
 			m.unsafe = append(m.unsafe, m.sent)
 		} else if err != nil && !errors.Is(err, ErrFull) && !errors.Is(err, ErrUnavailable) {
@@ -114,17 +139,19 @@ func (m *model) acknowledge(count int) {
 }
 
 func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
-	seeds := uint64(12)
+	seeds := *modelSeeds
 	if testing.Short() {
 		seeds = 2
 	}
 	for seed := range seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
-				m := &model{box: runBox(t, Options{MaxSize: MinSize}), random: rand.New(rand.NewPCG(seed, 0)), ids: map[ID]int{}, keys: map[string]string{}}
+				size := []int64{MinSize, DefaultMaxSize, 2 << 20}[seed%3] // commits come by crowding in one, and by time in another
+				m := &model{box: runBox(t, Options{MaxSize: size}), random: rand.New(rand.NewPCG(seed, 0)), ids: map[ID]int{}, keys: map[string]string{}}
 				m.reader = m.NewReader(Normal)
 				for range 300 {
 					m.step()
+					m.checkMemory()
 				}
 				m.failSyncs(nil)
 				must(t, m.Flush())
