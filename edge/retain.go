@@ -18,6 +18,30 @@ import (
 // A full store is searched for expired messages at most this often.
 const sweepInterval = 10 * time.Second
 
+// A retained QoS 0 value that keeps changing, as a heartbeat does, is soon out
+// of date whatever the disk holds. So only its first changes are written at once.
+const (
+	promptWrites = 3
+	writeSpacing = 2 * time.Second // changes closer than this share a write anyway
+	restingTime  = time.Hour       // unchanged for this long, it starts again
+)
+
+// churn is how restless a retained topic has been.
+type churn struct {
+	counted clock.Instant
+	writes  int
+}
+
+func (c churn) afterChange(now clock.Instant) churn {
+	switch since := now.Sub(c.counted); {
+	case c.writes == 0, since > restingTime:
+		return churn{now, 1}
+	case since >= writeSpacing:
+		return churn{now, min(c.writes, promptWrites) + 1}
+	}
+	return c
+}
+
 var errRetainedFull = errors.New("the retained store is full (limits.max_retained, limits.max_retained_bytes or half of the buffer's room for state)")
 
 type retainedStore struct {
@@ -31,6 +55,7 @@ type retainedStore struct {
 type retainedMessage struct {
 	*kept
 	written  epoch
+	churn    churn
 	volatile bool // the gateway's own
 }
 
@@ -43,6 +68,7 @@ func (k *kept) retainedCost() (memory, disk int64) {
 type retainPlan struct {
 	old      *retainedMessage // to remove
 	put      *kept
+	churn    churn
 	volatile bool
 	stands   bool // the message is retained afterwards
 	unsynced bool // an earlier write of the same thing may not be on disk
@@ -62,6 +88,13 @@ func (b *Broker) planRetain(change *buffer.Change, m *message.Message, name stri
 		return retainPlan{stands: true, unsynced: old.written > b.journal.synced}, nil
 	}
 	k := b.keep(m, name)
+	var restless churn
+	if m.QoS == 0 {
+		if old != nil {
+			restless = old.churn
+		}
+		restless = restless.afterChange(b.now)
+	}
 	switch {
 	case from.gateway:
 	case !b.fitsRetained(k, old):
@@ -75,12 +108,12 @@ func (b *Broker) planRetain(change *buffer.Change, m *message.Message, name stri
 			change.Delete(buffer.Retained, name)
 		}
 		return retainPlan{old: old}, nil
-	case repeat && m.QoS == 0: // only its expiry has moved
+	case restless.writes > promptWrites, repeat && m.QoS == 0: // of a repeat, only the expiry has moved
 		b.storeMessage(change.PutLazy, buffer.Retained, name, k)
 	default:
 		b.storeMessage(change.Put, buffer.Retained, name, k)
 	}
-	return retainPlan{old: old, put: k, volatile: from.gateway, stands: true}, nil
+	return retainPlan{old: old, put: k, churn: restless, volatile: from.gateway, stands: true}, nil
 }
 
 func (b *Broker) fitsRetained(k *kept, old *retainedMessage) bool {
@@ -112,7 +145,7 @@ func (b *Broker) applyRetain(name string, plan retainPlan) {
 		b.accountRetained(plan.old, -1)
 	}
 	if plan.put != nil {
-		b.putRetained(&retainedMessage{kept: plan.put, written: b.journal.open, volatile: plan.volatile})
+		b.putRetained(&retainedMessage{kept: plan.put, written: b.journal.open, churn: plan.churn, volatile: plan.volatile})
 	} else if plan.old != nil {
 		b.retained.tree.Delete(name)
 	}

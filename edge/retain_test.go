@@ -123,3 +123,32 @@ func TestReconnectsAndRepeatedHeartbeatsWriteNothing(t *testing.T) {
 	}
 	equal(t, "bytes written", g.store.Stats().BytesWritten, before)
 }
+
+func TestRetainedHeartbeatThatChangesIsNotWrittenEachTime(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	// beat reports whether a heartbeat got to the disk with the next sync.
+	beat := func(payload string, qos byte, after time.Duration) (written bool) {
+		g.skip(after)
+		g.v3("p").publish(retainedMsg("t", payload, qos), msg("gate/p/sync", "", 1))
+		check(t, g.store.Scan(buffer.Retained, func(_ string, row []byte) error {
+			written = strings.Contains(string(row), payload)
+			return nil
+		}))
+		return written
+	}
+	for i := range 10 {
+		equal(t, fmt.Sprint("beat ", i), beat(fmt.Sprint("uptime ", i), 0, 10*time.Second), i < promptWrites)
+	}
+	g.v3("s").subscribe("t", 0).expect("uptime 9")
+	equal(t, "after a rest", beat("rested", 0, 2*restingTime), true)
+	for i := range promptWrites {
+		beat(fmt.Sprint("again ", i), 0, time.Minute)
+	}
+	equal(t, "QoS 1", beat("acknowledged", 1, time.Minute), true)
+	for i := range 2 * promptWrites {
+		beat(fmt.Sprint("last ", i), 0, time.Minute)
+	}
+	g.restart()
+	g.v3("s").subscribe("t", 0).expect("last 5")
+}
