@@ -101,6 +101,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 	}
 	b.sys = sysTopics{started: b.now, timer: deadline.Timer{Fire: b.refreshSys}}
 	b.pressure.timer.Fire = b.relievePressure
+	b.uploads.timer.Fire = b.evictStalledUploads
 	if len(config.Listeners) == 0 {
 		config.Listeners = []Listener{{}}
 	}

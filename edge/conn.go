@@ -49,6 +49,7 @@ type conn struct {
 	listed   listing
 	hold     hold
 	version  wire.Version
+	bridge   bool // another broker, by Mosquitto's convention
 	watching poll.Interest
 
 	// Reading.
@@ -57,13 +58,14 @@ type conn struct {
 	pace         *pace
 	unhandled    bool // partial holds whole packets, so nothing more is read yet
 	uploading    bool
+	succeeding   bool     // its CONNECT waits for the session's last connection to be read
 	presses      *session // whose queue it must wait for, after this read
 	pressedBytes int
 	lastHeard    clock.Instant
 	keepalive    time.Duration
 	lastTopic    topicRoute
 	aliases      *aliases
-	unacked      int // its QoS 1 and 2 publishes that count against our Receive Maximum
+	unreleased   int // its QoS 2 publishes that count against our Receive Maximum
 
 	// Writing.
 	out           *output
@@ -125,6 +127,8 @@ func (b *Broker) watch(c *conn) {
 
 func (c *conn) timeUp() {
 	switch b := c.broker; {
+	case c.guest != nil && c.succeeding:
+		b.retryConnect(c)
 	case c.guest != nil:
 		b.checkGuest(c)
 	case c.phase == connected:

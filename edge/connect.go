@@ -22,7 +22,7 @@ const (
 
 func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	request, err := b.decoder.Connect(f)
-	c.version = request.Version
+	c.version, c.bridge = request.Version, request.Bridge
 	if err != nil {
 		return err
 	}
@@ -54,19 +54,29 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	if c.port.config.Security == TLS {
 		b.evictNamesakes(key.device)
 	}
-	if err := b.makeWayFor(key); err != nil {
-		return b.noRoomFor(key, err)
+	if old := b.sessions[key]; old != nil && old.conn != nil {
+		if err := b.takeOver(c, old.conn); err != nil {
+			return err
+		}
+	} else if b.stats.Connections >= limits.MaxConnections {
+		return b.noRoomFor(key, because(packets.ErrQuotaExceeded, "limits.max_connections is reached"))
 	}
 	var safe epoch
 	s := b.sessions[key]
-	if s != nil && (request.Clean || b.overdue(s)) {
+	switch {
+	case s == nil:
+	case !request.Clean && !b.overdue(s):
+		answer.SessionPresent = true
+	case expiry > 0 && s.stored() && !s.hasStoredContent():
+		b.publishWill(s) // it is as good as new, and keeping its row costs no flash
+	default:
 		if s.hasStoredContent() {
 			safe = b.journal.await() // or a crash would bring it back
 		}
 		b.discard(s, !request.Clean)
 		s = nil
 	}
-	if answer.SessionPresent = s != nil; s == nil {
+	if s == nil {
 		if s, err = b.newSession(key, expiry > 0); err != nil {
 			return b.noRoomFor(key, err)
 		}
@@ -145,30 +155,6 @@ func (b *Broker) evictNamesakes(name string) {
 			b.discard(s, true)
 		}
 	}
-}
-
-// makeWayFor ends the connection that has the session, or else checks that one
-// more fits.
-func (b *Broker) makeWayFor(key sessionKey) error {
-	s := b.sessions[key]
-	if s == nil || s.conn == nil {
-		if b.stats.Connections >= b.settings.Limits.MaxConnections {
-			return because(packets.ErrQuotaExceeded, "limits.max_connections is reached")
-		}
-		return nil
-	}
-	// What the old connection sent first, such as a DISCONNECT, is handled first.
-	// One that is held gets a single turn, so reconnecting is no way round a rate.
-	old := s.conn
-	for turns, work := 0, 0; turns < largestBacklog/readChunk && work < subscribeWork; turns, work = turns+1, work+b.work {
-		before, unhandled := b.stats.BytesReceived, old.unhandled
-		b.read(old, readChunk, b.scratch[1])
-		if old.phase != connected || old.hold != flowing || b.stats.BytesReceived == before && !unhandled {
-			break
-		}
-	}
-	b.end(old, EndedByTakeover, packets.ErrSessionTakenOver)
-	return nil
 }
 
 func (b *Broker) handleDisconnect(c *conn, f wire.Frame) error {

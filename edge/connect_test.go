@@ -75,6 +75,16 @@ func TestMQTT31HasNoSessionFlagAndMarksRetries(t *testing.T) {
 	g.raw().write(connect).read("20 02 00 00", "32 06 0001't' 0001 'x'")
 }
 
+func TestMQTT31IsHeldToItsOwnLooserRules(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.raw().write("10 0f 0006'MQIsdp' 03 eb 0000 0001'a'").read("20 02 00 00").
+		write("80 06 0001 0001'w' 00").read("90 03 0001 00").
+		write("34 05 0001't' 0002  60 02 0002  c2 00").read("50 02 0002", "70 02 0002", "d0 00")
+	g.raw().write("10 18 0006'MQIsdp' 03 e6 0000 0001'b' 0001'w' 0001'x' 0001'u'").read("20 02 00 00").crash()
+	g.v3("s").subscribe("w", 0).expect("x")
+}
+
 func TestPacketsMayArriveByteByByte(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)

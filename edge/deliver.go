@@ -83,7 +83,7 @@ func (o *outbox) hasIDFor(d *delivery) bool {
 func (o *outbox) takeOff() {
 	d := o.waiting.Pop()
 	o.flight.Push(d)
-	o.flightBytes += d.size
+	o.flightBytes += d.size + d.idBytes()
 }
 
 // land takes the i'th delivery out of flight.
@@ -92,7 +92,7 @@ func (o *outbox) land(i int) delivery {
 		o.resent--
 	}
 	d := o.flight.Remove(i)
-	o.flightBytes -= d.size
+	o.flightBytes -= d.size + d.idBytes()
 	return d
 }
 

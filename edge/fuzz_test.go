@@ -66,7 +66,7 @@ func checkBooks(t *testing.T, b *Broker) {
 			if holders[d.kept]++; holders[d.kept] == 1 {
 				queuedBytes += d.size
 			}
-			queued, bytes = queued+1, bytes+d.size
+			queued, bytes = queued+1, bytes+d.size+d.idBytes()
 		}
 		equal(t, "a queue's bytes", s.outbox.bytes, bytes)
 		subscriptions += len(s.subscriptions)

@@ -3,6 +3,8 @@ package edge
 import (
 	"time"
 
+	"github.com/mochi-mqtt/server/v2/packets"
+
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/fifo"
 	"github.com/pulsegate/pulsegate/edge/throttle"
@@ -64,9 +66,7 @@ func (b *Broker) congestion(c *conn) hold {
 // So the backlog is taken into memory first, to see whether it ends.
 func (b *Broker) reassure(c *conn) (again time.Duration) {
 	if b.now.Sub(c.lastWrote) >= c.keepalive*3/4 {
-		taken, ended := c.socket.ReadAhead(min(largestBacklog-c.socket.Ahead(), backlogMemory-b.readAhead))
-		b.readAhead += taken
-		switch {
+		switch taken, ended := b.takeBacklog(c); {
 		case ended:
 		case c.socket.Ahead() >= largestBacklog, taken == 0 && b.readAhead < backlogMemory:
 			b.sendUnaskedPingresp(c)
@@ -75,6 +75,14 @@ func (b *Broker) reassure(c *conn) (again time.Duration) {
 		}
 	}
 	return c.keepalive / 4
+}
+
+// takeBacklog moves what a held client has sent into memory, as far as there is
+// room, and reports whether its input ends there.
+func (b *Broker) takeBacklog(c *conn) (taken int, ended bool) {
+	taken, ended = c.socket.ReadAhead(min(largestBacklog-c.socket.Ahead(), backlogMemory-b.readAhead))
+	b.readAhead += taken
+	return taken, ended
 }
 
 // makeWait stops reading c, and puts it in a line.
@@ -91,7 +99,8 @@ func (b *Broker) resumeRead(c *conn) {
 	b.ready.add(c, inReady)
 }
 
-// pace is one device's own incoming rate, which its connections share.
+// pace is one device's own incoming rate, which its connections share. It
+// outlasts them until it has rested, so that reconnecting gains nothing.
 type pace struct {
 	line  throttle.Line[*conn]
 	timer deadline.Timer
@@ -106,6 +115,11 @@ func (b *Broker) setPace(c *conn) {
 			p := &pace{}
 			p.timer.Fire = func() {
 				p.line.Serve(b.now, b.offerToIncoming)
+				if p.conns == 0 && p.line.Rested(b.now) {
+					b.timers.Stop(&p.timer)
+					delete(b.paces, device)
+					return
+				}
 				b.schedulePace(p)
 			}
 			b.paces[device] = p
@@ -123,16 +137,16 @@ func (b *Broker) dropPace(c *conn) {
 	if c.pace == nil {
 		return
 	}
-	if c.pace.conns--; c.pace.conns == 0 {
-		b.timers.Stop(&c.pace.timer)
-		delete(b.paces, c.session.device)
-	}
+	c.pace.conns--
+	b.schedulePace(c.pace)
 	c.pace = nil
 }
 
 func (b *Broker) schedulePace(p *pace) {
 	if at, ok := p.line.NextTurn(b.now); ok {
 		b.timers.Set(&p.timer, at)
+	} else if p.conns == 0 {
+		b.timers.Set(&p.timer, b.after(time.Second))
 	}
 }
 
@@ -169,6 +183,7 @@ func (b *Broker) takeReadTurn(c *conn, allowance int) {
 type uploads struct {
 	running int
 	waiting fifo.Queue[*conn]
+	timer   deadline.Timer
 }
 
 // startUpload reports whether c may buffer a large packet. If not, c waits.
@@ -180,8 +195,25 @@ func (b *Broker) startUpload(c *conn) bool {
 		b.uploads.running++
 	default:
 		b.makeWait(c, b.uploads.waiting.Push)
+		if !b.uploads.timer.IsSet() {
+			b.timers.Set(&b.uploads.timer, b.after(time.Second))
+		}
 	}
 	return c.uploading
+}
+
+// evictStalledUploads runs while some wait. With no keepalive, a client that
+// stopped in the middle of a packet would otherwise keep its place for ever.
+func (b *Broker) evictStalledUploads() {
+	for _, c := range b.conns {
+		if c != nil && c.uploading && b.uploads.waiting.Len() > 0 && !c.hold.byGateway() &&
+			b.now.Sub(max(c.lastHeard, b.resumed)) > b.settings.Limits.ConnectTimeout {
+			b.fail(c, because(packets.ErrQuotaExceeded, "it stopped in the middle of a large packet while others waited"))
+		}
+	}
+	if b.uploads.waiting.Len() > 0 {
+		b.timers.Set(&b.uploads.timer, b.after(time.Second))
+	}
 }
 
 func (b *Broker) finishUpload(c *conn) {

@@ -150,3 +150,33 @@ func TestLargePacketsWaitForMemory(t *testing.T) {
 	}
 	equal(t, "still running", g.inspect(func() bool { return g.uploads.running > 0 }), false)
 }
+
+func TestDeviceRateOutlastsAConnection(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{DeviceRate: 40_000}))
+	messages, _ := kilobytes("t", 8) // less than can be saved up
+	start := time.Now()
+	for range 5 {
+		g.v3("c").publish(messages...).leave()
+	}
+	if took := time.Since(start); took < 700*time.Millisecond {
+		t.Fatalf("40 KB took %v at 40 KB/s", took)
+	}
+	g.skip(time.Minute)
+	eventually(t, "the rate to be forgotten", func() bool { return g.inspect(func() bool { return len(g.paces) == 0 }) })
+}
+
+func TestStalledLargePacketsMakeWay(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{MaxMessage: uploadMemory})) // so two at a time
+	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 3*carrySize)...))
+	for i := range 2 {
+		must(g.v3(fmt.Sprint(i)).Conn.Write(packet[:len(packet)-1]))
+	}
+	eventually(t, "the uploads", func() bool { return g.inspect(func() bool { return g.uploads.running == 2 }) })
+	c := g.v3("c")
+	g.reconfigure(func(c *Config) { c.Limits.ConnectTimeout = time.Millisecond })
+	must(c.Conn.Write(packet))
+	c.read("40 02 0001")
+	equal(t, "connections", g.Stats().Connections < 3, true)
+}

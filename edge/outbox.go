@@ -61,6 +61,15 @@ type via struct {
 	share string // the shared subscription's whole filter
 }
 
+// idBytes is what d's subscription identifiers take. Unlike its message, they
+// are shared with nobody.
+func (d *delivery) idBytes() int64 {
+	if d.via == nil {
+		return 0
+	}
+	return 4 * int64(len(d.via.ids))
+}
+
 const packetIDs = math.MaxUint16
 
 func (d *delivery) packetID() uint16 { return uint16(d.sequence%packetIDs) + 1 }

@@ -52,7 +52,9 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	if p.QoS == 2 {
 		counted, repeated = s.received[p.ID]
 	}
-	if p.QoS > 0 && !counted && c.unacked >= maxInFlight && c.version == wire.V5 {
+	// Some clients, such as mqtt.js, ignore Receive Maximum. At QoS 1 that leaves
+	// nothing to keep but replies, and too many of those hold the client's reads.
+	if p.QoS == 2 && !counted && c.unreleased >= maxInFlight && c.version == wire.V5 {
 		return packets.ErrReceiveMaximum
 	}
 	if repeated { // [MQTT-4.3.3-10]
@@ -93,8 +95,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		b.log.Warn("refused a message that cannot be kept", "device", s.device, "topic", c.lastTopic.name, "reason", err)
 		return b.refuse(c, &p, because(packets.ErrQuotaExceeded, err.Error()))
 	case p.QoS == 1:
-		c.unacked++
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.whenSafe(result), frees: true})
+		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.whenSafe(result)})
 	case p.QoS == 2:
 		b.awaitRelease(c, p.ID)
 		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.whenSafe(result)})
@@ -194,7 +195,7 @@ func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
 func (b *Broker) awaitRelease(c *conn, id uint16) {
 	if !c.session.received[id] {
 		b.noteReceived(c.session, id, true)
-		c.unacked++
+		c.unreleased++
 	}
 }
 
@@ -220,7 +221,9 @@ func (b *Broker) handleRelease(c *conn, f wire.Frame) error {
 	if counted, known := s.received[id]; known {
 		answer.frees = counted
 		b.forgetReceived(s, id)
-	} else {
+	} else if !s.stored() {
+		// In a lasting session it is a PUBREL whose PUBCOMP was lost. The message
+		// has arrived, and a client told otherwise might send it again.
 		answer.reason = packets.ErrPacketIdentifierNotFound.Code
 	}
 	b.reply(c, answer)

@@ -247,6 +247,31 @@ func TestClientPastOurReceiveMaximumIsClosed(t *testing.T) {
 	}
 }
 
+func TestQoS1PastOurReceiveMaximumIsOnlySlowed(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	c := g.v5("c")
+	resume := g.stallDisk()
+	for i := range 2 * maxInFlight {
+		c.WritePacket(0x32, unhex(fmt.Sprintf("0006'gate/x' %04x 00", i+1)))
+	}
+	check(t, c.Flush())
+	eventually(t, "the publishes", func() bool { return g.Stats().PublishesReceived > maxInFlight })
+	resume()
+	for i := range 2 * maxInFlight {
+		c.read(fmt.Sprintf("40 02 %04x", i+1))
+	}
+}
+
+func TestPubrelWhosePubcompWasLostSucceeds(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	options := mqtt.Options{ClientID: "c", V5: true, Persistent: true, Properties: number(mqtt.SessionExpiry, 600)}
+	g.connect(options).write("34 06 0001't' 0001 00  62 02 0001").read("50 02 0001", "70 02 0001")
+	g.crash()
+	g.connect(options).write("62 02 0001").read("70 02 0001")
+}
+
 func TestTopicAliasesLastForOneConnection(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"slices"
+	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -30,6 +31,13 @@ const (
 	turnWork      = 1 << 16 // after this much, the rest of a read waits for the next round
 	subscribeWork = 1 << 22 // after this much, the rest of one SUBSCRIBE is refused
 	retainedWork  = 8       // to sort and queue one retained message
+)
+
+// Not all work can be counted, such as the search among many wildcards. So a long
+// turn is timed too, though seldom, since a cheap packet costs less than the clock.
+const (
+	turnTime       = 10 * time.Millisecond
+	packetsUntimed = 16
 )
 
 var errTurnOver = errors.New("the connection has had its turn")
@@ -83,6 +91,8 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	switch c.unhandled = err != nil; {
 	case errors.Is(err, buffer.ErrBusy):
 		b.makeWait(c, b.stalled.Push)
+	case errors.Is(err, errPredecessor):
+		b.makeWait(c, b.awaitPredecessor)
 	case errors.Is(err, errTurnOver):
 		b.ready.add(c, inReady)
 	case err != nil:
@@ -130,7 +140,14 @@ func (b *Broker) heard(c *conn, n int) {
 // handleAll returns what it has not handled. That includes the packet that
 // failed, which after buffer.ErrBusy can be tried again.
 func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
-	for b.work = 0; len(data) > 0 && c.phase < closing; {
+	var began time.Time
+	b.work = 0
+	for count := 1; len(data) > 0 && c.phase < closing; count++ {
+		if count == packetsUntimed {
+			began = time.Now()
+		} else if count%packetsUntimed == 0 && time.Since(began) > turnTime {
+			return data, errTurnOver
+		}
 		if b.work > turnWork {
 			return data, errTurnOver
 		}

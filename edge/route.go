@@ -60,7 +60,6 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	}
 	b.findTargets(m, route, from.session)
 	defer clear(b.targets)
-	b.work += len(b.targets)
 	for i := range b.targets {
 		if t := &b.targets[i]; t.qos > 0 {
 			if k == nil {
@@ -132,6 +131,7 @@ func (b *Broker) findTargets(m *message.Message, route *topicRoute, publisher *s
 	b.published++
 	b.targets = b.targets[:0]
 	for _, g := range route.groups {
+		b.work += len(g.members)
 		if g.shared {
 			if sub := g.pick(m.QoS); sub != nil {
 				b.targets = append(b.targets, target{sub.session, sub.deliveryOf(m)})
@@ -154,9 +154,13 @@ func (b *Broker) findTargets(m *message.Message, route *topicRoute, publisher *s
 
 func (d *delivery) merge(other delivery) {
 	d.qos, d.retain = max(d.qos, other.qos), d.retain || other.retain
-	if d.via == nil {
+	switch {
+	case other.via == nil:
+	case d.via == nil:
 		d.via = other.via
-	} else if other.via != nil {
+	case len(d.via.ids) == 1: // still the subscription's own
 		d.via = &via{ids: slices.Concat(d.via.ids, other.via.ids)}
+	default:
+		d.via.ids = append(d.via.ids, other.via.ids...)
 	}
 }

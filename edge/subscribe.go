@@ -127,7 +127,7 @@ func (b *Broker) handleSubscribe(c *conn, f wire.Frame) error {
 		}
 		wanted := options{
 			id: uint32(request.Identifier), qos: request.Qos,
-			noLocal: request.NoLocal, retainAsPublished: request.RetainAsPublished,
+			noLocal: request.NoLocal || c.bridge, retainAsPublished: request.RetainAsPublished || c.bridge,
 		}
 		sub := s.subscriptions[request.Filter]
 		isNew := sub == nil

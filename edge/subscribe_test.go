@@ -121,3 +121,66 @@ func TestSysCountersAreFreshAndCostNothingUnwatched(t *testing.T) {
 	equal(t, "a timer is set", g.inspect(func() bool { _, set := g.nextWork(); return set }), false)
 	equal(t, "stored", g.rows(buffer.Retained), nil)
 }
+
+func TestSubscriptionIdentifiersCountTowardAQueue(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{MaxQueuedBytes: 10_000}))
+	options := mqtt.Options{ClientID: "s", V5: true, Persistent: true, Properties: number(mqtt.SessionExpiry, 600)}
+	s := g.connect(options)
+	for i := range 256 {
+		filter := filterOfZeros(i, 8)
+		s.WritePacket(mqtt.TypeSubscribe, unhex("0001 02 0b 07 000f'"+filter+"' 01"))
+	}
+	for range 256 {
+		s.read("90 04 0001 00 01")
+	}
+	s.leave()
+	messages, _ := numbered("0/0/0/0/0/0/0/0", 50, 1)
+	g.v3("p").publish(messages...)
+	g.sync()
+	equal(t, "queued", g.Stats().Queued, 9)
+	g.connect(options).read("32 9704 000f'0/0/0/0/0/0/0/0' 002a 8004" + strings.Repeat("0b 07", 256) + "'41'")
+}
+
+func TestMosquittosBridgeIsServedAsOne(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s := g.v3("s").subscribe("$SYS/broker/connection/#", 0)
+	bridge := g.raw().write("10 30 0004'MQTT' 84 2e 0000 0001'b' 001e'$SYS/broker/connection/b/state' 0001'0'").
+		read("20 02 00 00").subscribe("t", 0).publish(msg("t", "its own", 0))
+	g.v3("p").publish(retainedMsg("t", "x", 0))
+	bridge.read("31 04 0001't' 'x'").crash()
+	s.expect("0")
+	expectRefusal(t, tryConnect(g.dialPSK("plc"), mqtt.Options{
+		ClientID: "b", Will: new(msg("$SYS/broker/connection/b/state", "0", 0)),
+	}), mqtt.TypeConnack, 5)
+}
+
+func TestManyMatchingFiltersCannotStallTheLoop(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	const filters, publishes = 1024, 1000
+	c := g.v5("c")
+	for i := range filters {
+		c.subscribe(filterOfZeros(i, 10), noLocal)
+	}
+	messages, _ := numbered(filterOfZeros(0, 10), publishes, 0)
+	var handled int64
+	g.inspect(func() bool { // one turn, with all of it there to read
+		c.flood(messages)
+		for g.stats.PublishesReceived == 0 {
+			g.read(g.sessions[sessionKey{"c", "c", true}].conn, readChunk, g.scratch[0])
+		}
+		handled = g.stats.PublishesReceived
+		return g.mailbox.post(func() {})
+	})
+	if handled > turnWork/filters+1 {
+		t.Fatalf("one turn handled %d messages", handled)
+	}
+	eventually(t, "the rest", func() bool { return g.Stats().PublishesReceived == publishes })
+}
+
+// filterOfZeros returns the n'th of the filters that select 0/0/0/...
+func filterOfZeros(n, levels int) string {
+	return strings.Join(strings.Split(strings.ReplaceAll(fmt.Sprintf("%0*b", levels, n), "1", "+"), ""), "/")
+}

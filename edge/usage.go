@@ -54,15 +54,16 @@ func (b *Broker) queuesHalfFull(s *session) bool {
 
 // account adds a delivery to the totals, or with -1 takes it out.
 func (b *Broker) account(s *session, d *delivery, sign int64) {
-	s.outbox.bytes += sign * d.size
+	ids := d.idBytes()
+	s.outbox.bytes += sign * (d.size + ids)
 	b.stats.Queued += sign
-	b.usage.queueMemory += sign * deliveryOverhead
+	b.usage.queueMemory += sign * (deliveryOverhead + ids)
 	if firstOrLast(&d.holders, sign) {
 		b.stats.QueuedBytes += sign * d.size
 		b.usage.queueMemory += sign * (d.size + keptOverhead)
 	}
 	if s.stores(d) {
-		b.usage.queueRows += sign * rowOverhead
+		b.usage.queueRows += sign * (rowOverhead + ids)
 		if firstOrLast(&d.storedHolders, sign) {
 			b.usage.queueRows += sign * (d.size + rowOverhead)
 		}

@@ -91,7 +91,7 @@ func (b *Broker) send(c *conn, r reply) {
 		out.bytes = wire.AppendAck(out.bytes, c.version, r.kind, r.id, r.reason)
 	}
 	if r.frees {
-		c.unacked--
+		c.unreleased--
 	}
 	b.dozer.answered = b.dozer.answered || r.kind != packets.Pingresp
 	b.stats.PacketsSent++

@@ -14,6 +14,10 @@ import (
 // Placeholder stands for the device's name in a rule's filters.
 const Placeholder = "{device}"
 
+// A Mosquitto that bridges to this broker says here, and by its will, whether it
+// is connected.
+const bridgeStates = "$SYS/broker/connection/+/state"
+
 // Rule grants topics to devices.
 type Rule struct {
 	// Devices holds path.Match patterns. A rule with none is for every device.
@@ -72,7 +76,7 @@ func NewPolicy(gateway string, rules []Rule) *Policy {
 
 // Reserved reports whether only the gateway itself may publish to name.
 func (p *Policy) Reserved(name string) bool {
-	return topic.Match("$SYS/#", name) || topic.Match(p.reports, name)
+	return topic.Match("$SYS/#", name) && !topic.Match(bridgeStates, name) || topic.Match(p.reports, name)
 }
 
 // MayPublish reports whether c may publish to name, or leave a will there.

@@ -61,6 +61,12 @@ func (l *Line[T]) Spend(n int, now clock.Instant) {
 	}
 }
 
+// Rested reports whether the Line is as a new one: nobody waits, and all that
+// can be saved up has been.
+func (l *Line[T]) Rested(now clock.Instant) bool {
+	return l.waiting.Len() == 0 && (l.bucket == nil || l.bucket.TokensAt(asTime(now)) >= float64(l.bucket.Burst()))
+}
+
 // Join puts who at the end of the line.
 func (l *Line[T]) Join(who T) { l.waiting.Push(who) }
 

@@ -13,6 +13,9 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
+// Mosquitto's bridges set this bit in an MQTT 3 protocol level.
+const bridgeFlag = 0x80
+
 // Connect is a CONNECT packet. It shares no memory with the frame.
 type Connect struct {
 	Version   Version
@@ -21,6 +24,7 @@ type Connect struct {
 	Keepalive time.Duration
 	Will      *message.Message
 	WillDelay time.Duration
+	Bridge    bool // it wants no echo of its own messages, and retain flags as published
 
 	// MQTT 5 only. Those that are absent have their default.
 	SessionExpiry  time.Duration
@@ -37,6 +41,9 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 	if err != nil {
 		return refused, err
 	}
+	if version == V31 {
+		f.Body = tidyConnect31(f.Body)
+	}
 	pk := d.start(version, f)
 	if err := pk.ConnectDecode(f.Body); err != nil {
 		return refused, malformed(err.Error())
@@ -50,6 +57,7 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 		Version:        version,
 		ClientID:       strings.Clone(params.ClientIdentifier),
 		Clean:          params.Clean,
+		Bridge:         pk.ProtocolVersion&bridgeFlag != 0,
 		Keepalive:      seconds(uint32(params.Keepalive)),
 		WillDelay:      seconds(params.WillProperties.WillDelayInterval),
 		SessionExpiry:  seconds(properties.SessionExpiryInterval),
@@ -75,12 +83,34 @@ func protocolOf(body []byte) (Version, error) {
 		return 0, packets.ErrMalformedProtocolName
 	}
 	switch name, level := string(body[2:size]), Version(body[size]); {
-	case name == "MQTT" && (level == V311 || level == V5), name == "MQIsdp" && level == V31:
-		return level, nil
+	case name == "MQTT" && (level&^bridgeFlag == V311 || level == V5), name == "MQIsdp" && level&^bridgeFlag == V31:
+		return level &^ bridgeFlag, nil
 	case name == "MQTT" || name == "MQIsdp":
 		return V311, packets.ErrUnsupportedProtocolVersion // [MQTT-3.1.2-2]
 	}
 	return 0, packets.ErrProtocolViolationProtocolName
+}
+
+// tidyConnect31 returns a copy without what only MQTT 3.1 allows: flags that
+// mean nothing, and a user name or password that is announced but absent. The
+// broker has no use for those two, so they go in any case.
+func tidyConnect31(body []byte) []byte {
+	const cleanFlag, willFlag, willFlags = 0x02, 0x04, 0x3c
+	at := stringSize(body) + 1
+	if at >= len(body) {
+		return body
+	}
+	keep, fields := byte(cleanFlag), 1
+	if body[at]&willFlag != 0 {
+		keep, fields = cleanFlag|willFlags, 3
+	}
+	rest := skip(body, at+3)
+	for range fields {
+		rest = skip(rest, stringSize(rest))
+	}
+	tidy := bytes.Clone(body[:len(body)-len(rest)])
+	tidy[at] &= keep
+	return tidy
 }
 
 // scanConnect walks a CONNECT that mochi has decoded, for the property lists

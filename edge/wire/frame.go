@@ -37,8 +37,11 @@ func Split(data []byte, v Version) (f Frame, size int, err error) {
 		return f, 2, nil
 	}
 	first := data[0]
-	if kind := first >> 4; v == V31 && (kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe) {
-		first &^= dupFlag // 3.1 marks a retry of these
+	if kind := first >> 4; v == V31 && kind != packets.Publish {
+		// 3.1 has no reserved flags, and its clients set them in many ways.
+		if first = kind << 4; kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
+			first |= 2
+		}
 	}
 	var header packets.FixedHeader
 	if err := header.Decode(first); err != nil {
