@@ -1,6 +1,7 @@
 package format
 
 import (
+	"bufio"
 	"bytes"
 	"encoding/json"
 	"errors"
@@ -18,24 +19,32 @@ const MaxBatched = 16 << 20
 
 const (
 	batchVersion = 1
-	// A gateway closes a batch at 1 MiB, or after one larger message. The
-	// reader's limits only keep a forged batch from exhausting memory.
-	maxBatchBytes  = MaxBatched + maxHeaderBytes
-	maxHeaderBytes = 10 << 20
+	maxMessages  = 16384
+
+	// A gateway closes a batch at 1 MiB, or after one larger message, and counts a
+	// user property as 32 bytes or more. The reader's limits follow from that, and
+	// keep a forged batch from exhausting memory.
+	maxHeaderBytes    = 10 << 20
+	maxUserProperties = 1 << 20 / 32
+	maxObjects        = maxMessages + 2
+	maxLists          = maxMessages + maxUserProperties + 5
+	maxCommas         = 13*maxMessages + 2*maxUserProperties
 )
+
+var errTooLarge = errors.New("it is larger than any that a gateway sends")
 
 // batchHeader is in columns and differences, which compress far better than an
 // object for each message.
 type batchHeader struct {
-	Version int            `json:"version"`
-	Gateway string         `json:"gateway"`
-	Stream  string         `json:"stream"`
-	Topics  []string       `json:"topics"`
-	N       []int64        `json:"n"`
-	MS      []int64        `json:"ms"`
-	Topic   []int          `json:"topic"`
-	Size    []int          `json:"size"`
-	Extra   map[int]extras `json:"extra,omitempty"`
+	Version int             `json:"version"`
+	Gateway string          `json:"gateway"`
+	Stream  string          `json:"stream"`
+	Topics  []string        `json:"topics"`
+	N       []int64         `json:"n"`
+	MS      []int64         `json:"ms"`
+	Topic   []int           `json:"topic"`
+	Size    []int           `json:"size"`
+	Extra   map[int]*extras `json:"extra,omitempty"`
 }
 
 // Batch packs messages of one stream. The zero value is empty, and it can be
@@ -49,12 +58,12 @@ type Batch struct {
 	compressor *gzip.Writer
 }
 
-// Add appends it, and reports false if it belongs to another stream.
+// Add appends it, and reports false if it belongs to another stream or the batch is full.
 func (b *Batch) Add(it *Item) bool {
 	h := &b.header
 	if len(h.N) == 0 {
 		h.Stream, b.topics = it.Stream, map[string]int{}
-	} else if h.Stream != it.Stream {
+	} else if h.Stream != it.Stream || len(h.N) == maxMessages {
 		return false
 	}
 	index, ok := b.topics[it.Topic]
@@ -64,9 +73,9 @@ func (b *Batch) Add(it *Item) bool {
 	}
 	if it.Retain || it.Uncertain || it.Properties != nil {
 		if h.Extra == nil {
-			h.Extra = map[int]extras{}
+			h.Extra = map[int]*extras{}
 		}
-		h.Extra[len(h.N)] = extrasOf(it)
+		h.Extra[len(h.N)] = new(extrasOf(it))
 	}
 	n, ms := int64(it.N), it.Time.UnixMilli()
 	h.N, h.MS = append(h.N, n-b.n), append(h.MS, ms-b.ms)
@@ -114,7 +123,9 @@ func ParseBatch(data []byte) (gateway string, items []Item, err error) {
 		it.Stream, it.N, it.Time = h.Stream, uint64(n), time.UnixMilli(ms)
 		it.Topic, it.QoS = h.Topics[h.Topic[i]], 1
 		it.Payload, body = body[:h.Size[i]:h.Size[i]], body[h.Size[i]:]
-		h.Extra[i].apply(it)
+		if extra := h.Extra[i]; extra != nil {
+			extra.apply(it)
+		}
 	}
 	if len(body) > 0 {
 		return "", nil, errors.New("not a batch: bytes follow its last message")
@@ -127,13 +138,13 @@ func openBatch(data []byte) (h batchHeader, body []byte, err error) {
 	if err != nil {
 		return h, nil, err
 	}
-	plain, err := io.ReadAll(io.LimitReader(reader, maxBatchBytes+1))
-	if err != nil {
+	limited := &io.LimitedReader{R: reader, N: maxHeaderBytes}
+	plain := bufio.NewReader(limited)
+	line, err := plain.ReadBytes('\n')
+	if err != nil && limited.N == 0 || tooManyValues(line) {
+		return h, nil, errTooLarge
+	} else if err != nil {
 		return h, nil, err
-	}
-	line, body, _ := bytes.Cut(plain, []byte("\n"))
-	if len(plain) > maxBatchBytes || len(line) > maxHeaderBytes {
-		return h, nil, errors.New("it is larger than any that a gateway sends")
 	}
 	if err := json.Unmarshal(line, &h); err != nil {
 		return h, nil, err
@@ -144,10 +155,34 @@ func openBatch(data []byte) (h batchHeader, body []byte, err error) {
 	if len(h.MS) != len(h.N) || len(h.Topic) != len(h.N) || len(h.Size) != len(h.N) {
 		return h, nil, errors.New("its columns differ in length")
 	}
+	if len(h.N) > maxMessages {
+		return h, nil, errTooLarge
+	}
 	for _, name := range h.Topics {
 		if err := topic.CheckName(name); err != nil {
 			return h, nil, fmt.Errorf("a topic is invalid: %w", err)
 		}
 	}
-	return h, body, nil
+	limited.N = int64(MaxBatched + 1 - plain.Buffered())
+	if body, err = io.ReadAll(plain); len(body) > MaxBatched {
+		return h, nil, errTooLarge
+	}
+	return h, body, err
+}
+
+// tooManyValues looks at a header before it is decoded, which can turn two bytes of JSON into a hundred.
+func tooManyValues(line []byte) bool {
+	var counts [256]int
+	quoted := false
+	for i := 0; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '"':
+			quoted = !quoted
+		case c == '\\':
+			i++
+		case !quoted:
+			counts[c]++
+		}
+	}
+	return counts['{'] > maxObjects || counts['['] > maxLists || counts[','] > maxCommas
 }

@@ -3,7 +3,9 @@ package format
 import (
 	"bytes"
 	"compress/gzip"
+	"fmt"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -97,6 +99,46 @@ func TestDamagedBatchIsRefused(t *testing.T) {
 		if _, _, err := ParseBatch(whole[:n]); err == nil {
 			t.Errorf("the first %d bytes passed for a batch", n)
 		}
+	}
+}
+
+func TestForgedBatchDoesNotInflate(t *testing.T) {
+	list := func(item string, n int) string { return "[" + strings.Repeat(item+",", n-1) + item + "]" }
+	var extra strings.Builder
+	for i := range maxCommas - 2 {
+		fmt.Fprintf(&extra, `"%d":null,`, i)
+	}
+	zeros := list("0", maxCommas/4-2)
+	for name, plain := range map[string]string{
+		"endless header": strings.Repeat(" ", maxHeaderBytes+1),
+		"long column":    `{"version":1,"n":` + list("0", 1<<20) + "}\n",
+		"many messages":  fmt.Sprintf(`{"version":1,"topics":["a"],"n":%s,"ms":%[1]s,"topic":%[1]s,"size":%[1]s}`+"\n", zeros),
+		"many topics":    `{"version":1,"topics":` + list(`""`, maxCommas-1) + "}\n",
+		"many extras":    `{"extra":{` + extra.String() + `"0":{}}}` + "\n",
+		"many pairs":     `{"extra":{"0":{"user_properties":` + list("null", maxCommas) + "}}}\n",
+		"long body":      oneMessage + strings.Repeat("x", MaxBatched),
+	} {
+		forged := zipped([]byte(plain))
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _, err := ParseBatch(forged)
+		runtime.ReadMemStats(&after)
+		allocated := (after.TotalAlloc - before.TotalAlloc) >> 20
+		if t.Logf("%s: %d MiB, garbage included", name, allocated); err == nil || allocated > 64 {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestFullestBatchIsReadable(t *testing.T) {
+	var b Batch
+	it := samples()[2]
+	it.Retain, it.Uncertain, it.Payload = true, true, make([]byte, MaxBatched/maxMessages)
+	for ; b.Add(&it); it.N++ {
+		it.Topic = fmt.Sprint(`{["\,`, it.N)
+	}
+	if _, items, err := ParseBatch(b.Finish("gw")); len(items) != maxMessages {
+		t.Errorf("%d messages, %v", len(items), err)
 	}
 }
 
