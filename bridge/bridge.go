@@ -8,6 +8,7 @@ package bridge
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"net/netip"
 	"sync"
@@ -92,8 +93,8 @@ func New(config Config, deps Deps) *Bridge {
 
 // Run keeps the uplink up until ctx ends, then says goodbye to the broker.
 func (b *Bridge) Run(ctx context.Context) error {
-	if err := b.history.load(); err != nil {
-		b.deps.Log.Warn("cannot read which commands have run; a retained one may run again", "error", err)
+	if err := errors.Join(b.state.load(), b.history.load()); err != nil {
+		b.deps.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
 	for ctx.Err() == nil {
 		current, restart := context.WithCancelCause(ctx)

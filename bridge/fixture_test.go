@@ -52,11 +52,11 @@ type fixture struct {
 	close   func()
 	sent    int
 
-	mu       sync.Mutex
-	logged   bytes.Buffer
-	ran []message.Message
-	inject   func(done func(int, error)) // by default, one receiver at once
-	devices  map[report.State]int
+	mu      sync.Mutex
+	logged  bytes.Buffer
+	ran     []message.Message
+	inject  func(done func(int, error)) // by default, one receiver at once
+	devices map[report.State]int
 }
 
 func newFixture(t testing.TB, config Config, addresses ...string) *fixture {

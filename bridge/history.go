@@ -18,6 +18,7 @@ import (
 const (
 	commandKey       = "bridge/command/"
 	subscriptionsKey = "bridge/subscriptions"
+	outageKey        = "bridge/outage"
 )
 
 // How many commands are remembered, of each of the two kinds.
@@ -105,7 +106,7 @@ func (h *history) admit(m mark, replay bool) bool {
 	if known {
 		r.put(&change, m)
 	}
-	h.submit(&change)
+	submit(h.store, &change)
 	return !known
 }
 
@@ -120,7 +121,7 @@ func (h *history) settle(m mark, ran bool) {
 		delete(h.runs, m)
 		change.Delete(buffer.Meta, m.key())
 	}
-	h.submit(&change)
+	submit(h.store, &change)
 }
 
 func (r run) put(change *buffer.Change, m mark) {
@@ -140,12 +141,12 @@ func (h *history) setSubscriptions(filters []string) {
 		h.filters = filters
 		var change buffer.Change
 		change.Put(buffer.Meta, subscriptionsKey, []byte(strings.Join(filters, "\x00")))
-		h.submit(&change)
+		submit(h.store, &change)
 	}
 }
 
-func (h *history) submit(change *buffer.Change) {
+func submit(store *buffer.Store, change *buffer.Change) {
 	if !change.Empty() {
-		_, _ = h.store.Submit(change) // the store keeps and retries a change that appends nothing
+		_, _ = store.Submit(change) // the store keeps and retries a change that appends nothing
 	}
 }

@@ -1,11 +1,13 @@
 package bridge
 
 import (
+	"encoding/json"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
@@ -15,15 +17,48 @@ type state struct {
 	deps Deps
 	rtt  atomic.Int64
 
-	mu      sync.Mutex
-	shown   report.Uplink
-	since   clock.Stamp
-	outage  *failure
-	outFrom clock.Stamp
+	mu     sync.Mutex
+	shown  report.Uplink
+	since  clock.Stamp
+	outage outage
+}
+
+// outage is kept on disk, since it may outlast the process. Its zero value is none.
+type outage struct {
+	From  clock.Stamp `json:"from"`
+	Cause cause       `json:"cause"`
 }
 
 func newState(deps Deps) *state {
 	return &state{deps: deps, shown: report.Uplink{State: report.UplinkDown}, since: deps.Clock.Stamp()}
+}
+
+// load takes up the outage in which the last run ended.
+func (s *state) load() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deps.Store.Scan(buffer.Meta, func(key string, value []byte) error {
+		var stored outage
+		if key == outageKey && json.Unmarshal(value, &stored) == nil {
+			s.outage, s.since = stored, stored.From
+		}
+		return nil
+	})
+}
+
+// setOutage needs mu.
+func (s *state) setOutage(o outage) {
+	var change buffer.Change
+	switch o {
+	case s.outage:
+	case outage{}:
+		change.Delete(buffer.Meta, outageKey)
+	default:
+		value, _ := json.Marshal(o) // it cannot fail on this type
+		change.Put(buffer.Meta, outageKey, value)
+	}
+	s.outage = o
+	submit(s.deps.Store, &change)
 }
 
 func (s *state) report() report.Uplink {
@@ -46,7 +81,7 @@ func (s *state) idle(configured bool) {
 		return
 	}
 	s.showDown(failed(notConfigured, "no upstream is set, so messages stay in the buffer"), "", s.deps.Clock.Stamp())
-	s.outage = nil
+	s.setOutage(outage{})
 }
 
 // interrupted is down for a moment, because one message or request ended the
@@ -69,12 +104,11 @@ func (s *state) down(f *failure, url string, ago time.Duration) {
 		s.deps.Log.Warn("the uplink is down; messages wait in the buffer", "cause", f.cause, "detail", f.detail, "url", url)
 	}
 	s.showDown(f, url, s.deps.Clock.StampAt(s.deps.Clock.Now().Add(-ago)))
-	if s.outage == nil {
-		s.outFrom = s.since
-	}
-	// That a connection closed says less than why the next one failed.
-	if s.outage == nil || s.outage.cause == closed {
-		s.outage = f
+	switch s.outage.Cause {
+	case "":
+		s.setOutage(outage{s.since, f.cause})
+	case closed: // that says less than why the next connection failed
+		s.setOutage(outage{s.outage.From, f.cause})
 	}
 }
 
@@ -89,7 +123,7 @@ func (s *state) showDown(f *failure, url string, since clock.Stamp) {
 func (s *state) inOutage() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.outage != nil
+	return s.outage != outage{}
 }
 
 // up ends the outage, if there was one, and queues its event behind its verdicts.
@@ -97,16 +131,17 @@ func (s *state) up(c *connection) {
 	now := s.deps.Clock.Stamp()
 	shown := report.Uplink{State: report.UplinkUp, URL: c.url.String(), Protocol: c.Version().String(), Interface: c.way.Interface}
 	s.mu.Lock()
-	outage, from := s.outage, s.outFrom
-	s.shown, s.since, s.outage = shown, now, nil
+	ended := s.outage
+	s.shown, s.since = shown, now
+	s.setOutage(outage{})
 	s.mu.Unlock()
 
 	s.deps.Changed()
 	s.deps.Log.Info("the uplink is up", "url", shown.URL, "protocol", shown.Protocol, "interface", shown.Interface)
-	if outage != nil {
+	if ended != (outage{}) {
 		s.deps.Store.Report(report.Report{Event: &report.Event[clock.Stamp]{
-			Type: report.UplinkOutage, Time: now, From: from, To: now, Cause: string(outage.cause),
-			Message: fmt.Sprintf("the uplink was down for %v (%s)", now.At.Sub(from.At).Round(100*time.Millisecond), outage.cause),
+			Type: report.UplinkOutage, Time: now, From: ended.From, To: now, Cause: string(ended.Cause),
+			Message: fmt.Sprintf("the uplink was down for %v (%s)", s.deps.Clock.Age(ended.From).Round(100*time.Millisecond), ended.Cause),
 		}})
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
@@ -52,6 +53,36 @@ func TestLossOfThePathNamesItsCauseAndItsReturnSkipsTheBackoff(t *testing.T) {
 			near(t, outage.To.Time, outage.From.Add(time.Hour))
 		})
 	}
+}
+
+func TestOutageKeepsItsStartAcrossARestartAndAReboot(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{})
+	f := newFixture(t, Config{}, broker.Address).start()
+	f.waitUp()
+	f.network.lose(noCarrier)
+	f.waitDown(noCarrier)
+	began := f.Uplink().Since.Time
+	f.close()
+
+	f.source.Skip(time.Hour)
+	f = bootFixture(t, f.dir, f.source, 0, Config{}, broker.Address)
+	f.network.lose(noRoute)
+	f.start().waitDown(noRoute)
+	near(t, f.Uplink().Since.Time, began)
+	f.close()
+
+	f = bootFixture(t, f.dir, clocktest.Boot(2, began.Add(5*time.Hour)), 0, Config{}, broker.Address).start()
+	event := waitEvent(t, broker, report.UplinkOutage)
+	near(t, event.From.Time, began)
+	near(t, event.To.Time, began.Add(5*time.Hour))
+	equal(t, "cause", event.Cause, string(noCarrier))
+	f.waitDrained()
+	f.close()
+
+	f = bootFixture(t, f.dir, f.source, 0, Config{}, broker.Address)
+	must(t, f.state.load())
+	equal(t, "it is reported again", f.state.inOutage(), false)
 }
 
 func TestFlappingLinkMakesNoStorm(t *testing.T) {
