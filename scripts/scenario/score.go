@@ -151,7 +151,7 @@ func printTargets(w io.Writer, trials []trial) (missed int) {
 		}
 		fmt.Fprintf(w, "%s\t%s\t%s\n", name, fmt.Sprintf(format, args...), result)
 	}
-	var faulted, right int
+	var faulted, right, knowable, named int
 	var blameless, lossy []trial
 	promises := map[string][]promise{}
 	for _, t := range trials {
@@ -159,6 +159,11 @@ func printTargets(w io.Writer, trials []trial) (missed int) {
 		if t.fault != unharmed || t.plan.happen != nil {
 			if faulted++; t.right() {
 				right++
+			}
+		}
+		if t.causeIsKnowable() {
+			if knowable++; t.outcome().Cause == causes[t.fault] {
+				named++
 			}
 		}
 		if t.plan.happen != nil {
@@ -172,6 +177,9 @@ func printTargets(w io.Writer, trials []trial) (missed int) {
 	}
 	if faulted > 0 {
 		target(right*100 >= faulted*99, "99% right on device against network", "%d of %d", right, faulted)
+	}
+	if knowable > 0 {
+		target(named == knowable, "the right cause of a failure on a clean link", "%d of %d", named, knowable)
 	}
 	if len(blameless) > 0 {
 		wrong := countFalse(blameless, trial.failures)

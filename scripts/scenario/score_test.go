@@ -26,8 +26,11 @@ func TestWrongAndLateVerdictsMissTheTargets(t *testing.T) {
 		"right":                {trial{plan: clean, fault: frozen, verdicts: said(29, report.Failed, report.Hung)}, 0},
 		"late":                 {trial{plan: clean, fault: frozen, verdicts: said(31, report.Failed, report.Hung)}, 1},
 		"before the fault":     {trial{plan: clean, fault: frozen, verdicts: said(11, report.Failed, report.Hung)}, 1},
-		"blames the network":   {trial{plan: clean, fault: powerLost, verdicts: said(29, report.Unreachable, report.SegmentSilent)}, 1},
-		"says nothing":         {trial{plan: clean, fault: killed}, 1},
+		"blames the network":   {trial{plan: clean, fault: powerLost, verdicts: said(29, report.Unreachable, report.SegmentSilent)}, 2},
+		"says nothing":         {trial{plan: clean, fault: killed}, 2},
+		"wrong cause":          {trial{plan: clean, fault: frozen, verdicts: said(29, report.Failed, report.Silent)}, 1},
+		"fails one that left":  {trial{plan: &plan{lossy: true}, fault: departed, verdicts: said(29, report.Failed, report.Crashed)}, 2},
+		"misses an outage":     {trial{plan: &plan{happen: switchDead(0), lan: "segment_silent", twoPeriods: true}, verdicts: said(29, report.Online, "")}, 1},
 		"finds the switch":     {trial{plan: deadSwitch, verdicts: said(29, report.Unreachable, report.SegmentSilent)}, 0},
 		"blames a live device": {trial{plan: deadSwitch, verdicts: said(29, report.Failed, report.Silent)}, 2},
 	} {

@@ -57,11 +57,15 @@ func (t trial) right() bool {
 	case t.plan.lasting:
 		return outcome.State == report.Unreachable && final == report.Unreachable
 	case t.plan.lan != "":
-		// An outage may be over before a slow device's verdict is due.
-		return outcome.State != report.Failed && final == report.Online && (outcome.State == report.Unreachable || t.plan.twoPeriods)
+		return word(outcome) == t.plan.lan && final == report.Online
 	}
 	return outcome.State != report.Failed && final == report.Online
 }
+
+var causes = map[fault]report.Cause{killed: report.Crashed, frozen: report.Hung, powerLost: report.Silent}
+
+// causeIsKnowable reports whether the device failed with nothing else to blur the evidence.
+func (t trial) causeIsKnowable() bool { return t.fault.fatal() && !t.plan.lossy && !t.plan.delays }
 
 // failures returns when the gateway called the device failed.
 func (t trial) failures() (times []time.Time) {
@@ -74,25 +78,27 @@ func (t trial) failures() (times []time.Time) {
 }
 
 // timeouts returns when a fixed timeout of so many periods would have fired. It
-// is told the true period, and sits on the gateway, out of the uplink's reach.
+// is told the true period, sits on the gateway, out of the uplink's reach, and
+// is not held to account for a device that said DISCONNECT.
 func (t trial) timeouts(periods float64) (times []time.Time) {
 	for i, beat := range t.beats {
 		next := t.end
 		if i+1 < len(t.beats) {
 			next = t.beats[i+1]
 		}
-		if alarm := beat.Add(time.Duration(periods * float64(t.period))); alarm.Before(next) {
+		alarm := beat.Add(time.Duration(periods * float64(t.period)))
+		if alarm.Before(next) && (t.fault != departed || alarm.Before(t.struck)) {
 			times = append(times, alarm)
 		}
 	}
 	return times
 }
 
-// falseAlarms returns the alarms that were raised on a living device. A fixed
-// timeout is not held to account for one that said DISCONNECT.
+// falseAlarms returns the alarms that were raised on a device that had not
+// failed.
 func (t trial) falseAlarms(alarms []time.Time) []time.Time {
 	return slices.DeleteFunc(slices.Clone(alarms), func(at time.Time) bool {
-		return (t.fault.fatal() || t.fault == departed) && !at.Before(t.struck.Truncate(time.Millisecond))
+		return t.fault.fatal() && !at.Before(t.struck.Truncate(time.Millisecond))
 	})
 }
 
