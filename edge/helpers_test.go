@@ -283,6 +283,8 @@ func (s *transcript) await(t testing.TB, texts ...string) {
 
 func (*gateway) Refused(string, clock.Instant) {}
 
+func (*gateway) Revoked(string, clock.Instant) {}
+
 func (g *gateway) Accepted(netip.Addr, clock.Instant) {}
 
 func (g *gateway) Connected(peer Peer, _ clock.Instant) Presence {
@@ -300,6 +302,8 @@ type witness struct {
 }
 
 func (witness) Heard(clock.Instant) {}
+
+func (witness) Subscribed(bool) {}
 
 func (w witness) Published(topic string, _ clock.Instant) {
 	if w.device != "" {

@@ -14,6 +14,8 @@ type Observer interface {
 	Accepted(remote netip.Addr, at clock.Instant)
 	// Refused notes a device that proved its name, and for which there was no room.
 	Refused(device string, at clock.Instant)
+	// Revoked notes that an identity's key was revoked or replaced.
+	Revoked(identity string, at clock.Instant)
 	// Connected notes an accepted CONNECT. On a takeover, the old connection
 	// has been reported closed first.
 	Connected(peer Peer, at clock.Instant) Presence
@@ -46,6 +48,9 @@ type Presence interface {
 	// Published notes an authorised publish, even one that there is no room
 	// for. Wills are not reported.
 	Published(topic string, at clock.Instant)
+	// Subscribed notes a SUBSCRIBE, and whether the client has a will or a
+	// session that outlasts its connection.
+	Subscribed(durable bool)
 	// Held notes that the broker stopped or resumed reading, by its own choice.
 	Held(held bool, at clock.Instant)
 	// Closed notes the end of the connection.

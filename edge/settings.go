@@ -35,7 +35,13 @@ func (b *Broker) Reconfigure(config Config) {
 
 	b.turn.Lock()
 	b.now = b.clock.Now()
+	oldKeys := b.settings.Keys
 	b.apply(config)
+	for identity, key := range oldKeys {
+		if b.settings.revoked(credential{identity: identity, key: key}) {
+			b.observer.Revoked(identity, b.now)
+		}
+	}
 	for _, c := range b.conns {
 		if c == nil || c.phase != unnamed && c.phase != connected {
 			continue

@@ -117,6 +117,9 @@ func (b *Broker) handleSubscribe(c *conn, f wire.Frame) error {
 	if b.journal.busy != nil && s.stored() {
 		return buffer.ErrBusy // its retained messages would pile up in memory
 	}
+	if c.presence != nil {
+		c.presence.Subscribed(s.will != nil || s.expiry != 0)
+	}
 	answer := reply{kind: packets.Suback}
 	reasons := make([]byte, len(requests))
 	for i, request := range requests {

@@ -13,10 +13,15 @@ const (
 	margin = 4 * time.Second
 	// Under 20% loss each way, a reconnect takes up to this long.
 	slowestHandshake = 19 * time.Second
+	// And its TCP connection opens within this. The rest of a lossy link's 20 s
+	// is for the close, which may itself have been resent.
+	slowestKnock = 15500 * time.Millisecond
 	// With no period to go by, a device is given this long.
 	withoutPeriod = 90 * time.Second
 	// A client with no heartbeats is watched once it has stayed this long.
 	probation = 5 * time.Second
+	// A stranger that only listens is more likely a person with a tool.
+	listenersProbation = 10 * time.Minute
 	// A host that is thought unreachable is probed this seldom.
 	recheck = 2 * time.Second
 )
@@ -83,7 +88,9 @@ func (j *Judge) assessAbsent(d *device, now clock.Instant) {
 		if c.keepalive != 0 {
 			wait = min(wait, c.keepaliveTime())
 		}
-		if j.reached(c.opened.Add(wait), now) && (d.enrolled || j.enrol(d, now)) {
+		if !d.enrolled && c.onlyListens() && now.Sub(c.opened) < listenersProbation {
+			j.wakeBy(now.Add(probation)) // it may yet publish
+		} else if j.reached(c.opened.Add(wait), now) && (d.enrolled || j.enrol(d, now)) {
 			d.beating, d.segment = false, c.segment
 			j.sighted(d, false, c.opened)
 		}
@@ -159,8 +166,9 @@ func (j *Judge) reconnectDeadline(d *device, now clock.Instant) clock.Instant {
 	if e.provoked() {
 		wait = max(wait, j.config.ReconnectWithin+margin)
 	} else if now < d.shaky || e.probe != nil && e.probe.regained != never {
-		wait = max(wait, slowestHandshake)
-	} else if k := j.knocks[e.remote]; k != nil && k.pending > 0 && k.last >= e.closed && now.Sub(e.closed) < slowestHandshake {
+		wait = max(wait, slowestKnock)
+	}
+	if k := j.knocks[e.remote]; k != nil && k.pending > 0 && k.last >= e.closed && now.Sub(e.closed) < slowestHandshake {
 		return max(e.closed.Add(wait), now.Add(soon)) // it may be in the middle of a handshake
 	}
 	return max(e.closed.Add(wait), e.recovered().Add(margin))
@@ -193,9 +201,14 @@ func (e *episode) closing() fact {
 	case edge.EndedByEOF:
 		return sayClosed.plain()
 	case edge.EndedByReset:
+		if e.provoked() {
+			return sayResetOnNudge.plain()
+		}
 		return sayReset.plain()
 	case edge.EndedByKeepalive:
 		return sayKeepalive.plain()
+	case edge.EndedByGateway:
+		return sayGatewayClosed.plain()
 	}
 	return sayTimedOut.plain()
 }

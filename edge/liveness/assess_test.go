@@ -109,7 +109,7 @@ func TestCloseByTheGatewayIsNeverAFailure(t *testing.T) {
 	w.restart(second)
 	w.run(time.Hour)
 	w.want("online throttled", n)
-	n.wantEvidence("The gateway closed its connection")
+	n.wantEvidence("The gateway closed or refused its connection")
 }
 
 func TestCableOut(t *testing.T) {
@@ -271,4 +271,68 @@ func TestDeviceRefusedForLackOfRoomIsNotFailed(t *testing.T) {
 	}
 	w.want("online throttled", fleet[0])
 	w.want("online crashed throttled", fleet[1])
+}
+
+func TestCrashDuringAStallIsCrashed(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.fleet("d", 3, second)[0]
+	w.run(time.Minute)
+	w.stall(8 * second)
+	n.close(edge.EndedByEOF)
+	w.run(time.Minute)
+	w.want("online gateway_stall crashed", n)
+	n.wantEvidence("without DISCONNECT")
+}
+
+func TestCrashOnALossyLinkLeavesTimeForTheCloseToBeResent(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 2, 10*second)
+	w.run(time.Minute)
+	died := w.now
+	w.run(3 * second)
+	for _, n := range fleet {
+		w.judge.devices[n.name].shaky = w.now.Add(shakyFor)
+		n.close(edge.EndedByEOF)
+	}
+	w.run(15 * second)
+	w.judge.Accepted(fleet[1].address, w.now)
+	w.run(3 * second)
+	fleet[1].connect()
+	w.run(time.Minute)
+	w.want("online crashed", fleet[0])
+	fleet[0].wantDecided(died, 20*second)
+	w.want("online", fleet[1])
+}
+
+func TestResetThatANudgeDrewIsNotCalledProofOfACrash(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.node("d", 10*second).connect()
+	w.run(time.Minute)
+	for n.frozen = true; n.nudged == 0; {
+		w.run(100 * time.Millisecond)
+	}
+	n.close(edge.EndedByReset)
+	w.run(time.Minute)
+	n.wantEvidence("a DISCONNECT may have been lost")
+}
+
+func TestRevokedKeyFailsNobody(t *testing.T) {
+	w := newWorld(t, Config{})
+	resident, visitor := w.node("resident", second).connect(), w.visitor("visitor", second, edge.EndedByDisconnect)
+	dead := w.visitor("dead", second, edge.EndedByDisconnect)
+	w.run(time.Minute)
+	dead.unpowered = true
+	w.run(time.Minute)
+	for _, n := range w.nodes {
+		w.judge.Revoked(n.name, w.now)
+		n.close(edge.EndedByGateway)
+		n.frozen = true
+	}
+	w.run(3 * second)
+	if v := resident.present(); v.State != report.Late || v.Evidence[0] != sayGatewayClosed.plain().String() {
+		t.Fatalf("meanwhile: %+v", v)
+	}
+	w.run(time.Hour)
+	w.want("online throttled", resident, visitor)
+	w.want("online silent", dead)
 }

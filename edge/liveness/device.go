@@ -133,14 +133,38 @@ type Conn struct {
 	segment    *segment
 	probe      *probe
 	remote     [16]byte
-	keepalive  uint16 // seconds
-	beats      uint8  // heartbeats, apart from bursts; it stops at two
+	conduct    atomic.Uint32 // what the client has done, as the flags below
+	keepalive  uint16        // seconds
+	beats      uint8         // heartbeats, apart from bursts; it stops at two
 	held       bool
 	anonymous  bool // a tool made up its client id
+	aside      bool // it is a bystander
 }
 
-// Heard notes that bytes arrived. Unlike all else here, it needs no lock.
+const (
+	subscribed = 1 << iota
+	purposeful // it has published, or has a will or a persistent session
+)
+
+// Heard notes that bytes arrived. Like Spoke and Subscribed, it needs no lock.
 func (c *Conn) Heard(at clock.Instant) { c.heard.Store(int64(at)) }
+
+// Spoke notes a publish on any topic.
+func (c *Conn) Spoke() {
+	if c.conduct.Load()&purposeful == 0 {
+		c.conduct.Or(purposeful)
+	}
+}
+
+// Subscribed notes a SUBSCRIBE, and whether the client has a will or a persistent session.
+func (c *Conn) Subscribed(durable bool) {
+	if c.conduct.Or(subscribed); durable {
+		c.conduct.Or(purposeful)
+	}
+}
+
+// onlyListens reports whether the client behaves as a plain mosquitto_sub does.
+func (c *Conn) onlyListens() bool { return c.conduct.Load() == subscribed }
 
 // Socket returns the socket to probe.
 func (c *Conn) Socket() edge.Socket { return c.socket }

@@ -48,6 +48,7 @@ const (
 	sayReachable
 	sayAddress
 	sayLinkBack
+	sayResetOnNudge
 )
 
 // In a sentence, %d is the next figure as a duration, %n the next as a count,
@@ -82,15 +83,16 @@ var sentences = [...]string{
 	sayRestarted:      "The gateway restarted, and has not heard from it since.",
 	sayStalled:        "The gateway itself was stalled or suspended, and has not heard from it since.",
 	sayHeld:           "The gateway has been holding back its data, because of a rate limit or a busy disk.",
-	sayGatewayClosed:  "The gateway closed its connection (a limit, a refusal, a revoked key or a full buffer): see the log.",
+	sayGatewayClosed:  "The gateway closed or refused its connection (a limit, a revoked key or a full buffer): see the log.",
 	sayNeverSeen:      "It is listed as expected, but has never been seen.",
 	sayAfterTrouble:   "It has had %d to come back since %s.",
-	sayResumed:        "Back after %d on the same connection, so it never died: the fault was on the way.",
+	sayResumed:        "Back after %d on the same connection, so it never died: its heartbeats were held up.",
 	sayResumedHung:    "Back after %d on the same connection, so it never died: its program had paused.",
 	sayReturned:       "Back after %d, on a new connection.",
 	sayReachable:      "Its host answers again on the same connection, and no heartbeat is overdue.",
 	sayAddress:        "Its address was %s.",
 	sayLinkBack:       "The network is back, and no heartbeat is overdue.",
+	sayResetOnNudge:   "Its host reset the connection when sent data: the program had ended, and a DISCONNECT may have been lost.",
 }
 
 // fact is one sentence of evidence, in the few bytes that history keeps.

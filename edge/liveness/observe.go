@@ -56,6 +56,10 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, at clock.Instant) {
 	if c.link(false); d.conn != c {
 		return
 	}
+	if c.anonymous && d.awaitsNoConnection() {
+		j.setAside(c, at)
+		return
+	}
 	if d.visitor() {
 		return
 	}
@@ -98,6 +102,14 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 	}
 }
 
+// Revoked notes that a device's own key no longer admits it. One that connects
+// for each heartbeat has no connection to show that the gateway shut it out.
+func (j *Judge) Revoked(name string, at clock.Instant) {
+	if d := j.devices[name]; d != nil && d.visitor() && !d.status.settled() {
+		j.Refused(name, at)
+	}
+}
+
 // learnReconnect notes how long a device took to connect again by itself.
 func (j *Judge) learnReconnect(d *device, at clock.Instant) {
 	e := d.story()
@@ -115,12 +127,14 @@ func (j *Judge) learnReconnect(d *device, at clock.Instant) {
 // Heartbeat notes a heartbeat that came over c for the named device, or with no
 // name for c's own.
 func (j *Judge) Heartbeat(c *Conn, name string, at clock.Instant) {
-	d := c.device
-	if name != "" && name != d.name {
+	if name != "" && name != c.device.name {
 		j.relayed(c, name, at)
 		return
 	}
-	first := c.beats == 0
+	if c.aside {
+		j.adopt(c)
+	}
+	d, first := c.device, c.beats == 0
 	if d.conn != c {
 		j.setProbing(d.conn, 0, at)
 		c.unlink()
@@ -155,7 +169,7 @@ func (j *Judge) relayed(c *Conn, name string, at clock.Instant) {
 		return
 	}
 	if d.conn == nil || d.conn.beats == 0 {
-		d.relay, d.segment = c.device, c.segment
+		d.relay, d.segment = c.device, j.segmentOf(c)
 		j.count(d, true, at)
 	}
 	d.beating = true
@@ -210,6 +224,10 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		d.seen, d.unsaved = d.lastSeen(), true
 	}
 	c.unlink()
+	byDevice := how == edge.EndedByDisconnect || how == edge.EndedByEOF || how == edge.EndedByReset
+	if spoke && byDevice && c.beats > 0 && !d.visitor() {
+		j.setAsideOthers(d, how == edge.EndedByDisconnect, at)
+	}
 	switch {
 	case !d.enrolled:
 		if how == edge.EndedByGateway {

@@ -147,3 +147,25 @@ func TestNameMustBeFitToPublish(t *testing.T) {
 		t.Fatalf("reported: %v", w.told)
 	}
 }
+
+func TestStrangerThatOnlyListensIsNotWatchedAtOnce(t *testing.T) {
+	w := newWorld(t, Config{Expected: []string{"expected"}})
+	listen := func(name string, durable bool) *node {
+		n := w.node(name, 0).connect()
+		n.conn.Subscribed(durable)
+		return n
+	}
+	person, stays, speaks := listen("person", false), listen("stays", false), listen("speaks", false)
+	devices := []*node{speaks, listen("with a will", true), listen("expected", false)}
+	w.run(30 * second)
+	speaks.conn.Spoke()
+	w.run(30 * second)
+	for _, n := range append(devices, person) {
+		n.close(edge.EndedByEOF)
+	}
+	w.run(10 * time.Minute)
+	stays.close(edge.EndedByEOF)
+	w.run(time.Minute)
+	w.want("", person)
+	w.want("online crashed", append(devices, stays)...)
+}

@@ -86,7 +86,7 @@ func (j *Judge) await(d *device, now clock.Instant) {
 
 // release drops a name that neither the roster nor a connection holds.
 func (j *Judge) release(d *device) {
-	if !d.enrolled && d.conn == nil {
+	if !d.enrolled && d.conn == nil && j.devices[d.name] == d {
 		delete(j.devices, d.name)
 	}
 }

@@ -190,7 +190,10 @@ func TestLossyLinkIsWaitedFor(t *testing.T) {
 	w.run(time.Minute)
 	n.loseProbe = func(i int) bool { return i%3 == 0 }
 	n.nextBeat = n.lastBeat.Add(45 * second) // stuck behind a retransmission
-	w.run(30 * second)
+	if w.run(n.lastBeat.Add(24 * second).Sub(w.now)); n.nudged != 0 {
+		t.Fatal("a nudge came before a DISCONNECT had had time to be resent")
+	}
+	w.run(6 * second)
 	if n.present().State != report.Late || n.nudged != 1 {
 		t.Fatalf("after %d nudges the verdict is %+v", n.nudged, n.present())
 	}

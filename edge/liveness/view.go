@@ -5,6 +5,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge"
 )
 
 // Names returns the devices in the roster, in no order.
@@ -76,7 +77,7 @@ func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp
 		}
 	case late:
 		facts := d.silenceFacts(now)
-		if story.abrupt() && !d.betweenVisits() {
+		if story.abrupt() && !d.betweenVisits() || story.ending == edge.EndedByGateway {
 			facts = []fact{story.closing()}
 		}
 		e = j.entry(d, late, d.onset(), now, append(facts, sayChecking.plain()))

@@ -59,7 +59,7 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 		x.deadline = max(x.deadline, j.lastReturn.Add(slowestHandshake))
 	}
 	if x.there && c != nil {
-		if !x.talks && (x.lossy || j.reached(x.deadline.Add(-margin), now)) {
+		if !x.talks && j.reached(x.nudgeAt(plan), now) {
 			j.nudge(c, now)
 		}
 		if j.reached(x.deadline, now) {
@@ -80,15 +80,26 @@ func (j *Judge) weigh(d *device, plan schedule, found *probe, now clock.Instant)
 		if verdict = segmentSilent; !s.condemned {
 			s.condemned, s.darkSince = true, plan.due
 		}
+	case c == nil && e.abrupt() && (!d.betweenVisits() || d.rhythm.every() == 0):
+		verdict, facts = crashed, append(facts, e.closing())
 	case x.there: // when its connection was closed, which may be a while ago
 		verdict, facts = hung, append(facts, x.facts(d)...)
-	case c == nil && e.abrupt() && !e.gaveUp() && d.rhythm.every() == 0:
-		verdict, facts = crashed, append(facts, e.closing())
 	default:
 		facts = append(facts, x.facts(d)...)
 		d.trouble().unverified = lan == alone
 	}
 	j.pronounce(d, verdict, d.onset(), now, append(facts, s.neighbours(lan))...)
+}
+
+// nudgeAt returns when to nudge a host that is there. If its program has said
+// DISCONNECT and closed, the host answers data with a reset and drops what it
+// had yet to deliver, so retransmissions get a third of the wait first.
+func (x examination) nudgeAt(plan schedule) clock.Instant {
+	last := x.deadline.Add(-margin)
+	if x.lossy {
+		return min(last, plan.late.Add(plan.patience.Sub(plan.late)/3))
+	}
+	return last
 }
 
 // askNeighbours returns what is known of the LAN since a device fell silent at due.

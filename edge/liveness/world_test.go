@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -40,6 +41,7 @@ type world struct {
 type node struct {
 	w         *world
 	name      string
+	clientID  string // its name, unless set
 	address   netip.Addr
 	period    time.Duration // zero: it sends no heartbeats
 	keepalive time.Duration
@@ -112,7 +114,7 @@ func (n *node) connect() *node {
 	n.conn, n.frozen, n.unpowered = new(Conn), false, false
 	w.judge.Accepted(n.address, w.now)
 	w.judge.Connected(n.conn, edge.Peer{
-		Device: n.name, ClientID: n.name, Keepalive: n.keepalive,
+		Device: n.name, ClientID: cmp.Or(n.clientID, n.name), Keepalive: n.keepalive,
 		Local: netip.AddrPortFrom(w.local, 8883), Remote: netip.AddrPortFrom(n.address, 50000),
 	}, w.now)
 	if n.hear(); n.period != 0 {

@@ -158,6 +158,13 @@ func (w *Watcher) Refused(device string, at clock.Instant) {
 	w.judge.Refused(device, at)
 }
 
+// Revoked implements edge.Observer.
+func (w *Watcher) Revoked(identity string, at clock.Instant) {
+	w.mu.Lock()
+	defer w.unlock()
+	w.judge.Revoked(identity, at)
+}
+
 // Connected implements edge.Observer.
 func (w *Watcher) Connected(peer edge.Peer, at clock.Instant) edge.Presence {
 	p := &presence{watcher: w}
@@ -167,7 +174,7 @@ func (w *Watcher) Connected(peer edge.Peer, at clock.Instant) edge.Presence {
 	return p
 }
 
-// presence implements edge.Presence; Heard is the Conn's own.
+// presence implements edge.Presence; Heard and Subscribed are the Conn's own.
 type presence struct {
 	liveness.Conn
 	watcher *Watcher
@@ -175,6 +182,7 @@ type presence struct {
 
 func (p *presence) Published(topic string, at clock.Instant) {
 	w := p.watcher
+	p.Spoke()
 	if device, ok := w.topic.Load().Match(topic); ok {
 		w.mu.Lock()
 		w.judge.Heartbeat(&p.Conn, device, at)

@@ -229,3 +229,28 @@ func TestVerdictRestartOfAHealthyFleetIsNoNews(t *testing.T) {
 		t.Errorf("%d verdicts were sent for %d devices", len(ids), devices)
 	}
 }
+
+func TestVerdictBlamesNeitherAToolNorARevokedKey(t *testing.T) {
+	t.Parallel()
+	s := newVerdictSite(t, "[[liveness.period]]\ndevices = [\"meter\"]\nevery = \"3s\"")
+	s.g.Options.Identities = []string{"meter"}
+	s.g.WriteKeys()
+	s.g.Reload()
+	listen := func(args ...string) *rig.Process {
+		return rig.Start(t, rig.Cmd{Host: s.box, Args: append([]string{"mosquitto_sub", "-p", s.g.Open.String(), "-t", "cmd/#"}, args...)})
+	}
+	person := listen("-i", "person")
+	actuator := listen("-i", "actuator", "--will-topic", "gate/actuator/will")
+	s.want("actuator", "online")
+	for range 2 {
+		time.Sleep(verdictPeriod)
+		s.box.Run("mosquitto_pub", "-p", s.g.PSK.String(), "--psk", rig.KeyHex("meter"), "--psk-identity", "meter",
+			"-t", wire.HeartbeatTopic("meter"), "-m", "1", "-q", "1")
+	}
+	s.g.Run("key", "revoke", "meter")
+	person.Kill()
+	actuator.Kill()
+	s.want("actuator", "online failed/crashed")
+	s.wantEvidence("meter", "online unknown/throttled", "a revoked key")
+	s.want("person", "")
+}
