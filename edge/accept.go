@@ -33,8 +33,8 @@ type port struct {
 	pause  deadline.Timer
 }
 
-func newPort(l Listener) (*port, error) {
-	config, err := prepareListener(l)
+func newPort(l Listener, clock *clock.Clock) (*port, error) {
+	config, err := prepareListener(l, clock)
 	return &port{config: config}, err
 }
 

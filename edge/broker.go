@@ -106,7 +106,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		config.Listeners = []Listener{{}}
 	}
 	for _, listener := range config.Listeners {
-		p, err := newPort(listener)
+		p, err := newPort(listener, b.clock)
 		if err != nil {
 			return nil, err
 		}

@@ -73,7 +73,7 @@ func (b *Broker) startHandshake(c *conn) {
 			c.socket.Lend(nil)
 			c.phase, c.stream, c.credential = unnamed, stream, proof
 			if certified, ok := stream.(*tls.Conn); ok && err == nil && listener != c.port.config {
-				err = verifyAgain(c.port.config.TLS, certified.ConnectionState())
+				err = c.port.config.TLS.VerifyConnection(certified.ConnectionState())
 			}
 			b.finishHandshake(c, err)
 		})

@@ -3,13 +3,13 @@ package edge
 import (
 	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/access"
 )
 
@@ -68,7 +68,7 @@ func (b *Broker) Reconfigure(config Config) {
 
 	// Verifying thousands of chains takes seconds, so the loop runs meanwhile.
 	for i, c := range checks {
-		checks[i].err = verifyAgain(c.listener.TLS, c.stream.ConnectionState())
+		checks[i].err = c.listener.TLS.VerifyConnection(c.stream.ConnectionState())
 	}
 	b.turn.Lock()
 	defer b.turn.Unlock()
@@ -97,7 +97,7 @@ func (b *Broker) apply(config Config) {
 		if i < 0 {
 			continue
 		}
-		if ready, err := prepareListener(listeners[i]); err != nil {
+		if ready, err := prepareListener(listeners[i], b.clock); err != nil {
 			b.log.Error("a listener keeps its old settings", "error", err)
 		} else {
 			p.config = ready
@@ -107,7 +107,7 @@ func (b *Broker) apply(config Config) {
 }
 
 // prepareListener fills in defaults, and makes a TLS listener demand certificates.
-func prepareListener(l Listener) (*Listener, error) {
+func prepareListener(l Listener, clock *clock.Clock) (*Listener, error) {
 	l = l.withDefaults()
 	switch l.Security {
 	case PSK, Plain:
@@ -116,8 +116,9 @@ func prepareListener(l Listener) (*Listener, error) {
 		if l.TLS == nil || l.TLS.ClientCAs == nil {
 			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate, a key and a client CA", l.Address)
 		}
+		verifier := chainVerifier{l.TLS, clock}
 		l.TLS = l.TLS.Clone()
-		l.TLS.ClientAuth = tls.RequireAndVerifyClientCert
+		l.TLS.ClientAuth, l.TLS.VerifyConnection = tls.RequireAnyClientCert, verifier.verify
 		l.TLS.MinVersion = l.MinTLS
 		l.TLS.SessionTicketsDisabled = true // so that each connection shows a chain that is good now
 	default:
@@ -156,24 +157,6 @@ func (s *settings) stillAdmits(c *conn) error {
 		return errors.New("its name now has a key of its own")
 	}
 	return nil
-}
-
-// verifyAgain checks a finished handshake's certificate as a new one would.
-func verifyAgain(config *tls.Config, state tls.ConnectionState) (err error) {
-	options := x509.VerifyOptions{
-		Roots: config.ClientCAs, Intermediates: x509.NewCertPool(),
-		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	}
-	if config.Time != nil {
-		options.CurrentTime = config.Time()
-	}
-	for _, certificate := range state.PeerCertificates[1:] {
-		options.Intermediates.AddCert(certificate)
-	}
-	if state.VerifiedChains, err = state.PeerCertificates[0].Verify(options); err != nil || config.VerifyConnection == nil {
-		return err
-	}
-	return config.VerifyConnection(state)
 }
 
 // expel ends a connection that is no longer trusted, and neither is its will.

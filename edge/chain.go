@@ -1,0 +1,49 @@
+package edge
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/clock"
+)
+
+// Each certificate of a chain may move the time of its check on once.
+const longestChain = 8
+
+// chainVerifier checks a client's certificate, in a handshake and on a reload.
+// crypto/tls would turn every device away from a box that has booted in 1970.
+type chainVerifier struct {
+	config *tls.Config
+	clock  *clock.Clock
+}
+
+func (v chainVerifier) verify(state tls.ConnectionState) (err error) {
+	if len(state.PeerCertificates) == 0 {
+		return errors.New("the client has no certificate")
+	}
+	options := x509.VerifyOptions{
+		Roots: v.config.ClientCAs, Intermediates: x509.NewCertPool(), CurrentTime: time.Now(),
+		KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	}
+	if v.config.Time != nil {
+		options.CurrentTime = v.config.Time()
+	}
+	for _, certificate := range state.PeerCertificates[1:] {
+		options.Intermediates.AddCert(certificate)
+	}
+	for range longestChain {
+		state.VerifiedChains, err = state.PeerCertificates[0].Verify(options)
+		// The time only moves forward, so nothing that has expired comes back.
+		invalid, ok := errors.AsType[x509.CertificateInvalidError](err)
+		if !ok || invalid.Reason != x509.Expired || !invalid.Cert.NotBefore.After(options.CurrentTime) || v.clock.Known() {
+			break
+		}
+		options.CurrentTime = invalid.Cert.NotBefore
+	}
+	if err != nil || v.config.VerifyConnection == nil {
+		return err
+	}
+	return v.config.VerifyConnection(state)
+}
