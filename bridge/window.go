@@ -11,7 +11,7 @@ const (
 	// 40,000 messages a second at 200 ms. Each one in flight costs memory.
 	maxInFlight = 8192
 	// The first window is 4 s of a 64 kbit/s link.
-	firstWindow, leastWindow, greatestWindow = 32 << 10, 4 << 10, 4 << 20
+	firstWindow, leastWindow, greatestWindow = 32 << 10, 4 << 10, 2 << 20
 	// Until a link has shown that it is faster, it is taken for 32 kbit/s.
 	slowestRate = 4000
 	// After a refusal, the window grows by one publish a round trip for this long.
@@ -23,10 +23,10 @@ type flight struct {
 	lane    *lane // nil for a status
 	entry   uint64
 	content int // of a batch, before compression
-	role    role
 	size    int
 	ahead   int // the bytes in flight once it was sent
 	sent    time.Time
+	role    role
 	landed  bool
 }
 

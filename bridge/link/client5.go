@@ -24,15 +24,12 @@ type client5 struct {
 	link    *Link
 	paho    *paho.Client
 	session session5
-
-	// Reused for each publish.
-	packet     packets.Publish
-	properties packets.Properties
 }
 
 func (c *client5) connect(ctx context.Context) error {
 	l, o := c.link, c.link.options
 	c.session = session5{link: l, requests: map[uint16]chan packets.ControlPacket{}}
+	l.wire.in.accepted = func(id uint16) { l.settle(Ack{ID: id}) }
 	c.paho = paho.NewClient(paho.ClientConfig{
 		Conn: l.wire, Session: &c.session, PingHandler: noPinger{}, AuthHandler: noAuth{},
 		PacketTimeout:      math.MaxInt64,
@@ -88,23 +85,14 @@ func (c *client5) publish(m *message.Message) (id uint16, err error) {
 			return 0, err
 		}
 	}
-	c.properties = packets.Properties{User: c.properties.User[:0]}
-	if p := m.Properties; p != nil {
-		out := &c.properties
-		out.ContentType, out.ResponseTopic, out.CorrelationData = p.ContentType, p.ResponseTopic, p.CorrelationData
-		if p.UTF8 {
-			out.PayloadFormat = new(byte(1))
-		}
-		if p.Expires {
-			out.MessageExpiry = new(p.Expiry)
-		}
-		for _, u := range p.User {
-			out.User = append(out.User, packets.User{Key: u.Name, Value: u.Value})
-		}
+	if c.link.PacketSize(m) > MaxPacketSize || len(m.Topic) > math.MaxUint16 {
+		return 0, errors.New("the message is larger than MQTT can carry")
 	}
-	c.packet = packets.Publish{Topic: m.Topic, Payload: m.Payload, QoS: m.QoS, Retain: m.Retain, PacketID: id, Properties: &c.properties}
-	_, err = c.packet.WriteTo(c.link.wire)
-	return id, err
+	w := c.link.wire
+	w.Lock()
+	defer w.Unlock()
+	w.pending = appendPublish5(w.pending, m, id)
+	return id, nil
 }
 
 func (c *client5) receive(received paho.PublishReceived) (bool, error) {

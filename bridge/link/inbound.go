@@ -27,6 +27,9 @@ type inbound struct {
 	heard   moment
 	version Version
 	limit   int
+	// accepted, if set, takes each PUBACK of success in place of the library,
+	// whose decoder makes 350 bytes of garbage for each.
+	accepted func(id uint16)
 
 	left      int    // of the present packet
 	stub      []byte // stands in for it
@@ -56,7 +59,7 @@ func newInbound(conn io.Reader, version Version, limit int) *inbound {
 }
 
 func (in *inbound) Read(p []byte) (n int, err error) {
-	if in.left == 0 && len(in.stub) == 0 {
+	for err == nil && in.left == 0 && len(in.stub) == 0 {
 		err = in.begin()
 	}
 	switch {
@@ -97,6 +100,8 @@ func (in *inbound) begin() error {
 	case !in.greeted:
 		in.greeted = true
 		return in.checkGreeting(kind)
+	case header[0] == packets.PUBACK<<4 && in.accepted != nil && len(header) == 2 && remaining >= 2:
+		return in.takePuback()
 	case kind == packets.PUBLISH:
 		if in.publishes++; in.left > in.limit {
 			return in.cutDown(header[0], len(header))
@@ -105,6 +110,18 @@ func (in *inbound) begin() error {
 		return fmt.Errorf("%w: a control packet of %d bytes", ErrMalformed, in.left)
 	}
 	return nil
+}
+
+// takePuback leaves a refusal, or one with properties, to the library.
+func (in *inbound) takePuback() error {
+	packet, err := in.reader.Peek(in.left)
+	if err != nil || len(packet) > 6 || len(packet) > 4 && Code(packet[4]) >= Unspecified {
+		return err
+	}
+	in.accepted(binary.BigEndian.Uint16(packet[2:]))
+	in.left = 0
+	_, err = in.reader.Discard(len(packet))
+	return err
 }
 
 func (in *inbound) checkGreeting(kind byte) error {

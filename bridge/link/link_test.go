@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
+	"reflect"
 	"runtime/pprof"
 	"strings"
 	"testing"
@@ -94,6 +96,43 @@ func TestPacketSizeIsExact(t *testing.T) {
 	})
 }
 
+func TestPublishIsWhatTheLibraryReads(t *testing.T) {
+	every := &message.Properties{
+		UTF8: true, Expires: true, Expiry: 70_000, ContentType: "c", ResponseTopic: "r", CorrelationData: []byte{0, 255},
+		User: []message.UserProperty{{Name: "n", Value: strings.Repeat("v", 300)}, {Name: "n"}},
+	}
+	for _, want := range []message.Message{
+		{Topic: "a", Payload: []byte{}},
+		{Topic: "é/b", Payload: make([]byte, 20_000), QoS: 1, Retain: true, Properties: every},
+		{Topic: "c", Payload: []byte("x"), QoS: 2, Properties: &message.Properties{Expires: true}},
+	} {
+		broker, received := mock.Start(t, mock.Script{}), make(chan message.Message, 1)
+		connectTo(t, broker, Options{Version: V5, Receive: func(d Delivery) { received <- d.Message }})
+		broker.Last().Raw(appendPublish5(nil, &want, 258))
+		if got := <-received; !reflect.DeepEqual(got, want) {
+			t.Errorf("got %.200s", fmt.Sprint(got.Topic, got.QoS, got.Retain, got.Properties))
+		}
+	}
+}
+
+func TestEveryFormOfPuback(t *testing.T) {
+	broker := mock.Start(t, mock.Script{Publish: func(c *mock.Conn, m rig.Message) mock.Answer {
+		c.Send(rig.TypePuback, append([]byte{byte(m.ID >> 8), byte(m.ID)}, m.Payload...))
+		return mock.Ignore
+	}})
+	l := connectTo(t, broker, Options{Version: V5})
+	for tail, refused := range map[string]bool{
+		"": false, "\x00": false, "\x10": false, "\x10\x00": false, "\x00\x04\x1F\x00\x01x": false,
+		"\x80": true, "\x87\x00": true, "\x97\x04\x1F\x00\x01x": true,
+	} {
+		id, _ := l.Publish(&message.Message{Topic: "a", Payload: []byte(tail), QoS: 1})
+		<-l.Acked()
+		if acks := l.Acks(nil); len(acks) != 1 || acks[0].ID != id || (acks[0].Refusal != nil) != refused {
+			t.Errorf("%q: %v", tail, acks)
+		}
+	}
+}
+
 // A pipe has no buffer, so this peer is a half-open link whose send buffer is full.
 func TestPeerThatStopsReadingIsNoticed(t *testing.T) {
 	eachVersion(t, func(t *testing.T, version Version) {
@@ -175,6 +214,7 @@ func FuzzInbound(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		const limit = 32
 		in := newInbound(bytes.NewReader(append([]byte{0x20, 3, 0, 0, 0}, data...)), V5, limit)
+		in.accepted = func(uint16) {}
 		for {
 			packet, err := packets.ReadPacket(in)
 			if err != nil {

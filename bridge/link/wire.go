@@ -101,7 +101,7 @@ func (w *wire) flushUntil(done <-chan struct{}) {
 		for _, waiter := range waiters {
 			close(waiter)
 		}
-		if cap(out) > keptBuffer {
+		if cap(out) > keptBuffer && len(out) < keptBuffer/16 {
 			out = nil
 		}
 	}
