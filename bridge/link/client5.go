@@ -85,7 +85,7 @@ func (c *client5) publish(m *message.Message) (id uint16, err error) {
 			return 0, err
 		}
 	}
-	if c.link.PacketSize(m) > MaxPacketSize || len(m.Topic) > math.MaxUint16 {
+	if bodySize(m, V5) > MaxPacketSize-5 {
 		return 0, errors.New("the message is larger than MQTT can carry")
 	}
 	w := c.link.wire

@@ -2,6 +2,7 @@ package link
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -12,7 +13,7 @@ import (
 func (l *Link) PacketSize(m *message.Message) int { return 1 + withLength(bodySize(m, l.Version())) }
 
 func bodySize(m *message.Message, version Version) int {
-	size := 2 + len(m.Topic) + len(m.Payload)
+	size := fieldSize(len(m.Topic)) + len(m.Payload)
 	if m.QoS > 0 {
 		size += 2
 	}
@@ -34,14 +35,17 @@ func propertiesSize(p *message.Properties) (size int) {
 	}
 	for _, length := range [...]int{len(p.ContentType), len(p.ResponseTopic), len(p.CorrelationData)} {
 		if length > 0 {
-			size += 3 + length
+			size += 1 + fieldSize(length)
 		}
 	}
 	for _, u := range p.User {
-		size += 5 + len(u.Name) + len(u.Value)
+		size += 1 + fieldSize(len(u.Name)) + fieldSize(len(u.Value))
 	}
 	return size
 }
+
+// A field is cut to the length that MQTT can announce, as the libraries do.
+func fieldSize(length int) int { return 2 + min(length, math.MaxUint16) }
 
 // withLength adds the variable byte integer that announces size bytes.
 func withLength(size int) int {
@@ -89,5 +93,6 @@ func appendOptional[T string | []byte](dst []byte, property byte, value T) []byt
 }
 
 func appendField[T string | []byte](dst []byte, value T) []byte {
+	value = value[:min(len(value), math.MaxUint16)]
 	return append(binary.BigEndian.AppendUint16(dst, uint16(len(value))), value...)
 }
