@@ -1,9 +1,9 @@
 package bridge
 
 import (
-	"cmp"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
@@ -19,14 +19,14 @@ func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhea
 
 // batchRoom returns how much content the next batch may have. On a slow link
 // the window keeps it small, so that a verdict does not wait long behind it.
-func (s *session) batchRoom() int {
+func (s *session) batchRoom(now time.Time) int {
 	wire := min(batchWireBytes, s.limits.PacketSize*9/10, max(s.window.maxBytes, firstWindow)/2)
-	return int(min(float64(wire)*max(s.memory.compression, 1), float64(cmp.Or(s.memory.batchBytes, maxBatchBytes))))
+	return int(min(float64(wire)*max(s.memory.compression, 1), float64(s.memory.batches.at(now))))
 }
 
 // gather returns how many entries make the next batch, or zero if they should wait for company.
 func (s *session) gather(l *lane, now time.Time) (count int) {
-	for room := s.batchRoom(); l.has(l.next + uint64(count)); count++ {
+	for room := s.batchRoom(now); l.has(l.next + uint64(count)); count++ {
 		e := l.entries.at(l.next + uint64(count))
 		room -= e.batchSize()
 		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
@@ -47,7 +47,7 @@ func (s *session) gather(l *lane, now time.Time) (count int) {
 // content, so that memory does not limit what may be in flight. If the batch is
 // refused, the lane is read again. It returns the size of the content.
 func (l *lane) fold(first uint64, count int) (content int) {
-	entries := l.entries.items()[first-l.entries.first:][:count]
+	entries := l.run(first, count)
 	for i := range entries {
 		content, l.bytes = content+entries[i].batchSize(), l.bytes-entries[i].size()
 	}
@@ -57,9 +57,29 @@ func (l *lane) fold(first uint64, count int) (content int) {
 	return content
 }
 
-// shrinkBatches allows for a size limit that the broker did not state.
-func (m *linkMemory) shrinkBatches(f flight) {
-	if f.content > 0 {
-		m.batchBytes = min(cmp.Or(m.batchBytes, maxBatchBytes), f.content/2)
+// batchLimit allows for a size limit that the broker did not state. It is only a
+// guess, since a link that breaks looks the same, so it lapses.
+type batchLimit struct {
+	content int
+	until   time.Time
+	hold    backoff.Backoff
+	proven  int // the largest packet that was accepted since the last failure
+}
+
+func (b *batchLimit) at(now time.Time) int {
+	if now.Before(b.until) {
+		return b.content
 	}
+	return maxBatchBytes
+}
+
+// shrink follows a flight that failed.
+func (b *batchLimit) shrink(f flight, now time.Time) {
+	if f.content == 0 {
+		return
+	}
+	if f.size > b.proven && f.content/2 < b.at(now) {
+		b.content, b.until = f.content/2, now.Add(b.hold.Next())
+	}
+	b.proven = 0 // the broker may have been given a lower limit
 }

@@ -91,7 +91,7 @@ func (s *session) blameWindow() {
 			t.open, t.closing, t.suspect = true, true, f.lane.entries.items()[0].Position
 			// A close so soon may have been over the size of a batch.
 			if time.Since(s.started) < s.timing.stable {
-				s.memory.shrinkBatches(f)
+				s.memory.batches.shrink(f, time.Now())
 			}
 		}
 	}

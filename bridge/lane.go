@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"math"
 	"slices"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
@@ -13,6 +14,8 @@ const (
 	maxLaneBytes = 8 << 20
 	// An entry's own size, with its flight and its share of the maps.
 	entryOverhead = 250
+	// The number of the one entry that may be sent from beyond what the lane holds.
+	farEntry = math.MaxUint64
 )
 
 type entryState uint8
@@ -54,6 +57,7 @@ type lane struct {
 	trial  *trial
 
 	entries fifo[entry]
+	far     entry
 	bytes   int
 	next    uint64 // no entry before it is unsent, unless the lane is troubled
 	record  [1]buffer.Record
@@ -84,16 +88,35 @@ func (l *lane) fill() bool {
 		}
 		return false
 	}
-	e := entry{Record: l.record[0]}
-	if l.lastRead = e.Position; !e.Own {
-		e.route = l.routes.upRoute(e.Topic)
-	}
-	if e.Position == l.trial.witness {
-		e.state = accepted // on an earlier connection
+	e := l.entryOf(l.record[0])
+	if l.lastRead = e.Position; l.troubled && e.Position == l.trial.witness.Position {
+		e.state = accepted // on an earlier connection, or from afar
 	}
 	l.entries.push(e)
 	l.bytes += e.size()
 	return true
+}
+
+func (l *lane) entryOf(r buffer.Record) entry {
+	if r.Own {
+		return entry{Record: r}
+	}
+	return entry{Record: r, route: l.routes.upRoute(r.Topic)}
+}
+
+func (l *lane) at(number uint64) *entry {
+	if number == farEntry {
+		return &l.far
+	}
+	return l.entries.at(number)
+}
+
+// run returns count entries, from the one with this number.
+func (l *lane) run(number uint64, count int) []entry {
+	if number == farEntry {
+		return []entry{l.far}
+	}
+	return l.entries.items()[number-l.entries.first:][:count]
 }
 
 // has reports whether the entry with this number is in memory, reading it if need be.
@@ -102,7 +125,7 @@ func (l *lane) has(number uint64) bool { return number < l.entries.end() || l.fi
 func (l *lane) caughtUp() bool { return l.sawEnd && l.retired >= l.backlogEnd }
 
 func (l *lane) mark(number uint64, state entryState, refusal *link.Refusal) {
-	e := l.entries.at(number)
+	e := l.at(number)
 	e.state, e.refusal = state, refusal
 }
 

@@ -113,7 +113,7 @@ func (s *session) stream(l *lane, now time.Time) (drained bool) {
 // send publishes up to count entries, which become one. It returns a refusal,
 // and sends nothing, if the broker's stated limits rule out the first.
 func (s *session) send(l *lane, first uint64, count int, r role, now time.Time) *link.Refusal {
-	m, count := s.encoder.encode(l.entries.items()[first-l.entries.first:][:count])
+	m, count := s.encoder.encode(l.run(first, count))
 	size := s.conn.PacketSize(m)
 	if refusal := s.encoder.overLimit(m, size); refusal != nil {
 		return refusal
@@ -147,13 +147,14 @@ func (s *session) takeAcks(now time.Time) {
 			if f.content > 0 && passing(ack.Refusal) {
 				s.window.backDown(now)
 			} else if ack.Refusal.Code != link.NotAuthorized {
-				s.memory.shrinkBatches(f)
+				s.memory.batches.shrink(f, now)
 			}
 			s.judge(f, ack.Refusal, now)
 		default:
 			f.lane.mark(f.entry, accepted, nil)
+			s.memory.batches.proven = max(s.memory.batches.proven, f.size)
 			// An outage's own event is no sign that the link does any good.
-			s.delivered = s.delivered || !f.lane.entries.at(f.entry).Own
+			s.delivered = s.delivered || !f.lane.at(f.entry).Own
 			s.markUp()
 			s.judge(f, nil, now)
 		}

@@ -56,6 +56,7 @@ func newSession(u *uplink, conn *connection, urlIndex int, commands *commands) *
 	for _, id := range []buffer.Lane{buffer.Priority, buffer.Normal} {
 		s.lanes[id] = newLane(id, u.deps.Store, u.config.Routes, &u.trials[id])
 	}
+	u.twin.meet(conn.url)
 	u.noteProtocol(conn.Version() != link.V5)
 	if u.warnings.clear(warnNoRetain); !conn.Retain {
 		u.warnings.raise(warnNoRetain, "the broker keeps no retained messages, so a new subscriber learns status and verdicts only at their next change; turn retain on at the broker")
@@ -105,6 +106,7 @@ func (s *session) forward(ctx context.Context) error {
 	for {
 		now := time.Now()
 		s.takeAcks(now)
+		s.window.noteStall(now, s.alarm.at)
 		if err := s.checkDeadlines(now); err != nil {
 			return err
 		}
@@ -135,7 +137,7 @@ func (s *session) forward(ctx context.Context) error {
 		case <-subscribed:
 			s.wary = false
 		case <-s.alarm.C:
-			s.window.noteStall(s.alarm.at)
+			s.window.noteStall(time.Now(), s.alarm.at)
 			s.alarm.at = time.Time{}
 		case <-s.conn.Done():
 			return s.conn.Err()

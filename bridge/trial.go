@@ -8,7 +8,6 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
 // role is why a publish is sent.
@@ -25,8 +24,6 @@ const (
 	strikesIfNamed = 2 // the broker named a lasting fault
 	strikesIfVague = 5 // it closed the connection, or gave no reason
 	maxDoubt       = 20
-	// After this many witnesses have failed, their topics are passed over.
-	strictWitnesses = 3
 )
 
 // trial finds out whether the first message of a lane is one that the broker
@@ -43,11 +40,12 @@ type trial struct {
 	wait    time.Duration // before the next try, counted from the start of the next session if closing
 	struck  time.Time
 
-	witnessDue    bool
-	witness       buffer.Position // accepted
-	lastTried     buffer.Position
-	failedTopics  []string
-	lackedWitness bool
+	witnessDue            bool
+	witness               entry // accepted; without its content
+	lastTried             buffer.Position
+	failedTopics          []string
+	lackedWitness         bool
+	nextScout, topicScout scout
 
 	// doubt is how many more strikes are needed, on a link that has struck the innocent.
 	doubt int
@@ -110,8 +108,11 @@ func (s *session) laneInFlight(l *lane) bool {
 func (s *session) nextOnTrial(l *lane, now time.Time) (number uint64, r role, due bool) {
 	t := l.trial
 	if t.witnessDue || t.lackedWitness {
-		number, found := s.findWitness(l)
+		number, result := s.findWitness(l)
+		found := result == witnessFound
 		switch {
+		case result == stillSearching:
+			return 0, witness, s.alarm.reached(now, now.Add(time.Millisecond))
 		case found && t.witnessDue:
 			return number, witness, true // at once, before the broker can change its mind about both
 		case found:
@@ -127,53 +128,14 @@ func (s *session) nextOnTrial(l *lane, now time.Time) (number uint64, r role, du
 	return l.entries.first, suspect, s.alarm.reached(now, later(t.struck, s.started).Add(wait))
 }
 
-// findWitness prefers the very next message, which keeps the order if it is accepted.
-func (s *session) findWitness(l *lane) (number uint64, found bool) {
-	t := l.trial
-	for _, skipTopics := range []bool{len(t.failedTopics) >= strictWitnesses, false} {
-		for number = max(l.entries.first+1, l.searched); l.has(number); number++ {
-			e := l.entries.at(number)
-			if e.state != unsent || !s.canVouch(l, e) || s.encoder.isExpired(e) {
-				continue
-			}
-			if skipTopics && !slices.Contains(t.failedTopics, e.Topic) || !skipTopics && e.Position > t.lastTried {
-				return number, true
-			}
-		}
-	}
-	if t.lastTried == 0 {
-		l.searched = number // this runs for every new record, until one of the route comes
-	}
-	t.lastTried = 0
-	return 0, false
-}
-
-// canVouch reports whether e's fate says something about the suspect's.
-func (s *session) canVouch(l *lane, e *entry) bool {
-	first := l.entries.at(l.entries.first)
-	if first.refusal != nil && first.refusal.Foreseen {
-		return true // a stated limit is no matter of routes and their rights
-	}
-	events := report.EventsTopic(s.config.Gateway)
-	return e.route == first.route && e.Own == first.Own && (e.Topic == events) == (first.Topic == events)
-}
-
-func (s *session) witnessed(l *lane) bool {
-	for l.lastRead < l.trial.witness && l.fill() {
-	}
-	for i, items := 1, l.entries.items(); i < len(items); i++ {
-		if items[i].state == accepted && s.canVouch(l, &items[i]) {
-			return true
-		}
-	}
-	return false
-}
-
 // judge takes the broker's answer to a publish. A nil refusal is acceptance.
 func (s *session) judge(f flight, refusal *link.Refusal, now time.Time) {
 	l, t := f.lane, f.lane.trial
 	switch {
 	case f.role == routine:
+		if refusal == nil && t.witness.Position != 0 && t.witness.Position > l.at(f.entry).Position {
+			t.witness = entry{} // the trouble is over, and the next needs fresh evidence
+		}
 	case f.role == suspect && refusal != nil:
 		l.mark(f.entry, unsent, refusal)
 		s.strike(l, refusal, now)
@@ -183,14 +145,15 @@ func (s *session) judge(f flight, refusal *link.Refusal, now time.Time) {
 		} else if !t.closing && !t.struck.IsZero() {
 			s.window.backDown(now)
 		}
-		t.witness = 0
+		t.witness = entry{}
 		l.rewind()
 		s.closeTrial(l)
 	case refusal == nil:
-		t.witness, t.witnessDue, t.wait = l.entries.at(f.entry).Position, false, 0
+		t.witness, t.witnessDue, t.wait = *l.at(f.entry), false, 0
+		t.witness.Payload, t.witness.Properties = nil, nil
 		t.pause.Reset()
 	default:
-		e := l.entries.at(f.entry)
+		e := l.at(f.entry)
 		t.lastTried, t.witnessDue = e.Position, refusal.Foreseen
 		t.failedTopics = append(t.failedTopics[max(0, len(t.failedTopics)-255):], e.Topic)
 	}

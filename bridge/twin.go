@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -24,9 +25,18 @@ type twin struct {
 
 	closes    int // in a row, with the link otherwise fine
 	noLooking time.Time
+	broker    transport.URL
 	announced atomic.Bool // the broker has our status, so another's is newer
 	seen      atomic.Bool // since we last yielded
 	warned    atomic.Bool
+}
+
+// meet begins a connection. Another broker may still hold the status of our own last run.
+func (t *twin) meet(broker transport.URL) {
+	if broker != t.broker {
+		t.broker = broker
+		t.announced.Store(false)
+	}
 }
 
 func (t *twin) linkFailed() { t.closes = 0 }

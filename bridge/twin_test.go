@@ -3,6 +3,7 @@ package bridge
 import (
 	"log/slog"
 	"net"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -90,5 +91,25 @@ func TestOurOwnStatusIsNoTwin(t *testing.T) {
 		broker.Last().Close()
 	}
 	equal(t, "it looked", broker.Log().Unsubscribed[0], statusTopic)
+	equal(t, "warning", f.warning(warnDuplicateID), "")
+}
+
+func TestOurLastRunsStatusAtAFallbackIsNoTwin(t *testing.T) {
+	t.Parallel()
+	var failing atomic.Bool
+	primary := mock.Start(t, mock.Script{Publish: func(*mock.Conn, wire.Message) mock.Answer { return when(failing.Load(), mock.Close) }})
+	fallback := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+		if filter == statusTopic {
+			c.Deliver(wire.Message{Topic: statusTopic, Payload: []byte(`{"instance":"LASTRUN"}`), Retain: true, ID: 1})
+		}
+		return mock.Accept
+	}})
+	f := newFixture(t, Config{Protocol: MQTT311}, primary.Address, fallback.Address)
+	f.timing.firstProbe = time.Hour
+	f.beats(1)
+	f.start().waitDrained()
+	failing.Store(true)
+	primary.Last().Close()
+	waitEvent(t, fallback, report.UplinkOutage)
 	equal(t, "warning", f.warning(warnDuplicateID), "")
 }

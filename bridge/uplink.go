@@ -54,6 +54,7 @@ func newUplink(b *Bridge, config Config) *uplink {
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
 		status:    request{shun: backoff.Backoff{First: b.timing.firstShun, Max: 10 * time.Minute}},
 		subscribe: request{shun: backoff.Backoff{First: 4 * b.timing.firstShun, Max: time.Hour}},
+		memory:    linkMemory{batches: batchLimit{hold: backoff.Backoff{First: 2 * b.timing.firstShun, Max: time.Hour}}},
 		twin:      twin{instance: b.instance, config: config, warnings: b.warnings, yield: backoff.Backoff{First: b.timing.firstYield, Max: 5 * time.Minute}},
 	}
 	for _, lane := range []buffer.Lane{buffer.Priority, buffer.Normal} {

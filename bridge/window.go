@@ -32,8 +32,8 @@ type flight struct {
 
 // linkMemory is what one connection's window tells the next.
 type linkMemory struct {
-	resumeWith  int     // publishes in flight, after a close that they may have caused
-	batchBytes  int     // of content, after a batch may have been too large
+	resumeWith  int // publishes in flight, after a close that they may have caused
+	batches     batchLimit
 	compression float64 // of the last batch
 	overrated   bool    // the link has been slower than it seemed
 }
@@ -161,8 +161,8 @@ func (w *window) timedOut() {
 }
 
 // noteStall forgives the broker the time for which this process did not run.
-func (w *window) noteStall(due time.Time) {
-	if now := time.Now(); now.Sub(due) > w.timing.silence/3 {
+func (w *window) noteStall(now, due time.Time) {
+	if !due.IsZero() && now.Sub(due) > w.timing.silence/3 {
 		w.advanced = now
 	}
 }
