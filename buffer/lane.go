@@ -185,9 +185,12 @@ func (l *lane) ack(position uint64) (spared int) {
 	}
 	l.waiting -= int64(n)
 	const worthKeeping = 1024
-	if n == len(l.inFlight) && cap(l.inFlight) <= worthKeeping {
-		l.inFlight = l.inFlight[:0]
-	} else {
+	switch {
+	case l.waiting == 0 && n == len(l.inFlight) && cap(l.inFlight) > worthKeeping:
+		l.inFlight = nil
+	case n >= len(l.inFlight)/32: // moving the rest costs less than growing again
+		l.inFlight = slices.Delete(l.inFlight, 0, n)
+	default:
 		l.inFlight = l.inFlight[n:]
 	}
 	for _, g := range l.segments {
