@@ -72,6 +72,8 @@ type Bridge struct {
 	changes  <-chan struct{} // of the network
 	hint     chan struct{}
 
+	maxCommand atomic.Int64 // the config's, which a connection can follow
+
 	forwarded, injected, connections, inFlight atomic.Int64
 
 	mu      sync.Mutex
@@ -86,6 +88,7 @@ func New(config Config, deps Deps) *Bridge {
 		state: newState(deps), history: &history{store: deps.Store},
 		changes: deps.Network.Subscribe(), hint: make(chan struct{}, 1), restart: func(error) {},
 	}
+	b.maxCommand.Store(int64(b.config.MaxCommand))
 	b.warnings = &warnings{log: deps.Log, changed: b.HealthChanged}
 	b.state.idle(len(config.URLs) > 0)
 	return b
@@ -114,12 +117,13 @@ func (b *Bridge) Run(ctx context.Context) error {
 	return nil
 }
 
-// Reconfigure reconnects if config differs from the present one.
+// Reconfigure reconnects if the present connection cannot serve config.
 func (b *Bridge) Reconfigure(config Config) {
 	config = config.withDefaults()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if !config.same(b.config) {
+	b.maxCommand.Store(int64(config.MaxCommand))
+	if !b.config.serves(config) {
 		b.config = config
 		b.restart(errRedial)
 	}

@@ -66,7 +66,7 @@ func (c *commands) receive(d link.Delivery) {
 		result <- outcome{}
 	case d.Oversize > 0:
 		c.history.settle(mark, true)
-		result <- outcome{cause: "too_large", words: fmt.Sprintf("it has %d bytes, and the limit is %d", d.Oversize, c.config.MaxCommand)}
+		result <- outcome{cause: "too_large", words: fmt.Sprintf("it has %d bytes, and the limit is %d", d.Oversize, c.maxCommand.Load())}
 	case !routed:
 		c.history.settle(mark, true)
 		result <- outcome{cause: "no_route", words: "no route brings its topic down"}

@@ -84,6 +84,26 @@ func TestOversizeCommandMakesNoReconnectLoop(t *testing.T) {
 	})
 }
 
+func TestSizeLimitChangesWithoutAReconnection(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+		broker := mock.Start(t, mock.Script{})
+		f := newFixture(t, Config{Protocol: protocol, MaxCommand: 1000}, broker.Address).start()
+		f.waitUp()
+		limit := func(size int) {
+			f.Reconfigure(configFor(t, Config{Protocol: protocol, MaxCommand: size}, broker.Address))
+		}
+		limit(4000)
+		broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: make([]byte, 3000), ID: 1})
+		waitAcked(t, broker, 1)
+		limit(500)
+		broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: make([]byte, 700), ID: 2})
+		waitAcked(t, broker, 1, 2)
+		equal(t, "run, connections", []int{len(f.commandsRun()), len(broker.Log().Conns)}, []int{1, 1})
+		limit(1 << 20) // more than the broker was asked to send
+		eventually(t, "it reconnects", func() bool { return f.Stats().Connections == 2 })
+	})
+}
+
 func TestRetainedCommandRunsOnce(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		var retained atomic.Value

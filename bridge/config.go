@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 )
 
@@ -129,8 +130,11 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// same reports whether a connection made under c also serves d.
-func (c Config) same(d Config) bool {
+// serves reports whether a connection made under c also serves d.
+func (c Config) serves(d Config) bool {
+	if d.MaxCommand/link.OversizeFactor < c.MaxCommand {
+		d.MaxCommand = c.MaxCommand
+	}
 	c.PSK.Handshake, d.PSK.Handshake = nil, nil
 	return reflect.DeepEqual(c, d)
 }

@@ -170,7 +170,8 @@ func (u *uplink) open(ctx context.Context, index int, timeout time.Duration) (*s
 	conn, err := u.connector.connect(ctx, u.config.URLs[index], link.Options{
 		ClientID: u.config.ClientID, KeepAlive: u.config.KeepAlive, SessionExpiry: u.config.SessionExpiry,
 		Will:        u.statusMessage(report.Status{State: report.GatewayLost, Connection: u.connections.Load() + 1}),
-		MaxIncoming: u.config.MaxCommand, ReceiveMaximum: maxPendingCommands, Receive: commands.receive,
+		MaxIncoming: u.config.MaxCommand, IncomingNow: func() int { return int(u.maxCommand.Load()) },
+		ReceiveMaximum: maxPendingCommands, Receive: commands.receive,
 	})
 	if err != nil {
 		commands.end()

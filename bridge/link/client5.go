@@ -15,9 +15,9 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
-// A message over MaxIncoming is read and skipped, so that its loss can be
-// reported. One this many times larger is not worth its transfer.
-const oversizeFactor = 16
+// OversizeFactor times MaxIncoming is the most that the broker is asked to send. A
+// message between the two is read and skipped, so that its loss can be reported.
+const OversizeFactor = 16
 
 // client5 speaks MQTT 5 through paho.golang.
 type client5 struct {
@@ -47,8 +47,8 @@ func (c *client5) connect(ctx context.Context) error {
 			RequestProblemInfo:    true,
 		},
 	}
-	if o.MaxIncoming < MaxPacketSize/oversizeFactor {
-		connect.Properties.MaximumPacketSize = new(uint32(o.MaxIncoming * oversizeFactor))
+	if o.MaxIncoming < MaxPacketSize/OversizeFactor {
+		connect.Properties.MaximumPacketSize = new(uint32(o.MaxIncoming * OversizeFactor))
 	}
 	if will := o.Will; will != nil {
 		connect.WillMessage = &paho.WillMessage{Topic: will.Topic, Payload: will.Payload, QoS: will.QoS, Retain: will.Retain}

@@ -26,7 +26,7 @@ type inbound struct {
 	reader  *bufio.Reader
 	heard   moment
 	version Version
-	limit   int
+	limit   func() int
 	// accepted, if set, takes each PUBACK of success in place of the library,
 	// whose decoder makes 350 bytes of garbage for each.
 	accepted func(id uint16)
@@ -46,7 +46,7 @@ type readerFunc func([]byte) (int, error)
 
 func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
-func newInbound(conn io.Reader, version Version, limit int) *inbound {
+func newInbound(conn io.Reader, version Version, limit func() int) *inbound {
 	in := &inbound{version: version, limit: limit, oversize: map[uint64]int{}}
 	in.reader = bufio.NewReaderSize(readerFunc(func(p []byte) (int, error) {
 		n, err := conn.Read(p)
@@ -103,7 +103,7 @@ func (in *inbound) begin() error {
 	case header[0] == packets.PUBACK<<4 && in.accepted != nil && len(header) == 2 && remaining >= 2:
 		return in.takePuback()
 	case kind == packets.PUBLISH:
-		if in.publishes++; in.left > in.limit {
+		if in.publishes++; in.left > in.limit() {
 			return in.cutDown(header[0], len(header))
 		}
 	case in.left > maxControlPacket:

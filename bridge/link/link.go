@@ -47,6 +47,8 @@ type Options struct {
 
 	// MaxIncoming bounds the packets that are held in memory. Zero is MQTT's own limit.
 	MaxIncoming int
+	// IncomingNow, if set, is that bound as it changes. It may rise to OversizeFactor times MaxIncoming.
+	IncomingNow func() int
 	// ReceiveMaximum is how many unacknowledged messages the broker may send, on MQTT 5. Default 64.
 	ReceiveMaximum uint16
 	// Receive is called for each message, in order, perhaps before Connect returns.
@@ -111,9 +113,12 @@ type Link struct {
 // A broker's no is a *Refusal.
 func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	o.MaxIncoming = cmp.Or(o.MaxIncoming, MaxPacketSize)
+	if o.IncomingNow == nil {
+		o.IncomingNow = func() int { return o.MaxIncoming }
+	}
 	l := &Link{
 		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive},
-		options: o, wire: newWire(conn, o.Version, o.MaxIncoming),
+		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
 		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
 	l.SetPatience(defaultPatience)

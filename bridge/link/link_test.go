@@ -213,7 +213,7 @@ func FuzzInbound(f *testing.F) {
 	f.Add([]byte{0x40, 8, 0, 1, 0x87, 4, 0x1F, 0, 1, 'x', 0xE0, 1, 0x8E})
 	f.Fuzz(func(t *testing.T, data []byte) {
 		const limit = 32
-		in := newInbound(bytes.NewReader(append([]byte{0x20, 3, 0, 0, 0}, data...)), V5, limit)
+		in := newInbound(bytes.NewReader(append([]byte{0x20, 3, 0, 0, 0}, data...)), V5, func() int { return limit })
 		in.accepted = func(uint16) {}
 		for {
 			packet, err := packets.ReadPacket(in)

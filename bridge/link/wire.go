@@ -30,7 +30,7 @@ type wire struct {
 	waiters []chan struct{}
 }
 
-func newWire(conn net.Conn, version Version, maxIncoming int) *wire {
+func newWire(conn net.Conn, version Version, maxIncoming func() int) *wire {
 	return &wire{Conn: conn, in: newInbound(conn, version, maxIncoming), work: make(chan struct{}, 1)}
 }
 
