@@ -123,6 +123,8 @@ func (c *connector) connectAs(ctx context.Context, url transport.URL, o link.Opt
 		fallthrough
 	case refusedWith(err, link.QoSUnsupported):
 		return nil, failed(rejected, "the broker takes only QoS 0, so it cannot confirm that a message arrived")
+	case err != nil && version != link.V5 && o.Will != nil && explain(err, c.clock).cause == closed:
+		return nil, failed(closed, "the broker closed the connection without answering CONNECT; on MQTT 3.1.1 that may be how it refuses the will, which needs QoS 1 and, unless no_retain = true, retained messages")
 	case err != nil:
 		return nil, err
 	}
