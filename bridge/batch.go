@@ -64,6 +64,7 @@ type batchLimit struct {
 	until   time.Time
 	hold    backoff.Backoff
 	proven  int // the largest packet that was accepted since the last failure
+	passed  int // the most content that was ever accepted
 }
 
 func (b *batchLimit) at(now time.Time) int {
@@ -73,13 +74,25 @@ func (b *batchLimit) at(now time.Time) int {
 	return maxBatchBytes
 }
 
-// shrink follows a flight that failed.
-func (b *batchLimit) shrink(f flight, now time.Time) {
-	if f.content == 0 {
-		return
+func (b *batchLimit) accepted(f flight) {
+	b.proven, b.passed = max(b.proven, f.size), max(b.passed, f.content)
+}
+
+// explained follows a dead letter, to find which the batches were halved again and again.
+func (b *batchLimit) explained() {
+	if b.content = max(b.content, b.passed); b.passed == 0 {
+		b.until = time.Time{}
 	}
-	if f.size > b.proven && f.content/2 < b.at(now) {
+}
+
+// shrink follows a flight that failed, and reports whether the limit fell.
+func (b *batchLimit) shrink(f flight, now time.Time) (fell bool) {
+	if f.content == 0 {
+		return false
+	}
+	if fell = f.size > b.proven && f.content/2 < b.at(now); fell {
 		b.content, b.until = f.content/2, now.Add(b.hold.Next())
 	}
 	b.proven = 0 // the broker may have been given a lower limit
+	return fell
 }

@@ -1,10 +1,15 @@
 package bridge
 
 import (
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/bridge/internal/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
 
 func TestBrokenLinkDoesNotShrinkBatchesForGood(t *testing.T) {
@@ -15,4 +20,23 @@ func TestBrokenLinkDoesNotShrinkBatchesForGood(t *testing.T) {
 	limit.shrink(lost, now)
 	equal(t, "after its second loss", limit.at(now), 2000)
 	equal(t, "later", limit.at(now.Add(time.Minute)), maxBatchBytes)
+}
+
+func TestMessageThatEndsItsBatchIsFoundWithoutBackoff(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer {
+		_, items, _ := format.ParseBatch(m.Payload)
+		return when(slices.ContainsFunc(items, func(it format.Item) bool { return string(it.Payload) == "1000" }), mock.Close)
+	}))
+	f := newFixture(t, Config{Format: Batch, BatchDelay: time.Millisecond}, broker.Address)
+	f.beats(4000)
+	f.start().waitDrained()
+	equal(t, "dead letters", f.deadLetters(), []string{"1000"})
+	equal(t, "distinct arrivals", len(firstArrivals(unpacked(t, Batch, broker))), 3999)
+	if n := len(taken(broker, format.BatchTopic("gw"))); n > 100 {
+		t.Errorf("the batches stayed small: there were %d", n)
+	}
+	if n := strings.Count(f.output(), "the uplink is down"); n > 3 {
+		t.Errorf("%d closes passed for outages", n)
+	}
 }

@@ -63,7 +63,7 @@ func (s *session) blame(provoked bool) (isolated bool) {
 	case oldest.lane == nil && !s.up:
 		s.status.closed()
 	default:
-		s.blameWindow()
+		return s.blameWindow()
 	}
 	return false
 }
@@ -81,7 +81,8 @@ func (s *session) blameTried(f flight) (isolated bool) {
 }
 
 // blameWindow has each lane start with its first message alone, and then a smaller window.
-func (s *session) blameWindow() {
+// It reports whether a batch is the suspect, and the next will be half its size.
+func (s *session) blameWindow() (halved bool) {
 	s.memory.resumeWith = max(1, s.window.count/4)
 	for _, f := range s.window.flights.items() {
 		if f.landed || f.lane == nil {
@@ -91,8 +92,9 @@ func (s *session) blameWindow() {
 			t.open, t.closing, t.suspect = true, true, f.lane.entries.items()[0].Position
 			// A close so soon may have been over the size of a batch.
 			if time.Since(s.started) < s.timing.stable {
-				s.memory.batches.shrink(f, time.Now())
+				halved = s.memory.batches.shrink(f, time.Now()) || halved
 			}
 		}
 	}
+	return halved
 }

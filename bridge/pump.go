@@ -152,7 +152,7 @@ func (s *session) takeAcks(now time.Time) {
 			s.judge(f, ack.Refusal, now)
 		default:
 			f.lane.mark(f.entry, accepted, nil)
-			s.memory.batches.proven = max(s.memory.batches.proven, f.size)
+			s.memory.batches.accepted(f)
 			// An outage's own event is no sign that the link does any good.
 			s.delivered = s.delivered || !f.lane.at(f.entry).Own
 			s.markUp()

@@ -182,6 +182,7 @@ func (s *session) strike(l *lane, refusal *link.Refusal, now time.Time) {
 			first.state, t.doubt = dead, t.doubt/2
 			s.closeTrial(l)
 			s.retry.Reset() // the closes are explained
+			s.memory.batches.explained()
 			return
 		}
 		witnessed = false // the lane pauses, and the buffer warns why
