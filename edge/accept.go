@@ -68,6 +68,7 @@ type lobby struct {
 	guests int
 	// Handshakes: how many may exist, how many do, and how many of those are busy.
 	capacity, running, busy int
+	crowded                 bool
 	turns                   fifo.Queue[*host] // hosts that could start one
 	sockets                 int               // every accepted socket, in the lobby or not
 	// When descriptors last ran out.

@@ -35,6 +35,8 @@ type Broker struct {
 	clock    *clock.Clock
 	log      *slog.Logger
 	observer Observer
+	crowded  func(bool)
+	hands    chan func() // to idle handshake goroutines; the loop closes it
 	poller   *poll.Poller
 	mailbox  mailbox
 	shown    board
@@ -85,7 +87,8 @@ type Broker struct {
 // New loads the stored sessions and retained messages. It opens no port.
 func New(config Config, deps Deps) (*Broker, error) {
 	b := &Broker{
-		store: deps.Store, clock: deps.Clock, log: deps.Log, observer: deps.Observer,
+		store: deps.Store, clock: deps.Clock, log: deps.Log, observer: deps.Observer, crowded: deps.Crowded,
+		hands:     make(chan func()),
 		now:       deps.Clock.Now(),
 		journal:   newJournal(deps.Store),
 		lobby:     lobby{capacity: maxHandshakes, hosts: map[netip.Addr]*host{}},

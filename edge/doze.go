@@ -15,9 +15,6 @@ const (
 	streamTime   = 8 * time.Millisecond
 	// A doze that gathers fewer sockets than this was not worth its delay.
 	worthwhileDoze = 3
-	// With this many clients waiting for a sync, those that come next could not
-	// start another. The end of the sync ends the doze.
-	syncCrowd = 8
 )
 
 // dozer decides when the loop dozes.
@@ -40,6 +37,6 @@ func (b *Broker) shouldDoze(events int) bool {
 	case events > 0:
 		d.rounds = min(d.rounds+1, streamRounds)
 	}
-	d.answered, d.dozed = false, d.rounds == streamRounds || syncing && events > 0 && len(b.awaiting.conns) >= syncCrowd
+	d.answered, d.dozed = false, d.rounds == streamRounds
 	return d.dozed
 }

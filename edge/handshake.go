@@ -52,6 +52,34 @@ func (b *Broker) startHandshakes() {
 			l.review(h)
 		}
 	}
+	crowded := l.busy > 0 && (l.crowded || l.busy >= maxBusyHandshakes && l.turns.Len() > 0)
+	if crowded != l.crowded && b.crowded != nil {
+		b.crowded(crowded)
+	}
+	l.crowded = crowded
+}
+
+// offLoop runs a handshake on another goroutine. One that has just done so has
+// its stack already grown, so it waits a moment for the next.
+func (b *Broker) offLoop(handshake func()) {
+	select {
+	case b.hands <- handshake:
+		return
+	default:
+	}
+	b.helpers.Go(func() {
+		idle := time.NewTimer(time.Second)
+		defer idle.Stop()
+		for handshake != nil {
+			handshake()
+			idle.Reset(time.Second)
+			select {
+			case handshake = <-b.hands:
+			case <-idle.C:
+				return
+			}
+		}
+	})
 }
 
 func (b *Broker) startHandshake(c *conn) {
@@ -63,7 +91,7 @@ func (b *Broker) startHandshake(c *conn) {
 	c.phase, g.waiting, g.readable, g.started = handshaking, nil, make(chan struct{}, 1), b.now
 	c.socket.Lend(g.readable)
 	b.timers.Set(&c.timer, b.after(0))
-	b.helpers.Go(func() {
+	b.offLoop(func() {
 		stream, proof, err := shakeHands(c.socket, listener, settings)
 		b.mailbox.post(func() {
 			h.running--

@@ -115,3 +115,20 @@ func TestObserverReachesTheSocket(t *testing.T) {
 	socket.Nudge()
 	g.sync()
 }
+
+func TestCrowdedLastsFromTheFirstQueueToTheLastHandshake(t *testing.T) {
+	var told []bool
+	b := &Broker{crowded: func(crowded bool) { told = append(told, crowded) }}
+	b.lobby.capacity = maxHandshakes
+	step := func(busy int, want string) {
+		t.Helper()
+		b.lobby.busy = busy
+		b.startHandshakes()
+		equal(t, "told", fmt.Sprint(told), want)
+	}
+	step(maxBusyHandshakes, "[]")
+	b.lobby.turns.Push(&host{})
+	step(maxBusyHandshakes, "[true]")
+	step(1, "[true]")
+	step(0, "[true false]")
+}

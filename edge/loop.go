@@ -137,6 +137,7 @@ func (b *Broker) shutDown() error {
 			b.end(c, EndedByShutdown, packets.ErrServerShuttingDown)
 		}
 	}
+	close(b.hands)
 	b.helpers.Wait()
 	for _, s := range b.sessions {
 		b.storeAbsence(s)

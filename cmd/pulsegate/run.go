@@ -28,7 +28,7 @@ func (runCommand) Run(ctx context.Context, path configPath) error {
 	if err != nil {
 		return err
 	}
-	options := gateway.Options{Version: version, Level: new(slog.LevelVar)}
+	options := gateway.Options{Version: version, Level: new(slog.LevelVar), Crowded: gateway.UseOneCore()}
 	options.Log = logging.ToStderr(options.Level)
 	if options.Clock, err = clock.System(); err != nil {
 		return err

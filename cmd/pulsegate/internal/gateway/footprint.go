@@ -3,10 +3,28 @@ package gateway
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
+
+// UseOneCore keeps the process on one core, unless GOMAXPROCS says otherwise, and
+// returns the switch that lends it the rest. The gateway's work passes between a
+// few goroutines in turn, and waking a second core for each costs a quarter more CPU.
+func UseOneCore() (useAll func(bool)) {
+	if os.Getenv("GOMAXPROCS") != "" {
+		return nil
+	}
+	all := runtime.GOMAXPROCS(1)
+	return func(wanted bool) {
+		if wanted {
+			runtime.GOMAXPROCS(all)
+		} else {
+			runtime.GOMAXPROCS(1)
+		}
+	}
+}
 
 // ShedStartupPages unmaps the pages of the executable that are unchanged copies
 // of its file. Start-up touches most of them, and a running gateway few. The

@@ -32,6 +32,7 @@ type Options struct {
 	Log     *slog.Logger
 	Level   *slog.LevelVar // of Log, which follows the config
 	Clock   *clock.Clock
+	Crowded func(bool) // see edge.Deps
 }
 
 // Gateway is a whole gateway, with its ports open.
@@ -79,7 +80,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher})
+	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher, Crowded: g.Crowded})
 	if err != nil {
 		return err
 	}
