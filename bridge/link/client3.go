@@ -8,8 +8,6 @@ import (
 	"math"
 	"net"
 	"net/url"
-	"strconv"
-	"strings"
 	"time"
 
 	mqtt "github.com/eclipse/paho.mqtt.golang"
@@ -32,10 +30,10 @@ func (c *client3) connect(context.Context) error {
 		SetProtocolVersion(uint(o.Version)).
 		SetClientID(o.ClientID).SetUsername(o.Username).SetPassword(o.Password).SetCleanSession(o.Clean).
 		SetKeepAlive(o.KeepAlive).SetPingTimeout(math.MaxInt64).
-		SetAutoReconnect(false). // it reports success for messages that were never acknowledged
+		SetAutoReconnect(false).
 		SetAutoAckDisabled(true).
-		SetWriteTimeout(2 * time.Second). // writes never block; this frees a Publish that races with the link's end
-		SetStore(ackTap{l}).
+		SetWriteTimeout(2 * time.Second). // writes never block; this frees a request that races with the link's end
+		SetStore(noStore{}).
 		SetLogger(slog.New(slog.DiscardHandler)).
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { l.lost(err) }).
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
@@ -56,15 +54,6 @@ func (c *client3) connect(context.Context) error {
 	}
 	l.SessionPresent = token.SessionPresent()
 	return nil
-}
-
-func (c *client3) publish(m *message.Message) (uint16, error) {
-	// Another goroutine encodes it later, so it needs a payload of its own.
-	token := c.paho.Publish(m.Topic, m.QoS, m.Retain, bytes.Clone(m.Payload)).(*mqtt.PublishToken)
-	if m.QoS == 0 {
-		return 0, c.await(context.Background(), token) // so that Flush covers it
-	}
-	return token.MessageID(), token.Error()
 }
 
 func (c *client3) subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error) {
@@ -110,29 +99,13 @@ func (c packetConn) Write(packet []byte) (int, error) {
 	return len(packet), nil
 }
 
-// ackTap is a store that keeps nothing. The library calls it as each publish
-// leaves and as each acknowledgement arrives, which spares a wait on every token.
-type ackTap struct{ link *Link }
+// noStore keeps nothing. The library's default would keep each message that came down.
+type noStore struct{}
 
-const outboundKey = "o."
-
-func (t ackTap) Put(key string, packet packets.ControlPacket) {
-	if publish, ok := packet.(*packets.PublishPacket); ok && strings.HasPrefix(key, outboundKey) {
-		t.link.mu.Lock()
-		defer t.link.mu.Unlock()
-		t.link.flying.add(publish.MessageID)
-	}
-}
-
-func (t ackTap) Del(key string) {
-	if number, ok := strings.CutPrefix(key, outboundKey); ok {
-		id, _ := strconv.ParseUint(number, 10, 16)
-		t.link.settle(Ack{ID: uint16(id)})
-	}
-}
-
-func (ackTap) Get(string) packets.ControlPacket { return nil }
-func (ackTap) All() []string                    { return nil }
-func (ackTap) Open()                            {}
-func (ackTap) Close()                           {}
-func (ackTap) Reset()                           {}
+func (noStore) Put(string, packets.ControlPacket) {}
+func (noStore) Get(string) packets.ControlPacket  { return nil }
+func (noStore) Del(string)                        {}
+func (noStore) All() []string                     { return nil }
+func (noStore) Open()                             {}
+func (noStore) Close()                            {}
+func (noStore) Reset()                            {}

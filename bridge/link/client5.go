@@ -29,7 +29,6 @@ type client5 struct {
 func (c *client5) connect(ctx context.Context) error {
 	l, o := c.link, c.link.options
 	c.session = session5{link: l, requests: map[uint16]chan packets.ControlPacket{}}
-	l.wire.in.accepted = func(id uint16) { l.settle(Ack{ID: id}) }
 	c.paho = paho.NewClient(paho.ClientConfig{
 		Conn: l.wire, Session: &c.session, PingHandler: noPinger{}, AuthHandler: noAuth{},
 		PacketTimeout:      math.MaxInt64,
@@ -75,24 +74,6 @@ func (c *client5) connect(ctx context.Context) error {
 		l.KeepAlive = time.Duration(*p.ServerKeepAlive) * time.Second
 	}
 	return nil
-}
-
-// publish goes around paho.Client.Publish, which sets a timer for each message
-// and either blocks for the answer or discards it.
-func (c *client5) publish(m *message.Message) (id uint16, err error) {
-	if m.QoS > 0 {
-		if id, err = c.session.claim(nil); err != nil {
-			return 0, err
-		}
-	}
-	if bodySize(m, V5) > MaxPacketSize-5 {
-		return 0, errors.New("the message is larger than MQTT can carry")
-	}
-	w := c.link.wire
-	w.Lock()
-	defer w.Unlock()
-	w.pending = appendPublish5(w.pending, m, id)
-	return id, nil
 }
 
 func (c *client5) receive(received paho.PublishReceived) (bool, error) {

@@ -27,8 +27,7 @@ type inbound struct {
 	heard   moment
 	version Version
 	limit   func() int
-	// accepted, if set, takes each PUBACK of success in place of the library,
-	// whose decoder makes 350 bytes of garbage for each.
+	// accepted takes a PUBACK or a PUBCOMP of success, in place of the library.
 	accepted func(id uint16)
 
 	left      int    // of the present packet
@@ -100,8 +99,8 @@ func (in *inbound) begin() error {
 	case !in.greeted:
 		in.greeted = true
 		return in.checkGreeting(kind)
-	case header[0] == packets.PUBACK<<4 && in.accepted != nil && len(header) == 2 && remaining >= 2:
-		return in.takePuback()
+	case (kind == packets.PUBACK || kind == packets.PUBCOMP) && len(header) == 2 && remaining >= 2:
+		return in.takeAck()
 	case kind == packets.PUBLISH:
 		if in.publishes++; in.left > in.limit() {
 			return in.cutDown(header[0], len(header))
@@ -112,8 +111,8 @@ func (in *inbound) begin() error {
 	return nil
 }
 
-// takePuback leaves a refusal, or one with properties, to the library.
-func (in *inbound) takePuback() error {
+// takeAck leaves a refusal, or one with properties, to the library.
+func (in *inbound) takeAck() error {
 	packet, err := in.reader.Peek(in.left)
 	if err != nil || len(packet) > 6 || len(packet) > 4 && Code(packet[4]) >= Unspecified {
 		return err

@@ -1,6 +1,8 @@
 // Package link is one MQTT connection to a broker, the same for every version
 // of the protocol. It drives one paho client with the library's reconnection
 // and storage off: what was not acknowledged is the caller's to send again.
+// Outgoing publishes go around the libraries, which would keep a token or a
+// timer for each, and make a kilobyte of garbage.
 package link
 
 import (
@@ -84,7 +86,6 @@ type Ack struct {
 // client is what differs between the two libraries.
 type client interface {
 	connect(context.Context) error
-	publish(*message.Message) (uint16, error)
 	subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error)
 	unsubscribe(ctx context.Context, filters []string) error
 }
@@ -106,6 +107,7 @@ type Link struct {
 	mu     sync.Mutex
 	err    error
 	flying idSet
+	lastID uint16
 	acks   []Ack
 }
 
@@ -122,6 +124,7 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
 	l.SetPatience(defaultPatience)
+	l.wire.in.accepted = func(id uint16) { l.settle(Ack{ID: id}) }
 	if l.client = (&client3{link: l}); o.Version == V5 {
 		l.client = &client5{link: l}
 	}
@@ -141,16 +144,6 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 
 // Version returns the version in use.
 func (l *Link) Version() Version { return l.options.Version }
-
-// Publish queues m without waiting for the network, and keeps no reference to
-// it. Above QoS 0, an Ack with the returned id follows unless the link ends.
-// The caller keeps within the Terms.
-func (l *Link) Publish(m *message.Message) (id uint16, err error) {
-	if id, err = l.client.publish(m); err != nil {
-		l.lost(err)
-	}
-	return id, err
-}
 
 // Hold keeps what is published from the network until Release, so that a burst is one write.
 func (l *Link) Hold() { l.wire.hold(true) }

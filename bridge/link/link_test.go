@@ -108,7 +108,7 @@ func TestPublishIsWhatTheLibraryReads(t *testing.T) {
 	} {
 		broker, received := mock.Start(t, mock.Script{}), make(chan message.Message, 1)
 		connectTo(t, broker, Options{Version: V5, Receive: func(d Delivery) { received <- d.Message }})
-		broker.Last().Raw(appendPublish5(nil, &want, 258))
+		broker.Last().Raw(appendPublish(nil, &want, 258, V5))
 		if got := <-received; !reflect.DeepEqual(got, want) {
 			t.Errorf("got %.200s", fmt.Sprint(got.Topic, got.QoS, got.Retain, got.Properties))
 		}
@@ -131,6 +131,40 @@ func TestEveryFormOfPuback(t *testing.T) {
 			t.Errorf("%q: %v", tail, acks)
 		}
 	}
+}
+
+func TestQoS2PublishIsSettledByPubcomp(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		ours, theirs := net.Pipe()
+		defer theirs.Close()
+		go func() {
+			stream := rig.Stream{Conn: theirs}
+			for {
+				header, body, err := stream.ReadPacket()
+				switch {
+				case err != nil:
+					return
+				case header == rig.TypeConnect:
+					stream.WritePacket(rig.TypeConnack, make([]byte, version-2))
+				case header == packets.PUBLISH<<4|4:
+					stream.WritePacket(packets.PUBREC<<4, body[3:5])
+				case header == packets.PUBREL<<4|2:
+					stream.WritePacket(packets.PUBCOMP<<4, body[:2])
+				}
+				_ = stream.Flush()
+			}
+		}()
+		l, err := Connect(t.Context(), ours, Options{Version: version})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer l.Close()
+		id, _ := l.Publish(&message.Message{Topic: "a", QoS: 2})
+		<-l.Acked()
+		if acks := l.Acks(nil); len(acks) != 1 || acks[0] != (Ack{ID: id}) {
+			t.Errorf("acks %v for %d", acks, id)
+		}
+	})
 }
 
 // A pipe has no buffer, so this peer is a half-open link whose send buffer is full.

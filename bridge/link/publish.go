@@ -2,12 +2,48 @@ package link
 
 import (
 	"encoding/binary"
+	"errors"
 	"math"
 
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
+
+// The identifiers up to this one are left to the libraries, for SUBSCRIBE and UNSUBSCRIBE.
+const requestIDs = 1023
+
+// Publish queues m without waiting for the network, and keeps no reference to
+// it. Above QoS 0, an Ack with the returned id follows unless the link ends.
+// The caller keeps within the Terms.
+func (l *Link) Publish(m *message.Message) (id uint16, err error) {
+	if bodySize(m, l.Version()) > MaxPacketSize-5 {
+		l.fail(errors.New("a message is larger than MQTT can carry"))
+	}
+	if id, err = l.claimID(m.QoS); err != nil {
+		l.fail(err)
+		return 0, err
+	}
+	l.wire.Lock()
+	defer l.wire.Unlock()
+	l.wire.pending = appendPublish(l.wire.pending, m, id, l.Version())
+	return id, nil
+}
+
+func (l *Link) claimID(qos byte) (uint16, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.err != nil || qos == 0 {
+		return 0, l.err
+	}
+	for range math.MaxUint16 {
+		if l.lastID = max(l.lastID+1, requestIDs+1); !l.flying.has(l.lastID) {
+			l.flying.add(l.lastID)
+			return l.lastID, nil
+		}
+	}
+	return 0, errors.New("every packet identifier is in use")
+}
 
 // PacketSize returns the bytes that publishing m takes, as Maximum Packet Size counts them.
 func (l *Link) PacketSize(m *message.Message) int { return 1 + withLength(bodySize(m, l.Version())) }
@@ -56,16 +92,18 @@ func withLength(size int) int {
 	return total
 }
 
-// appendPublish5 appends a PUBLISH of MQTT 5 (3.3). The library's encoder makes
-// 400 bytes of garbage for each.
-func appendPublish5(dst []byte, m *message.Message, id uint16) []byte {
+// appendPublish follows section 3.3 of each version.
+func appendPublish(dst []byte, m *message.Message, id uint16, version Version) []byte {
 	first := packets.PUBLISH<<4 | m.QoS<<1
 	if m.Retain {
 		first |= 1
 	}
-	dst = appendField(binary.AppendUvarint(append(dst, first), uint64(bodySize(m, V5))), m.Topic)
+	dst = appendField(binary.AppendUvarint(append(dst, first), uint64(bodySize(m, version))), m.Topic)
 	if m.QoS > 0 {
 		dst = binary.BigEndian.AppendUint16(dst, id)
+	}
+	if version != V5 {
+		return append(dst, m.Payload...)
 	}
 	dst = binary.AppendUvarint(dst, uint64(propertiesSize(m.Properties)))
 	if p := m.Properties; p != nil {

@@ -3,7 +3,6 @@ package link
 import (
 	"context"
 	"io"
-	"math"
 
 	"github.com/eclipse/paho.golang/packets"
 	paholog "github.com/eclipse/paho.golang/paho/log"
@@ -20,24 +19,18 @@ type session5 struct {
 	requests map[uint16]chan packets.ControlPacket // nil once the link is lost
 }
 
-// claim takes an identifier for a publish, or for a request with this answer channel.
+// claim takes an identifier for a request with this answer channel.
 func (s *session5) claim(answer chan packets.ControlPacket) (uint16, error) {
 	s.link.mu.Lock()
 	defer s.link.mu.Unlock()
 	if s.requests == nil {
 		return 0, session.ErrNoConnection
 	}
-	for range math.MaxUint16 {
-		s.last = s.last%math.MaxUint16 + 1
-		if s.link.flying.has(s.last) || s.requests[s.last] != nil {
-			continue
-		}
-		if answer == nil {
-			s.link.flying.add(s.last)
-		} else {
+	for range requestIDs {
+		if s.last = s.last%requestIDs + 1; s.requests[s.last] == nil {
 			s.requests[s.last] = answer
+			return s.last, nil
 		}
-		return s.last, nil
 	}
 	return 0, session.ErrPacketIdentifiersExhausted
 }

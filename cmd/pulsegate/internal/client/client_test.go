@@ -79,10 +79,13 @@ func TestAnOldBrokerGetsTheOldVersion(t *testing.T) {
 func TestConfirmedStopsAtARefusal(t *testing.T) {
 	c := mustConnect(t, scripted(t, func(s *wire.Stream, _ link.Version) {
 		say(s, wire.TypeConnack, 0, 0, 0)
-		for range 4 {
-			_, _, _ = s.ReadPacket()
+		var ids [4][]byte
+		for i := range ids {
+			header, body, _ := s.ReadPacket()
+			m, _ := wire.DecodePublish(header, body, true, "")
+			ids[i] = []byte{byte(m.ID >> 8), byte(m.ID)}
 		}
-		for _, ack := range [][]byte{{0, 2}, {0, 1}, {0, 4}, {0, 3, byte(link.QuotaExceeded)}} {
+		for _, ack := range [][]byte{ids[1], ids[0], ids[3], append(ids[2], byte(link.QuotaExceeded))} {
 			say(s, wire.TypePuback, ack...)
 		}
 		until(s, wire.TypeDisconnect)
