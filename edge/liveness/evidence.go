@@ -92,7 +92,7 @@ var sentences = [...]string{
 	sayReachable:      "Its host answers again on the same connection, and no heartbeat is overdue.",
 	sayAddress:        "Its address was %s.",
 	sayLinkBack:       "The network is back, and no heartbeat is overdue.",
-	sayResetOnNudge:   "Its host reset the connection when sent data: the program had ended, and a DISCONNECT may have been lost.",
+	sayResetOnNudge:   "Its host reset the connection when sent data: the program had probably ended, and a DISCONNECT may have been lost.",
 }
 
 // fact is one sentence of evidence, in the few bytes that history keeps.
