@@ -27,7 +27,7 @@ type commandLine struct {
 	Version kong.VersionFlag `help:"Print the version."`
 
 	Run     runCommand     `cmd:"" help:"Run the gateway in the foreground."`
-	Status  statusCommand  `cmd:"" default:"withargs" help:"Show the uplink, the backlog, the devices and any warnings."`
+	Status  statusCommand  `cmd:"" default:"1" help:"Show the uplink, the backlog, the devices and any warnings."`
 	Devices devicesCommand `cmd:"" help:"List devices, show the evidence on one, or forget one."`
 	Events  eventsCommand  `cmd:"" help:"Show recent verdicts and events."`
 	Key     keyCommand     `cmd:"" help:"Add, list, revoke or import pre-shared keys."`
