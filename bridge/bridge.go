@@ -18,6 +18,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Path is one way to a destination.
@@ -132,10 +133,7 @@ func (b *Bridge) Reconfigure(config Config) {
 
 // HealthChanged is a hint that the status topic may be out of date. It never blocks.
 func (b *Bridge) HealthChanged() {
-	select {
-	case b.hint <- struct{}{}:
-	default:
-	}
+	wake.Signal(b.hint)
 }
 
 // Uplink returns the state of the connection.

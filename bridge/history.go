@@ -44,7 +44,7 @@ type history struct {
 
 	mu      sync.Mutex
 	runs    map[mark]run
-	order   [2]fifo[mark] // by kind, so that a stream of live commands cannot push out the replayed
+	order   [2]numbered[mark] // by kind, so that a stream of live commands cannot push out the replayed
 	count   uint64
 	filters []string
 }

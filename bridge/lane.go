@@ -56,7 +56,7 @@ type lane struct {
 	reader *buffer.Reader
 	trial  *trial
 
-	entries fifo[entry]
+	entries numbered[entry]
 	far     entry
 	bytes   int
 	next    uint64 // no entry before it is unsent, unless the lane is troubled

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // watchPath returns why the connection's path is gone, or nil when ctx ends. It
@@ -22,10 +23,7 @@ func (s *session) watchPath(ctx context.Context, improved chan<- struct{}) error
 			return err
 		}
 		if len(now) > 0 && !slices.Equal(now, better) {
-			select {
-			case improved <- struct{}{}:
-			default:
-			}
+			wake.Signal(improved)
 		}
 		better = now
 		select {
@@ -89,7 +87,7 @@ func (s *session) awaitPreferred(ctx context.Context, improved <-chan struct{}) 
 			return nil
 		case <-again:
 		case <-improved:
-			if !sleep(ctx, s.timing.settle) {
+			if !wake.After(ctx, s.timing.settle) {
 				return nil
 			}
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // AWS IoT Core takes no more in one SUBSCRIBE.
@@ -40,7 +41,7 @@ func (s *session) startSubscribing(ctx context.Context) {
 				s.warnings.clear(warnSubscribe)
 				return
 			}
-			if !sleep(ctx, again.Next()) {
+			if !wake.After(ctx, again.Next()) {
 				return
 			}
 		}

@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"context"
 	"time"
 )
 
@@ -29,16 +28,6 @@ var realTiming = timing{
 	farewell: 1500 * time.Millisecond, settle: time.Second, firstProbe: 5 * time.Second, trialStep: 100 * time.Millisecond,
 	firstShun: 5 * time.Second, firstYield: 30 * time.Second, clockGrace: 15 * time.Second,
 	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second, commandsRetry: 30 * time.Second,
-}
-
-// sleep reports whether d passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return ctx.Err() == nil
-	}
 }
 
 // alarm is one timer for many deadlines. It may ring early, so its owner checks

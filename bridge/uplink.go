@@ -13,6 +13,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // A path that returns skips the backoff, but only this often, so that a
@@ -95,7 +96,7 @@ func (u *uplink) attempt(ctx context.Context, wait time.Duration) (*session, tim
 		}
 	})
 	var s *session
-	if sleep(ctx, wait) {
+	if wake.After(ctx, wait) {
 		s = u.tryURLs(ctx)
 	}
 	switch {

@@ -46,7 +46,7 @@ type window struct {
 	memory *linkMemory
 	timing timing
 
-	flights      fifo[flight]
+	flights      numbered[flight]
 	numbers      map[uint16]uint64 // by packet identifier
 	count, bytes int
 	maxBytes     int

@@ -15,7 +15,7 @@ func simulate(t *testing.T, limits Limits, rtt time.Duration, bytesPerSecond, si
 		sent, at time.Time
 	}
 	var (
-		onTheWay       fifo[arrival]
+		onTheWay       numbered[arrival]
 		id             uint16
 		start          = time.Now()
 		free, progress = start, start

@@ -11,6 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/wire"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // DeadLetter is a record that the upstream will not take.
@@ -167,7 +168,7 @@ func (s *Store) DropDeadLetters(ids ...ID) (int, error) {
 		s.deleteDeadLetter(id)
 	}
 	s.mu.Unlock()
-	signal(s.appended) // forwarding may have paused
+	wake.Signal(s.appended) // forwarding may have paused
 	return len(chosen), s.Flush()
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 const (
@@ -52,7 +54,7 @@ type schedule struct {
 	alarm time.Time // when it fires
 }
 
-func (s *Store) poke() { signal(s.wake) }
+func (s *Store) poke() { wake.Signal(s.wake) }
 
 // wakeBy makes the writer look at its schedule by t. Like the rest of this
 // file's helpers, it needs mu.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Submit applies c, and returns the Commit that will make it safe. It copies
@@ -134,7 +135,7 @@ func (s *Store) growEdits(grown int) {
 
 // noteAppend wakes whoever deals with new records. The caller holds mu.
 func (s *Store) noteAppend() {
-	signal(s.appended)
+	wake.Signal(s.appended)
 	if s.schedule.sweep.IsZero() {
 		s.sweepSoon()
 	}
@@ -220,12 +221,5 @@ func (s *Store) announce() {
 		if s.options.OnReport != nil {
 			s.options.OnReport(a.report, a.id)
 		}
-	}
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -18,8 +18,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/deadline"
-	"github.com/pulsegate/pulsegate/edge/fifo"
 	"github.com/pulsegate/pulsegate/edge/index"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/throttle"

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 )
 
@@ -30,10 +31,7 @@ func (b *Broker) handshakeReadable(c *conn) {
 	switch g := c.guest; {
 	case c.ending != 0:
 	case c.phase == handshaking:
-		select {
-		case g.readable <- struct{}{}:
-		default:
-		}
+		wake.Signal(g.readable)
 	case g.waiting == nil:
 		g.waiting = g.host.waiting.PushBack(c)
 		b.lobby.review(g.host)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/edge/fifo"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 )
 
 // epoch numbers the broker's requests for a sync. An epoch covers every write

@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"golang.org/x/time/rate"
 )
 
@@ -228,10 +229,7 @@ func (w *Watcher) rereadPaths(f *followed) (changed bool, err error) {
 }
 
 func (w *Watcher) wake() {
-	for _, wake := range w.subscribers {
-		select {
-		case wake <- struct{}{}:
-		default:
-		}
+	for _, subscriber := range w.subscribers {
+		wake.Signal(subscriber)
 	}
 }

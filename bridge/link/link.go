@@ -18,6 +18,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Version is the protocol level in CONNECT.
@@ -184,7 +185,7 @@ func (l *Link) settle(ack Ack) {
 	}
 	l.mu.Unlock()
 	if known {
-		wake(l.acked)
+		wake.Signal(l.acked)
 	}
 }
 
@@ -267,13 +268,6 @@ var (
 	ErrClosed = errors.New("the connection was closed")
 	ErrSilent = errors.New("the broker stopped answering")
 )
-
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
 
 // idSet is a set of packet identifiers.
 type idSet [1 << 10]uint64

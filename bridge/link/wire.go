@@ -5,6 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // The same in every version.
@@ -44,7 +46,7 @@ func (w *wire) Unlock() {
 	due := !w.held && len(w.pending)+len(w.waiters) > 0
 	w.mu.Unlock()
 	if due {
-		wake(w.work)
+		wake.Signal(w.work)
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Instant is a reading of the boot clock. It keeps counting through suspend.
@@ -156,10 +158,7 @@ func (c *Clock) Refresh() (step time.Duration) {
 	next := Epoch{Boot: c.boot, Start: c.seen, Trust: max(trust, current.Trust)}
 	c.epochs[c.boot] = next
 	if next.Trust != current.Trust || !next.Start.Equal(current.Start) {
-		select {
-		case c.changed <- struct{}{}:
-		default:
-		}
+		wake.Signal(c.changed)
 	}
 	return step
 }

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/edge/fifo"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 )
 
 const (

@@ -12,6 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness"
 )
@@ -85,10 +86,7 @@ func (w *Watcher) Reconfigure(config Config) error {
 func (w *Watcher) unlock() {
 	if next := w.judge.Next(); next < w.planned {
 		w.planned = next
-		select {
-		case w.wake <- struct{}{}:
-		default:
-		}
+		wake.Signal(w.wake)
 	}
 	w.mu.Unlock()
 }

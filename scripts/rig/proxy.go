@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Proxy is a link on loopback that can be slow, cut or silent.
@@ -108,9 +110,9 @@ func (p *Proxy) carry(ctx context.Context, to, from net.Conn, count *atomic.Int6
 		case <-ctx.Done():
 			return
 		case c := <-inTransit:
-			sleep(ctx, time.Until(c.due))
+			wake.After(ctx, time.Until(c.due))
 			for p.silent.Load() && ctx.Err() == nil {
-				sleep(ctx, 10*time.Millisecond)
+				wake.After(ctx, 10*time.Millisecond)
 			}
 			if len(c.data) == 0 || ctx.Err() != nil {
 				return
@@ -133,7 +135,7 @@ func (p *Proxy) collect(ctx context.Context, from net.Conn, inTransit chan<- chu
 		}
 		n, _ := from.Read(room) // an error comes with no bytes, which ends the stream
 		if rate := p.rate.Load(); rate > 0 {
-			sleep(ctx, time.Duration(n)*time.Second/time.Duration(rate))
+			wake.After(ctx, time.Duration(n)*time.Second/time.Duration(rate))
 		}
 		select {
 		case inTransit <- chunk{bytes.Clone(room[:n]), time.Now().Add(time.Duration(p.delay.Load()))}:
@@ -142,15 +144,6 @@ func (p *Proxy) collect(ctx context.Context, from net.Conn, inTransit chan<- chu
 		}
 		if n == 0 {
 			return
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	if d > 0 {
-		select {
-		case <-time.After(d):
-		case <-ctx.Done():
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
@@ -54,7 +55,7 @@ func (d *device) run(ctx context.Context) {
 			_ = conn.Close()
 		}
 	}()
-	for sleep(ctx, pause) {
+	for wake.After(ctx, pause) {
 		pause = 2*time.Second + time.Duration(d.random.Int64N(int64(28*time.Second)))
 		conn, client := d.connect(ctx)
 		if client != nil {
@@ -137,13 +138,4 @@ func (d *device) beat(ctx context.Context, conn *net.TCPConn, client *wire.Clien
 			nextPing, pinged = now.Add(keepalive), true
 		}
 	}
-}
-
-// sleep reports whether ctx outlasted d.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err() == nil
 }

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 
@@ -107,7 +108,7 @@ func (s *site) play() []trial {
 		}
 		at := onset.Add(time.Second/2 + s.upTo(window))
 		running.Go(func() {
-			if !sleep(ctx, time.Until(at)) {
+			if !wake.After(ctx, time.Until(at)) {
 				return
 			}
 			trials[i].struck = time.Now()

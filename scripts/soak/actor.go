@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
@@ -62,7 +63,7 @@ func newActor(g *rig.Gateway, d *rig.Device, n int, seed uint64, kills bool, con
 }
 
 func (a *actor) run(ctx context.Context) {
-	for pause(ctx, time.Duration(a.random.Int64N(int64(longestAway)))) {
+	for wake.After(ctx, time.Duration(a.random.Int64N(int64(longestAway)))) {
 		// A failed visit is the storm's doing. The ledger tells whether it did harm.
 		_ = a.visit(ctx)
 		a.device.Drop()
@@ -78,7 +79,7 @@ func (a *actor) visit(ctx context.Context) error {
 	if err := d.Subscribe("cmd/"+d.Beats.Device+"/#", 1); err != nil {
 		return err
 	}
-	for beats := 1 + a.random.IntN(longestVisit); beats > 0 && pause(ctx, period); beats-- {
+	for beats := 1 + a.random.IntN(longestVisit); beats > 0 && wake.After(ctx, period); beats-- {
 		if err := d.Beat(); err != nil {
 			return err
 		}
@@ -96,13 +97,4 @@ func (a *actor) visit(ctx context.Context) error {
 		return err
 	}
 	return d.Disconnect()
-}
-
-func pause(ctx context.Context, d time.Duration) (carryOn bool) {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 // Delivery is a message from the broker.
@@ -42,7 +43,7 @@ func (in *inbox) put(delivery Delivery) {
 	}
 	if !in.closed {
 		in.waiting, in.bytes = append(in.waiting, delivery), in.bytes+len(delivery.Topic)+len(delivery.Payload)
-		wake(in.filled)
+		wake.Signal(in.filled)
 	}
 }
 
@@ -85,12 +86,5 @@ func (c *Client) Ack(deliveries []Delivery) {
 	defer c.link.Release()
 	for _, delivery := range deliveries {
 		delivery.Ack()
-	}
-}
-
-func wake(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

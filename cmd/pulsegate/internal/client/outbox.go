@@ -10,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 const (
@@ -142,7 +143,7 @@ func (c *Client) collectAcks() {
 		}
 		acks = c.link.Acks(acks)
 		c.err = c.settle(acks, over)
-		wake(c.progress)
+		wake.Signal(c.progress)
 	}
 }
 

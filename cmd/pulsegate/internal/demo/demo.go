@@ -18,6 +18,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
@@ -185,12 +186,8 @@ func (s *story) say(who, text string) {
 }
 
 func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
+	wake.After(ctx, d)
+	return ctx.Err()
 }
 
 func await(ctx context.Context, what string, done func() bool) error {

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 const (
@@ -49,7 +50,7 @@ func (f *feed) add(r report.Report, id string) {
 		if follower.behind = len(follower.unread) == followerBacklog; !follower.behind {
 			follower.unread = append(follower.unread, item)
 		}
-		signal(follower.wake)
+		wake.Signal(follower.wake)
 	}
 }
 
@@ -79,12 +80,5 @@ func (f *feed) read(ctx context.Context, follow bool, send func([]feedItem) erro
 			return ctx.Err()
 		case <-me.wake:
 		}
-	}
-}
-
-func signal(wake chan<- struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
 	}
 }

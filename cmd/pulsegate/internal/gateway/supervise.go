@@ -7,6 +7,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
 )
 
@@ -17,7 +18,7 @@ const (
 	statusGap = 250 * time.Millisecond
 )
 
-func (g *Gateway) wake() { signal(g.changed) }
+func (g *Gateway) wake() { wake.Signal(g.changed) }
 
 // supervise keeps the service manager, the log and the upstream's status up to
 // date, and feeds the watchdog for as long as the gateway makes progress.

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/buffer/wake"
 )
 
 const (
@@ -90,10 +91,7 @@ func (w *webhook) queued(dropped int64) {
 		w.dropped.Add(dropped)
 		w.log.Error("the webhook is too far behind, so its oldest calls were dropped", "count", dropped)
 	}
-	select {
-	case w.wake <- struct{}{}:
-	default:
-	}
+	wake.Signal(w.wake)
 }
 
 func (w *webhook) run(ctx context.Context) error {

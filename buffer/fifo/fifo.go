@@ -52,6 +52,9 @@ func (q *Queue[T]) Remove(i int) T {
 	return item
 }
 
+// Cut takes out count items from Items()[i] on, in time that grows with those behind them.
+func (q *Queue[T]) Cut(i, count int) { q.items = slices.Delete(q.items, q.head+i, q.head+i+count) }
+
 // An empty queue keeps room for an ordinary burst, but not for a backlog.
 const keptItems = 2048
 
