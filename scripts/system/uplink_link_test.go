@@ -71,7 +71,7 @@ func TestUplinkURLsFailOverAndBack(t *testing.T) {
 // BenchmarkUplinkDrain drains 300,000 heartbeats of 100 devices at a round trip
 // of 200 ms. The time runs from the gateway's start to the last arrival.
 func BenchmarkUplinkDrain(b *testing.B) {
-	const devices, each = 100, 3000
+	const devices, each = 100, 10_000
 	for _, c := range []struct {
 		name, config string
 		window       int

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -23,6 +24,21 @@ func UseOneCore() (useAll func(bool)) {
 		} else {
 			runtime.GOMAXPROCS(1)
 		}
+	}
+}
+
+// A backlog this deep fills the bridge's window when it drains.
+const deepBacklog = 20_000
+
+// collectEarly trades some CPU for memory, unless GOGC says otherwise. Left
+// alone, the heap grows to twice what a full window holds.
+func collectEarly(early bool) {
+	switch {
+	case os.Getenv("GOGC") != "":
+	case early:
+		debug.SetGCPercent(25)
+	default:
+		debug.SetGCPercent(100)
 	}
 }
 

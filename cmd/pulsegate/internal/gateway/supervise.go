@@ -31,10 +31,15 @@ func (g *Gateway) supervise(ctx context.Context) error {
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	var shown string
+	var deep bool
 	var warned map[string]bool
 	for {
 		status := g.Status()
 		g.bridge.HealthChanged()
+		if deep != (status.Buffer.Messages > deepBacklog) {
+			deep = !deep
+			collectEarly(deep)
+		}
 		warned = g.logWarnings(status.Warnings, warned)
 		if line := view.Line(status, time.Now()); line != shown {
 			shown = line
