@@ -72,9 +72,9 @@ func (s schema) unknown(key, nearest string) string {
 	table, _ := split(strings.ToLower(key))
 	nearestTable, nearestName := split(nearest)
 	place := ""
-	switch {
-	case nearestTable == table:
-	case nearestTable == "":
+	switch nearestTable {
+	case table:
+	case "":
 		place = ", above the first [header]"
 	default:
 		place = ", under " + s.header(nearestTable)
