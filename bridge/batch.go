@@ -20,7 +20,7 @@ func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhea
 // batchRoom returns how much content the next batch may have. On a slow link
 // the window keeps it small, so that a verdict does not wait long behind it.
 func (s *session) batchRoom(now time.Time) int {
-	wire := min(batchWireBytes, s.limits.PacketSize*9/10, max(s.window.maxBytes, firstWindow)/2)
+	wire := min(batchWireBytes, s.limits.PacketSize/10*9, max(s.window.maxBytes, firstWindow)/2)
 	return int(min(float64(wire)*max(s.memory.compression, 1), float64(s.memory.batches.at(now))))
 }
 
