@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"encoding/json"
 	"log/slog"
 	"net"
 	"sync/atomic"
@@ -10,6 +11,7 @@ import (
 	mochi "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/listeners"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -17,12 +19,32 @@ import (
 	"github.com/pulsegate/pulsegate/scripts/rig/wire"
 )
 
+// oneAtATime keeps two CONNECTs apart. Left alone, mochi can let both live with one id.
+type oneAtATime struct {
+	mochi.HookBase
+	turn chan struct{}
+}
+
+func (*oneAtATime) Provides(hook byte) bool {
+	return hook == mochi.OnSessionEstablish || hook == mochi.OnPacketEncode
+}
+
+func (o *oneAtATime) OnSessionEstablish(*mochi.Client, packets.Packet) { o.turn <- struct{}{} }
+
+func (o *oneAtATime) OnPacketEncode(_ *mochi.Client, p packets.Packet) packets.Packet {
+	if p.FixedHeader.Type == packets.Connack {
+		<-o.turn
+	}
+	return p
+}
+
 // startMochi returns the address of a broker that behaves.
 func startMochi(t *testing.T) string {
 	server := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
 	must(t, server.AddHook(new(auth.AllowHook), nil))
+	must(t, server.AddHook(&oneAtATime{turn: make(chan struct{}, 1)}, nil))
 	must(t, server.AddListener(listeners.NewNet("tcp", listener)))
 	must(t, server.Serve())
 	t.Cleanup(func() { listener.Close() }) // Server.Close can deadlock with a client that is leaving
@@ -32,16 +54,26 @@ func startMochi(t *testing.T) string {
 func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		cloud := rig.Endpoint{Address: startMochi(t)}
-		heard, operator := rig.Record(t, cloud, "gate/#", statusTopic), cloud.Connect(t, wire.Options{ClientID: "operator"})
+		// These subscribe at QoS 0: mochi can deadlock on a subscriber's acknowledgements.
+		var beats atomic.Int32
+		var lost atomic.Bool
+		rig.Follow(t, cloud, beatTopic, func(wire.Message) { beats.Add(1) })
+		rig.Follow(t, cloud, statusTopic, func(m wire.Message) {
+			var status report.Status
+			if json.Unmarshal(m.Payload, &status) == nil && status.State == report.GatewayLost {
+				lost.Store(true)
+			}
+		})
+		operator := cloud.Connect(t, wire.Options{ClientID: "operator"})
 		f := newFixture(t, Config{Protocol: protocol}, cloud.Address).start()
 		f.beats(10)
-		heard.Wait(beatTopic, 10)
+		eventually(t, "the heartbeats arrive", func() bool { return beats.Load() >= 10 })
 		eventually(t, "a command comes down", func() bool {
 			must(t, operator.Publish(wire.Message{Topic: commandTopic}))
 			return len(f.commandsRun()) > 0
 		})
 		f.network.lose(noCarrier)
-		heard.WaitFor(statusTopic, func(m rig.Received) bool { return decode[report.Status](t, m.Payload).State == report.GatewayLost })
+		eventually(t, "the will arrives", lost.Load)
 		must(t, operator.Publish(wire.Message{Topic: commandTopic, Payload: []byte("meanwhile"), QoS: 1}))
 		f.network.lose("")
 		eventually(t, "the one sent meanwhile comes down", func() bool {

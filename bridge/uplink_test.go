@@ -141,10 +141,15 @@ func TestAcceptingAndClosingDoesNotResetTheBackoff(t *testing.T) {
 			},
 		})
 		f := newFixture(t, Config{Protocol: MQTT5, MaxBackoff: time.Hour}, broker.Address).start()
-		eventually(t, "nine tries", func() bool { return len(broker.Log().Conns) >= 9 })
-		// The eighth wait is at least half of 10 ms times 1.5 to the seventh.
-		if conns := broker.Log().Conns; conns[8].At.Sub(conns[7].At) < 80*time.Millisecond {
-			t.Errorf("the eighth wait was %v", conns[8].At.Sub(conns[7].At))
+		eventually(t, "eleven tries", func() bool { return len(broker.Log().Conns) >= 11 })
+		// The eighth wait is at least half of 10 ms times 1.5 to the seventh. A try
+		// that leaves out the status or the subscription may come at once, ahead of it.
+		var longest time.Duration
+		for i, conns := 8, broker.Log().Conns; i < 11; i++ {
+			longest = max(longest, conns[i].At.Sub(conns[i-1].At))
+		}
+		if longest < 80*time.Millisecond {
+			t.Errorf("from the eighth on, the longest wait was %v", longest)
 		}
 		f.close()
 	}
