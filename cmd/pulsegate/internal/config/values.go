@@ -71,7 +71,7 @@ func (l *loader) secret(key string, inline Secret, path string) string {
 	if inline != "" {
 		l.refuse(key, "set this or %s_file, not both", key)
 	}
-	return strings.TrimRight(string(l.content(key+"_file", path)), "\r\n")
+	return textfile.SecretIn(string(l.content(key+"_file", path)))
 }
 
 // stepwise returns a function that adds one setting to c. Each part judges its

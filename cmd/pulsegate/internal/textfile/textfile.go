@@ -31,8 +31,11 @@ func Read(path string) (string, error) {
 	return string(text), nil
 }
 
-// Secret returns the password in a file, without the line end that editors add.
+// Secret returns the password in a file.
 func Secret(path string) (string, error) {
 	text, err := Read(path)
-	return strings.TrimRight(text, "\r\n"), err
+	return SecretIn(text), err
 }
+
+// SecretIn returns a password file's text without the line end that editors add.
+func SecretIn(text string) string { return strings.TrimRight(text, "\r\n") }
