@@ -8,8 +8,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/format"
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestBrokenLinkDoesNotShrinkBatchesForGood(t *testing.T) {
@@ -24,7 +24,7 @@ func TestBrokenLinkDoesNotShrinkBatchesForGood(t *testing.T) {
 
 func TestMessageThatEndsItsBatchIsFoundWithoutBackoff(t *testing.T) {
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer {
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer {
 		_, items, _ := format.ParseBatch(m.Payload)
 		return when(slices.ContainsFunc(items, func(it format.Item) bool { return string(it.Payload) == "1000" }), mock.Close)
 	}))

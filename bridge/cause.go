@@ -11,7 +11,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // cause is why the uplink is down. The values are a contract, in docs/upstream.md.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Step is one stage of Check: DNS, TCP, proxy, TLS, WebSocket or CONNECT.

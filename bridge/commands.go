@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // With this many on their way to the disk, nothing more is read from the broker.

@@ -6,10 +6,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const commandTopic = "pulsegate/gw/cmd/d/reboot"
@@ -27,8 +27,8 @@ func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
 		waiting := make(chan func(int, error), 2)
 		f.inject = func(done func(int, error)) { waiting <- done }
 		f.start().waitUp()
-		broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: []byte("now"), ID: 7, Properties: wire.Properties{}.WithText(wire.CorrelationData, "c")})
-		broker.Last().Deliver(wire.Message{Topic: commandTopic, ID: 8})
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("now"), ID: 7, Properties: mqtt.Properties{}.WithText(mqtt.CorrelationData, "c")})
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, ID: 8})
 		first, second := <-waiting, <-waiting
 		f.beats(1) // the way up stays open meanwhile
 		f.waitDrained()
@@ -47,8 +47,8 @@ func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
 func TestCommandThatCannotBeStoredComesAgain(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
-			c.Deliver(wire.Message{Topic: commandTopic, Payload: []byte("a"), ID: uint16(c.Number * 10), Retain: true})
-			c.Deliver(wire.Message{Topic: commandTopic, Payload: []byte("b"), ID: uint16(c.Number*10 + 1)})
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("a"), ID: uint16(c.Number * 10), Retain: true})
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("b"), ID: uint16(c.Number*10 + 1)})
 			return mock.Accept
 		}})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
@@ -71,9 +71,9 @@ func TestCommandThatCannotBeStoredComesAgain(t *testing.T) {
 func TestOversizeCommandMakesNoReconnectLoop(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
-			c.Deliver(wire.Message{Topic: commandTopic, ID: 1})
-			c.Deliver(wire.Message{Topic: commandTopic, Payload: make([]byte, 1<<20), ID: 2})
-			c.Deliver(wire.Message{Topic: commandTopic, Payload: []byte("next"), ID: 3})
+			c.Deliver(mqtt.Message{Topic: commandTopic, ID: 1})
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: make([]byte, 1<<20), ID: 2})
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("next"), ID: 3})
 			return mock.Accept
 		}})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address).start()
@@ -93,10 +93,10 @@ func TestSizeLimitChangesWithoutAReconnection(t *testing.T) {
 			f.Reconfigure(configFor(t, Config{Protocol: protocol, MaxCommand: size}, broker.Address))
 		}
 		limit(4000)
-		broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: make([]byte, 3000), ID: 1})
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: make([]byte, 3000), ID: 1})
 		waitAcked(t, broker, 1)
 		limit(500)
-		broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: make([]byte, 700), ID: 2})
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: make([]byte, 700), ID: 2})
 		waitAcked(t, broker, 1, 2)
 		equal(t, "run, connections", []int{len(f.commandsRun()), len(broker.Log().Conns)}, []int{1, 1})
 		limit(1 << 20) // more than the broker was asked to send
@@ -109,14 +109,14 @@ func TestRetainedCommandRunsOnce(t *testing.T) {
 		var retained atomic.Value
 		retained.Store("v1")
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
-			c.Deliver(wire.Message{Topic: commandTopic, Payload: []byte(retained.Load().(string)), ID: uint16(c.Number), Retain: true})
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte(retained.Load().(string)), ID: uint16(c.Number), Retain: true})
 			return mock.Accept
 		}})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address).start()
 		waitAcked(t, broker, 1)
 		retained.Store("v2")
 		for range 2 { // live, the same command may well be meant twice
-			broker.Last().Deliver(wire.Message{Topic: commandTopic, Payload: []byte("v2"), ID: 9})
+			broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("v2"), ID: 9})
 		}
 		waitAcked(t, broker, 1, 9, 9)
 		broker.Last().Close()
@@ -178,6 +178,6 @@ func TestRemovedRouteIsUnsubscribed(t *testing.T) {
 	f.Reconfigure(configFor(t, Config{Routes: routes}, broker.Address))
 	eventually(t, "it subscribes again", func() bool { return slices.Contains(broker.Log().Subscribed, "fleet/#") })
 	equal(t, "unsubscribed", broker.Log().Unsubscribed, []string{"pulsegate/gw/cmd/#"})
-	broker.Last().Deliver(wire.Message{Topic: commandTopic, ID: 1})
+	broker.Last().Deliver(mqtt.Message{Topic: commandTopic, ID: 1})
 	equal(t, "cause", waitEvent(t, broker, report.CommandUndelivered).Cause, "no_route")
 }

@@ -10,10 +10,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestAutoFindsTheNewestProtocol(t *testing.T) {
@@ -53,7 +53,7 @@ func TestCausesAreSpecificAndHoldNoSecret(t *testing.T) {
 	}{
 		{MQTT5, connacks(0x86), notAuthorized}, {MQTT311, connacks(5), notAuthorized}, {MQTT5, connacks(0x89), rejected},
 		{MQTT5, connacks(1), notMQTT}, {Auto, http, notMQTT}, {Auto, connacks(mock.Close), closed},
-		{Auto, mock.Script{Connack: wire.Properties{}.WithNumber(wire.MaximumQoS, 0)}, rejected},
+		{Auto, mock.Script{Connack: mqtt.Properties{}.WithNumber(mqtt.MaximumQoS, 0)}, rejected},
 	} {
 		broker := mock.Start(t, c.script)
 		f := newFixture(t, Config{Protocol: c.protocol, Username: "other", Password: "hunter1"}, "mqtt://me:hunter2@"+broker.Address).start()

@@ -9,8 +9,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // encoder turns entries into publishes. What it returns is valid until its next call.

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/format"
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // items returns the devices' messages that b accepted, out of whatever they came in.
@@ -55,10 +55,10 @@ func TestPropertiesTravelAndStampsCannotBeForged(t *testing.T) {
 	all := taken(broker, beatTopic)
 	equal(t, "arrivals", payloads(all), []string{"x"})
 	p := all[0].Properties
-	utf8, _ := p.Number(wire.PayloadFormat)
-	equal(t, "properties", []any{all[0].QoS, all[0].Retain, utf8, p.Text(wire.ContentType), p.Text(wire.ResponseTopic), p.Text(wire.CorrelationData), p.User("unit"), p.User(format.PropertyUncertain)},
+	utf8, _ := p.Number(mqtt.PayloadFormat)
+	equal(t, "properties", []any{all[0].QoS, all[0].Retain, utf8, p.Text(mqtt.ContentType), p.Text(mqtt.ResponseTopic), p.Text(mqtt.CorrelationData), p.User("unit"), p.User(format.PropertyUncertain)},
 		[]any{1, true, 1, "text/plain", "re", "\x00\x01", "C", ""})
-	if left, _ := p.Number(wire.MessageExpiry); left > 3600 || left < 3500 {
+	if left, _ := p.Number(mqtt.MessageExpiry); left > 3600 || left < 3500 {
 		t.Errorf("%d s of expiry are left, want about 3600", left)
 	}
 	if bytes.Contains(p, []byte("forged")) || p.User(format.PropertyID) == "" {
@@ -77,7 +77,7 @@ func near(t testing.TB, got, want time.Time) {
 func TestResendKeepsItsID(t *testing.T) {
 	t.Parallel()
 	seen := 0
-	broker := mock.Start(t, onData(func(wire.Message) mock.Answer { seen++; return when(seen == 1, mock.Close) }))
+	broker := mock.Start(t, onData(func(mqtt.Message) mock.Answer { seen++; return when(seen == 1, mock.Close) }))
 	f := newFixture(t, Config{}, broker.Address)
 	f.beats(1)
 	f.start().waitDrained()
@@ -93,9 +93,9 @@ func TestResendKeepsItsID(t *testing.T) {
 func TestRetainIsClearedWhereUnavailable(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{
-		Connack: wire.Properties{}.WithNumber(wire.RetainAvailable, 0),
+		Connack: mqtt.Properties{}.WithNumber(mqtt.RetainAvailable, 0),
 		Connect: func(c *mock.Conn) mock.Answer { return when(c.WillRetain, 0x9A) },
-		Publish: func(_ *mock.Conn, m wire.Message) mock.Answer { return when(m.Retain, mock.Close) },
+		Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer { return when(m.Retain, mock.Close) },
 	})
 	f := newFixture(t, Config{}, broker.Address)
 	f.put(message.Message{Topic: beatTopic, Retain: true, QoS: 1})

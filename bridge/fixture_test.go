@@ -14,15 +14,15 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/topic"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const (
@@ -346,8 +346,8 @@ func waitEvent(t testing.TB, b *mock.Broker, kind report.EventType) (event repor
 }
 
 // onData answers devices' messages, and accepts the gateway's own.
-func onData(answer func(wire.Message) mock.Answer) mock.Script {
-	return mock.Script{Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+func onData(answer func(mqtt.Message) mock.Answer) mock.Script {
+	return mock.Script{Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
 		if strings.HasPrefix(m.Topic, "pulsegate/") && !strings.HasSuffix(m.Topic, "/batch") {
 			return mock.Accept
 		}

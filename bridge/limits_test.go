@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // The mocks state nothing in CONNACK, and close on whatever the service forbids.
@@ -21,7 +21,7 @@ func TestProfilesKeepWithinTheServicesLimits(t *testing.T) {
 			t.Parallel()
 			broker := mock.Start(t, mock.Script{
 				Connect: func(c *mock.Conn) mock.Answer { return when(c.WillRetain && !service.retain, mock.Close) },
-				Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+				Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
 					return when(len(m.Payload) > service.bytes || len(m.Topic) > 256 || strings.Count(m.Topic, "/") >= service.levels || m.Retain && !service.retain, mock.Close)
 				},
 			})

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestBacklogDrainsInOrderUnderLiveLoad(t *testing.T) {
@@ -33,7 +33,7 @@ func TestOnlyConfirmedMessagesLeaveTheBufferAcrossWrappedIdentifiers(t *testing.
 		const total, confirmed = 66_000, 65_900
 		var mended atomic.Bool
 		seen := 0
-		broker := mock.Start(t, onData(func(wire.Message) mock.Answer {
+		broker := mock.Start(t, onData(func(mqtt.Message) mock.Answer {
 			seen++
 			return when(seen > confirmed && !mended.Load(), mock.Ignore)
 		}))
@@ -55,11 +55,11 @@ func TestOnlyConfirmedMessagesLeaveTheBufferAcrossWrappedIdentifiers(t *testing.
 func TestReceiveMaximumHoldsAcrossResends(t *testing.T) {
 	t.Parallel()
 	seen := 0
-	script := onData(func(wire.Message) mock.Answer {
+	script := onData(func(mqtt.Message) mock.Answer {
 		seen++
 		return when(seen == 400, mock.Close)
 	})
-	script.Connack, script.AckDelay = wire.Properties{}.WithNumber(wire.ReceiveMaximum, 10), 3*time.Millisecond
+	script.Connack, script.AckDelay = mqtt.Properties{}.WithNumber(mqtt.ReceiveMaximum, 10), 3*time.Millisecond
 	broker := mock.Start(t, script)
 	f := newFixture(t, Config{}, broker.Address)
 	f.beats(1000)
@@ -76,7 +76,7 @@ func TestReceiveMaximumHoldsAcrossResends(t *testing.T) {
 
 func TestMemoryIsBoundedBehindAnUnansweredMessage(t *testing.T) {
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(string(m.Payload) == "0", mock.Ignore) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(string(m.Payload) == "0", mock.Ignore) }))
 	f := newFixture(t, Config{}, broker.Address)
 	f.beats(1)
 	const size = 200 << 10
@@ -124,7 +124,7 @@ func BenchmarkForward(b *testing.B) {
 	for name, config := range map[string]Config{"raw5": {}, "raw311": {Protocol: MQTT311}, "envelope": {Format: Envelope}, "batch": {Format: Batch, BatchDelay: 1}} {
 		b.Run(name, func(b *testing.B) {
 			f := newFixture(b, config, mock.Start(b, mock.Script{}).Address)
-			beats, messages := wire.NewHeartbeats(1, 1), make([]message.Message, b.N)
+			beats, messages := mqtt.NewHeartbeats(1, 1), make([]message.Message, b.N)
 			for i := range messages {
 				messages[i] = message.Message{Topic: beats.Topic, Payload: slices.Clone(beats.Next(1).Payload), QoS: 1}
 			}

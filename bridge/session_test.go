@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Each seed is a mix of format, protocol, window, lanes, expiry, messages that
@@ -31,7 +31,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 		if config.Protocol == MQTT5 {
 			refusal, quota = []mock.Answer{mock.Close, 0x95, 0x80}[random.IntN(3)], 0x97
 		}
-		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
 			if len(m.Payload) > 3000 {
 				return refusal
 			}

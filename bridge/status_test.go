@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // statuses returns the states that one connection published, each change once.
@@ -37,7 +37,7 @@ func TestCleanStopSaysStoppedAndDropsTheWill(t *testing.T) {
 func TestStopDoesNotWaitForADeadLink(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		seen := 0
-		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, wire.Message) mock.Answer { seen++; return when(seen > 1, mock.Ignore) }})
+		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { seen++; return when(seen > 1, mock.Ignore) }})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		f.timing.farewell = 50 * time.Millisecond
 		f.beats(1000)
@@ -89,7 +89,7 @@ func TestStatusCarriesOnlyNewsThatMatters(t *testing.T) {
 func TestForbiddenReportsDoNotHoldUpTheBacklog(t *testing.T) {
 	t.Parallel()
 	for _, answer := range []mock.Answer{0x87, mock.Close} {
-		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
 			return when(strings.HasPrefix(m.Topic, "pulsegate/"), answer)
 		}})
 		f := newFixture(t, Config{MaxBackoff: time.Second}, broker.Address)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // AWS IoT Core takes no more in one SUBSCRIBE.

@@ -9,12 +9,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func tries(b *mock.Broker, payload string) (n int) {
@@ -39,7 +39,7 @@ func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
 			bad := slices.DeleteFunc(counting(100), func(text string) bool { return slices.Contains(counting(100, c.poisoned...), text) })
-			broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(slices.Contains(bad, string(m.Payload)), c.answer) }))
+			broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(slices.Contains(bad, string(m.Payload)), c.answer) }))
 			f := newFixture(t, Config{Protocol: c.protocol}, broker.Address)
 			if c.answer == mock.Ignore {
 				f.timing.silence = 100 * time.Millisecond
@@ -67,7 +67,7 @@ func TestRefusingEverythingMakesNoDeadLetter(t *testing.T) {
 		t.Run(words, func(t *testing.T) {
 			t.Parallel()
 			refusals := 0
-			broker := mock.Start(t, onData(func(m wire.Message) mock.Answer {
+			broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer {
 				// It relents at the suspect. At a witness, that one would come early as well as in its turn.
 				if refusals >= 0 && (refusals < 70 && answer != mock.Close || refusals < 20 || string(m.Payload) != "0") {
 					refusals++
@@ -90,7 +90,7 @@ func TestRefusingEverythingMakesNoDeadLetter(t *testing.T) {
 func TestClosingOnEveryPublishIsDownAndMakesNoDeadLetter(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		var mended atomic.Bool
-		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, wire.Message) mock.Answer { return when(!mended.Load(), mock.Close) }})
+		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(!mended.Load(), mock.Close) }})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		f.beats(10)
 		f.start()
@@ -107,7 +107,7 @@ func TestAnotherRouteIsNoWitness(t *testing.T) {
 	t.Parallel()
 	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "logs/#"}, {Direction: Up, Filter: "gate/#"}})
 	must(t, err)
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(m.Topic == "logs/d", 0x87) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "logs/d", 0x87) }))
 	f := newFixture(t, Config{Routes: routes}, broker.Address)
 	for i := range 5 {
 		f.put(message.Message{Topic: "logs/d", Payload: []byte(fmt.Sprint("log", i)), QoS: 1})
@@ -121,7 +121,7 @@ func TestAnotherRouteIsNoWitness(t *testing.T) {
 
 func TestLastMessageWaitsForAWitness(t *testing.T) {
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(string(m.Payload) == "0", 0x87) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(string(m.Payload) == "0", 0x87) }))
 	f := newFixture(t, Config{}, broker.Address)
 	f.beats(1)
 	f.start()
@@ -134,7 +134,7 @@ func TestLastMessageWaitsForAWitness(t *testing.T) {
 
 func TestLongRunOnAForbiddenTopicIsPassed(t *testing.T) {
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
 	f := newFixture(t, Config{Limits: Limits{InFlight: 5}}, broker.Address)
 	f.put(slices.Repeat([]message.Message{{Topic: "gate/x/y", QoS: 1}}, 60)...)
 	f.beats(10)
@@ -146,7 +146,7 @@ func TestLongRunOnAForbiddenTopicIsPassed(t *testing.T) {
 func TestPassingRefusalLeavesTheLatestValueLast(t *testing.T) {
 	t.Parallel()
 	refusals := 0
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer {
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer {
 		if string(m.Payload) == "7" {
 			refusals++
 			return when(refusals < 9, 0x97)
@@ -164,7 +164,7 @@ func TestPassingRefusalLeavesTheLatestValueLast(t *testing.T) {
 func TestLinkThatKeepsBreakingMakesNoDeadLetter(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol Protocol) {
 		random := rand.New(rand.NewPCG(1, 2))
-		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, wire.Message) mock.Answer { return when(random.IntN(6) == 0, mock.Close) }})
+		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(random.IntN(6) == 0, mock.Close) }})
 		f := newFixture(t, Config{Protocol: protocol, MaxBackoff: 2 * time.Millisecond}, broker.Address)
 		f.timing.firstShun = time.Millisecond
 		f.beats(200)
@@ -179,7 +179,7 @@ func TestOversizeMessageIsNeverSent(t *testing.T) {
 	for _, format := range []Format{Raw, Envelope, Batch} {
 		t.Run(string(format), func(t *testing.T) {
 			t.Parallel()
-			broker := mock.Start(t, mock.Script{Connack: wire.Properties{}.WithNumber(wire.MaximumPacketSize, 1000)})
+			broker := mock.Start(t, mock.Script{Connack: mqtt.Properties{}.WithNumber(mqtt.MaximumPacketSize, 1000)})
 			f := newFixture(t, Config{Format: format, BatchDelay: time.Millisecond}, broker.Address)
 			f.beats(2000)
 			big := make([]byte, 2000)
@@ -201,7 +201,7 @@ func TestOversizeMessageIsNeverSent(t *testing.T) {
 
 func TestBatchesShrinkToAnUnstatedLimit(t *testing.T) {
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(len(m.Payload) > 700, mock.Close) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(len(m.Payload) > 700, mock.Close) }))
 	f := newFixture(t, Config{Format: Batch, Protocol: MQTT311, BatchDelay: time.Millisecond}, broker.Address)
 	f.beats(3000)
 	f.start().waitDrained()
@@ -215,7 +215,7 @@ func TestBatchesShrinkToAnUnstatedLimit(t *testing.T) {
 func TestRefusedBatchIsReadAndSentAgain(t *testing.T) {
 	t.Parallel()
 	seen := 0
-	broker := mock.Start(t, onData(func(wire.Message) mock.Answer { seen++; return when(seen == 2, 0x97) }))
+	broker := mock.Start(t, onData(func(mqtt.Message) mock.Answer { seen++; return when(seen == 2, 0x97) }))
 	f := newFixture(t, Config{Format: Batch, BatchDelay: time.Millisecond}, broker.Address)
 	f.beats(20_000)
 	f.start().waitDrained()
@@ -233,7 +233,7 @@ func TestRefusedBatchIsReadAndSentAgain(t *testing.T) {
 func TestFullDeadLettersPauseForwarding(t *testing.T) {
 	const warnDeadLettersFull = "dead_letters_full"
 	t.Parallel()
-	broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
 	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Now()), 4*buffer.MinSize, Config{}, broker.Address).start()
 	random := rand.NewChaCha8([32]byte{})
 	for f.warning(warnDeadLettersFull) == "" {

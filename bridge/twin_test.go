@@ -13,10 +13,10 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // oneAtATime keeps two CONNECTs apart. Left alone, mochi can let both live with one id.
@@ -57,24 +57,24 @@ func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
 		// These subscribe at QoS 0: mochi can deadlock on a subscriber's acknowledgements.
 		var beats atomic.Int32
 		var lost atomic.Bool
-		rig.Follow(t, cloud, beatTopic, func(wire.Message) { beats.Add(1) })
-		rig.Follow(t, cloud, statusTopic, func(m wire.Message) {
+		rig.Follow(t, cloud, beatTopic, func(mqtt.Message) { beats.Add(1) })
+		rig.Follow(t, cloud, statusTopic, func(m mqtt.Message) {
 			var status report.Status
 			if json.Unmarshal(m.Payload, &status) == nil && status.State == report.GatewayLost {
 				lost.Store(true)
 			}
 		})
-		operator := cloud.Connect(t, wire.Options{ClientID: "operator"})
+		operator := cloud.Connect(t, mqtt.Options{ClientID: "operator"})
 		f := newFixture(t, Config{Protocol: protocol}, cloud.Address).start()
 		f.beats(10)
 		eventually(t, "the heartbeats arrive", func() bool { return beats.Load() >= 10 })
 		eventually(t, "a command comes down", func() bool {
-			must(t, operator.Publish(wire.Message{Topic: commandTopic}))
+			must(t, operator.Publish(mqtt.Message{Topic: commandTopic}))
 			return len(f.commandsRun()) > 0
 		})
 		f.network.lose(noCarrier)
 		eventually(t, "the will arrives", lost.Load)
-		must(t, operator.Publish(wire.Message{Topic: commandTopic, Payload: []byte("meanwhile"), QoS: 1}))
+		must(t, operator.Publish(mqtt.Message{Topic: commandTopic, Payload: []byte("meanwhile"), QoS: 1}))
 		f.network.lose("")
 		eventually(t, "the one sent meanwhile comes down", func() bool {
 			run := f.commandsRun()
@@ -103,7 +103,7 @@ func TestOurOwnStatusIsNoTwin(t *testing.T) {
 	t.Parallel()
 	var last []byte
 	broker := mock.Start(t, mock.Script{
-		Publish: func(_ *mock.Conn, m wire.Message) mock.Answer {
+		Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
 			if m.Topic == statusTopic {
 				last = m.Payload
 			}
@@ -111,7 +111,7 @@ func TestOurOwnStatusIsNoTwin(t *testing.T) {
 		},
 		Subscribe: func(c *mock.Conn, filter string) mock.Answer {
 			if filter == statusTopic {
-				c.Deliver(wire.Message{Topic: statusTopic, Payload: last, Retain: true, ID: 1})
+				c.Deliver(mqtt.Message{Topic: statusTopic, Payload: last, Retain: true, ID: 1})
 			}
 			return mock.Accept
 		},
@@ -129,10 +129,10 @@ func TestOurOwnStatusIsNoTwin(t *testing.T) {
 func TestOurLastRunsStatusAtAFallbackIsNoTwin(t *testing.T) {
 	t.Parallel()
 	var failing atomic.Bool
-	primary := mock.Start(t, mock.Script{Publish: func(*mock.Conn, wire.Message) mock.Answer { return when(failing.Load(), mock.Close) }})
+	primary := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(failing.Load(), mock.Close) }})
 	fallback := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, filter string) mock.Answer {
 		if filter == statusTopic {
-			c.Deliver(wire.Message{Topic: statusTopic, Payload: []byte(`{"instance":"LASTRUN"}`), Retain: true, ID: 1})
+			c.Deliver(mqtt.Message{Topic: statusTopic, Payload: []byte(`{"instance":"LASTRUN"}`), Retain: true, ID: 1})
 		}
 		return mock.Accept
 	}})

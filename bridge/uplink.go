@@ -13,7 +13,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // A path that returns skips the backoff, but only this often, so that a

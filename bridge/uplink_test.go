@@ -11,11 +11,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestLossOfThePathNamesItsCauseAndItsReturnSkipsTheBackoff(t *testing.T) {
@@ -110,7 +110,7 @@ func TestBlackholeLosesNothing(t *testing.T) {
 		seen := 0
 		broker := mock.Start(t, mock.Script{
 			Connect: func(*mock.Conn) mock.Answer { return when(dark.Load(), mock.Ignore) },
-			Publish: func(*mock.Conn, wire.Message) mock.Answer {
+			Publish: func(*mock.Conn, mqtt.Message) mock.Answer {
 				if seen++; seen == 300 {
 					dark.Store(true)
 				}
@@ -134,7 +134,7 @@ func TestAcceptingAndClosingDoesNotResetTheBackoff(t *testing.T) {
 	t.Parallel()
 	for _, answer := range []mock.Answer{mock.Accept, mock.Close} {
 		broker := mock.Start(t, mock.Script{
-			Publish: func(c *mock.Conn, _ wire.Message) mock.Answer { return when(c.Number%2 == 0, answer) },
+			Publish: func(c *mock.Conn, _ mqtt.Message) mock.Answer { return when(c.Number%2 == 0, answer) },
 			Connect: func(c *mock.Conn) mock.Answer {
 				time.AfterFunc(2*time.Millisecond, c.Close)
 				return mock.Accept

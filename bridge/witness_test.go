@@ -5,10 +5,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const (
@@ -27,15 +27,15 @@ func TestRefusedRunLongerThanMemoryDoesNotStickTheLane(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		topic   string
-		connack wire.Properties
+		connack mqtt.Properties
 	}{
 		"forbidden topic": {topic: "gate/x/photo"},
 		"unstated limit":  {topic: beatTopic},
-		"stated limit":    {beatTopic, wire.Properties{}.WithNumber(wire.MaximumPacketSize, 1000)},
+		"stated limit":    {beatTopic, mqtt.Properties{}.WithNumber(mqtt.MaximumPacketSize, 1000)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			script := onData(func(m wire.Message) mock.Answer { return when(len(m.Payload) == photoSize, 0x87) })
+			script := onData(func(m mqtt.Message) mock.Answer { return when(len(m.Payload) == photoSize, 0x87) })
 			script.Connack = c.connack
 			broker := mock.Start(t, script)
 			f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Now()), 1<<30, Config{MaxBackoff: 5 * time.Millisecond}, broker.Address) // with room for them all
@@ -53,7 +53,7 @@ func TestWitnessBehindAnotherRoutesBacklogIsReached(t *testing.T) {
 	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "photos/#"}, {Direction: Up, Filter: "gate/#"}})
 	must(t, err)
 	for _, answer := range []mock.Answer{0x87, mock.Close} {
-		broker := mock.Start(t, onData(func(m wire.Message) mock.Answer { return when(string(m.Payload) == "0", answer) }))
+		broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(string(m.Payload) == "0", answer) }))
 		f := newFixture(t, Config{Routes: routes}, broker.Address)
 		f.beats(1)
 		f.photos("photos/d")

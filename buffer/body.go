@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // The first byte of a record's body.
@@ -20,7 +20,7 @@ const (
 )
 
 func appendBody(dst []byte, kind byte, device string, m *message.Message) []byte {
-	return message.Append(wire.AppendBytes(append(dst, kind), device), m)
+	return message.Append(field.AppendBytes(append(dst, kind), device), m)
 }
 
 // appendRecordBody stores again a record that has been read.
@@ -33,7 +33,7 @@ func appendRecordBody(dst []byte, r *Record) []byte {
 
 // peek tells thinning what it needs to know of a body. The topic is nil unless it is retained.
 func peek(body []byte) (qos0 bool, retainedTopic []byte) {
-	r := wire.Reader{Rest: body}
+	r := field.Reader{Rest: body}
 	if r.Byte() != kindMessage {
 		return false, nil
 	}
@@ -47,7 +47,7 @@ func peek(body []byte) (qos0 bool, retainedTopic []byte) {
 
 // decodeBody fills in the message, device and origin of a record that has its id.
 func (s *Store) decodeBody(record *Record, body []byte) (err error) {
-	r := wire.Reader{Rest: body}
+	r := field.Reader{Rest: body}
 	kind := r.Byte()
 	record.Own = kind != kindMessage
 	if kind == kindReport {

@@ -1,8 +1,8 @@
 package buffer
 
 import (
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Table is a set of keys with opaque values. The numbers are stored.

@@ -8,10 +8,10 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // DeadLetter is a record that the upstream will not take.
@@ -41,7 +41,7 @@ func deadLetterKey(id ID) stateKey {
 }
 
 func deadLetterID(key string) ID {
-	r := wire.Reader{Rest: []byte(key)}
+	r := field.Reader{Rest: []byte(key)}
 	return ID{Stream: r.Uint64(), N: r.Uint64()}
 }
 
@@ -50,11 +50,11 @@ func (d *DeadLetter) encode() []byte {
 	for _, stamp := range []clock.Stamp{d.Received, d.Died} {
 		value = binary.AppendVarint(binary.BigEndian.AppendUint64(value, uint64(stamp.Boot)), int64(stamp.At))
 	}
-	return appendRecordBody(wire.AppendBytes(value, d.Reason), &d.Record)
+	return appendRecordBody(field.AppendBytes(value, d.Reason), &d.Record)
 }
 
 func (s *Store) decodeDeadLetter(key string, value []byte) (DeadLetter, error) {
-	r := wire.Reader{Rest: value}
+	r := field.Reader{Rest: value}
 	stamp := func() clock.Stamp { return clock.Stamp{Boot: clock.BootID(r.Uint64()), At: clock.Instant(r.Varint())} }
 	d := DeadLetter{Record: Record{ID: deadLetterID(key), Lane: Lane(r.Byte()), Received: stamp()}, Died: stamp(), Reason: string(r.Bytes())}
 	err := s.decodeBody(&d.Record, r.Rest)

@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // The buffer's own causes in a dropped event.
@@ -84,7 +84,7 @@ func (s *Store) saveDrops() {
 	var value []byte
 	for _, cause := range slices.Sorted(maps.Keys(d.unreported)) {
 		if cause != causeFull {
-			value, _ = binary.Append(wire.AppendBytes(value, cause), binary.BigEndian, d.unreported[cause]) // its size is fixed
+			value, _ = binary.Append(field.AppendBytes(value, cause), binary.BigEndian, d.unreported[cause]) // its size is fixed
 		}
 	}
 	kind := editPut
@@ -96,7 +96,7 @@ func (s *Store) saveDrops() {
 
 func (s *Store) loadDrops() error {
 	return s.Scan(dropsTable, func(_ string, value []byte) error {
-		for r := (wire.Reader{Rest: value}); len(r.Rest) > 0; {
+		for r := (field.Reader{Rest: value}); len(r.Rest) > 0; {
 			var d disk.Drops
 			cause := string(r.Bytes())
 			if _, err := binary.Decode(r.Take(uint64(binary.Size(d))), binary.BigEndian, &d); err != nil {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // storeEpoch saves what the clock knows of this boot, if that has changed.
@@ -43,7 +43,7 @@ func epochKey(boot clock.BootID) stateKey {
 
 func (s *Store) storedEpochs() (epochs []clock.Epoch, err error) {
 	err = s.Scan(epochTable, func(key string, value []byte) error {
-		k, v := wire.Reader{Rest: []byte(key)}, wire.Reader{Rest: value}
+		k, v := field.Reader{Rest: []byte(key)}, field.Reader{Rest: value}
 		epochs = append(epochs, clock.Epoch{
 			Boot: clock.BootID(k.Uint64()), Trust: clock.Trust(v.Byte()), Start: time.Unix(v.Varint(), int64(v.Uvarint())),
 		})

@@ -5,8 +5,8 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
 
 func TestTimeLearnedWithNoOtherWriteSurvivesAPowerCut(t *testing.T) {

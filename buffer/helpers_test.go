@@ -15,10 +15,10 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
 
 var noon = time.Date(2027, time.March, 1, 12, 0, 0, 0, time.UTC)

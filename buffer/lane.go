@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (

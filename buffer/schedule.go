@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 const (

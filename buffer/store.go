@@ -14,8 +14,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Store is one state directory's buffer. It is safe for concurrent use.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Submit applies c, and returns the Commit that will make it safe. It copies

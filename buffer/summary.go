@@ -5,7 +5,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Summary describes what waits.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 func TestSummaryCountsWhatWaitsByDevice(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // fill sends QoS 1 until it is refused.

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 func TestFailedSyncAcknowledgesNothingAndRecovers(t *testing.T) {

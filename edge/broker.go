@@ -17,13 +17,13 @@ import (
 	"sync"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/index"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/throttle"
 	"github.com/pulsegate/pulsegate/edge/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // ErrStopped means that Run has returned.

@@ -6,7 +6,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Each certificate of a chain may move the time of its check on once.

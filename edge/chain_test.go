@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // certify makes a certificate for those years. With no issuer, it is an authority.

@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // client is an MQTT client that ends the test on any surprise.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Config is everything about the broker that an operator chooses. The broker

@@ -10,11 +10,11 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // A closing connection has this long to hear its last acknowledgements.

@@ -3,7 +3,7 @@ package edge
 import (
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Waking up costs several times what a heartbeat does. So where nobody is kept

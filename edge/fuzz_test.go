@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // FuzzSocketLoop sends a live broker two connections' bytes, cut at any point.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // A connection that waits for its handshake costs almost nothing, so only some

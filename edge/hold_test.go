@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // The rates' accuracy is tested in package throttle, without a clock. These

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // epoch numbers the broker's requests for a sync. An epoch covers every write

@@ -7,8 +7,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 var modelSeeds = flag.Int("seeds", 6, "how many seeds the model test runs")

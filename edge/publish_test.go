@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const brief = 50 * time.Millisecond

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/retained"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // A full store is searched for expired messages at most this often.

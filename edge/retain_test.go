@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestRetainedMessagesAreReplacedClearedAndKept(t *testing.T) {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const day = 24 * time.Hour

@@ -9,8 +9,8 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // settings is one Config, made ready for use. It never changes, so a handshake

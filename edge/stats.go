@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // A warning about a refusal stays this long after the last one.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // MQTT 5's subscription options, above the QoS.

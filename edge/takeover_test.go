@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestReconnectingUnderARateLosesAndReordersNothing(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 	"golang.org/x/time/rate"
 )
 

@@ -11,7 +11,7 @@ import (
 
 	"github.com/klauspost/compress/gzip"
 
-	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 )
 
 // MaxBatched is the largest payload that may travel in a batch.

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func samples() []Item {
@@ -159,9 +159,9 @@ func FuzzParse(f *testing.F) {
 }
 
 func BenchmarkBatch(b *testing.B) {
-	var devices []*wire.Heartbeats
+	var devices []*mqtt.Heartbeats
 	for n := range 100 {
-		devices = append(devices, wire.NewHeartbeats(1, n))
+		devices = append(devices, mqtt.NewHeartbeats(1, n))
 	}
 	items := make([]Item, 1700)
 	for i := range items {

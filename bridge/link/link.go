@@ -18,7 +18,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Version is the protocol level in CONNECT.

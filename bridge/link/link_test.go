@@ -15,9 +15,9 @@ import (
 
 	"github.com/eclipse/paho.golang/packets"
 
-	"github.com/pulsegate/pulsegate/bridge/internal/mock"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	rig "github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	rig "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func connectTo(t *testing.T, broker *mock.Broker, o Options) *Link {

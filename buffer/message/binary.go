@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 )
 
 // ErrMalformed means that the bytes given to Decode did not come from Append.
@@ -28,19 +28,19 @@ func Append(dst []byte, m *Message) []byte {
 		flags |= propertiesBit | bitIf(p.UTF8, utf8Bit) | bitIf(p.Expires, expiresBit)
 	}
 	dst = append(dst, flags)
-	dst = wire.AppendBytes(dst, m.Topic)
-	dst = wire.AppendBytes(dst, m.Payload)
+	dst = field.AppendBytes(dst, m.Topic)
+	dst = field.AppendBytes(dst, m.Payload)
 	if p == nil {
 		return dst
 	}
 	dst = binary.AppendUvarint(dst, uint64(p.Expiry))
-	dst = wire.AppendBytes(dst, p.ContentType)
-	dst = wire.AppendBytes(dst, p.ResponseTopic)
-	dst = wire.AppendBytes(dst, p.CorrelationData)
+	dst = field.AppendBytes(dst, p.ContentType)
+	dst = field.AppendBytes(dst, p.ResponseTopic)
+	dst = field.AppendBytes(dst, p.CorrelationData)
 	dst = binary.AppendUvarint(dst, uint64(len(p.User)))
 	for _, user := range p.User {
-		dst = wire.AppendBytes(dst, user.Name)
-		dst = wire.AppendBytes(dst, user.Value)
+		dst = field.AppendBytes(dst, user.Name)
+		dst = field.AppendBytes(dst, user.Value)
 	}
 	return dst
 }
@@ -48,7 +48,7 @@ func Append(dst []byte, m *Message) []byte {
 // Decode reads one message from the start of src, and returns what follows it.
 // Payload and CorrelationData share memory with src, and are nil when empty.
 func Decode(src []byte) (m Message, rest []byte, err error) {
-	r := wire.Reader{Rest: src}
+	r := field.Reader{Rest: src}
 	flags := r.Byte()
 	m = Message{QoS: flags & qosBits, Retain: flags&retainBit != 0, Topic: string(r.Bytes()), Payload: r.Bytes()}
 	if flags&propertiesBit != 0 {
@@ -69,7 +69,7 @@ func Decode(src []byte) (m Message, rest []byte, err error) {
 
 // Peek reads the start of a stored message, and allocates nothing.
 func Peek(src []byte) (topic []byte, qos byte, retain bool) {
-	r := wire.Reader{Rest: src}
+	r := field.Reader{Rest: src}
 	flags := r.Byte()
 	return r.Bytes(), flags & qosBits, flags&retainBit != 0
 }

@@ -1,6 +1,6 @@
 package report
 
-import "github.com/pulsegate/pulsegate/buffer/clock"
+import "github.com/pulsegate/pulsegate/netwatch/clock"
 
 // EventType says what happened.
 type EventType string

@@ -5,8 +5,8 @@ package report
 import (
 	"encoding/json"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Root is the first level of every report's topic.

@@ -3,7 +3,7 @@ package report
 import (
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Time is a wall time that is published as RFC 3339 in UTC, with milliseconds.

@@ -1,6 +1,6 @@
 package report
 
-import "github.com/pulsegate/pulsegate/buffer/clock"
+import "github.com/pulsegate/pulsegate/netwatch/clock"
 
 // State is what the gateway believes about a device.
 type State string

@@ -13,11 +13,11 @@ import (
 	"golang.org/x/term"
 	"golang.org/x/time/rate"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 type bufferCommand struct {

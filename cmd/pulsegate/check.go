@@ -7,10 +7,10 @@ import (
 	"log/slog"
 
 	"github.com/pulsegate/pulsegate/bridge"
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
 	"github.com/pulsegate/pulsegate/netwatch"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 type checkCommand struct {

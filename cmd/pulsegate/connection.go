@@ -20,7 +20,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"

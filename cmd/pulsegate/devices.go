@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 type devicesCommand struct {

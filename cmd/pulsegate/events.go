@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
 )
 
 type eventsCommand struct {

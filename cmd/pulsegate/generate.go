@@ -5,7 +5,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/manual"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/manual"
 )
 
 // generateCommand serves packagers, and is hidden from the help.

@@ -11,11 +11,11 @@ import (
 	"os"
 	"slices"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 type keyCommand struct {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // version is set by the Makefile.

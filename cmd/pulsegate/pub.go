@@ -10,7 +10,7 @@ import (
 	"os"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
 

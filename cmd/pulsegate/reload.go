@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
 )
 
 type reloadCommand struct{ format }

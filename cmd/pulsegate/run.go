@@ -11,10 +11,10 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 type runCommand struct{}

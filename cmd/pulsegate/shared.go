@@ -5,9 +5,9 @@ import (
 	"encoding/json"
 	"os"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/view"
 )
 
 // configPath is the value of --config.

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/term"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 type subCommand struct {

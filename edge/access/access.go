@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/topic"
 )
 
 // Placeholder stands for the device's name in a rule's filters.

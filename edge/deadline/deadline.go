@@ -4,7 +4,7 @@ package deadline
 import (
 	"container/heap"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Timer is one deadline. It must not be copied while it is set.

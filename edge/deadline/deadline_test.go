@@ -4,7 +4,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 func TestTimersFireInOrderOnceUnlessStopped(t *testing.T) {

@@ -1,6 +1,6 @@
 package liveness
 
-import "github.com/pulsegate/pulsegate/buffer/clock"
+import "github.com/pulsegate/pulsegate/netwatch/clock"
 
 // A bystander is a connection that has a device's name but does not speak for
 // it, such as mosquitto_sub run with the device's key. It can neither hide the

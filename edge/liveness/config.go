@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/topic"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 )
 
 // Config says which devices are watched and what is expected of them. A zero

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // historyLength is how many verdicts are kept for a device. The upstream has them all.

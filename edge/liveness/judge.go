@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Judge keeps the roster. It is not safe for concurrent use.

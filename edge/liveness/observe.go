@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (

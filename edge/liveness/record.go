@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Record is a device as it is to be stored.

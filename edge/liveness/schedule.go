@@ -3,8 +3,8 @@ package liveness
 import (
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // schedule is the course that a device's silence takes.

@@ -3,7 +3,7 @@ package liveness
 import (
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (

@@ -3,9 +3,9 @@ package liveness
 import (
 	"slices"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Names returns the devices in the roster, in no order.

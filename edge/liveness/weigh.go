@@ -1,8 +1,8 @@
 package liveness
 
 import (
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // examination is what a late device's own connection shows.

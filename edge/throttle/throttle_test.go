@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // flood runs greedy users for ten seconds, each wake-up late by lag, and returns

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
 
 type socket struct {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/edge/liveness"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (

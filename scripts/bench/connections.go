@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const (
@@ -19,7 +19,7 @@ func connections(t *trial) {
 	b := t.startLinked(ownTopics, fleet.Note)
 	before := b.RSS()
 	c := t.timed(b, func() {
-		fleet.Connect(b.devices, wire.Options{KeepAlive: 60})
+		fleet.Connect(b.devices, mqtt.Options{KeepAlive: 60})
 		t.awaitDeferredWork()
 	})
 	t.figures[handshakes] = idleDevices / c.cpu.Seconds()
@@ -40,7 +40,7 @@ func reconnect(t *trial) {
 	c := t.timed(b, func() {
 		fleet.Each(func(d *rig.Device) error {
 			for range each {
-				if err := d.Connect(b.devices, wire.Options{KeepAlive: 60}); err != nil {
+				if err := d.Connect(b.devices, mqtt.Options{KeepAlive: 60}); err != nil {
 					return err
 				}
 				if err := d.Disconnect(); err != nil {
@@ -62,7 +62,7 @@ func (t *trial) awaitDeferredWork() {
 
 func idle(t *trial) {
 	const startUp, watched = 6 * time.Second, 5 * time.Second // a new uplink repeats its status once
-	b := t.startLinked(ownTopics, func(wire.Message) {})
+	b := t.startLinked(ownTopics, func(mqtt.Message) {})
 	time.Sleep(startUp)
 	before := b.Wakeups()
 	t.timed(b, func() { time.Sleep(watched) })

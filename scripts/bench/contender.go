@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // All devices share one identity. That is Mosquitto's best case, as it searches
@@ -121,7 +121,7 @@ func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 }
 
 // startLinked returns a broker whose uplink to a new sink is up.
-func (t *trial) startLinked(confined confinement, note func(wire.Message)) broker {
+func (t *trial) startLinked(confined confinement, note func(mqtt.Message)) broker {
 	upstream := newSink(t, note)
 	upstream.open()
 	b := t.startBroker(upstream.port, confined)

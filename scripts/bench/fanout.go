@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // fanOut counts deliveries on a topic that does not go upstream.
@@ -26,15 +26,15 @@ const (
 )
 
 func (f fanOut) run(t *trial) {
-	b := t.startLinked(anyTopic, func(wire.Message) {})
-	beats := wire.NewHeartbeats(t.flags.Seed, 0)
+	b := t.startLinked(anyTopic, func(mqtt.Message) {})
+	beats := mqtt.NewHeartbeats(t.flags.Seed, 0)
 	payloads := make([][]byte, f.messages)
 	for i := range payloads {
 		payloads[i] = bytes.Clone(beats.Next(0).Payload)
 	}
-	publisher := b.devices.Connect(t, wire.Options{ClientID: "publisher", Window: stride})
+	publisher := b.devices.Connect(t, mqtt.Options{ClientID: "publisher", Window: stride})
 	audience := rig.NewFleet(t, t.flags.Seed, subscribers, 0)
-	audience.Connect(b.devices, wire.Options{})
+	audience.Connect(b.devices, mqtt.Options{})
 	audience.Each(func(d *rig.Device) error { return d.Subscribe(fanOutTopic, f.qos) })
 
 	c := t.timed(b, func() {
@@ -51,7 +51,7 @@ func (f fanOut) run(t *trial) {
 	t.throughput(c, f.messages*subscribers)
 }
 
-func (f fanOut) publishAll(ctx context.Context, c *wire.Client, payloads [][]byte, strides []chan struct{}) error {
+func (f fanOut) publishAll(ctx context.Context, c *mqtt.Client, payloads [][]byte, strides []chan struct{}) error {
 	for i, payload := range payloads {
 		if i >= 2*stride && i%stride == 0 {
 			if err := c.Flush(); err != nil {
@@ -65,14 +65,14 @@ func (f fanOut) publishAll(ctx context.Context, c *wire.Client, payloads [][]byt
 				}
 			}
 		}
-		if err := c.Send(wire.Message{Topic: fanOutTopic, Payload: payload, QoS: f.qos}); err != nil {
+		if err := c.Send(mqtt.Message{Topic: fanOutTopic, Payload: payload, QoS: f.qos}); err != nil {
 			return err
 		}
 	}
 	return c.Drain()
 }
 
-func receiveAll(c *wire.Client, payloads [][]byte, strideDone chan<- struct{}) error {
+func receiveAll(c *mqtt.Client, payloads [][]byte, strideDone chan<- struct{}) error {
 	for i, want := range payloads {
 		m, err := c.Next()
 		if err != nil {

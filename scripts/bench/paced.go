@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // heartbeats is a large fleet's steady state.
@@ -17,7 +17,7 @@ func heartbeats(t *trial) {
 	const devices, seconds = 5000, 3
 	fleet := rig.NewFleet(t, t.flags.Seed, devices, 0)
 	b := t.startLinked(ownTopics, fleet.Note)
-	fleet.Connect(b.devices, wire.Options{KeepAlive: 60})
+	fleet.Connect(b.devices, mqtt.Options{KeepAlive: 60})
 	warmUp := 1
 	if !t.contender.isMosquitto() {
 		warmUp = 5 // it learns and stores each new device's period, once
@@ -46,8 +46,8 @@ func latency(t *trial) {
 	for i, d := range fleet.Devices {
 		d.QoS = byte(i % 2)
 	}
-	b := t.startLinked(ownTopics, func(m wire.Message) {
-		seq, _ := wire.HeartbeatSeq(m.Payload)
+	b := t.startLinked(ownTopics, func(m mqtt.Message) {
+		seq, _ := mqtt.HeartbeatSeq(m.Payload)
 		mu.Lock()
 		if at, timed := sent[heartbeat{m.Topic, seq}]; timed {
 			delays = append(delays, time.Since(at))
@@ -55,7 +55,7 @@ func latency(t *trial) {
 		mu.Unlock()
 		fleet.Note(m)
 	})
-	fleet.Connect(b.devices, wire.Options{KeepAlive: 60})
+	fleet.Connect(b.devices, mqtt.Options{KeepAlive: 60})
 	fleet.Burst(1)
 	fleet.WaitArrived()
 

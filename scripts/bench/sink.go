@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // sink is an upstream that acknowledges at once and only takes note. A real
@@ -14,12 +14,12 @@ import (
 type sink struct {
 	t         rig.T
 	port      rig.Port
-	note      func(wire.Message)
+	note      func(mqtt.Message)
 	connected atomic.Bool
 }
 
 // newSink returns a sink that refuses connections until it is opened.
-func newSink(t rig.T, note func(wire.Message)) *sink {
+func newSink(t rig.T, note func(mqtt.Message)) *sink {
 	return &sink{t: t, port: rig.FreePort(t), note: note}
 }
 
@@ -36,7 +36,7 @@ func (s *sink) open() {
 
 func (s *sink) serve(conn net.Conn) {
 	defer conn.Close()
-	link := &sinkLink{sink: s, Stream: wire.Stream{Conn: conn}}
+	link := &sinkLink{sink: s, Stream: mqtt.Stream{Conn: conn}}
 	for {
 		header, body, err := link.ReadPacket()
 		if err != nil {
@@ -51,33 +51,33 @@ func (s *sink) serve(conn net.Conn) {
 
 type sinkLink struct {
 	*sink
-	wire.Stream
+	mqtt.Stream
 	v5 bool
 }
 
 func (l *sinkLink) answer(header byte, body []byte) error {
 	switch {
-	case header&0xF0 == wire.TypePublish:
-		m, err := wire.DecodePublish(header, body, l.v5, "")
+	case header&0xF0 == mqtt.TypePublish:
+		m, err := mqtt.DecodePublish(header, body, l.v5, "")
 		if err != nil {
 			return err
 		}
 		l.note(m)
 		if m.QoS > 0 {
-			l.WritePacket(wire.TypePuback, []byte{byte(m.ID >> 8), byte(m.ID)})
+			l.WritePacket(mqtt.TypePuback, []byte{byte(m.ID >> 8), byte(m.ID)})
 		}
-	case header == wire.TypeConnect:
+	case header == mqtt.TypeConnect:
 		const versionAt = len("..MQTT")
 		l.v5 = body[versionAt] == 5
-		l.reply(wire.TypeConnack, []byte{0, 0})
+		l.reply(mqtt.TypeConnack, []byte{0, 0})
 		l.connected.Store(true)
-	case header == wire.TypeSubscribe: // each bridge here has one filter at most
-		l.reply(wire.TypeSuback, body[:2:2], 1)
-	case header == wire.TypeUnsubscribe && !l.v5: // how Mosquitto starts an outward topic
-		l.reply(wire.TypeUnsuback, body[:2])
-	case header == wire.TypePingreq:
-		l.WritePacket(wire.TypePingresp, nil)
-	case header != wire.TypeDisconnect:
+	case header == mqtt.TypeSubscribe: // each bridge here has one filter at most
+		l.reply(mqtt.TypeSuback, body[:2:2], 1)
+	case header == mqtt.TypeUnsubscribe && !l.v5: // how Mosquitto starts an outward topic
+		l.reply(mqtt.TypeUnsuback, body[:2])
+	case header == mqtt.TypePingreq:
+		l.WritePacket(mqtt.TypePingresp, nil)
+	case header != mqtt.TypeDisconnect:
 		return fmt.Errorf("unexpected packet %#02x", header)
 	}
 	return nil

@@ -6,7 +6,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const usualDevices = 100
@@ -22,7 +22,7 @@ func (in ingest) run(t *trial) {
 	messages := usualDevices * in.each
 	if in.uplink {
 		b := t.startLinked(ownTopics, fleet.Note)
-		fleet.Connect(b.devices, wire.Options{Window: in.window})
+		fleet.Connect(b.devices, mqtt.Options{Window: in.window})
 		c := t.timed(b, func() {
 			fleet.Burst(in.each)
 			t.awaitAll(fleet)
@@ -34,7 +34,7 @@ func (in ingest) run(t *trial) {
 
 	upstream := newSink(t, fleet.Note)
 	b := t.startBroker(upstream.port, ownTopics)
-	fleet.Connect(b.devices, wire.Options{Window: in.window})
+	fleet.Connect(b.devices, mqtt.Options{Window: in.window})
 	c := t.timed(b, func() { fleet.Burst(in.each) })
 	t.throughput(c, messages)
 	t.figures[diskBytes] = float64(c.written) / float64(messages)
@@ -62,7 +62,7 @@ func (d drain) run(t *trial) {
 	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{Config: fmt.Sprint("max_inflight_messages ", d.upstreamWindow)})
 	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
 	first := make(chan time.Time, 1)
-	rig.Follow(t, upstream.Endpoint(), "#", unpacking(t, func(m wire.Message) {
+	rig.Follow(t, upstream.Endpoint(), "#", unpacking(t, func(m mqtt.Message) {
 		if fleet.Note(m); len(first) == 0 && fleet.Totals().Arrived > 0 {
 			first <- time.Now()
 		}
@@ -71,7 +71,7 @@ func (d drain) run(t *trial) {
 	link.SetRTT(rtt)
 	link.Cut()
 	b := t.startBroker(link.Port, ownTopics)
-	fleet.Connect(b.devices, wire.Options{Window: 16})
+	fleet.Connect(b.devices, mqtt.Options{Window: 16})
 	fleet.Burst(d.each)
 
 	link.Restore()
@@ -93,9 +93,9 @@ func (t *trial) awaitAll(fleet *rig.Fleet) {
 }
 
 // unpacking passes note each message of a batch, and any other message as it is.
-func unpacking(t rig.T, note func(wire.Message)) func(wire.Message) {
+func unpacking(t rig.T, note func(mqtt.Message)) func(mqtt.Message) {
 	batchTopic := format.BatchTopic("gw")
-	return func(m wire.Message) {
+	return func(m mqtt.Message) {
 		if m.Topic != batchTopic {
 			note(m)
 			return
@@ -105,7 +105,7 @@ func unpacking(t rig.T, note func(wire.Message)) func(wire.Message) {
 			t.Errorf("read a batch: %v", err)
 		}
 		for _, item := range items {
-			note(wire.Message{Topic: item.Topic, Payload: item.Payload})
+			note(mqtt.Message{Topic: item.Topic, Payload: item.Payload})
 		}
 	}
 }

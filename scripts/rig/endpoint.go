@@ -5,7 +5,7 @@ import (
 	"net"
 
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Endpoint is a way to reach a broker.
@@ -30,16 +30,16 @@ func (e Endpoint) Dial() (net.Conn, error) {
 }
 
 // TryConnect returns an MQTT client for the caller to close.
-func (e Endpoint) TryConnect(o wire.Options) (*wire.Client, error) {
+func (e Endpoint) TryConnect(o mqtt.Options) (*mqtt.Client, error) {
 	conn, err := e.Dial()
 	if err != nil {
 		return nil, err
 	}
-	return wire.Connect(conn, o)
+	return mqtt.Connect(conn, o)
 }
 
 // Connect returns an MQTT client that is closed when the test ends.
-func (e Endpoint) Connect(t T, o wire.Options) *wire.Client {
+func (e Endpoint) Connect(t T, o mqtt.Options) *mqtt.Client {
 	t.Helper()
 	client, err := e.TryConnect(o)
 	Check(t, err)

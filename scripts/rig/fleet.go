@@ -5,19 +5,19 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Device is a simulated device that numbers its heartbeats.
 type Device struct {
-	*wire.Client // nil until it connects
-	Beats        *wire.Heartbeats
+	*mqtt.Client // nil until it connects
+	Beats        *mqtt.Heartbeats
 	QoS          byte
 	resumedAt    int // the first heartbeat of this connection
 }
 
 // Connect joins a broker under the device's name.
-func (d *Device) Connect(e Endpoint, o wire.Options) (err error) {
+func (d *Device) Connect(e Endpoint, o mqtt.Options) (err error) {
 	o.ClientID, d.resumedAt = d.Beats.Device, d.Beats.Seq
 	d.Client, err = e.TryConnect(o)
 	return err
@@ -69,7 +69,7 @@ type Fleet struct {
 func NewFleet(t T, seed uint64, n int, qos byte) *Fleet {
 	f := &Fleet{Ledger: newLedger(seed, n), t: t}
 	for i := range n {
-		f.Devices = append(f.Devices, &Device{Beats: wire.NewHeartbeats(seed, i), QoS: qos})
+		f.Devices = append(f.Devices, &Device{Beats: mqtt.NewHeartbeats(seed, i), QoS: qos})
 	}
 	t.Cleanup(f.Drop)
 	return f
@@ -94,7 +94,7 @@ func (f *Fleet) Each(do func(*Device) error) {
 }
 
 // Connect connects every device.
-func (f *Fleet) Connect(e Endpoint, o wire.Options) {
+func (f *Fleet) Connect(e Endpoint, o mqtt.Options) {
 	f.t.Helper()
 	f.Each(func(d *Device) error { return d.Connect(e, o) })
 }

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Ledger checks a fleet's heartbeats as they arrive, without keeping them.
@@ -28,7 +28,7 @@ type Totals struct {
 }
 
 type account struct {
-	original *wire.Heartbeats
+	original *mqtt.Heartbeats
 	next     int
 	missing  map[int]bool
 }
@@ -36,21 +36,21 @@ type account struct {
 func newLedger(seed uint64, devices int) *Ledger {
 	l := &Ledger{accounts: make(map[string]*account, devices)}
 	for i := range devices {
-		beats := wire.NewHeartbeats(seed, i)
+		beats := mqtt.NewHeartbeats(seed, i)
 		l.accounts[beats.Topic] = &account{original: beats, missing: map[int]bool{}}
 	}
 	return l
 }
 
 // Note enters a message, unless it is not from this fleet.
-func (l *Ledger) Note(m wire.Message) {
+func (l *Ledger) Note(m mqtt.Message) {
 	a := l.accounts[m.Topic]
 	if a == nil {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	seq, numbered := wire.HeartbeatSeq(m.Payload)
+	seq, numbered := mqtt.HeartbeatSeq(m.Payload)
 	a.original.Seq = seq
 	switch {
 	case !numbered || !bytes.Equal(m.Payload, a.original.Next(0).Payload):
@@ -88,7 +88,7 @@ func (l *Ledger) Totals() Totals {
 	return l.totals
 }
 
-func (l *Ledger) complete(sent *wire.Heartbeats) bool {
+func (l *Ledger) complete(sent *mqtt.Heartbeats) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	a := l.accounts[sent.Topic]

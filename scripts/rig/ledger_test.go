@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestLedgerSeesEachKindOfFault(t *testing.T) {
@@ -19,7 +19,7 @@ func TestLedgerSeesEachKindOfFault(t *testing.T) {
 		"reordered": {1, []int{0, 2, 1}, Totals{Arrived: 3, Reordered: 1}},
 		"altered":   {2, []int{0}, Totals{Altered: 1}},
 	} {
-		ledger, beats := newLedger(1, 1), wire.NewHeartbeats(c.seed, 0)
+		ledger, beats := newLedger(1, 1), mqtt.NewHeartbeats(c.seed, 0)
 		for _, beats.Seq = range c.arrivals {
 			ledger.Note(beats.Next(1))
 		}

@@ -7,13 +7,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/topic"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Received is a message, and when it came.
 type Received struct {
-	wire.Message
+	mqtt.Message
 	At time.Time
 }
 
@@ -40,7 +40,7 @@ func Record(t T, e Endpoint, filters ...string) *Recorder {
 
 // Follow passes each message to note, which may not keep it. It subscribes at
 // QoS 0, which costs the broker least, for loads too large to record.
-func Follow(t T, e Endpoint, filter string, note func(wire.Message)) {
+func Follow(t T, e Endpoint, filter string, note func(mqtt.Message)) {
 	t.Helper()
 	client := subscribe(t, e, 0, filter)
 	go func() {
@@ -50,12 +50,12 @@ func Follow(t T, e Endpoint, filter string, note func(wire.Message)) {
 	}()
 }
 
-func subscribe(t T, e Endpoint, qos byte, filters ...string) *wire.Client {
+func subscribe(t T, e Endpoint, qos byte, filters ...string) *mqtt.Client {
 	t.Helper()
 	const retainAsPublished = 0x08
-	client := e.Connect(t, wire.Options{
+	client := e.Connect(t, mqtt.Options{
 		ClientID: "recorder-" + rand.Text()[:8], V5: true,
-		Properties: wire.Properties{}.WithNumber(wire.ReceiveMaximum, 1000),
+		Properties: mqtt.Properties{}.WithNumber(mqtt.ReceiveMaximum, 1000),
 	})
 	for _, filter := range filters {
 		Check(t, client.Subscribe(filter, qos|retainAsPublished))
@@ -65,7 +65,7 @@ func subscribe(t T, e Endpoint, qos byte, filters ...string) *wire.Client {
 	return client
 }
 
-func (r *Recorder) add(m wire.Message, err error) bool {
+func (r *Recorder) add(m mqtt.Message, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.ended = err; err == nil {

@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const (
@@ -82,7 +82,7 @@ func (d *device) run(ctx context.Context) {
 	}
 }
 
-func (d *device) connect(ctx context.Context) (conn *net.TCPConn, client *wire.Client) {
+func (d *device) connect(ctx context.Context) (conn *net.TCPConn, client *mqtt.Client) {
 	if d.struck.Load() {
 		return nil, nil
 	}
@@ -97,15 +97,15 @@ func (d *device) connect(ctx context.Context) (conn *net.TCPConn, client *wire.C
 	}
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	secured := tlspsk.Client(conn, &tlspsk.Config{Identity: identity, PSK: rig.Key(identity), MaxVersion: tls.VersionTLS12})
-	client, _ = wire.Connect(secured, wire.Options{
+	client, _ = mqtt.Connect(secured, mqtt.Options{
 		ClientID: d.name, Persistent: true, KeepAlive: uint16(keepalive / time.Second), Timeout: keepalive,
-		Will: &wire.Message{Topic: "gate/" + d.name + "/will"},
+		Will: &mqtt.Message{Topic: "gate/" + d.name + "/will"},
 	})
 	return conn, client
 }
 
 // beat sends heartbeats until the connection fails or the fault strikes.
-func (d *device) beat(ctx context.Context, conn *net.TCPConn, client *wire.Client) {
+func (d *device) beat(ctx context.Context, conn *net.TCPConn, client *mqtt.Client) {
 	client.Timeout = 0
 	_ = conn.SetDeadline(time.Time{})
 	d.conn.Store(conn)
@@ -127,14 +127,14 @@ func (d *device) beat(ctx context.Context, conn *net.TCPConn, client *wire.Clien
 		case !errors.Is(err, os.ErrDeadlineExceeded) || d.struck.Load():
 			return
 		case !now.Before(nextBeat):
-			if client.Publish(wire.Message{Topic: wire.HeartbeatTopic(d.name), Payload: []byte("alive")}) != nil {
+			if client.Publish(mqtt.Message{Topic: mqtt.HeartbeatTopic(d.name), Payload: []byte("alive")}) != nil {
 				return
 			}
 			nextBeat = nextBeat.Add(d.period)
 		case pinged:
 			return
 		default:
-			client.WritePacket(wire.TypePingreq, nil)
+			client.WritePacket(mqtt.TypePingreq, nil)
 			nextPing, pinged = now.Add(keepalive), true
 		}
 	}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // habit is one make of device.
@@ -38,7 +38,7 @@ const (
 type actor struct {
 	device      *rig.Device
 	gateway     rig.Endpoint
-	options     wire.Options
+	options     mqtt.Options
 	random      *rand.Rand
 	connections *atomic.Int64
 }
@@ -47,14 +47,14 @@ func newActor(g *rig.Gateway, d *rig.Device, n int, seed uint64, kills bool, con
 	h := habitOf(n)
 	a := &actor{
 		device: d, gateway: g.As(sharedIdentity), connections: connections,
-		options: wire.Options{V5: h.v5, Persistent: h.persistent, KeepAlive: 30, Window: 4},
+		options: mqtt.Options{V5: h.v5, Persistent: h.persistent, KeepAlive: 30, Window: 4},
 		random:  rand.New(rand.NewPCG(seed+uint64(d.Beats.Seq), uint64(n))),
 	}
 	if h.ownKey {
 		a.gateway = g.As(d.Beats.Device)
 	}
 	if h.will {
-		a.options.Will = &wire.Message{Topic: "gate/" + d.Beats.Device + "/will", Payload: []byte("gone"), QoS: 1, Retain: true}
+		a.options.Will = &mqtt.Message{Topic: "gate/" + d.Beats.Device + "/will", Payload: []byte("gone"), QoS: 1, Retain: true}
 	}
 	if d.QoS = h.qos; kills {
 		d.QoS = max(d.QoS, 1)

@@ -18,7 +18,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Three real clients flood with a short keepalive while a device sends heartbeats.
@@ -30,9 +30,9 @@ func TestBrokerThrottlesByReload(t *testing.T) {
 			t.Parallel()
 			g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"plc"}})
 			var arrived, beats atomic.Int64
-			rig.Follow(t, g.Endpoint(g.Open), "flood", func(wire.Message) { arrived.Add(1) })
-			rig.Follow(t, g.Endpoint(g.Open), "gate/#", func(wire.Message) { beats.Add(1) })
-			device := g.As("plc").Connect(t, wire.Options{ClientID: "c", KeepAlive: 10})
+			rig.Follow(t, g.Endpoint(g.Open), "flood", func(mqtt.Message) { arrived.Add(1) })
+			rig.Follow(t, g.Endpoint(g.Open), "gate/#", func(mqtt.Message) { beats.Add(1) })
+			device := g.As("plc").Connect(t, mqtt.Options{ClientID: "c", KeepAlive: 10})
 			flooder := brokerPaho3(t, paho3.NewClientOptions().AddBroker(g.Open.URL()).SetClientID("paho").
 				SetKeepAlive(4*time.Second).SetPingTimeout(4*time.Second))
 			g.Options.Config = fmt.Sprintf("[limits]\n%s = \"100KB\"", setting)
@@ -50,7 +50,7 @@ func TestBrokerThrottlesByReload(t *testing.T) {
 			rig.Eventually(t, "the flood", func() bool { return arrived.Load() > 50 })
 			start, before := time.Now(), arrived.Load()
 			for sent := int64(1); time.Since(start) < 10*time.Second; sent++ {
-				rig.Check(t, device.Publish(wire.Message{Topic: "gate/plc/heartbeat"}))
+				rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/plc/heartbeat"}))
 				rig.Within(t, 3*time.Second, "a heartbeat amid the flood", func() bool { return beats.Load() == sent })
 				time.Sleep(500 * time.Millisecond)
 			}
@@ -78,7 +78,7 @@ func TestBrokerThrottlesByReload(t *testing.T) {
 func TestBrokerOutlastsItsOwnFreeze(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{})
-	client := g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "c", KeepAlive: 2})
+	client := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "c", KeepAlive: 2})
 	g.Freeze()
 	time.Sleep(5 * time.Second)
 	g.Thaw()
@@ -90,11 +90,11 @@ func TestBrokerRefusesLargePacketsFromTheirHeader(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{Config: "[limits]\nmax_message = \"1KB\""})
 	for range 100 {
-		client := g.Endpoint(g.Open).Connect(t, wire.Options{V5: true})
-		_, err := client.Conn.Write([]byte{wire.TypePublish, 0xff, 0xff, 0xff, 0x7f})
+		client := g.Endpoint(g.Open).Connect(t, mqtt.Options{V5: true})
+		_, err := client.Conn.Write([]byte{mqtt.TypePublish, 0xff, 0xff, 0xff, 0x7f})
 		rig.Check(t, err)
 		_, err = client.Next()
-		brokerExpectText(t, fmt.Sprint(err), wire.Refusal{Packet: wire.TypeDisconnect, Code: 0x95}.Error())
+		brokerExpectText(t, fmt.Sprint(err), mqtt.Refusal{Packet: mqtt.TypeDisconnect, Code: 0x95}.Error())
 	}
 	if peak := g.PeakRSS(); peak > 100<<20 {
 		t.Errorf("the gateway grew to %d bytes", peak)
@@ -109,7 +109,7 @@ func TestBrokerOutlivesRunningOutOfDescriptors(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{})
 	endpoint := g.Endpoint(g.Open)
-	first := endpoint.Connect(t, wire.Options{ClientID: "first"})
+	first := endpoint.Connect(t, mqtt.Options{ClientID: "first"})
 	limit := func(n uint64) {
 		rig.Check(t, unix.Prlimit(g.PID(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: n, Max: 200}, nil))
 	}
@@ -121,7 +121,7 @@ func TestBrokerOutlivesRunningOutOfDescriptors(t *testing.T) {
 		rig.Check(t, err)
 		defer conn.Close()
 	}
-	endpoint.Connect(t, wire.Options{ClientID: "second"})
+	endpoint.Connect(t, mqtt.Options{ClientID: "second"})
 	g.WaitStatus("the warning", func(s rig.Status) bool { return s.Warns("descriptors_exhausted") })
 
 	// With none at all, accept fails with EMFILE.
@@ -136,10 +136,10 @@ func TestBrokerOutlivesRunningOutOfDescriptors(t *testing.T) {
 	}
 	rig.Check(t, first.Ping())
 	limit(200)
-	client, err := wire.Connect(waiting, wire.Options{ClientID: "third"})
+	client, err := mqtt.Connect(waiting, mqtt.Options{ClientID: "third"})
 	rig.Check(t, err)
 	defer client.Close()
-	rig.Check(t, client.Publish(wire.Message{Topic: "gate/third/x", QoS: 1}))
+	rig.Check(t, client.Publish(mqtt.Message{Topic: "gate/third/x", QoS: 1}))
 }
 
 // BenchmarkBrokerReconnect has 5,000 reference devices, all on one address and
@@ -158,7 +158,7 @@ func BenchmarkBrokerReconnect(b *testing.B) {
 		for i := range conns {
 			group.Go(func() error {
 				ready.Wait()
-				client, err := g.As("apm").TryConnect(wire.Options{ClientID: wire.DeviceName(i), Persistent: true, KeepAlive: 60})
+				client, err := g.As("apm").TryConnect(mqtt.Options{ClientID: mqtt.DeviceName(i), Persistent: true, KeepAlive: 60})
 				if err == nil {
 					conns[i] = client.Conn
 				}

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // BenchmarkBufferSlowSync has the kernel hold each of the gateway's syncs for 20 ms.
@@ -17,7 +17,7 @@ func BenchmarkBufferSlowSync(b *testing.B) {
 	const devices = 100
 	g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}, Wrapper: bufferTamper(b, "delay_exit=20000")})
 	fleet := rig.NewFleet(b, 1, devices, 1)
-	fleet.Connect(g.As("apm"), wire.Options{Window: 16})
+	fleet.Connect(g.As("apm"), mqtt.Options{Window: 16})
 	began := time.Now()
 	rig.Check(b, fleet.Devices[0].Burst(1))
 	if took := time.Since(began); took < 20*time.Millisecond {
@@ -41,7 +41,7 @@ func BenchmarkBufferBacklog(b *testing.B) {
 			for b.Loop() {
 				g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}, Config: "[buffer]\nmax_size = \"1GiB\""})
 				fleet := rig.NewFleet(b, 1, devices, 1)
-				fleet.Connect(g.As("apm"), wire.Options{Window: 16})
+				fleet.Connect(g.As("apm"), mqtt.Options{Window: 16})
 				fleet.Burst(size.count / devices)
 				b.ReportMetric(float64(g.CPU().Nanoseconds())/float64(size.count), "cpu-ns/msg")
 				b.ReportMetric(float64(g.PeakRSS())/1e6, "peak-RSS-MB")
@@ -73,7 +73,7 @@ func BenchmarkBufferWear(b *testing.B) {
 			g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}, Upstream: []string{upstream.URL()}})
 			fleet, tick := rig.NewFleet(b, 1, devices, 0), time.Tick(time.Second/devices)
 			if state != "idle" {
-				fleet.Connect(g.As("apm"), wire.Options{})
+				fleet.Connect(g.As("apm"), mqtt.Options{})
 			}
 			second := func() {
 				for _, d := range fleet.Devices {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const bufferQuotaExceeded = 0x97
@@ -21,7 +21,7 @@ func (s *bufferSite) publishUntilRefused(v5 bool) (err error) {
 	s.t.Helper()
 	d := s.fleet.Devices[0]
 	d.Drop()
-	rig.Check(s.t, d.Connect(s.As("apm"), wire.Options{V5: v5, Window: 1}))
+	rig.Check(s.t, d.Connect(s.As("apm"), mqtt.Options{V5: v5, Window: 1}))
 	defer d.Drop()
 	if err = d.Burst(100_000); err == nil {
 		s.t.Fatal("nothing was refused")
@@ -38,8 +38,8 @@ func (s *bufferSite) waitWarning(code string, wanted bool) rig.Status {
 func (s *bufferSite) wantLiveTraffic() {
 	s.t.Helper()
 	heartbeats := s.upstream.Record("gate/live/#")
-	client := s.As("apm").Connect(s.t, wire.Options{ClientID: "live"})
-	rig.Check(s.t, client.Publish(wire.Message{Topic: "gate/live/heartbeat", Payload: []byte("x")}))
+	client := s.As("apm").Connect(s.t, mqtt.Options{ClientID: "live"})
+	rig.Check(s.t, client.Publish(mqtt.Message{Topic: "gate/live/heartbeat", Payload: []byte("x")}))
 	heartbeats.Wait("gate/live/heartbeat", 1)
 	s.reports.Wait("pulsegate/gw/devices/live", 1)
 }
@@ -58,7 +58,7 @@ func (s *bufferSite) waitAcknowledging() {
 		d := s.fleet.Devices[0]
 		defer d.Drop()
 		d.Drop()
-		return d.Connect(s.As("apm"), wire.Options{}) == nil && d.Burst(10) == nil
+		return d.Connect(s.As("apm"), mqtt.Options{}) == nil && d.Burst(10) == nil
 	})
 }
 
@@ -67,16 +67,16 @@ func TestBufferFullAsClientsSeeIt(t *testing.T) {
 	s := newBufferSite(t, 1, rig.GatewayOptions{Config: "[buffer]\nmax_size = \"256KiB\""})
 	s.Start()
 	const thinnable = 3000
-	chatter, beats := s.As("apm").Connect(t, wire.Options{ClientID: wire.DeviceName(900)}), wire.NewHeartbeats(1, 900)
+	chatter, beats := s.As("apm").Connect(t, mqtt.Options{ClientID: mqtt.DeviceName(900)}), mqtt.NewHeartbeats(1, 900)
 	for range thinnable {
 		rig.Check(t, chatter.Send(beats.Next(0)))
 	}
 	rig.Check(t, chatter.Ping())
 
-	if err := s.publishUntilRefused(true); !errors.Is(err, wire.Refusal{Packet: wire.TypePuback, Code: bufferQuotaExceeded}) {
+	if err := s.publishUntilRefused(true); !errors.Is(err, mqtt.Refusal{Packet: mqtt.TypePuback, Code: bufferQuotaExceeded}) {
 		t.Errorf("on MQTT 5: %v", err)
 	}
-	if err := s.publishUntilRefused(false); errors.As(err, new(wire.Refusal)) || strings.Contains(err.Error(), "timeout") {
+	if err := s.publishUntilRefused(false); errors.As(err, new(mqtt.Refusal)) || strings.Contains(err.Error(), "timeout") {
 		t.Errorf("on 3.1.1 the connection should close: %v", err)
 	}
 	if status := s.waitWarning("buffer_full", true); status.Buffer.Dropped != thinnable {
@@ -132,12 +132,12 @@ func TestBufferLeavesATenthOfTheFilesystemFree(t *testing.T) {
 	volume := rig.NewTmpfs(t, size)
 	s := newBufferSite(t, 1, rig.GatewayOptions{StateDir: filepath.Join(volume.Dir, "state")})
 	s.Start()
-	client, random := s.As("apm").Connect(t, wire.Options{ClientID: "camera", V5: true}), bufferNoise()
+	client, random := s.As("apm").Connect(t, mqtt.Options{ClientID: "camera", V5: true}), bufferNoise()
 	var err error
 	for sent := 0; err == nil && sent < 2*size; sent += 50_000 {
-		err = client.Publish(wire.Message{Topic: "gate/camera/frame", Payload: random(50_000), QoS: 1})
+		err = client.Publish(mqtt.Message{Topic: "gate/camera/frame", Payload: random(50_000), QoS: 1})
 	}
-	if free := bufferFreeSpace(t, volume.Dir); !errors.Is(err, wire.Refusal{Packet: wire.TypePuback, Code: bufferQuotaExceeded}) || free < size/10 || free > size/2 {
+	if free := bufferFreeSpace(t, volume.Dir); !errors.Is(err, mqtt.Refusal{Packet: mqtt.TypePuback, Code: bufferQuotaExceeded}) || free < size/10 || free > size/2 {
 		t.Errorf("%v, with %d bytes free", err, free)
 	}
 	s.waitWarning("disk_low", true)

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 var powerCuts = flag.Int("power-cuts", 6, "how often TestBufferPowerCut cuts the power")
@@ -42,8 +42,8 @@ func newBufferSite(t *testing.T, devices int, options rig.GatewayOptions) *buffe
 	return s
 }
 
-func (s *bufferSite) note(m wire.Message) {
-	seq, _ := wire.HeartbeatSeq(m.Payload)
+func (s *bufferSite) note(m mqtt.Message) {
+	seq, _ := mqtt.HeartbeatSeq(m.Payload)
 	id, name := m.Properties.User("pg-id"), fmt.Sprint(m.Topic, "#", seq)
 	s.mu.Lock()
 	if before, ok := s.ids[id]; ok && before != name {
@@ -54,7 +54,7 @@ func (s *bufferSite) note(m wire.Message) {
 	s.fleet.Note(m)
 }
 
-func (s *bufferSite) connect() { s.fleet.Connect(s.As("apm"), wire.Options{Window: 16}) }
+func (s *bufferSite) connect() { s.fleet.Connect(s.As("apm"), mqtt.Options{Window: 16}) }
 
 // cutUnderLoad cuts the power a while after every device has had an acknowledgement.
 func (s *bufferSite) cutUnderLoad(volume *rig.Volume, after time.Duration) {

@@ -19,7 +19,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func commandSays(t *testing.T, got string, wants ...string) {
@@ -69,7 +69,7 @@ func TestKeysTakeEffectAtOnceAndStaySecret(t *testing.T) {
 	old := rig.WriteFile(t, filepath.Join(g.Dir, "psk_file"), "\ufeff# site\r\nplc : "+strings.ToUpper(rig.KeyHex("plc"))+"\r\nweak:beef")
 	commandSays(t, g.Run("key", "import", old), "Imported 2 keys")
 	commandSays(t, g.Run("key", "import", old), "Imported 0 keys; 2 already here")
-	device := g.As("plc").Connect(t, wire.Options{ClientID: "plc"})
+	device := g.As("plc").Connect(t, mqtt.Options{ClientID: "plc"})
 	commandSays(t, g.Run("key", "list"), "plc 128 one device", "weak 16 one device; short")
 
 	_, metrics := g.Get("/metrics")
@@ -117,8 +117,8 @@ func TestOperatorFollowsADeviceFromFirstHeartbeatToForgetting(t *testing.T) {
 	local := rig.Record(t, g.Endpoint(g.Open), "pulsegate/gw/devices/plc")
 	following := rig.Start(t, g.Command("events", "--follow"))
 
-	device := g.As("plc").Connect(t, wire.Options{ClientID: "plc"})
-	rig.Check(t, device.Publish(wire.Message{Topic: "gate/plc/heartbeat", QoS: 1}))
+	device := g.As("plc").Connect(t, mqtt.Options{ClientID: "plc"})
+	rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/plc/heartbeat", QoS: 1}))
 	following.WaitOutput("plc: online")
 	rig.Check(t, device.Close())
 	following.WaitOutput("plc: failed (crashed)")
@@ -146,9 +146,9 @@ func TestOperatorFollowsADeviceFromFirstHeartbeatToForgetting(t *testing.T) {
 func TestBacklogReadsTheSameRunningAndStopped(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"plc"}, Config: "[liveness]\nignore = ['*']"})
-	device := g.As("plc").Connect(t, wire.Options{ClientID: "plc"})
+	device := g.As("plc").Connect(t, mqtt.Options{ClientID: "plc"})
 	for _, payload := range []string{"<one>", "\xff"} {
-		rig.Check(t, device.Publish(wire.Message{Topic: "gate/plc/data", Payload: []byte(payload), QoS: 1}))
+		rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/plc/data", Payload: []byte(payload), QoS: 1}))
 	}
 	running := g.Run("buffer", "export")
 	commandSays(t, running, `"payload":"<one>"`, `"payload_base64":"/w=="`)
@@ -173,13 +173,13 @@ func TestRevocationListEndsAConnectionOnReload(t *testing.T) {
 	if !g.Status().Warns("certificate_expiring") {
 		t.Error("no warning of a certificate with two days left")
 	}
-	connect := func(cert rig.Cert) (*wire.Client, error) {
+	connect := func(cert rig.Cert) (*mqtt.Client, error) {
 		conn, err := tls.Dial("tcp", port.Addr(), &tls.Config{RootCAs: ca.Pool, Certificates: []tls.Certificate{cert.Certificate}})
 		if err != nil {
 			return nil, err
 		}
 		t.Cleanup(func() { conn.Close() })
-		return wire.Connect(conn, wire.Options{ClientID: "c"})
+		return mqtt.Connect(conn, mqtt.Options{ClientID: "c"})
 	}
 	stolenCert := ca.Issue("stolen")
 	stolen, err := connect(stolenCert)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // timed reports how long step takes, in milliseconds.
@@ -27,10 +27,10 @@ func BenchmarkCommands(b *testing.B) {
 	for _, devices := range []int{10, 10_000, 100_000} {
 		b.Run(fmt.Sprint(devices), func(b *testing.B) {
 			g := rig.StartGateway(b, rig.GatewayOptions{HTTP: true, Config: "[liveness]\nmax_devices = 200000"})
-			poller, names := g.Endpoint(g.Open).Connect(b, wire.Options{ClientID: "poller", Window: 1000}), make([]string, devices)
+			poller, names := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "poller", Window: 1000}), make([]string, devices)
 			for i := range names {
-				names[i] = wire.DeviceName(i)
-				rig.Check(b, poller.Send(wire.Message{Topic: wire.HeartbeatTopic(names[i]), QoS: 1}))
+				names[i] = mqtt.DeviceName(i)
+				rig.Check(b, poller.Send(mqtt.Message{Topic: mqtt.HeartbeatTopic(names[i]), QoS: 1}))
 			}
 			rig.Check(b, poller.Drain())
 			g.WaitStatus("the roster", func(s rig.Status) bool { return s.Devices[report.Online] >= devices })
@@ -57,12 +57,12 @@ func BenchmarkPayloads(b *testing.B) {
 					UpstreamConfig: fmt.Sprintf("format = %q", format),
 					Config:         "[buffer]\nmax_size = '1GiB'\n[liveness]\nignore = ['*']",
 				})
-				client := g.Endpoint(g.Open).Connect(b, wire.Options{ClientID: "c", Window: 100})
+				client := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "c", Window: 100})
 				random, payload := rand.NewChaCha8([32]byte{}), make([]byte, load.size)
 				timed(b, "retain", func() {
 					for i := range load.count {
 						_, _ = random.Read(payload)
-						rig.Check(b, client.Send(wire.Message{Topic: fmt.Sprintf("gate/%d/state", i), Payload: payload, QoS: 1, Retain: true}))
+						rig.Check(b, client.Send(mqtt.Message{Topic: fmt.Sprintf("gate/%d/state", i), Payload: payload, QoS: 1, Retain: true}))
 					}
 					rig.Check(b, client.Drain())
 				})

@@ -14,7 +14,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // monitorLine is a line of `monitor --json`.
@@ -88,15 +88,15 @@ func (r *monitorRun) await(gateway, device, state string) (found monitorLine) {
 // monitorSite publishes what a gateway would, for fleets larger or stranger
 // than real gateways can be made to give.
 type monitorSite struct {
-	*wire.Client
+	*mqtt.Client
 	t    testing.TB
 	name string
 	n    int
 }
 
 func monitorConnectSite(t testing.TB, m *rig.Mosquitto, name string, devices int) *monitorSite {
-	will := wire.Message{Topic: report.StatusTopic(name), Payload: []byte(`{"state":"unreachable"}`), QoS: 1, Retain: true}
-	s := &monitorSite{Client: m.Endpoint().Connect(t, wire.Options{ClientID: "site-" + name, Will: &will, Window: 500}), t: t, name: name}
+	will := mqtt.Message{Topic: report.StatusTopic(name), Payload: []byte(`{"state":"unreachable"}`), QoS: 1, Retain: true}
+	s := &monitorSite{Client: m.Endpoint().Connect(t, mqtt.Options{ClientID: "site-" + name, Will: &will, Window: 500}), t: t, name: name}
 	s.send(report.StatusTopic(name), true, report.Status{
 		State: report.GatewayOnline, Gateway: name, Time: report.Time{Time: time.Now()},
 		Health: &report.Health{Version: "0.1.0", ConfigHash: "5d41402a", Devices: map[report.State]int{report.Online: devices}},
@@ -111,7 +111,7 @@ func monitorConnectSite(t testing.TB, m *rig.Mosquitto, name string, devices int
 func (s *monitorSite) send(topic string, retain bool, payload any) {
 	encoded, err := json.Marshal(payload)
 	rig.Check(s.t, err)
-	rig.Check(s.t, s.Send(wire.Message{Topic: topic, Payload: encoded, QoS: 1, Retain: retain}))
+	rig.Check(s.t, s.Send(mqtt.Message{Topic: topic, Payload: encoded, QoS: 1, Retain: retain}))
 }
 
 func (s *monitorSite) origin() report.Origin {

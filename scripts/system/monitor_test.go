@@ -16,7 +16,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestMonitorKeepsItsPlaceThroughKills(t *testing.T) {
@@ -79,11 +79,11 @@ func TestMonitorOutlastsItsBrokerAndJunk(t *testing.T) {
 
 	site := monitorConnectSite(t, m, "gw", 1)
 	for _, payload := range []string{"\x00\xff", `{"state":"fine"}`, strings.Repeat("[", 20_000), strings.Repeat(" ", 3<<20)} {
-		rig.Check(t, site.Publish(wire.Message{Topic: "pulsegate/gw/devices/plc-1", Payload: []byte(payload), QoS: 1}))
+		rig.Check(t, site.Publish(mqtt.Message{Topic: "pulsegate/gw/devices/plc-1", Payload: []byte(payload), QoS: 1}))
 	}
 	monitor.awaitMetric("pulsegate_monitor_ignored_total 4")
 	monitor.awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 1`)
-	rig.Check(t, site.Publish(wire.Message{Topic: "pulsegate/gw/devices/plc-1", QoS: 1, Retain: true}))
+	rig.Check(t, site.Publish(mqtt.Message{Topic: "pulsegate/gw/devices/plc-1", QoS: 1, Retain: true}))
 	monitor.awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 0`)
 }
 

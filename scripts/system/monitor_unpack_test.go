@@ -15,7 +15,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // batch sends the messages numbered from first to last, each on the topic that name gives.
@@ -24,7 +24,7 @@ func (s *monitorSite) batch(first, last int, name func(n int) string) {
 	for n := first; n <= last; n++ {
 		batch.Add(&format.Item{Message: message.Message{Topic: name(n), Payload: fmt.Append(nil, n)}, Stream: "b", N: uint64(n), Time: time.UnixMilli(int64(n))})
 	}
-	rig.Check(s.t, s.Publish(wire.Message{Topic: format.BatchTopic(s.name), Payload: bytes.Clone(batch.Finish(s.name)), QoS: 1}))
+	rig.Check(s.t, s.Publish(mqtt.Message{Topic: format.BatchTopic(s.name), Payload: bytes.Clone(batch.Finish(s.name)), QoS: 1}))
 }
 
 func monitorWantNumbered(t *testing.T, got []rig.Received, count int) {
@@ -44,14 +44,14 @@ func TestMonitorUnpacksInOrderAndOnce(t *testing.T) {
 	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
 	recorder, site := m.Record("gate/#", "pulsegate/+/cmd/#"), monitorConnectSite(t, m, "gw", 0)
 	monitor := monitorStart(t, m, "--unpack")
-	heartbeat := func(n int) string { return wire.HeartbeatTopic(wire.DeviceName(n % 7)) }
+	heartbeat := func(n int) string { return mqtt.HeartbeatTopic(mqtt.DeviceName(n % 7)) }
 
 	site.batch(1, 5000, heartbeat)
 	site.batch(4000, 9000, heartbeat) // a resend is cut differently
 	recorder.Wait("gate/#", 100)
 	monitor.Terminate()
 	site.batch(1, 10_000, heartbeat)
-	rig.Check(t, site.Publish(wire.Message{Topic: format.BatchTopic("gw"), Payload: []byte("junk"), QoS: 1}))
+	rig.Check(t, site.Publish(mqtt.Message{Topic: format.BatchTopic("gw"), Payload: []byte("junk"), QoS: 1}))
 	site.batch(10_001, 10_001, func(int) string { return "pulsegate/other/cmd/door" })
 	site.batch(10_001, 10_001, heartbeat)
 	monitor.start()

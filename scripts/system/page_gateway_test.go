@@ -12,17 +12,17 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // pageBeat has a device send a heartbeat each second, and returns a way to crash it.
 func pageBeat(t *testing.T, from *rig.Host, address, name string) (crash func()) {
-	device := rig.Endpoint{From: from, Address: address, Identity: name}.Connect(t, wire.Options{ClientID: name, KeepAlive: 60})
+	device := rig.Endpoint{From: from, Address: address, Identity: name}.Connect(t, mqtt.Options{ClientID: name, KeepAlive: 60})
 	ctx, cancel := context.WithCancel(t.Context())
 	var beating sync.WaitGroup
 	beating.Go(func() {
 		defer device.Close()
-		for ticks := time.Tick(time.Second); device.Publish(wire.Message{Topic: wire.HeartbeatTopic(name), Payload: []byte("up")}) == nil; {
+		for ticks := time.Tick(time.Second); device.Publish(mqtt.Message{Topic: mqtt.HeartbeatTopic(name), Payload: []byte("up")}) == nil; {
 			select {
 			case <-ticks:
 			case <-ctx.Done():
@@ -112,7 +112,7 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 func BenchmarkPage(b *testing.B) {
 	g := rig.StartGateway(b, rig.GatewayOptions{HTTP: true})
 	fleet := rig.NewFleet(b, 1, 10_000, 0)
-	fleet.Connect(g.Endpoint(g.Plain), wire.Options{})
+	fleet.Connect(g.Endpoint(g.Plain), mqtt.Options{})
 	fleet.Burst(1)
 	for name, path := range map[string]string{"overview": "/api/overview", "metrics": "/metrics"} {
 		b.Run(name, func(b *testing.B) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // pubsubCommand splits a command line at its spaces.
@@ -90,9 +90,9 @@ func TestSubSessionsWillsAndReconnection(t *testing.T) {
 	sub := pubsubListen(t, m, "--json -T t/hidden")
 	m.Kill()
 	m.Start()
-	publisher := m.Endpoint().Connect(t, wire.Options{ClientID: "p", V5: true})
+	publisher := m.Endpoint().Connect(t, mqtt.Options{ClientID: "p", V5: true})
 	for _, topic := range []string{"t/hidden", "t/shown"} {
-		rig.Check(t, publisher.Publish(wire.Message{Topic: topic, Payload: []byte{0xff}, QoS: 1, Retain: true, Properties: wire.Properties{}.WithUser("k", "v")}))
+		rig.Check(t, publisher.Publish(mqtt.Message{Topic: topic, Payload: []byte{0xff}, QoS: 1, Retain: true, Properties: mqtt.Properties{}.WithUser("k", "v")}))
 	}
 	sub.WaitOutput(`"payload_base64":"/w==","user_properties":[["k","v"]]}`)
 	if result := sub.Terminate(); result.Code != 0 || strings.Contains(result.Stdout, "hidden") {

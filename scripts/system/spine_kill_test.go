@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestSpineKillLosesNothingAcknowledged(t *testing.T) {
@@ -40,7 +40,7 @@ func TestSpineKillLosesNothingAcknowledged(t *testing.T) {
 			g.Kill()
 		}
 		g.Start()
-		fleet.Connect(g.As("apm"), wire.Options{Window: 16})
+		fleet.Connect(g.As("apm"), mqtt.Options{Window: 16})
 		var load sync.WaitGroup
 		var served atomic.Int32
 		for _, d := range fleet.Devices {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // spineSpan is when a set of heartbeats must have been received.
@@ -29,7 +29,7 @@ func TestSpineBacklogOutlivesOutageAndRestart(t *testing.T) {
 			fleet := rig.NewFleet(t, 1, devices, qos)
 			var spans []spineSpan
 			for round := range rounds {
-				fleet.Connect(g.As("apm"), wire.Options{Persistent: true, KeepAlive: 60, Window: 16})
+				fleet.Connect(g.As("apm"), mqtt.Options{Persistent: true, KeepAlive: 60, Window: 16})
 				from := time.Now()
 				fleet.Burst(perRound)
 				spans = append(spans, spineSpan{from, time.Now()})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestSpineDeathDuringOutageIsDatedInsideIt(t *testing.T) {
@@ -33,7 +33,7 @@ func TestSpineDeathDuringOutageIsDatedInsideIt(t *testing.T) {
 		host := rig.NewHost(t)
 		cables = append(cables, lan.Plug(host, "eth0", fmt.Sprintf("10.1.0.%d/24", 10+i)))
 		gateway := rig.Endpoint{From: host, Address: g.PSK.At("10.1.0.1"), Identity: "apm"}
-		rig.Check(t, d.Connect(gateway, wire.Options{Persistent: true, KeepAlive: 60}))
+		rig.Check(t, d.Connect(gateway, mqtt.Options{Persistent: true, KeepAlive: 60}))
 		beating.Go(func() {
 			for tick := time.Tick(period); t.Context().Err() == nil && d.Beat() == nil; {
 				<-tick

@@ -17,7 +17,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func tlsClientConfig() *tlspsk.Config {
@@ -114,7 +114,7 @@ func TestTLSOurClientWithMosquitto(t *testing.T) {
 			t.Run(filepath.Dir(program)+" up to "+tls.VersionName(maxVersion), func(t *testing.T) {
 				config := tlsClientConfig()
 				config.MaxVersion = maxVersion
-				client, err := wire.Connect(tlsDial(t, port, config), wire.Options{ClientID: tlsDevice})
+				client, err := mqtt.Connect(tlsDial(t, port, config), mqtt.Options{ClientID: tlsDevice})
 				rig.Check(t, err)
 				tlsEcho(t, client, client)
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const (
@@ -27,11 +27,11 @@ func tlsPayload() []byte {
 }
 
 // tlsEcho sends a payload through a broker to client, which may be the publisher too.
-func tlsEcho(t *testing.T, publisher, client *wire.Client) {
+func tlsEcho(t *testing.T, publisher, client *mqtt.Client) {
 	t.Helper()
 	payload := tlsPayload()
 	rig.Check(t, client.Subscribe(tlsTopic, 1))
-	rig.Check(t, publisher.Publish(wire.Message{Topic: tlsTopic, Payload: payload, QoS: 1}))
+	rig.Check(t, publisher.Publish(mqtt.Message{Topic: tlsTopic, Payload: payload, QoS: 1}))
 	got, err := client.Next()
 	rig.Check(t, err)
 	if !bytes.Equal(got.Payload, payload) {
@@ -39,9 +39,9 @@ func tlsEcho(t *testing.T, publisher, client *wire.Client) {
 	}
 }
 
-func tlsConnect(t *testing.T, program tlsProgram, port rig.Port, identity string) *wire.Client {
+func tlsConnect(t *testing.T, program tlsProgram, port rig.Port, identity string) *mqtt.Client {
 	t.Helper()
-	client, err := wire.Connect(tlsPipe(t, program(port, identity)), wire.Options{ClientID: identity})
+	client, err := mqtt.Connect(tlsPipe(t, program(port, identity)), mqtt.Options{ClientID: identity})
 	rig.Check(t, err)
 	return client
 }
@@ -60,7 +60,7 @@ func TestTLSRealClients(t *testing.T) {
 			client := tlsConnect(t, peer.program, tap.port, tlsDevice)
 			publisher := client
 			if peer.expect.downOnly {
-				publisher = g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "publisher"})
+				publisher = g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "publisher"})
 			}
 			tlsEcho(t, publisher, client)
 			rig.Check(t, client.Disconnect())

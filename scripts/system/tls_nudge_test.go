@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // TestTLSLateClientsSurviveTheNudge lets each real client miss its heartbeat.
@@ -20,7 +20,7 @@ func TestTLSLateClientsSurviveTheNudge(t *testing.T) {
 	peers := tlsPeers(t)
 	identities := make([]string, len(peers)+len(tlsMosquittoClients))
 	for i := range identities {
-		identities[i] = wire.DeviceName(i)
+		identities[i] = mqtt.DeviceName(i)
 	}
 	// The gateway does not nudge clients on its own box.
 	box, lan := rig.NewHost(t), rig.NewHost(t)
@@ -34,10 +34,10 @@ func TestTLSLateClientsSurviveTheNudge(t *testing.T) {
 	var resume []func()
 	for i, peer := range peers {
 		client := tlsConnect(t, peer.program, tap.port, identities[i])
-		beat := wire.Message{Topic: wire.HeartbeatTopic(identities[i]), QoS: 1}
+		beat := mqtt.Message{Topic: mqtt.HeartbeatTopic(identities[i]), QoS: 1}
 		rig.Check(t, client.Publish(beat))
 		resume = append(resume, func() {
-			if header, _, err := client.ReadPacket(); err != nil || header != wire.TypePingresp {
+			if header, _, err := client.ReadPacket(); err != nil || header != mqtt.TypePingresp {
 				t.Fatalf("%s got packet %#x, error %v; want a nudge", peer.name, header, err)
 			}
 			if err := client.Publish(beat); err != nil {
@@ -47,7 +47,7 @@ func TestTLSLateClientsSurviveTheNudge(t *testing.T) {
 	}
 	for _, prefix := range tlsMosquittoClients {
 		identity := identities[len(resume)]
-		cmd := tlsMosquittoCommand(rig.Tool(t, prefix+"pub"), tap.port, identity, "-t", wire.HeartbeatTopic(identity), "-l", "-d", "-k", "600")
+		cmd := tlsMosquittoCommand(rig.Tool(t, prefix+"pub"), tap.port, identity, "-t", mqtt.HeartbeatTopic(identity), "-l", "-d", "-k", "600")
 		cmd.Args = append([]string{"stdbuf", "-oL"}, cmd.Args...)
 		pub, typeLine := tlsStartTyping(t, cmd)
 		typeLine("before")

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // TestTLSReferenceClientExample runs the shipped example, with only a state
@@ -28,10 +28,10 @@ func TestTLSReferenceClientExample(t *testing.T) {
 		tap := tlsNewTap(t, box, "127.0.0.1:8883")
 		program := tlsOpenSSL(rig.Tool(t, "openssl102/openssl"), "-tls1")
 		conn := tlsPipe(t, program(tap.port, "apm"))
-		stream := wire.Stream{Conn: conn, Timeout: rig.Patience}
+		stream := mqtt.Stream{Conn: conn, Timeout: rig.Patience}
 		exchange := func(header byte, body []byte, wantHeader byte, wantBody string) {
 			t.Helper()
-			_, err := conn.Write(wire.AppendPacket(nil, header, body))
+			_, err := conn.Write(mqtt.AppendPacket(nil, header, body))
 			rig.Check(t, err)
 			gotHeader, gotBody, err := stream.ReadPacket()
 			if err != nil || gotHeader != wantHeader || string(gotBody) != wantBody {
@@ -39,10 +39,10 @@ func TestTLSReferenceClientExample(t *testing.T) {
 			}
 		}
 		const level31, cleanSession, keepAlive, qos1 = 3, 2, 60, 2
-		connect := append(wire.AppendString(nil, "MQIsdp"), level31, cleanSession, 0, keepAlive)
-		exchange(wire.TypeConnect, wire.AppendString(connect, app), wire.TypeConnack, "\x00\x00")
-		heartbeat := append(wire.AppendString(nil, wire.HeartbeatTopic(app)), "\x00\x01alive"...)
-		exchange(wire.TypePublish|qos1, heartbeat, wire.TypePuback, "\x00\x01")
+		connect := append(mqtt.AppendString(nil, "MQIsdp"), level31, cleanSession, 0, keepAlive)
+		exchange(mqtt.TypeConnect, mqtt.AppendString(connect, app), mqtt.TypeConnack, "\x00\x00")
+		heartbeat := append(mqtt.AppendString(nil, mqtt.HeartbeatTopic(app)), "\x00\x01alive"...)
+		exchange(mqtt.TypePublish|qos1, heartbeat, mqtt.TypePuback, "\x00\x01")
 		rig.Eventually(t, app+" to be online", func() bool { return g.Devices()[app].State == "online" })
 	}
 	if got := g.Status().Buffer.Messages; got < 2 {

@@ -18,7 +18,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // uplinkProxy returns the address of an HTTP proxy for me:hunter2 that leads only to target.
@@ -91,8 +91,8 @@ socket_domain ipv4
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			g := rig.StartGateway(t, rig.GatewayOptions{ID: c.name, Upstream: []string{cmp.Or(c.wrongURL, c.url)}, UpstreamConfig: c.wrong})
-			big := wire.Message{Topic: "gate/" + c.name, Payload: []byte(strings.Repeat("0123456789", 10_000)), QoS: 1}
-			rig.Check(t, g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d"}).Publish(big))
+			big := mqtt.Message{Topic: "gate/" + c.name, Payload: []byte(strings.Repeat("0123456789", 10_000)), QoS: 1}
+			rig.Check(t, g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"}).Publish(big))
 			g.WaitStatus("the cause is "+c.cause, func(s rig.Status) bool { return s.Uplink.Cause == c.cause })
 			failed := g.Try("check", "--upstream", "--json")
 			if !regexp.MustCompile(`"step":\s*"`+c.step+`",\s*"ok":\s*false`).MatchString(failed.Stdout) || failed.Code == 0 {
@@ -129,15 +129,15 @@ func TestUplinkObeysAStrictMosquitto(t *testing.T) {
 			broker := rig.StartMosquitto(t, rig.MosquittoOptions{Config: "max_packet_size 2000\nmax_inflight_messages 10\nretain_available false\nacl_file " + acl})
 			heard := broker.Record("gate/d/#")
 			g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{broker.Port.URL()}, UpstreamConfig: fmt.Sprintf("protocol = %q\nno_retain = %t", protocol, protocol != "5")})
-			device := g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d", Window: 100})
+			device := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d", Window: 100})
 			for n := range 300 {
 				switch n {
 				case 100:
-					rig.Check(t, device.Send(wire.Message{Topic: "gate/d/big", Payload: make([]byte, 3000), QoS: 1}))
+					rig.Check(t, device.Send(mqtt.Message{Topic: "gate/d/big", Payload: make([]byte, 3000), QoS: 1}))
 				case 200:
-					rig.Check(t, device.Send(wire.Message{Topic: "gate/forbidden", QoS: 1}))
+					rig.Check(t, device.Send(mqtt.Message{Topic: "gate/forbidden", QoS: 1}))
 				}
-				rig.Check(t, device.Send(wire.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, n), QoS: 1, Retain: n == 50}))
+				rig.Check(t, device.Send(mqtt.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, n), QoS: 1, Retain: n == 50}))
 			}
 			rig.Check(t, device.Drain())
 			status := g.WaitStatus("it drains", func(s rig.Status) bool { return s.Buffer.Messages == 0 })
@@ -157,13 +157,13 @@ func TestUplinkCommandsWaitThroughAnOutageAndRunOnce(t *testing.T) {
 			t.Parallel()
 			broker := rig.StartMosquitto(t, rig.MosquittoOptions{})
 			link, events := rig.NewProxy(t, broker.Port.Addr()), broker.Record("pulsegate/gw/events")
-			operator := broker.Endpoint().Connect(t, wire.Options{ClientID: "operator"})
+			operator := broker.Endpoint().Connect(t, mqtt.Options{ClientID: "operator"})
 			command := func(device, text string, retain bool) {
-				rig.Check(t, operator.Publish(wire.Message{Topic: "pulsegate/gw/cmd/" + device + "/do", Payload: []byte(text), QoS: 1, Retain: retain}))
+				rig.Check(t, operator.Publish(mqtt.Message{Topic: "pulsegate/gw/cmd/" + device + "/do", Payload: []byte(text), QoS: 1, Retain: retain}))
 			}
 			command("nobody", "hello", true)
 			g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{link.Port.URL()}, UpstreamConfig: fmt.Sprintf("protocol = %q", protocol)})
-			session := wire.Options{ClientID: "d", Persistent: true}
+			session := mqtt.Options{ClientID: "d", Persistent: true}
 			device := g.Endpoint(g.Plain).Connect(t, session)
 			rig.Check(t, device.Subscribe("cmd/d/#", 1))
 			rig.Check(t, device.Disconnect())
@@ -239,9 +239,9 @@ func TestUplinkBatchIsReadByTheManualsPython(t *testing.T) {
 	broker := rig.StartMosquitto(t, rig.MosquittoOptions{Config: uplinkExample(t, "cloud.md", "Mosquitto", "text")})
 	heard := broker.Record("pulsegate/gw/batch")
 	g := rig.StartGateway(t, rig.GatewayOptions{UpstreamConfig: "format = 'batch'"})
-	device := g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d"})
+	device := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"})
 	for i, payload := range []string{"one\n", "\x00\xff", ""} {
-		rig.Check(t, device.Publish(wire.Message{Topic: fmt.Sprint("gate/d/", i%2), Payload: []byte(payload), QoS: 1}))
+		rig.Check(t, device.Publish(mqtt.Message{Topic: fmt.Sprint("gate/d/", i%2), Payload: []byte(payload), QoS: 1}))
 	}
 	g.Options.Upstream = []string{broker.Port.URL()}
 	g.Reload()

@@ -11,7 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // uplinkBacklog returns a stopped gateway that holds each device's heartbeats, and the link that it will drain them over.
@@ -19,7 +19,7 @@ func uplinkBacklog(t testing.TB, broker *rig.Mosquitto, config string, fleet *ri
 	link := rig.NewProxy(t, broker.Port.Addr())
 	link.Cut()
 	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{link.Port.URL()}, UpstreamConfig: config, Config: "[liveness]\nignore = ['*']"})
-	fleet.Connect(g.Endpoint(g.Plain), wire.Options{Window: 64})
+	fleet.Connect(g.Endpoint(g.Plain), mqtt.Options{Window: 64})
 	fleet.Burst(each)
 	g.Stop()
 	link.Restore()
@@ -39,8 +39,8 @@ func TestUplinkHoldsOnA64kbitLinkWith800ms(t *testing.T) {
 	heard.Wait("gate/+/heartbeat", 200)
 
 	// It takes longer than the keep-alive, and than the patience for a small message.
-	photo := wire.Message{Topic: "gate/camera/photo", Payload: bytes.Repeat([]byte("x"), 90_000), QoS: 1}
-	rig.Check(t, g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "camera"}).Publish(photo))
+	photo := mqtt.Message{Topic: "gate/camera/photo", Payload: bytes.Repeat([]byte("x"), 90_000), QoS: 1}
+	rig.Check(t, g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "camera"}).Publish(photo))
 	heard.Wait(photo.Topic, 1)
 	heard.Wait("gate/+/heartbeat", len(heard.Messages("gate/+/heartbeat"))+50)
 	if n := link.Accepted.Load(); n != 1 || g.Status().Uplink.State != report.UplinkUp {
@@ -53,7 +53,7 @@ func TestUplinkURLsFailOverAndBack(t *testing.T) {
 	primary, backup := rig.StartMosquitto(t, rig.MosquittoOptions{}), rig.StartMosquitto(t, rig.MosquittoOptions{})
 	link := rig.NewProxy(t, primary.Port.Addr())
 	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{link.Port.URL(), backup.Port.URL()}})
-	device := g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d"})
+	device := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"})
 	for i, step := range []struct {
 		do     func()
 		broker *rig.Mosquitto
@@ -63,7 +63,7 @@ func TestUplinkURLsFailOverAndBack(t *testing.T) {
 		heard := step.broker.Record(topic)
 		step.do()
 		g.WaitStatus("it is at "+step.url, func(s rig.Status) bool { return s.Uplink.State == report.UplinkUp && s.Uplink.URL == step.url })
-		rig.Check(t, device.Publish(wire.Message{Topic: topic, QoS: 1}))
+		rig.Check(t, device.Publish(mqtt.Message{Topic: topic, QoS: 1}))
 		heard.Wait(topic, 1)
 	}
 }
@@ -83,10 +83,10 @@ func BenchmarkUplinkDrain(b *testing.B) {
 				broker := rig.StartMosquitto(b, rig.MosquittoOptions{Config: fmt.Sprint("max_inflight_messages ", c.window)})
 				fleet := rig.NewFleet(b, 1, devices, 1)
 				rig.Follow(b, broker.Endpoint(), "gate/#", fleet.Note)
-				rig.Follow(b, broker.Endpoint(), format.BatchTopic("gw"), func(m wire.Message) {
+				rig.Follow(b, broker.Endpoint(), format.BatchTopic("gw"), func(m mqtt.Message) {
 					_, items, _ := format.ParseBatch(m.Payload) // the ledger misses what a bad one held
 					for _, it := range items {
-						fleet.Note(wire.Message{Topic: it.Topic, Payload: it.Payload})
+						fleet.Note(mqtt.Message{Topic: it.Topic, Payload: it.Payload})
 					}
 				})
 				g, link := uplinkBacklog(b, broker, c.config, fleet, each)

@@ -12,7 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // startNATS runs the manual's cluster on a host of its own, where node n has the address 127.0.0.n.
@@ -34,10 +34,10 @@ func TestUplinkNATSClusterLosesNothingWhenANodeIsKilled(t *testing.T) {
 	host := rig.NewHost(t)
 	nodes := startNATS(t, host)
 	cloud := rig.Endpoint{From: host, Address: "127.0.0.3:1883"}
-	var reader *wire.Client
+	var reader *mqtt.Client
 	rig.Eventually(t, "the cluster takes a subscriber", func() bool {
 		var err error
-		if reader, err = cloud.TryConnect(wire.Options{ClientID: "reader", Persistent: true, Timeout: rig.Patience}); err != nil {
+		if reader, err = cloud.TryConnect(mqtt.Options{ClientID: "reader", Persistent: true, Timeout: rig.Patience}); err != nil {
 			time.Sleep(200 * time.Millisecond)
 			return false
 		}
@@ -46,7 +46,7 @@ func TestUplinkNATSClusterLosesNothingWhenANodeIsKilled(t *testing.T) {
 	})
 
 	var fleet []*rig.Gateway
-	var devices []*wire.Client
+	var devices []*mqtt.Client
 	for n := range gateways {
 		var urls []string
 		for i := range nodes {
@@ -54,14 +54,14 @@ func TestUplinkNATSClusterLosesNothingWhenANodeIsKilled(t *testing.T) {
 		}
 		g := rig.StartGateway(t, rig.GatewayOptions{ID: fmt.Sprint("gw", n), Host: host, Upstream: urls, UpstreamConfig: "format = 'envelope'\nmax_backoff = '2s'"})
 		g.WaitUplink(report.UplinkUp)
-		fleet, devices = append(fleet, g), append(devices, g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d"}))
+		fleet, devices = append(fleet, g), append(devices, g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"}))
 	}
 	for i := range each {
 		if i == each/2 {
 			nodes[0].Kill()
 		}
 		for _, device := range devices {
-			rig.Check(t, device.Publish(wire.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, i), QoS: 1}))
+			rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, i), QoS: 1}))
 		}
 		time.Sleep(time.Millisecond)
 	}

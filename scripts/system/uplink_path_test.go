@@ -13,7 +13,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // uplinkFamily is the addresses of one IP version. Each cable has a number.
@@ -32,7 +32,7 @@ type uplinkSite struct {
 	nics   []*rig.NIC
 	broker *rig.Mosquitto
 	heard  *rig.Recorder
-	device *wire.Client
+	device *mqtt.Client
 	sent   int
 	t      testing.TB
 }
@@ -54,7 +54,7 @@ func newUplinkSite(t testing.TB, family uplinkFamily, cables ...string) *uplinkS
 	s.heard = s.broker.Record("#")
 	s.Gateway = rig.StartGateway(t, rig.GatewayOptions{Host: s.box, Upstream: []string{"mqtt://" + family.host + ":" + s.broker.Port.String()}})
 	s.WaitUplink(report.UplinkUp)
-	s.device = s.Endpoint(s.Open).Connect(t, wire.Options{ClientID: "d", Window: 100})
+	s.device = s.Endpoint(s.Open).Connect(t, mqtt.Options{ClientID: "d", Window: 100})
 	return s
 }
 
@@ -81,7 +81,7 @@ func (s *uplinkSite) fault(cause string) (cut, mend func()) {
 
 func (s *uplinkSite) send(n int, qos byte) {
 	for range n {
-		rig.Check(s.t, s.device.Send(wire.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, s.sent), QoS: qos}))
+		rig.Check(s.t, s.device.Send(mqtt.Message{Topic: "gate/d/n", Payload: fmt.Append(nil, s.sent), QoS: qos}))
 		s.sent++
 	}
 	rig.Check(s.t, s.device.Drain())
@@ -203,7 +203,7 @@ func TestUplinkLeavesAnInterfaceBehindACaptivePortal(t *testing.T) {
 	cloud.Nft("table ip portal { chain in { type nat hook prerouting priority -100; iifname eth0 tcp dport %v redirect to :8080; }; }", s.broker.Port)
 	s.Stop()
 	s.Start()
-	s.device = s.Endpoint(s.Open).Connect(t, wire.Options{ClientID: "d"})
+	s.device = s.Endpoint(s.Open).Connect(t, mqtt.Options{ClientID: "d"})
 	s.waitOn("wwan0")
 	before, since := visits.Load(), s.Status().Uplink.Since
 	rig.Eventually(t, "it tries eth0 again", func() bool { return visits.Load() >= before+3 })
@@ -256,7 +256,7 @@ func TestUplinkBlackholeInAReplayAndUnderLiveTraffic(t *testing.T) {
 func TestUplinkWithoutDNSServesDevices(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{Host: rig.NewHost(t), Upstream: []string{"mqtts://broker.invalid"}})
-	rig.Check(t, g.Endpoint(g.Open).Connect(t, wire.Options{ClientID: "d"}).Publish(wire.Message{Topic: "gate/d/n", QoS: 1}))
+	rig.Check(t, g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"}).Publish(mqtt.Message{Topic: "gate/d/n", QoS: 1}))
 	// Which of the two depends on whether this machine's name server is on loopback.
 	g.WaitStatus("it says why", func(s rig.Status) bool { return s.Uplink.Cause == "no_route" || s.Uplink.Cause == "dns" })
 	g.Stop()

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const verdictPeriod = 500 * time.Millisecond
@@ -53,7 +53,7 @@ func (s *verdictSite) device(name string) verdictDevice {
 	defer input.Close()
 	process := rig.Start(s.t, rig.Cmd{Host: host, Stdin: input, Args: []string{
 		"mosquitto_pub", "-h", "10.1.0.1", "-p", s.g.PSK.String(), "--psk", rig.KeyHex("apm"), "--psk-identity", "apm",
-		"-i", name, "-t", wire.HeartbeatTopic(name), "-l",
+		"-i", name, "-t", mqtt.HeartbeatTopic(name), "-l",
 	}})
 	go func() {
 		defer lines.Close()
@@ -214,7 +214,7 @@ func TestVerdictRestartOfAHealthyFleetIsNoNews(t *testing.T) {
 				t.Fatalf("just after the restart: %v", counts)
 			}
 		}
-		fleet.Connect(s.g.As("apm"), wire.Options{})
+		fleet.Connect(s.g.As("apm"), mqtt.Options{})
 		fleet.Burst(1)
 		s.g.WaitStatus("all to be online and sent", func(status rig.Status) bool {
 			return status.Devices[report.Online] == devices && status.Buffer.Messages == 0
@@ -245,7 +245,7 @@ func TestVerdictBlamesNeitherAToolNorARevokedKey(t *testing.T) {
 	for range 2 {
 		time.Sleep(verdictPeriod)
 		s.box.Run("mosquitto_pub", "-p", s.g.PSK.String(), "--psk", rig.KeyHex("meter"), "--psk-identity", "meter",
-			"-t", wire.HeartbeatTopic("meter"), "-m", "1", "-q", "1")
+			"-t", mqtt.HeartbeatTopic("meter"), "-m", "1", "-q", "1")
 	}
 	s.g.Run("key", "revoke", "meter")
 	person.Kill()

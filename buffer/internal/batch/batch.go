@@ -11,8 +11,8 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Mark holds a record's numbers. Each is stored as its distance from the record before.
@@ -36,7 +36,7 @@ func Append(dst []byte, previous Mark, e Entry) []byte {
 	dst = binary.AppendUvarint(dst, e.Position-previous.Position)
 	dst = binary.AppendVarint(dst, int64(e.N-previous.N))
 	dst = binary.AppendVarint(dst, e.Micros-previous.Micros)
-	return wire.AppendBytes(dst, e.Body)
+	return field.AppendBytes(dst, e.Body)
 }
 
 // Batch is a run of records from one stream and one boot.
@@ -49,7 +49,7 @@ type Batch struct {
 
 // Next takes the first record off b.
 func (b *Batch) Next() (Entry, bool) {
-	r := wire.Reader{Rest: b.Data}
+	r := field.Reader{Rest: b.Data}
 	e := Entry{Mark: Mark{
 		Position: b.Base.Position + r.Uvarint(),
 		N:        b.Base.N + uint64(r.Varint()),
@@ -126,7 +126,7 @@ func (b Batch) Pack(dst []byte, codec Codec) []byte {
 
 // Unpack reads what Pack wrote. The result shares no memory with packed.
 func Unpack(packed []byte) (Batch, error) {
-	r := wire.Reader{Rest: packed}
+	r := field.Reader{Rest: packed}
 	codec := Codec(r.Byte())
 	b := Batch{Stream: r.Uvarint(), Boot: clock.BootID(r.Uint64()),
 		Base: Mark{Position: r.Uvarint(), N: r.Uvarint(), Micros: r.Varint()}}

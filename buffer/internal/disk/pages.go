@@ -8,7 +8,7 @@ import (
 	"maps"
 	"os"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/wire"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 )
 
 // From SQLite's "Database File Format".
@@ -154,7 +154,7 @@ func (p pages) record(c cell) (id int64, columns []column, err error) {
 	if err := p.read(c.page, page); err != nil || c.offset >= PageSize {
 		return 0, nil, err
 	}
-	r := wire.Reader{Rest: page[c.offset:]}
+	r := field.Reader{Rest: page[c.offset:]}
 	size, id := sqliteVarint(&r), int64(sqliteVarint(&r))
 	if size > (uint64(p.count)+uint64(len(p.frames)))*PageSize {
 		return 0, nil, nil
@@ -183,9 +183,9 @@ func (p pages) record(c cell) (id int64, columns []column, err error) {
 }
 
 func parseColumns(payload []byte) (columns []column) {
-	body := wire.Reader{Rest: payload}
+	body := field.Reader{Rest: payload}
 	// Our rows have so few columns that the header's size takes one byte.
-	header := wire.Reader{Rest: body.Take(uint64(body.Byte()) - 1)}
+	header := field.Reader{Rest: body.Take(uint64(body.Byte()) - 1)}
 	for len(header.Rest) > 0 {
 		var c column
 		switch serial := sqliteVarint(&header); {
@@ -209,7 +209,7 @@ func parseColumns(payload []byte) (columns []column) {
 }
 
 // sqliteVarint reads seven bits a byte, the most significant first; a ninth byte gives eight.
-func sqliteVarint(r *wire.Reader) (v uint64) {
+func sqliteVarint(r *field.Reader) (v uint64) {
 	for range 8 {
 		b := r.Byte()
 		if v = v<<7 | uint64(b&0x7f); b < 0x80 {

@@ -11,11 +11,11 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // scripted returns the way to a broker that reads CONNECT, and leaves the rest to serve.
-func scripted(t *testing.T, serve func(s *wire.Stream, version link.Version)) Options {
+func scripted(t *testing.T, serve func(s *mqtt.Stream, version link.Version)) Options {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
@@ -23,7 +23,7 @@ func scripted(t *testing.T, serve func(s *wire.Stream, version link.Version)) Op
 	var serving sync.WaitGroup
 	serving.Go(func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			s := &wire.Stream{Conn: conn}
+			s := &mqtt.Stream{Conn: conn}
 			if _, connect, err := s.ReadPacket(); err == nil {
 				serve(s, link.Version(connect[6]))
 			}
@@ -35,13 +35,13 @@ func scripted(t *testing.T, serve func(s *wire.Stream, version link.Version)) Op
 	return Options{URL: address, Options: link.Options{ClientID: "c"}}
 }
 
-func say(s *wire.Stream, header byte, body ...byte) {
+func say(s *mqtt.Stream, header byte, body ...byte) {
 	s.WritePacket(header, body)
 	_ = s.Flush() // the client may have gone
 }
 
 // until reads up to a packet of this kind, and returns the kinds before it.
-func until(s *wire.Stream, kind byte) (before []byte) {
+func until(s *mqtt.Stream, kind byte) (before []byte) {
 	for header, _, err := s.ReadPacket(); err == nil && header != kind; header, _, err = s.ReadPacket() {
 		before = append(before, header)
 	}
@@ -60,12 +60,12 @@ func mustConnect(t *testing.T, o Options) *Client {
 
 func TestAnOldBrokerGetsTheOldVersion(t *testing.T) {
 	for _, polite := range []bool{true, false} {
-		o := scripted(t, func(s *wire.Stream, version link.Version) {
+		o := scripted(t, func(s *mqtt.Stream, version link.Version) {
 			if version == link.V311 {
-				say(s, wire.TypeConnack, 0, 0)
-				until(s, wire.TypeDisconnect)
+				say(s, mqtt.TypeConnack, 0, 0)
+				until(s, mqtt.TypeDisconnect)
 			} else if polite {
-				say(s, wire.TypeConnack, 0, 1)
+				say(s, mqtt.TypeConnack, 0, 1)
 			}
 		})
 		mustConnect(t, o).Disconnect()
@@ -77,18 +77,18 @@ func TestAnOldBrokerGetsTheOldVersion(t *testing.T) {
 }
 
 func TestConfirmedStopsAtARefusal(t *testing.T) {
-	c := mustConnect(t, scripted(t, func(s *wire.Stream, _ link.Version) {
-		say(s, wire.TypeConnack, 0, 0, 0)
+	c := mustConnect(t, scripted(t, func(s *mqtt.Stream, _ link.Version) {
+		say(s, mqtt.TypeConnack, 0, 0, 0)
 		var ids [4][]byte
 		for i := range ids {
 			header, body, _ := s.ReadPacket()
-			m, _ := wire.DecodePublish(header, body, true, "")
+			m, _ := mqtt.DecodePublish(header, body, true, "")
 			ids[i] = []byte{byte(m.ID >> 8), byte(m.ID)}
 		}
 		for _, ack := range [][]byte{ids[1], ids[0], ids[3], append(ids[2], byte(link.QuotaExceeded))} {
-			say(s, wire.TypePuback, ack...)
+			say(s, mqtt.TypePuback, ack...)
 		}
-		until(s, wire.TypeDisconnect)
+		until(s, mqtt.TypeDisconnect)
 	}))
 	for n := range 4 {
 		if err := c.Send(t.Context(), message.Message{Topic: fmt.Sprint("t/", n+1), QoS: 1}); err != nil {
@@ -101,10 +101,10 @@ func TestConfirmedStopsAtARefusal(t *testing.T) {
 }
 
 func TestADisconnectOverQoS0IsAnError(t *testing.T) {
-	c := mustConnect(t, scripted(t, func(s *wire.Stream, _ link.Version) {
-		say(s, wire.TypeConnack, 0, 0, 0)
-		until(s, wire.TypePingreq)
-		say(s, wire.TypeDisconnect, byte(link.NotAuthorized), 0)
+	c := mustConnect(t, scripted(t, func(s *mqtt.Stream, _ link.Version) {
+		say(s, mqtt.TypeConnack, 0, 0, 0)
+		until(s, mqtt.TypePingreq)
+		say(s, mqtt.TypeDisconnect, byte(link.NotAuthorized), 0)
 	}))
 	err := errors.Join(c.Send(t.Context(), message.Message{Topic: "t"}), c.Finish(t.Context()))
 	if err == nil || !strings.Contains(err.Error(), "not authorized") {
@@ -115,10 +115,10 @@ func TestADisconnectOverQoS0IsAnError(t *testing.T) {
 // An acknowledgement that the goodbye overtook would bring its message again.
 func TestAcknowledgementsLeaveBeforeTheGoodbye(t *testing.T) {
 	acks := make(chan int, 1)
-	o := scripted(t, func(s *wire.Stream, _ link.Version) {
-		say(s, wire.TypeConnack, 0, 0)
-		say(s, wire.TypePublish|2, 0, 1, 't', 0, 1)
-		acks <- len(until(s, wire.TypeDisconnect))
+	o := scripted(t, func(s *mqtt.Stream, _ link.Version) {
+		say(s, mqtt.TypeConnack, 0, 0)
+		say(s, mqtt.TypePublish|2, 0, 1, 't', 0, 1)
+		acks <- len(until(s, mqtt.TypeDisconnect))
 	})
 	o.Version = link.V311
 	for range 50 {

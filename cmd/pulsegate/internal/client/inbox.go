@@ -5,7 +5,7 @@ import (
 	"sync"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Delivery is a message from the broker.

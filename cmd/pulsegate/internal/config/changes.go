@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
 // setting is one key's value, as it would be written.

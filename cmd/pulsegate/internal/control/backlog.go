@@ -7,8 +7,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // HandleBuffer adds the buffer's requests to mux.

@@ -16,8 +16,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // cloud is an upstream broker with a subscriber that remembers all it is told.

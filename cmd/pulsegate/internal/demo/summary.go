@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
 // account compares what the cloud learned of one device with what it did.

@@ -16,7 +16,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -24,6 +23,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/watch"
 	"github.com/pulsegate/pulsegate/netwatch"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Options are what a gateway needs beside its config.

@@ -15,13 +15,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
-	"github.com/pulsegate/pulsegate/buffer/clock/clocktest"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // box is a gateway's folder, through any number of runs.
@@ -63,8 +63,8 @@ func (b *box) start(source clock.Source) {
 	b.t.Cleanup(b.stop)
 }
 
-func (b *box) connect() *wire.Client {
-	return rig.Endpoint{Address: b.Gateway.Status().Listeners[0].Address, Identity: "plc"}.Connect(b.t, wire.Options{ClientID: "plc"})
+func (b *box) connect() *mqtt.Client {
+	return rig.Endpoint{Address: b.Gateway.Status().Listeners[0].Address, Identity: "plc"}.Connect(b.t, mqtt.Options{ClientID: "plc"})
 }
 
 func (b *box) warns(code string) bool {
@@ -98,7 +98,7 @@ func TestBootIn1970ServesDevicesAndCorrectsTheirTimes(t *testing.T) {
 	b, source := newBox(t), clocktest.Boot(1, time.Unix(0, 0))
 	b.start(source)
 	device := b.connect()
-	rig.Check(t, device.Publish(wire.Message{Topic: "gate/plc/data", Payload: []byte{0xff}, QoS: 1}))
+	rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/plc/data", Payload: []byte{0xff}, QoS: 1}))
 	exported := func(c control.Client) control.Message {
 		var all []control.Message
 		rig.Check(t, c.Export(t.Context(), collect(&all)))

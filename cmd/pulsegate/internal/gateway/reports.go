@@ -7,11 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
-	"github.com/pulsegate/pulsegate/netwatch"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // reported passes what goes upstream to everyone on the box as well.
@@ -92,7 +91,7 @@ func (g *Gateway) reportRestart() {
 }
 
 func (g *Gateway) watchClock(ctx context.Context) error {
-	if err := netwatch.WatchClock(ctx, g.checkClock); err != nil {
+	if err := clock.Watch(ctx, g.checkClock); err != nil {
 		g.Log.Warn("a step of the clock will be noticed only after some seconds", "error", err)
 	}
 	return nil

@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Status returns the gateway at a glance.

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/topic"
 )
 
 // Anyone who may publish on the broker can write to these topics, so all that

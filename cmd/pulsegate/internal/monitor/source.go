@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // source shows the fleet to the page and the metrics.

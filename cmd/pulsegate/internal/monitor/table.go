@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
 // Table prints the fleet as the broker has it retained, and returns.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/buffer/topic"
 )
 
 // allows keeps a gateway from using the monitor's rights to forge reports or

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // at is a moment some seconds after boot, on a box whose clock read start at boot.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 func TestThinningKeepsPeaksAndTheirEnds(t *testing.T) {

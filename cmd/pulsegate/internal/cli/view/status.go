@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // View writes to one terminal or pipe.

@@ -1,4 +1,4 @@
-package wire
+package mqtt
 
 import (
 	"encoding/binary"

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // The devices that fill the buffer fit on one screen; --json has them all.

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Source runs with package time, so it also follows testing/synctest.

@@ -1,6 +1,6 @@
-// Package wire is a lean MQTT 3.1.1 and 5 client for tests and load. It shares
+// Package mqtt is a lean MQTT 3.1.1 and 5 client for tests and load. It shares
 // no code with the gateway's codec, so the two cannot agree on a mistake.
-package wire
+package mqtt
 
 import (
 	"bytes"

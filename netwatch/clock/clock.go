@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/wake"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Instant is a reading of the boot clock. It keeps counting through suspend.

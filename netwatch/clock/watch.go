@@ -1,4 +1,4 @@
-package netwatch
+package clock
 
 import (
 	"context"
@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// WatchClock calls stepped each time that the wall clock is set, until ctx ends,
+// Watch calls stepped each time that the wall clock is set, until ctx ends,
 // and then returns nil. Slewing does not count. Waking from suspend does.
-func WatchClock(ctx context.Context, stepped func()) error {
+func Watch(ctx context.Context, stepped func()) error {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_NONBLOCK|unix.TFD_CLOEXEC)
 	if err != nil {
 		return fmt.Errorf("watch the clock: timerfd_create: %w", err)

@@ -1,4 +1,4 @@
-package wire_test
+package mqtt_test
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/listeners"
 
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func check(t *testing.T, err error) {
@@ -23,7 +23,7 @@ func check(t *testing.T, err error) {
 }
 
 // startBroker returns a way to connect to a broker written by others.
-func startBroker(t *testing.T, admit bool) func(wire.Options) (*wire.Client, error) {
+func startBroker(t *testing.T, admit bool) func(mqtt.Options) (*mqtt.Client, error) {
 	broker := mochi.New(&mochi.Options{Logger: slog.New(slog.DiscardHandler)})
 	if admit {
 		check(t, broker.AddHook(new(auth.AllowHook), nil))
@@ -32,11 +32,11 @@ func startBroker(t *testing.T, admit bool) func(wire.Options) (*wire.Client, err
 	check(t, broker.AddListener(listener))
 	check(t, broker.Serve())
 	t.Cleanup(func() { _ = broker.Close() })
-	return func(o wire.Options) (*wire.Client, error) {
+	return func(o mqtt.Options) (*mqtt.Client, error) {
 		conn, err := net.Dial("tcp", listener.Address())
 		check(t, err)
 		t.Cleanup(func() { _ = conn.Close() })
-		return wire.Connect(conn, o)
+		return mqtt.Connect(conn, o)
 	}
 }
 
@@ -44,17 +44,17 @@ func TestPipelinedMessagesComeBackWhole(t *testing.T) {
 	for _, v5 := range []bool{false, true} {
 		for qos := range byte(3) {
 			connect := startBroker(t, true)
-			subscriber, err := connect(wire.Options{ClientID: "sub", V5: v5})
+			subscriber, err := connect(mqtt.Options{ClientID: "sub", V5: v5})
 			check(t, err)
 			check(t, subscriber.Subscribe("t", qos))
-			publisher, err := connect(wire.Options{ClientID: "pub", V5: v5, Window: 4})
+			publisher, err := connect(mqtt.Options{ClientID: "pub", V5: v5, Window: 4})
 			check(t, err)
 
 			sizes := []int{0, 1, 120, 128, 300, 16384, 70000}
-			properties := wire.Properties{}.WithNumber(wire.PayloadFormat, 1).WithUser("a", "1").WithUser("b", "2")
+			properties := mqtt.Properties{}.WithNumber(mqtt.PayloadFormat, 1).WithUser("a", "1").WithUser("b", "2")
 			for _, size := range sizes {
 				payload := bytes.Repeat([]byte("x"), size)
-				check(t, publisher.Send(wire.Message{Topic: "t", Payload: payload, QoS: qos, Properties: properties}))
+				check(t, publisher.Send(mqtt.Message{Topic: "t", Payload: payload, QoS: qos, Properties: properties}))
 			}
 			check(t, publisher.Drain())
 			if want := len(sizes) * int(min(qos, 1)); publisher.Acked() != want {
@@ -72,17 +72,17 @@ func TestPipelinedMessagesComeBackWhole(t *testing.T) {
 }
 
 func TestRefusalCarriesItsCode(t *testing.T) {
-	_, err := startBroker(t, false)(wire.Options{ClientID: "a", V5: true})
-	if want := (wire.Refusal{Packet: wire.TypeConnack, Code: 0x86}); !errors.Is(err, want) {
+	_, err := startBroker(t, false)(mqtt.Options{ClientID: "a", V5: true})
+	if want := (mqtt.Refusal{Packet: mqtt.TypeConnack, Code: 0x86}); !errors.Is(err, want) {
 		t.Errorf("got %v, want %v", err, want)
 	}
 }
 
 func TestHeartbeatsAreSeededNumberedJSON(t *testing.T) {
-	beats, again, other := wire.NewHeartbeats(1, 7), wire.NewHeartbeats(1, 7), wire.NewHeartbeats(2, 7)
+	beats, again, other := mqtt.NewHeartbeats(1, 7), mqtt.NewHeartbeats(1, 7), mqtt.NewHeartbeats(2, 7)
 	for want := range 1000 {
 		payload := beats.Next(0).Payload
-		if seq, ok := wire.HeartbeatSeq(payload); !ok || seq != want || !json.Valid(payload) || len(payload) < 85 || len(payload) > 110 {
+		if seq, ok := mqtt.HeartbeatSeq(payload); !ok || seq != want || !json.Valid(payload) || len(payload) < 85 || len(payload) > 110 {
 			t.Fatalf("heartbeat %d is %s", want, payload)
 		}
 		if !bytes.Equal(payload, again.Next(0).Payload) || bytes.Equal(payload, other.Next(0).Payload) {

@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // A name longer than the column pushes its own line out, and no other.

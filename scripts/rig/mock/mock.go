@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/scripts/rig/wire"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // Answer is what the broker does about a packet. Values from 0x80 to 0xFF are reason codes.
@@ -25,16 +25,16 @@ const (
 
 // Script is a broker's behaviour. Its functions may be nil, and run one at a time.
 type Script struct {
-	Connack   wire.Properties
+	Connack   mqtt.Properties
 	Connect   func(*Conn) Answer // a code of any version
-	Publish   func(*Conn, wire.Message) Answer
+	Publish   func(*Conn, mqtt.Message) Answer
 	Subscribe func(c *Conn, filter string) Answer
 	AckDelay  time.Duration
 }
 
 // Publish is a message that reached the broker.
 type Publish struct {
-	wire.Message
+	mqtt.Message
 	Answer   Answer
 	Conn     int // counted from 1
 	Size     int // of the packet
@@ -129,19 +129,19 @@ func (b *Broker) Last() *Conn {
 
 // Send writes any packet to the client, behind the answers that are due.
 func (c *Conn) Send(header byte, body []byte) {
-	c.answers <- answer{packet: wire.AppendPacket(nil, header, body)}
+	c.answers <- answer{packet: mqtt.AppendPacket(nil, header, body)}
 }
 
 // Raw writes bytes that need not be a packet.
 func (c *Conn) Raw(data []byte) { c.answers <- answer{packet: data} }
 
 // Deliver publishes to the client at QoS 1.
-func (c *Conn) Deliver(m wire.Message) {
-	body := binary.BigEndian.AppendUint16(wire.AppendString(nil, m.Topic), m.ID)
+func (c *Conn) Deliver(m mqtt.Message) {
+	body := binary.BigEndian.AppendUint16(mqtt.AppendString(nil, m.Topic), m.ID)
 	if c.V5 {
 		body = append(binary.AppendUvarint(body, uint64(len(m.Properties))), m.Properties...)
 	}
-	header := byte(wire.TypePublish | 2)
+	header := byte(mqtt.TypePublish | 2)
 	if m.Retain {
 		header |= 1
 	}
@@ -177,7 +177,7 @@ func (b *Broker) write(c *Conn, done <-chan struct{}) {
 }
 
 func (b *Broker) read(c *Conn) {
-	stream := wire.Stream{Conn: c.conn}
+	stream := mqtt.Stream{Conn: c.conn}
 	for open := true; ; {
 		header, body, err := stream.ReadPacket()
 		if err != nil {
@@ -196,18 +196,18 @@ func (b *Broker) read(c *Conn) {
 
 func (b *Broker) handle(c *Conn, header byte, body []byte) Answer {
 	switch {
-	case header == wire.TypeConnect:
+	case header == mqtt.TypeConnect:
 		return b.connect(c, body)
-	case header&0xF0 == wire.TypePublish:
+	case header&0xF0 == mqtt.TypePublish:
 		return b.publish(c, header, body)
-	case header == wire.TypeSubscribe, header == wire.TypeUnsubscribe:
+	case header == mqtt.TypeSubscribe, header == mqtt.TypeUnsubscribe:
 		return b.subscribe(c, header, body)
-	case header == wire.TypePuback:
+	case header == mqtt.TypePuback:
 		b.log.Acked = append(b.log.Acked, binary.BigEndian.Uint16(body))
-	case header == wire.TypePingreq:
+	case header == mqtt.TypePingreq:
 		b.log.Pings++
-		c.Send(wire.TypePingresp, nil)
-	case header == wire.TypeDisconnect:
+		c.Send(mqtt.TypePingresp, nil)
+	case header == mqtt.TypeDisconnect:
 		b.log.Goodbyes++
 		return Close
 	}
@@ -227,14 +227,14 @@ func (b *Broker) connect(c *Conn, body []byte) (result Answer) {
 	if c.V5 && (result == Accept || result >= 0x80) {
 		connack = append(append(connack, byte(len(b.script.Connack))), b.script.Connack...)
 	}
-	if c.Send(wire.TypeConnack, connack); result != Accept {
+	if c.Send(mqtt.TypeConnack, connack); result != Accept {
 		return Close
 	}
 	return Accept
 }
 
 func (b *Broker) publish(c *Conn, header byte, body []byte) (result Answer) {
-	m, err := wire.DecodePublish(header, body, c.V5, "")
+	m, err := mqtt.DecodePublish(header, body, c.V5, "")
 	if err != nil {
 		return Close
 	}
@@ -249,7 +249,7 @@ func (b *Broker) publish(c *Conn, header byte, body []byte) (result Answer) {
 		if result != Accept {
 			puback = append(puback, byte(result))
 		}
-		c.answers <- answer{time.Now().Add(b.script.AckDelay), wire.AppendPacket(nil, wire.TypePuback, puback), true}
+		c.answers <- answer{time.Now().Add(b.script.AckDelay), mqtt.AppendPacket(nil, mqtt.TypePuback, puback), true}
 	}
 	return result
 }
@@ -263,7 +263,7 @@ func (b *Broker) subscribe(c *Conn, header byte, body []byte) (result Answer) {
 	for len(rest) > 0 {
 		end := 2 + int(binary.BigEndian.Uint16(rest))
 		filter := string(rest[2:end])
-		if rest = rest[end:]; header == wire.TypeUnsubscribe {
+		if rest = rest[end:]; header == mqtt.TypeUnsubscribe {
 			if b.log.Unsubscribed = append(b.log.Unsubscribed, filter); c.V5 {
 				reply = append(reply, 0)
 			}

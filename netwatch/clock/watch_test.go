@@ -1,4 +1,4 @@
-package netwatch
+package clock
 
 import (
 	"context"
@@ -31,10 +31,10 @@ func TestEachStepIsRelayedAndExpiryIsNoStep(t *testing.T) {
 	}
 }
 
-func TestWatchClockEndsWithItsContext(t *testing.T) {
+func TestWatchEndsWithItsContext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 	defer cancel()
-	if err := WatchClock(ctx, func() { t.Error("a step, with the clock left alone") }); err != nil || ctx.Err() == nil {
+	if err := Watch(ctx, func() { t.Error("a step, with the clock left alone") }); err != nil || ctx.Err() == nil {
 		t.Errorf("returned %v, with the context at %v", err, ctx.Err())
 	}
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
 )
 
 // NewKey is the one answer that holds a secret.

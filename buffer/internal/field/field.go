@@ -1,5 +1,5 @@
-// Package wire reads and writes the fields that the disk format is made of.
-package wire
+// Package field reads and writes the fields that the disk format is made of.
+package field
 
 import "encoding/binary"
 

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
 // Checked is what `check` found in a valid config.
