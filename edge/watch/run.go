@@ -22,7 +22,8 @@ func (w *Watcher) Run(ctx context.Context) error {
 	defer timer.Stop()
 	now := w.deps.Clock.Now()
 	alarm, swept := now, now.Add(-shortestRest)
-	awake := suspendMeter{boot: now, running: time.Now()}
+	var suspend clock.SuspendMeter
+	suspend.Observe(now, time.Now())
 	for {
 		linkChanged := false
 		select {
@@ -35,7 +36,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		case <-timer.C:
 		}
 		now = w.deps.Clock.Now()
-		lost := max(now.Sub(alarm), awake.suspended(now))
+		lost := max(now.Sub(alarm), suspend.Observe(now, time.Now()))
 		w.mu.Lock()
 		if linkChanged {
 			w.planned = min(w.planned, now)
@@ -96,17 +97,4 @@ func (w *Watcher) carryOut(outcome liveness.Outcome) {
 			w.deps.Local(r)
 		}
 	}
-}
-
-// suspendMeter compares the boot clock with Go's, which stops in a suspend.
-type suspendMeter struct {
-	boot    clock.Instant
-	running time.Time
-}
-
-// suspended returns how long the box has slept since the last call.
-func (m *suspendMeter) suspended(now clock.Instant) time.Duration {
-	last := *m
-	*m = suspendMeter{boot: now, running: time.Now()}
-	return now.Sub(last.boot) - m.running.Sub(last.running)
 }
