@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
-	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
@@ -28,9 +27,10 @@ func (runCommand) Run(ctx context.Context, path configPath) error {
 	if err != nil {
 		return err
 	}
-	options := gateway.Options{Version: version, Level: new(slog.LevelVar), Crowded: gateway.UseOneCore()}
+	options := gateway.Options{Version: version, Level: new(slog.LevelVar)}
 	options.Log = logging.ToStderr(options.Level)
-	if options.Clock, err = clock.System(); err != nil {
+	options.Clock, err = clock.System()
+	if err != nil {
 		return err
 	}
 	g, err := gateway.Open(c, options)
@@ -43,17 +43,10 @@ func (runCommand) Run(ctx context.Context, path configPath) error {
 	}
 	gateway.Notify(daemon.SdNotifyReady)
 
-	// By then the upstream is usually connected, which is start-up's last step.
-	settled := time.After(2 * time.Second)
-
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return g.Run(ctx) })
 	for {
 		select {
-		case <-settled:
-			if err := gateway.ShedStartupPages(); err != nil {
-				options.Log.Debug("start-up's pages stay mapped", "error", err)
-			}
 		case <-hangup:
 			gateway.Notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
 			_, _ = g.Reload() // it logs the outcome

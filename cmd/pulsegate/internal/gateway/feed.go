@@ -47,7 +47,8 @@ func (f *feed) add(r report.Report, id string) {
 	defer f.mu.Unlock()
 	f.recent = append(f.recent[max(0, len(f.recent)+1-recentEntries):], item)
 	for _, follower := range f.followers {
-		if follower.behind = len(follower.unread) == followerBacklog; !follower.behind {
+		follower.behind = len(follower.unread) == followerBacklog
+		if !follower.behind {
 			follower.unread = append(follower.unread, item)
 		}
 		wake.Signal(follower.wake)

@@ -32,7 +32,6 @@ type Options struct {
 	Log     *slog.Logger
 	Level   *slog.LevelVar // of Log, which follows the config
 	Clock   *clock.Clock
-	Crowded func(bool) // see edge.Deps
 }
 
 // Gateway is a whole gateway, with its ports open.
@@ -73,27 +72,30 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if err := g.openStore(c.File); err != nil {
 		return err
 	}
-	if g.network, err = netwatch.New(g.Log); err != nil {
+	g.network, err = netwatch.New(g.Log)
+	if err != nil {
 		return fmt.Errorf("watch the network: %w", err)
 	}
 	g.watcher, err = watch.New(c.Watch, watch.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Links: g.network, Local: g.announce})
 	if err != nil {
 		return err
 	}
-	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher, Crowded: g.Crowded})
+	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher})
 	if err != nil {
 		return err
 	}
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
 		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health, Changed: g.wake,
 	})
-	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
+	g.socket, err = control.Listen(c.File.StateDir)
+	if err != nil {
 		return err
 	}
 	g.opened = append(g.opened, g.socket)
 	if page := c.Web; page.Address != "" {
 		page.Log, page.Counters = g.Log, g.counters()
-		if g.page, err = web.Listen(page, pageSource{g}); err != nil {
+		g.page, err = web.Listen(page, pageSource{g})
+		if err != nil {
 			return fmt.Errorf("open http.address: %w", err)
 		}
 	}
@@ -109,7 +111,8 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 	}
 	options := file.BufferOptions()
 	options.Clock, options.Log, options.OnReport = g.Clock, g.Log, g.reported
-	if g.store, err = buffer.Open(options); err != nil {
+	g.store, err = buffer.Open(options)
+	if err != nil {
 		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
 	}
 	g.opened = append(g.opened, g.store)

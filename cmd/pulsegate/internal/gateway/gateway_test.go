@@ -199,7 +199,8 @@ func TestFollowerIsToldWhenItMissesEntries(t *testing.T) {
 	add(recentEntries + 1)
 	var sizes []int
 	err := f.read(t.Context(), true, func(items []feedItem) error {
-		if sizes = append(sizes, len(items)); len(sizes) == 1 {
+		sizes = append(sizes, len(items))
+		if len(sizes) == 1 {
 			add(followerBacklog + 1)
 		}
 		return nil

@@ -31,15 +31,10 @@ func (g *Gateway) supervise(ctx context.Context) error {
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	var shown string
-	var deep bool
 	var warned map[string]bool
 	for {
 		status := g.Status()
 		g.bridge.HealthChanged()
-		if deep != (status.Buffer.Messages > deepBacklog) {
-			deep = !deep
-			collectEarly(deep)
-		}
 		warned = g.logWarnings(status.Warnings, warned)
 		if line := view.Line(status, time.Now()); line != shown {
 			shown = line
@@ -77,7 +72,8 @@ func (g *Gateway) feedWatchdog(ctx context.Context, limit time.Duration) {
 func (g *Gateway) logWarnings(warnings []report.Warning, before map[string]bool) map[string]bool {
 	now := map[string]bool{}
 	for _, warning := range warnings {
-		if now[warning.Code] = true; !before[warning.Code] {
+		now[warning.Code] = true
+		if !before[warning.Code] {
 			g.Log.Warn("needs attention", "code", warning.Code, "detail", warning.Message)
 		}
 	}
