@@ -36,7 +36,8 @@ func findPaths(k kernel, ls links, dst netip.Addr) ([]Path, error) {
 	var first route
 	if dst.Zone() == "" {
 		var err error
-		if first, err = preferredRoute(k, ls, dst); errors.Is(err, errNoRoute) {
+		first, err = preferredRoute(k, ls, dst)
+		if errors.Is(err, errNoRoute) {
 			return nil, nil // a bound IPv6 socket could slip past a blackhole route, and must not
 		} else if err != nil {
 			return nil, err

@@ -120,7 +120,8 @@ func TestChangeFoundByOneCallerWakesTheOthers(t *testing.T) {
 		if !woken(wake) || !woken(other) {
 			t.Error("a subscriber was not woken")
 		}
-		if w.Paths(upstream); woken(wake) {
+		w.Paths(upstream)
+		if woken(wake) {
 			t.Error("asking again woke the asker, who would loop")
 		}
 	})
@@ -138,7 +139,8 @@ func TestFollowedDestinationsAreBoundedAndKeepTheOneInUse(t *testing.T) {
 			t.Fatalf("following %d destinations, or woken by asking", n)
 		}
 		k.announce(func() { clear(k.routes) })
-		if pass(0); !woken(wake) {
+		pass(0)
+		if !woken(wake) {
 			t.Error("the destination in use was forgotten")
 		}
 	})

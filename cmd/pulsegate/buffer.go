@@ -62,7 +62,8 @@ func (exportBufferCommand) Run(ctx context.Context, path configPath) error {
 		}
 		out, sometimes := bufio.NewWriterSize(os.Stdout, 64<<10), rate.Sometimes{Interval: 200 * time.Millisecond}
 		err = buffer.Export(ctx, func(line []byte) error {
-			if done++; watched {
+			done++
+			if watched {
 				sometimes.Do(progress)
 			}
 			_, err := out.Write(line)

@@ -68,7 +68,8 @@ func (f *brokerFlags) options(broker transport.URL) (o client.Options, err error
 		Username: cmp.Or(f.Username, broker.Username), Password: cmp.Or(f.Password, broker.Password),
 	}}
 	if f.PasswordFile != "" {
-		if o.Password, err = textfile.Secret(f.PasswordFile); err != nil {
+		o.Password, err = textfile.Secret(f.PasswordFile)
+		if err != nil {
 			return o, fmt.Errorf("--password-file: %w", err)
 		}
 	}
@@ -76,7 +77,8 @@ func (f *brokerFlags) options(broker transport.URL) (o client.Options, err error
 		return o, errors.New("a password needs a user name; give -u")
 	}
 	if f.Proxy != "" {
-		if o.Proxy, err = transport.ParseProxy(f.Proxy); err != nil {
+		o.Proxy, err = transport.ParseProxy(f.Proxy)
+		if err != nil {
 			return o, fmt.Errorf("--proxy: %w", err)
 		}
 	}
@@ -110,7 +112,8 @@ func (f *brokerFlags) certificates() (*tls.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--cafile: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, fmt.Errorf("--cafile: %s holds no PEM certificate", f.CAFile)
 		}
 	}
@@ -162,7 +165,8 @@ func (f *sessionFlags) session() (o client.Options, urlTopic string, err error) 
 	if o, err = f.options(broker); err != nil {
 		return o, "", err
 	}
-	if o.Clean = !f.Keep; f.Keep {
+	o.Clean = !f.Keep
+	if f.Keep {
 		o.SessionExpiry = math.MaxUint32 * time.Second // which MQTT 5 takes for ever
 	}
 	if f.SessionExpiry != nil {

@@ -77,13 +77,16 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 	if c.Unpack && len(c.UnpackOnly) == 0 {
 		config.Unpack = []string{"#"}
 	}
-	if config.Broker, err = c.options(broker); err != nil {
+	config.Broker, err = c.options(broker)
+	if err != nil {
 		return config, err
 	}
-	if config.HTTP.Password, err = optionalSecret(c.HTTPPasswordFile); err != nil {
+	config.HTTP.Password, err = optionalSecret(c.HTTPPasswordFile)
+	if err != nil {
 		return config, fmt.Errorf("--http-password-file: %w", err)
 	}
-	if config.Webhook.Token, err = optionalSecret(c.WebhookTokenFile); err != nil {
+	config.Webhook.Token, err = optionalSecret(c.WebhookTokenFile)
+	if err != nil {
 		return config, fmt.Errorf("--webhook-token-file: %w", err)
 	}
 	if c.Table {

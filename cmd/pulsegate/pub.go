@@ -56,7 +56,8 @@ func (c *pubCommand) Run(ctx context.Context) error {
 }
 
 func (c *pubCommand) publish(ctx context.Context, options client.Options, m message.Message) (err error) {
-	if m.Payload, err = c.payload(); err != nil {
+	m.Payload, err = c.payload()
+	if err != nil {
 		return err
 	}
 	broker, err := client.Connect(ctx, options)

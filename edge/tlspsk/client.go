@@ -29,7 +29,8 @@ func (c *Conn) clientHandshake() error {
 
 func (c *Conn) newOffer() (*offer, error) {
 	config := c.config
-	if c.identity = config.Identity; c.identity == "" || len(c.identity) > maxIdentityLen || !validKey(config.PSK) {
+	c.identity = config.Identity
+	if c.identity == "" || len(c.identity) > maxIdentityLen || !validKey(config.PSK) {
 		return nil, fmt.Errorf("a client needs a key, and an identity of 1 to %d bytes", maxIdentityLen)
 	}
 	versions, ids := config.offerable()
@@ -76,7 +77,8 @@ func (c *Config) offerable() (versions, ids []uint16) {
 }
 
 func (o *offer) shareKey(group uint16) (err error) {
-	if o.ephemeral, err = newEphemeralKey(group); err == nil {
+	o.ephemeral, err = newEphemeralKey(group)
+	if err == nil {
 		o.hello.keyShares = []keyShare{o.ephemeral.keyShare}
 	}
 	return err
@@ -131,7 +133,8 @@ func (c *Conn) acceptChoices(hello *clientHello, reply *serverHello) error {
 	version := reply.version
 	if reply.selectedVersion != 0 {
 		// RFC 8446, Section 4.2.1.
-		if version = reply.selectedVersion; version != tls.VersionTLS13 || reply.version != tls.VersionTLS12 {
+		version = reply.selectedVersion
+		if version != tls.VersionTLS13 || reply.version != tls.VersionTLS12 {
 			return faultf(alertIllegalParameter, "the server chose %s by supported_versions", tls.VersionName(version))
 		}
 	}

@@ -60,7 +60,8 @@ func (hs *client12) readKeyExchange() error {
 	}
 	if msg.typ() == typeServerKeyExchange {
 		hs.transcript.Write(msg)
-		if hs.serverShare, err = parseServerKeyExchange(msg, c.suite.ecdhe); err != nil {
+		hs.serverShare, err = parseServerKeyExchange(msg, c.suite.ecdhe)
+		if err != nil {
 			return err
 		}
 		if msg, err = c.readMessage(); err != nil {

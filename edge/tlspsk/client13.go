@@ -55,7 +55,8 @@ func (hs *client13) retryIfAsked() (err error) {
 	hs.transcript.Write(retry.raw)
 	hs.hello.cookie = retry.cookie
 	hs.sendDecoy(hs.hello)
-	if hs.reply, err = hs.c.exchangeHellos(hs.bind(hs.transcript)); err != nil {
+	hs.reply, err = hs.c.exchangeHellos(hs.bind(hs.transcript))
+	if err != nil {
 		return err
 	}
 

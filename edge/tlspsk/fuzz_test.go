@@ -148,7 +148,8 @@ func FuzzRecord(f *testing.F) {
 		intact := p.down.take()
 		stream := bytes.Clone(intact)
 		for i, d := range damage {
-			if i += int(at) % (len(intact) + 1); i < len(stream) {
+			i += int(at) % (len(intact) + 1)
+			if i < len(stream) {
 				stream[i] ^= d
 			} else {
 				stream = append(stream, d)

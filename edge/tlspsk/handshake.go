@@ -103,7 +103,8 @@ func (c *Conn) takeMessage() (message, error) {
 	if len(m) < size {
 		return nil, nil
 	}
-	if c.messages = m[size:]; len(c.messages) == 0 {
+	c.messages = m[size:]
+	if len(c.messages) == 0 {
 		c.messages = nil
 	}
 	return m[:size:size], nil

@@ -15,7 +15,8 @@ func refragment(size int) func([]byte) []byte {
 	return func(flight []byte) (out []byte) {
 		inClear := true
 		for _, record := range splitRecords(flight) {
-			if inClear = inClear && recordType(record[0]) == recordHandshake; !inClear {
+			inClear = inClear && recordType(record[0]) == recordHandshake
+			if !inClear {
 				out = append(out, record...)
 				continue
 			}

@@ -135,11 +135,13 @@ func (m *clientHello) readExtension(id uint16, s cryptobyte.String) (rest []byte
 	ok := true
 	switch id {
 	case extMaxFragmentLength:
-		if ok = s.ReadUint8(&m.maxFragmentCode); m.maxFragmentCode == 0 {
+		ok = s.ReadUint8(&m.maxFragmentCode)
+		if m.maxFragmentCode == 0 {
 			m.maxFragmentCode = largestFragmentCode + 1 // as unknown as zero, which would pass for absent
 		}
 	case extRecordSizeLimit:
-		if ok = s.ReadUint16(&m.recordSizeLimit); ok && m.recordSizeLimit < minRecordSizeLimit {
+		ok = s.ReadUint16(&m.recordSizeLimit)
+		if ok && m.recordSizeLimit < minRecordSizeLimit {
 			return nil, faultf(alertIllegalParameter, "record_size_limit of %d", m.recordSizeLimit)
 		}
 	case extSupportedGroups:

@@ -162,7 +162,8 @@ func newPair(s setup) *pair {
 func (p *pair) handshake() (clientErr, serverErr error) {
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		if serverErr = p.server.Handshake(); serverErr != nil {
+		serverErr = p.server.Handshake()
+		if serverErr != nil {
 			p.down.close()
 		}
 	})

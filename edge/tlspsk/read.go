@@ -113,7 +113,8 @@ func (c *Conn) readRecord(scratch []byte) (recordType, []byte, error) {
 
 // noteStall counts a step that has delivered nothing so far.
 func (c *Conn) noteStall() error {
-	if c.stalls++; c.stalls > maxStalls {
+	c.stalls++
+	if c.stalls > maxStalls {
 		return faultf(alertUnexpectedMessage, "too many records that carry nothing")
 	}
 	return nil

@@ -57,14 +57,16 @@ func (c *Conn) negotiate(hello *clientHello) error {
 	if hello.version < tls.VersionTLS10 { // RFC 8446, Appendix D.5
 		return faultf(alertProtocolVersion, "%s offered in a hello of version %#04x", tls.VersionName(newest), hello.version)
 	}
-	if c.version = hello.newestVersion(c.config.maxVersion()); c.version < c.config.minVersion() {
+	c.version = hello.newestVersion(c.config.maxVersion())
+	if c.version < c.config.minVersion() {
 		return faultf(alertProtocolVersion, "the client needs %s", tls.VersionName(newest))
 	}
 	if newest < c.config.maxVersion() && slices.Contains(hello.suites, scsvFallback) {
 		return faultf(alertInappropriateFallback, "the client was pushed down to %s", tls.VersionName(newest)) // RFC 7507, Section 3
 	}
 
-	if c.suite = c.pickSuite(hello); c.suite == nil && c.version == tls.VersionTLS13 {
+	c.suite = c.pickSuite(hello)
+	if c.suite == nil && c.version == tls.VersionTLS13 {
 		// Some clients offer TLS 1.3 for certificates alone, and their key for TLS 1.2.
 		if older := hello.newestVersion(tls.VersionTLS12); older >= c.config.minVersion() {
 			c.version = older
@@ -123,7 +125,8 @@ func (c *Conn) honourSizeLimits(hello *clientHello) sizeLimits {
 // goes on and fails just as with a wrong key. A stranger then cannot learn which
 // identities exist (RFC 4279, Section 2; RFC 8446, Appendix E.6).
 func (c *Conn) lookUpKey(identity string) (key []byte, known bool) {
-	if key, known = c.config.Key(identity); !known || !validKey(key) {
+	key, known = c.config.Key(identity)
+	if !known || !validKey(key) {
 		return decoyKey(), false
 	}
 	return key, true

@@ -91,7 +91,8 @@ func (m *clientHello) insistsOnCompressedPoints() bool {
 
 func (hs *server12) sendKeyExchange() (err error) {
 	if hs.c.suite.ecdhe {
-		if hs.ephemeral, err = newEphemeralKey(hs.clientHello.group12()); err != nil {
+		hs.ephemeral, err = newEphemeralKey(hs.clientHello.group12())
+		if err != nil {
 			return err
 		}
 		hs.send(marshalServerKeyExchange(hs.ephemeral.keyShare))

@@ -93,7 +93,8 @@ func TestEarlyDataIsSkippedWithinBounds(t *testing.T) {
 			p := newPair(gcm13)
 			var sent *clientHello
 			p.editOffer = func(o *offer) {
-				if sent, o.hello.earlyData = o.hello, announced; retry {
+				sent, o.hello.earlyData = o.hello, announced
+				if retry {
 					offerP384(o)
 				}
 			}

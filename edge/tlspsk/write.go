@@ -47,7 +47,8 @@ func (c *Conn) queue(typ recordType, data []byte) {
 	for {
 		n := min(len(data), limit)
 		c.outbox.data = c.out.seal(c.outbox.data, typ, version, data[:n])
-		if data = data[n:]; len(data) == 0 {
+		data = data[n:]
+		if len(data) == 0 {
 			return
 		}
 	}

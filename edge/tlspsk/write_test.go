@@ -55,7 +55,8 @@ func TestRecordSizes(t *testing.T) {
 
 func TestNoEmptyRecordIsSent(t *testing.T) {
 	p := newPair(legacy10).establish(t)
-	if must(p.server.Write(nil)); p.down.data.Len() > 0 {
+	must(p.server.Write(nil))
+	if p.down.data.Len() > 0 {
 		t.Error("an empty Write sent a record")
 	}
 	if got := writtenSizes(t, p, 1); !slices.Equal(got, []int{1}) {

@@ -37,7 +37,8 @@ func (p *prober) obey(order liveness.Order) {
 		socket.Nudge()
 	case order.Every == 0 && state != nil:
 		_ = socket.Control(func(fd uintptr) { state.stop(int(fd)) })
-		if delete(p.active, order.Conn); len(p.active) == 0 {
+		delete(p.active, order.Conn)
+		if len(p.active) == 0 {
 			p.active = nil // a map does not shrink
 		}
 	case order.Every != 0:
@@ -68,7 +69,8 @@ func (s *probing) start(fd int, first bool) {
 		// Last, because setting it is what sends the first probe at once.
 		{unix.IPPROTO_TCP, unix.TCP_KEEPIDLE, seconds},
 	} {
-		if s.refused = unix.SetsockoptInt(fd, option.level, option.name, option.value) != nil; s.refused {
+		s.refused = unix.SetsockoptInt(fd, option.level, option.name, option.value) != nil
+		if s.refused {
 			return
 		}
 	}
@@ -102,7 +104,8 @@ func read(fd int) liveness.Sample {
 	s := liveness.Sample{Unread: waiting > 0}
 	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 	// qemu-user passes on only the first four bytes; a real socket has an RTO.
-	if s.Blind = err != nil || info.Rto == 0; s.Blind {
+	s.Blind = err != nil || info.Rto == 0
+	if s.Blind {
 		return s
 	}
 	// A host whose program has stopped reading closes its window. The kernel then

@@ -176,7 +176,8 @@ func TestNoPollingWhileAllIsWell(t *testing.T) {
 		c := b.connect("d")
 		b.beat(5, c)
 		before := b.sweeps.Load()
-		if b.beat(100, c); b.sweeps.Load()-before > 101 {
+		b.beat(100, c)
+		if b.sweeps.Load()-before > 101 {
 			t.Fatalf("%d sweeps for 100 heartbeats", b.sweeps.Load()-before)
 		}
 	})
@@ -295,7 +296,8 @@ func BenchmarkTenThousandDevices(b *testing.B) {
 	clients, at := box.crowd(10_000)
 	period := func() {
 		for _, c := range clients {
-			if c.beat(at); at >= box.judge.Next() {
+			c.beat(at)
+			if at >= box.judge.Next() {
 				box.judge.Advance(box, at)
 			}
 			at = at.Add(time.Millisecond)

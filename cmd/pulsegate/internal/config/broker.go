@@ -48,7 +48,8 @@ func (l *loader) broker() {
 		l.Edge.Access = append(l.Edge.Access, edge.Rule(access))
 	}
 	set, err := keys.Load(f.Keys.File)
-	if l.Edge.Keys = set; err != nil {
+	l.Edge.Keys = set
+	if err != nil {
 		l.problems = append(l.problems, err) // it names the key file's own line
 	}
 }

@@ -79,7 +79,8 @@ func (l *loader) secret(key string, inline Secret, path string) string {
 func stepwise[C any](l *loader, c *C, judge func(C) error) func(key string, add func()) {
 	return func(key string, add func()) {
 		before, problems := *c, len(l.problems)
-		if add(); len(l.problems) > problems || !l.check(key, judge(*c)) {
+		add()
+		if len(l.problems) > problems || !l.check(key, judge(*c)) {
 			*c = before
 		}
 	}

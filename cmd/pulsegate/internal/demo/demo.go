@@ -68,7 +68,8 @@ func Run(ctx context.Context, out io.Writer, version string, stay bool) error {
 	}
 	defer os.RemoveAll(dir)
 	s := &story{out: out, paint: words.PainterFor(out), configPath: filepath.Join(dir, "pulsegate.toml")}
-	if s.cloud, err = startCloud(s); err != nil {
+	s.cloud, err = startCloud(s)
+	if err != nil {
 		return err
 	}
 	defer s.cloud.close()
@@ -105,7 +106,8 @@ func (s *story) openGateway(dir, version string) error {
 		return err
 	}
 	options := gateway.Options{Version: version, Log: slog.New(slog.DiscardHandler), Level: new(slog.LevelVar)}
-	if options.Clock, err = clock.System(); err != nil {
+	options.Clock, err = clock.System()
+	if err != nil {
 		return err
 	}
 	s.gateway, err = gateway.Open(c, options)

@@ -30,7 +30,8 @@ func (c *cloud) account(d *device) (a account) {
 		if !ok && time.Since(at) < period {
 			continue // it is on its way
 		}
-		if a.sent++; ok {
+		a.sent++
+		if ok {
 			a.arrived++
 			a.longestWait, a.worstDating = max(a.longestWait, got.at.Sub(at)), max(a.worstDating, got.dated.Sub(at).Abs())
 		}

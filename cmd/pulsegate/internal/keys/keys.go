@@ -162,7 +162,8 @@ func parseLine(text string) (line, error) {
 		return line{text: text}, nil
 	}
 	identity, rest, ok := strings.Cut(trimmed, ":")
-	if identity = strings.TrimSpace(identity); !ok || identity == "" {
+	identity = strings.TrimSpace(identity)
+	if !ok || identity == "" {
 		return line{}, errors.New("expected identity:hex")
 	}
 	digits, comment, _ := strings.Cut(rest, "#")

@@ -33,7 +33,8 @@ func (o *output) admit(record slog.Record) bool {
 	if r.allowance.Allow() {
 		return true
 	}
-	if r.withheld++; r.withheld == 1 {
+	r.withheld++
+	if r.withheld == 1 {
 		level, message := record.Level, record.Message
 		time.AfterFunc(summaryDelay, func() {
 			o.mu.Lock()

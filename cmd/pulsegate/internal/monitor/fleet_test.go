@@ -182,7 +182,8 @@ func TestClearedTopicsForget(t *testing.T) {
 
 	b.send(message.Message{Topic: "pulsegate/gw/devices/a"}, message.Message{Topic: "pulsegate/gw/status"})
 	b.expect("gw/a forgotten", "gw/b forgotten", "gw forgotten")
-	if b.restart(); len(b.gateways) != 0 || b.devices != 0 {
+	b.restart()
+	if len(b.gateways) != 0 || b.devices != 0 {
 		t.Fatalf("%d gateways and %d devices came back", len(b.gateways), b.devices)
 	}
 }
@@ -213,7 +214,8 @@ func TestJunkChangesNothing(t *testing.T) {
 	if b.apply(client.Delivery{Message: message.Message{Topic: "pulsegate/gw/status"}, Oversize: 1 << 20}, b.now) == nil {
 		t.Error("an oversize message passed for a clearing")
 	}
-	if b.expect(); len(b.gateways) != 1 {
+	b.expect()
+	if len(b.gateways) != 1 {
 		t.Errorf("junk made a gateway")
 	}
 }

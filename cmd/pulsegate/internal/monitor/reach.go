@@ -80,7 +80,8 @@ func (f *fleet) applyWill(g *gateway, from connection, retained bool, now time.T
 // noteReport takes a live report as a sign of life, from a gateway whose status
 // is refused or lost. It cannot undo a will, which may have overtaken it.
 func (f *fleet) noteReport(g *gateway, now time.Time) {
-	if g.Heard, g.doubted = now, false; g.Cause == noStatus {
+	g.Heard, g.doubted = now, false
+	if g.Cause == noStatus {
 		f.setState(g, report.GatewayOnline, "", now, now)
 	}
 }

@@ -111,11 +111,13 @@ func (f *fleet) load(now time.Time) error {
 		if err := row.Scan(&gateway, &d.name, (*string)(&p.state), (*string)(&p.cause), &p.since, &p.decided, &p.lastSeen, &d.held); err != nil {
 			return err
 		}
-		if d.gateway, d.present = f.gateways[gateway], p.interned(); d.gateway == nil {
+		d.gateway, d.present = f.gateways[gateway], p.interned()
+		if d.gateway == nil {
 			return fmt.Errorf("it has a device of %q, and no such gateway", gateway)
 		}
 		away := isAway(d.gateway.State)
-		if d.masked = away || d.gateway.Returning; d.masked && !away {
+		d.masked = away || d.gateway.Returning
+		if d.masked && !away {
 			d.gateway.unmaskAt = now
 		}
 		f.enrol(&d)

@@ -19,7 +19,8 @@ type source struct{ *Monitor }
 func (m *Monitor) listen() (err error) {
 	config := m.config.HTTP
 	config.Fleet, config.Log, config.Counters = true, m.config.Log, m.counters()
-	if m.server, err = web.Listen(config, source{m}); errors.Is(err, web.ErrNeedsPassword) {
+	m.server, err = web.Listen(config, source{m})
+	if errors.Is(err, web.ErrNeedsPassword) {
 		return fmt.Errorf("--http %w; give --http-password-file, or listen on 127.0.0.1", err)
 	} else if err != nil {
 		return fmt.Errorf("--http: %w", err)

@@ -12,7 +12,8 @@ import (
 func TestOneMonitorHoldsTheStateFile(t *testing.T) {
 	b := newBench(t)
 	id := b.store.clientID
-	if b.restart(); b.store.clientID != id || id == newBench(t).store.clientID {
+	b.restart()
+	if b.store.clientID != id || id == newBench(t).store.clientID {
 		t.Errorf("the client id %q is not the file's own", id)
 	}
 	if _, err := openStore(b.config.State); !errors.Is(err, ErrInUse) {

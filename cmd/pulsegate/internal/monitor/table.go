@@ -26,7 +26,8 @@ func (m *Monitor) Table(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(m.fleet.gateways)) {
 		g := m.fleet.gateways[name]
 		view := g.view()
-		if view.Health = new(g.health()); !g.Announced {
+		view.Health = new(g.health())
+		if !g.Announced {
 			view.State = noStatus
 		}
 		fleet.Gateways = append(fleet.Gateways, view)

@@ -41,7 +41,8 @@ func TestGuessingIsSlowedAndLocksOutNobodyElse(t *testing.T) {
 			t.Helper()
 			request := httptest.NewRequest(http.MethodGet, "/", nil)
 			request.SetBasicAuth("anyone", password)
-			if request.RemoteAddr = from; g.judge(request) != want {
+			request.RemoteAddr = from
+			if g.judge(request) != want {
 				t.Fatalf("%s with %q did not get %d", from, password, want)
 			}
 		}

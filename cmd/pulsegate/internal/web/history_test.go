@@ -48,7 +48,8 @@ func TestHistoryIsBounded(t *testing.T) {
 	if n := len(h.gateways["gw"].outages); n != maxOutages {
 		t.Errorf("%d outages are kept", n)
 	}
-	if h.sample(at(1e6, 0), nil); len(h.gateways) != 0 {
+	h.sample(at(1e6, 0), nil)
+	if len(h.gateways) != 0 {
 		t.Error("a forgotten gateway is kept")
 	}
 }

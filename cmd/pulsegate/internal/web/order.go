@@ -22,7 +22,8 @@ func (s *shortlist[T]) offer(item T) {
 	if s.cut && s.compare(item, s.items[s.size-1]) >= 0 {
 		return
 	}
-	if s.items = append(s.items, item); len(s.items) == 2*s.size {
+	s.items = append(s.items, item)
+	if len(s.items) == 2*s.size {
 		s.items, s.cut = s.sorted(), true
 	}
 }

@@ -196,7 +196,8 @@ func timeline(verdicts []Verdict, now time.Time, span time.Duration) []stretch {
 		}
 		from = min(from, end) // a gateway's clock may be ahead of the monitor's
 		stretches = append(stretches, stretch{from, end, verdict.State, string(verdict.Cause)})
-		if end = from; end <= start {
+		end = from
+		if end <= start {
 			break
 		}
 	}

@@ -43,7 +43,8 @@ func (s series) thinned(now clock.Instant) series {
 			peak.value = max(peak.value, rest[run].value)
 		}
 		last := rest[run-1]
-		if kept = append(kept, peak); last.value != peak.value {
+		kept = append(kept, peak)
+		if last.value != peak.value {
 			kept = append(kept, last)
 		}
 		rest = rest[run:]

@@ -18,7 +18,8 @@ func TestThinningKeepsPeaksAndTheirEnds(t *testing.T) {
 		} else if now > 5*day && now < 6*day {
 			value = 0
 		}
-		if s.add(now, value); len(s) > maxPoints {
+		s.add(now, value)
+		if len(s) > maxPoints {
 			t.Fatalf("%d points after %v", len(s), time.Duration(now))
 		}
 	}

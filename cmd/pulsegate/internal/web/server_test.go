@@ -95,7 +95,8 @@ func TestItServesReadOnlyUntilItsContextEnds(t *testing.T) {
 			t.Errorf("%s: %.60q, with %v", line, got, response.Header)
 		}
 	}
-	if cancel(); <-done != nil {
+	cancel()
+	if <-done != nil {
 		t.Error("stopping was an error")
 	}
 }
