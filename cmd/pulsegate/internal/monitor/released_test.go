@@ -1,0 +1,66 @@
+package monitor
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/scripts/rig"
+)
+
+func firstRelease(t *testing.T, name string) []byte {
+	frozen, err := os.ReadFile(filepath.Join("../../testdata/0.1.0", name))
+	rig.Check(t, err)
+	return frozen
+}
+
+func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
+	path := rig.WriteFile(t, filepath.Join(t.TempDir(), "monitor.db"), string(firstRelease(t, "monitor.db")))
+	for range 2 { // the second time, it reads what the first made of it
+		m, err := Open(Config{
+			State: path, MaxGateways: 10, MaxDevices: 10, Webhook: Webhook{URL: "http://127.0.0.1:1"},
+			Out: io.Discard, Log: slog.New(slog.DiscardHandler),
+		})
+		rig.Check(t, err)
+		if m.store.clientID != "pgmon189e4a81746d4608" || m.webhook.backlog() != 7 {
+			t.Errorf("its session is %s, and %v calls wait", m.store.clientID, m.webhook.backlog())
+		}
+		for _, name := range []string{"boiler", "pump"} {
+			var states []string
+			for _, v := range (source{m}).History("gw", name) {
+				states = append(states, fmt.Sprint(v.State, "/", v.Cause))
+			}
+			if len(states) < 2 || !slices.Equal(states[:2], []string{"online/", "failed/silent"}) {
+				t.Errorf("the history of %s is %v", name, states)
+			}
+		}
+		rig.Check(t, m.Close())
+	}
+}
+
+func TestBatchOfTheFirstReleaseUnpacksWhole(t *testing.T) {
+	gateway, items, err := format.ParseBatch(firstRelease(t, "batch.gz"))
+	rig.Check(t, err)
+	var got []string
+	for _, it := range items {
+		got = append(got, fmt.Sprintf("%s:%d %d %s %s %t", it.Stream, it.N, it.Time.UnixMilli(), it.Topic, it.Payload, it.Retain))
+	}
+	want := []string{
+		"e8ok1sjie:1 1798888624272 gate/boiler/state on true",
+		"e8ok1sjie:2 1798888624277 gate/boiler/heartbeat boiler 1 false",
+		"e8ok1sjie:3 1798888624282 gate/pump/heartbeat pump 1 false",
+		"e8ok1sjie:4 1798888624285 gate/boiler/heartbeat boiler 2 false",
+		"e8ok1sjie:5 1798888624289 gate/pump/heartbeat pump 2 false",
+	}
+	if gateway != "gw" || !slices.Equal(got, want) {
+		t.Fatalf("%s sent %q", gateway, got)
+	}
+	if p := items[0].Properties; p.ContentType != "text/plain" || fmt.Sprint(p.User) != "[{unit C}]" {
+		t.Errorf("its properties are %+v", p)
+	}
+}
