@@ -67,5 +67,6 @@ func idle(t *trial) {
 	before := b.Wakeups()
 	t.timed(b, func() { time.Sleep(watched) })
 	t.figures[wakeups] = float64(b.Wakeups()-before) / watched.Seconds()
+	t.figures[anonymous] = float64(b.AnonymousRSS()) / 1e6
 	t.figures[resident] = float64(b.RSS()) / 1e6
 }

@@ -24,6 +24,7 @@ var (
 	handshakes          = figure{"handshakes/CPU s", higher}
 	memoryPerConnection = figure{"KiB/connection", lower}
 	resident            = figure{"MB resident", lower}
+	anonymous           = figure{"MB anonymous", lower}
 	latencyP50          = figure{"ms p50", lower}
 	latencyP99          = figure{"ms p99", lower}
 	wakeups             = figure{"wakeups/s", lower}
@@ -33,7 +34,7 @@ var (
 
 	allFigures = []figure{
 		rate, cpuPerMessage, diskBytes, uplinkBytes, handshakes, memoryPerConnection,
-		resident, latencyP50, latencyP99, wakeups, brokerBusy, loadBusy,
+		resident, anonymous, latencyP50, latencyP99, wakeups, brokerBusy, loadBusy,
 	}
 )
 

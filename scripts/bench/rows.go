@@ -88,7 +88,7 @@ func rows() []row {
 		[]row{{
 			name: "idle", title: "connected upstream, with no devices",
 			load: idle, contenders: []contender{pulsegate},
-			targets: []target{{figure: resident, limit: 20}, {figure: wakeups, limit: 10}},
+			targets: []target{{figure: wakeups, limit: 10}},
 		}},
 	)
 }

@@ -22,6 +22,9 @@ func (p *Process) CPU() time.Duration {
 // RSS returns the process's resident memory in bytes.
 func (p *Process) RSS() int64 { return p.counter("status", "VmRSS") << 10 }
 
+// AnonymousRSS returns the part of RSS that the kernel cannot read again from a file.
+func (p *Process) AnonymousRSS() int64 { return p.counter("status", "RssAnon") << 10 }
+
 // PeakRSS returns the most that RSS has been.
 func (p *Process) PeakRSS() int64 { return p.counter("status", "VmHWM") << 10 }
 
