@@ -25,8 +25,8 @@ type Conn struct {
 	version      uint16 // zero until negotiated
 	sendLimit    uint16 // the most plaintext in a record that we send
 
-	// updateOwed passes the peer's request for a KeyUpdate from Read to Write.
-	updateOwed atomic.Bool
+	// updateRequested passes the peer's request for a KeyUpdate from Read to Write.
+	updateRequested atomic.Bool
 
 	// in guards the fields of this group.
 	in        halfConn

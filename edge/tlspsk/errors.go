@@ -19,7 +19,7 @@ var (
 	ErrWrongKey = errors.New("wrong key")
 )
 
-// maxReportedIdentity keeps a stranger from filling the log through an error.
+// maxReportedIdentity keeps an unauthenticated peer from filling the log through an error.
 const maxReportedIdentity = 256
 
 // HandshakeError is the error of every failed handshake.
@@ -39,7 +39,7 @@ func (e *HandshakeError) Error() string {
 
 func (e *HandshakeError) Unwrap() error { return e.Err }
 
-// A fault is an error for which the peer is owed an alert. Steps only return
+// A fault is an error of which an alert tells the peer. Steps only return
 // it; [Conn.abort] sends the alert.
 type fault struct {
 	alert alert

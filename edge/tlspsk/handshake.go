@@ -9,7 +9,7 @@ import (
 // changeCipherSpec is the whole content of such a record (RFC 5246, Section 7.1).
 const changeCipherSpec = "\x01"
 
-// handshake is what both ends keep while they shake hands, in every version.
+// handshake is what both ends keep during the handshake, in every version.
 type handshake struct {
 	c          *Conn
 	transcript hash.Hash // nil until version and suite are known

@@ -138,7 +138,7 @@ func TestOtherProtocolsAreNamed(t *testing.T) {
 	}
 }
 
-func TestAStalledStrangerHoldsLittleMemory(t *testing.T) {
+func TestAStalledHandshakeHoldsLittleMemory(t *testing.T) {
 	hello := func(edit func(*clientHello)) []byte {
 		h := must(newPair(gcm12).client.newOffer()).hello
 		edit(h)

@@ -41,14 +41,14 @@ func (c *Conn) handleKeyUpdate(body []byte) error {
 	}
 	c.in.updateTrafficSecret()
 	if body[0] == updateRequested {
-		c.updateOwed.Store(true)
+		c.updateRequested.Store(true)
 	}
 	return nil
 }
 
 // queueKeyUpdateIfDue changes our key if the peer asked, or if it is worn.
 func (c *Conn) queueKeyUpdateIfDue() {
-	if c.version == tls.VersionTLS13 && (c.updateOwed.Swap(false) || c.out.seq >= recordsPerKey) {
+	if c.version == tls.VersionTLS13 && (c.updateRequested.Swap(false) || c.out.seq >= recordsPerKey) {
 		c.queue(recordHandshake, []byte{typeKeyUpdate, 0, 0, 1, updateNotRequested})
 		c.out.updateTrafficSecret()
 	}

@@ -19,7 +19,7 @@ const (
 	// devices have buffers of this size, and do not always say so.
 	smallRecord = 1024
 
-	// maxHandshake bounds a handshake message, and so what a stranger can make
+	// maxHandshake bounds a handshake message, and so what an unauthenticated peer can make
 	// us keep. The largest real ones, hellos with post-quantum key shares, are
 	// about 2 KiB.
 	maxHandshake = 8 << 10

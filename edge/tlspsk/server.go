@@ -105,7 +105,7 @@ func (c *Conn) pickSuite(hello *clientHello) *suite {
 }
 
 // honourSizeLimits shrinks our records to what the client can take, and returns
-// the answer that it is owed. We take records of full size whatever it asked.
+// our answer to it. We take records of full size whatever it asked.
 func (c *Conn) honourSizeLimits(hello *clientHello) sizeLimits {
 	var typeByte uint16
 	if c.version == tls.VersionTLS13 {
@@ -122,7 +122,7 @@ func (c *Conn) honourSizeLimits(hello *clientHello) sizeLimits {
 }
 
 // lookUpKey returns a random key for an unknown identity, so that the handshake
-// goes on and fails just as with a wrong key. A stranger then cannot learn which
+// goes on and fails just as with a wrong key. An outsider then cannot learn which
 // identities exist (RFC 4279, Section 2; RFC 8446, Appendix E.6).
 func (c *Conn) lookUpKey(identity string) (key []byte, known bool) {
 	key, known = c.config.Key(identity)

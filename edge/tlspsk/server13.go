@@ -157,7 +157,7 @@ func (hs *server13) newServerHello(random []byte) *serverHello {
 	}
 }
 
-// sendServerHello comes after the binder, so a stranger costs us no curve arithmetic
+// sendServerHello comes after the binder, so a peer with no key costs us no curve arithmetic
 // unless it replays a device's hello.
 func (hs *server13) sendServerHello() error {
 	reply := hs.newServerHello(newRandom())

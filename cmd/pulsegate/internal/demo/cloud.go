@@ -22,7 +22,7 @@ import (
 
 // cloud is an upstream broker with a subscriber that remembers all it is told.
 type cloud struct {
-	story   *story
+	run     *scenario
 	broker  *mochi.Server
 	address string
 	serving sync.WaitGroup
@@ -40,9 +40,9 @@ type heartbeat struct{ topic, payload string }
 // arrival is when a heartbeat came, and when the gateway says that it got it.
 type arrival struct{ at, dated time.Time }
 
-func startCloud(s *story) (*cloud, error) {
+func startCloud(s *scenario) (*cloud, error) {
 	c := &cloud{
-		story: s, address: "127.0.0.1:0", arrivals: map[heartbeat]arrival{}, verdicts: map[string][]control.Verdict{},
+		run: s, address: "127.0.0.1:0", arrivals: map[heartbeat]arrival{}, verdicts: map[string][]control.Verdict{},
 		broker: mochi.New(&mochi.Options{InlineClient: true, Logger: slog.New(slog.DiscardHandler)}),
 	}
 	err := errors.Join(
@@ -111,12 +111,12 @@ func (c *cloud) receive(p *packets.Packet) {
 		c.noteMessage(p)
 	case strings.HasSuffix(p.TopicName, "/status") && json.Unmarshal(p.Payload, &status) == nil:
 		if status.State != c.state && status.State != report.GatewayStopped {
-			c.story.say("cloud", "The gateway is "+words.Code(status.State)+".")
+			c.run.say("cloud", "The gateway is "+words.Code(status.State)+".")
 		}
 		c.state = status.State
 	case json.Unmarshal(p.Payload, &entry) != nil:
 	case entry.Event != nil:
-		c.story.say("cloud", entry.Event.Message)
+		c.run.say("cloud", entry.Event.Message)
 	default:
 		c.noteVerdict(*entry.Verdict)
 	}
@@ -130,7 +130,7 @@ func (c *cloud) noteMessage(p *packets.Packet) {
 		}
 	}
 	if strings.HasPrefix(p.TopicName, "gate/"+guest+"/") {
-		c.story.say("cloud", fmt.Sprintf("You sent %.60q at %s.", p.Payload, a.dated.Format(time.TimeOnly)))
+		c.run.say("cloud", fmt.Sprintf("You sent %.60q at %s.", p.Payload, a.dated.Format(time.TimeOnly)))
 		return
 	}
 	c.arrivals[heartbeat{p.TopicName, string(p.Payload)}] = a
@@ -142,5 +142,5 @@ func (c *cloud) noteVerdict(v control.Verdict) {
 	if v.State != report.Online {
 		text += " " + strings.Join(v.Evidence, " ")
 	}
-	c.story.say("cloud", text)
+	c.run.say("cloud", text)
 }

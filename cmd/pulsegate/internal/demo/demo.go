@@ -30,8 +30,8 @@ const (
 	victim = "pump"
 	guest  = "you"
 	period = time.Second
-	// No step of the story takes this long unless something is wrong.
-	patience = 30 * time.Second
+	// No step of the demo takes this long unless something is wrong.
+	stepTimeout = 30 * time.Second
 )
 
 var deviceNames = []string{"boiler", "door", "meter", victim}
@@ -47,8 +47,8 @@ urls = ["mqtt://%s"]
 max_backoff = "2s"
 `
 
-// story is one run of the demo.
-type story struct {
+// scenario is one run of the demo.
+type scenario struct {
 	out     io.Writer
 	paint   words.Painter
 	speaker sync.Mutex
@@ -60,14 +60,14 @@ type story struct {
 	devices    []*device
 }
 
-// Run tells the story on out, and fails if the gateway does not live up to it.
+// Run plays the demo on out, and fails if the gateway does not live up to it.
 func Run(ctx context.Context, out io.Writer, version string, stay bool) error {
 	dir, err := os.MkdirTemp("", "pulsegate-demo-")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	s := &story{out: out, paint: words.PainterFor(out), configPath: filepath.Join(dir, "pulsegate.toml")}
+	s := &scenario{out: out, paint: words.PainterFor(out), configPath: filepath.Join(dir, "pulsegate.toml")}
 	s.cloud, err = startCloud(s)
 	if err != nil {
 		return err
@@ -90,7 +90,7 @@ func Run(ctx context.Context, out io.Writer, version string, stay bool) error {
 	return nil // the reader has seen enough
 }
 
-func (s *story) openGateway(dir, version string) error {
+func (s *scenario) openGateway(dir, version string) error {
 	err := keys.Edit(filepath.Join(dir, "keys"), dir, func(set keys.Set) error {
 		for _, name := range append([]string{guest}, deviceNames...) {
 			set[name] = keys.Generate()
@@ -114,7 +114,7 @@ func (s *story) openGateway(dir, version string) error {
 	return err
 }
 
-func (s *story) tell(ctx context.Context, group *errgroup.Group, stay bool) error {
+func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) error {
 	address := s.gateway.Status().Listeners[0].Address
 	fmt.Fprintf(s.out, "A real gateway, a cloud broker, and %d devices that send a heartbeat each second\nover TLS-PSK. Join in from another terminal:\n\n", len(deviceNames))
 	key := view.NewKey{Identity: guest, Key: fmt.Sprintf("%x", s.keys[guest])}
@@ -140,12 +140,12 @@ func (s *story) tell(ctx context.Context, group *errgroup.Group, stay bool) erro
 	return nil
 }
 
-func (s *story) calm(ctx context.Context) error {
+func (s *scenario) calm(ctx context.Context) error {
 	defer s.showGateway()
 	return pause(ctx, 6*period)
 }
 
-func (s *story) outage(ctx context.Context) error {
+func (s *scenario) outage(ctx context.Context) error {
 	s.say("demo", "The uplink is cut.")
 	s.cloud.cut()
 	if err := pause(ctx, 4*period+period/2); err != nil {
@@ -162,7 +162,7 @@ func (s *story) outage(ctx context.Context) error {
 	return pause(ctx, 5*period)
 }
 
-func (s *story) recovery(ctx context.Context) error {
+func (s *scenario) recovery(ctx context.Context) error {
 	s.showGateway()
 	s.say("demo", "The uplink is restored.")
 	if err := s.cloud.restore(); err != nil {
@@ -179,9 +179,9 @@ func (s *story) recovery(ctx context.Context) error {
 	return pause(ctx, 2*period+period/2)
 }
 
-func (s *story) showGateway() { s.say("gateway", view.Line(s.gateway.Status(), time.Now())) }
+func (s *scenario) showGateway() { s.say("gateway", view.Line(s.gateway.Status(), time.Now())) }
 
-func (s *story) say(who, text string) {
+func (s *scenario) say(who, text string) {
 	s.speaker.Lock()
 	defer s.speaker.Unlock()
 	fmt.Fprintln(s.out, words.Hang(fmt.Sprintf("%s  %-8s ", time.Now().Format(time.TimeOnly), who), text))
@@ -193,7 +193,7 @@ func pause(ctx context.Context, d time.Duration) error {
 }
 
 func await(ctx context.Context, what string, done func() bool) error {
-	for deadline := time.Now().Add(patience); !done(); {
+	for deadline := time.Now().Add(stepTimeout); !done(); {
 		if time.Now().After(deadline) {
 			return errors.New("the demo waited in vain for " + what)
 		}

@@ -49,7 +49,7 @@ func (c *cloud) account(d *device) (a account) {
 	return a
 }
 
-func (s *story) summarize() error {
+func (s *scenario) summarize() error {
 	var table strings.Builder
 	const row = "%-7s  %-10s  %-12s  %-12s  %s\n"
 	fmt.Fprintf(&table, "\nWhat the cloud learned:\n\n"+row, "DEVICE", "HEARTBEATS", "LONGEST WAIT", "DATED WITHIN", "VERDICTS")

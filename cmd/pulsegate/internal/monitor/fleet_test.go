@@ -103,10 +103,10 @@ func brief(c change) string {
 
 func (b *bench) expectStory(gateway, name string, want ...string) {
 	b.Helper()
-	story, err := b.story(b.gateways[gateway].devices[name])
+	shown, err := b.shownHistory(b.gateways[gateway].devices[name])
 	b.check(err)
 	var got []string
-	for _, v := range story {
+	for _, v := range shown {
 		got = append(got, brief(change{verdict: &v}))
 	}
 	if !slices.Equal(got, want) {

@@ -93,35 +93,35 @@ func (s source) History(gateway, name string) []verdict {
 	if g == nil || g.devices[name] == nil {
 		return nil
 	}
-	history, err := s.fleet.story(g.devices[name])
+	history, err := s.fleet.shownHistory(g.devices[name])
 	if err != nil {
 		s.config.Log.Error("cannot read a device's history", "error", err)
 	}
 	return history
 }
 
-// story is d's history as it is shown: across gateways if it roams, and ending
+// shownHistory is d's history as it is shown: across gateways if it roams, and ending
 // with what the monitor says now.
-func (f *fleet) story(d *device) ([]verdict, error) {
+func (f *fleet) shownHistory(d *device) ([]verdict, error) {
 	sightings := []*device{d}
 	if d.roamer != nil {
 		sightings, d = d.roamer.sightings, d.roamer.holder
 	}
-	var story []verdict
+	var shown []verdict
 	for _, sighting := range sightings {
 		history, err := f.history(sighting)
 		if err != nil {
 			return nil, err
 		}
-		story = append(story, history...)
+		shown = append(shown, history...)
 	}
 	if len(sightings) > 1 {
-		story = followRoamer(story)
+		shown = followRoamer(shown)
 	}
-	if d.masked || story[len(story)-1].Gateway != d.gateway.name {
-		story = append(story, d.shown())
+	if d.masked || shown[len(shown)-1].Gateway != d.gateway.name {
+		shown = append(shown, d.shown())
 	}
-	return story, nil
+	return shown, nil
 }
 
 // uplink is g's uplink as it looks from the broker.

@@ -35,11 +35,11 @@ func (m *Monitor) Table(ctx context.Context) error {
 			if !d.visible() {
 				continue
 			}
-			story, err := m.fleet.story(d)
+			shown, err := m.fleet.shownHistory(d)
 			if err != nil {
 				return err
 			}
-			fleet.Devices = append(fleet.Devices, story[len(story)-1])
+			fleet.Devices = append(fleet.Devices, shown[len(shown)-1])
 		}
 	}
 	if m.config.JSON {

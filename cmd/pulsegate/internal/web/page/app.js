@@ -8,7 +8,7 @@ import { drawSummary, states } from "./summary.js";
 import { age, count } from "./words.js";
 
 const period = 2000;
-const patience = 20000;
+const requestTimeout = 20000;
 const maxRows = 500;
 
 const choices = () => new URLSearchParams(location.hash.slice(1));
@@ -43,7 +43,7 @@ async function refresh() {
   request?.abort();
   if (document.hidden) return;
   const mine = (request = new AbortController());
-  const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(patience)]);
+  const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(requestTimeout)]);
   const [chosen, began] = [choices(), performance.now()];
   try {
     const device = chosen.get("device");
