@@ -164,7 +164,8 @@ func openBatch(data []byte) (h batchHeader, body []byte, err error) {
 		}
 	}
 	limited.N = int64(MaxBatched + 1 - plain.Buffered())
-	if body, err = io.ReadAll(plain); len(body) > MaxBatched {
+	body, err = io.ReadAll(plain)
+	if len(body) > MaxBatched {
 		return h, nil, errTooLarge
 	}
 	return h, body, err

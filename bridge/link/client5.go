@@ -89,7 +89,7 @@ func (c *client5) receive(received paho.PublishReceived) (bool, error) {
 	for _, u := range p.User {
 		properties.User = append(properties.User, message.UserProperty{Name: u.Key, Value: u.Value})
 	}
-	if propertiesSize(&properties) > 0 {
+	if properties.UTF8 || properties.Expires || len(p.ContentType)+len(p.ResponseTopic)+len(p.CorrelationData)+len(p.User) > 0 {
 		m.Properties = &properties
 	}
 	c.link.deliver(m, in.PacketID)

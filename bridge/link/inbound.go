@@ -10,6 +10,8 @@ import (
 	"sync"
 
 	"github.com/eclipse/paho.golang/packets"
+
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // Room for a CONNACK or a SUBACK with long strings, however low MaxIncoming is.
@@ -24,16 +26,16 @@ var ErrMalformed = errors.New("the server's answer is not MQTT")
 // cut down to its topic and identifier, and can be acknowledged like any other.
 type inbound struct {
 	reader  *bufio.Reader
-	heard   moment
+	heard   atomicTime
 	version Version
 	limit   func() int
 	// accepted takes a PUBACK or a PUBCOMP of success, in place of the library.
 	accepted func(id uint16)
 
-	left      int    // of the present packet
-	stub      []byte // stands in for it
-	greeted   bool
-	publishes uint64
+	left       int    // of the present packet
+	stub       []byte // stands in for it
+	gotConnack bool
+	publishes  uint64
 
 	mu        sync.Mutex
 	err       error
@@ -84,26 +86,30 @@ func (in *inbound) Read(p []byte) (n int, err error) {
 // begin looks at the next packet's fixed header.
 func (in *inbound) begin() error {
 	var header []byte
-	for size := 2; len(header) == 0 || header[size-2]&0x80 != 0; size++ {
-		if size > 5 {
-			return ErrMalformed
-		}
+	var remaining int
+	for width := 0; width == 0; {
 		var err error
-		if header, err = in.reader.Peek(size); err != nil {
+		header, err = in.reader.Peek(max(2, len(header)+1))
+		if err != nil {
 			return err
 		}
+		// Read by the older rule: a length that is longer than needed does no harm here.
+		remaining, width, err = packet.ReadLength(header[1:], V311)
+		if err != nil {
+			return ErrMalformed
+		}
 	}
-	remaining, _ := binary.Uvarint(header[1:])
-	in.left = len(header) + int(remaining)
+	in.left = len(header) + remaining
 	switch kind := header[0] >> 4; {
-	case !in.greeted:
-		in.greeted = true
-		return in.checkGreeting(kind)
+	case !in.gotConnack:
+		in.gotConnack = true
+		return in.checkConnack(kind)
 	case (kind == packets.PUBACK || kind == packets.PUBCOMP) && len(header) == 2 && remaining >= 2:
 		return in.takeAck()
 	case kind == packets.PUBLISH:
-		if in.publishes++; in.left > in.limit() {
-			return in.cutDown(header[0], len(header))
+		in.publishes++
+		if in.left > in.limit() {
+			return in.truncate(header[0], len(header))
 		}
 	case in.left > maxControlPacket:
 		return fmt.Errorf("%w: a control packet of %d bytes", ErrMalformed, in.left)
@@ -113,17 +119,17 @@ func (in *inbound) begin() error {
 
 // takeAck leaves a refusal, or one with properties, to the library.
 func (in *inbound) takeAck() error {
-	packet, err := in.reader.Peek(in.left)
-	if err != nil || len(packet) > 6 || len(packet) > 4 && Code(packet[4]) >= Unspecified {
+	head, err := in.reader.Peek(in.left)
+	if err != nil || len(head) > 6 || len(head) > 4 && Code(head[4]) >= Unspecified {
 		return err
 	}
-	in.accepted(binary.BigEndian.Uint16(packet[2:]))
+	in.accepted(binary.BigEndian.Uint16(head[2:]))
 	in.left = 0
-	_, err = in.reader.Discard(len(packet))
+	_, err = in.reader.Discard(len(head))
 	return err
 }
 
-func (in *inbound) checkGreeting(kind byte) error {
+func (in *inbound) checkConnack(kind byte) error {
 	if kind != packets.CONNACK || in.left > maxControlPacket {
 		return ErrMalformed
 	}
@@ -141,7 +147,7 @@ func (in *inbound) checkGreeting(kind byte) error {
 	return oldRefusal(connack[3])
 }
 
-func (in *inbound) cutDown(first byte, headerSize int) error {
+func (in *inbound) truncate(first byte, headerSize int) error {
 	start, err := in.reader.Peek(headerSize + 2)
 	if err != nil {
 		return err
@@ -153,21 +159,21 @@ func (in *inbound) cutDown(first byte, headerSize int) error {
 	if headerSize+kept > in.left {
 		return ErrMalformed
 	}
-	packet := make([]byte, headerSize+kept)
-	if _, err := io.ReadFull(in.reader, packet); err != nil {
+	head := make([]byte, headerSize+kept)
+	if _, err := io.ReadFull(in.reader, head); err != nil {
 		return err
 	}
-	if _, err := in.reader.Discard(in.left - len(packet)); err != nil {
+	if _, err := in.reader.Discard(in.left - len(head)); err != nil {
 		return err
 	}
-	body := packet[headerSize:]
+	body := head[headerSize:]
 	if in.version == V5 {
 		body = append(body, 0) // no properties
 	}
 	in.mu.Lock()
 	in.oversize[in.publishes] = in.left
 	in.mu.Unlock()
-	in.left, in.stub = 0, append(binary.AppendUvarint([]byte{first}, uint64(len(body))), body...)
+	in.left, in.stub = 0, append(packet.AppendLength([]byte{first}, len(body)), body...)
 	return nil
 }
 

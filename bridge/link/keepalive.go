@@ -2,10 +2,13 @@ package link
 
 import "time"
 
-const defaultPatience = 30 * time.Second
+const defaultPingTimeout = 30 * time.Second
 
-// SetPatience sets how long a keep-alive ping may go unanswered.
-func (l *Link) SetPatience(d time.Duration) { l.patience.Store(int64(d)) }
+// SetPingTimeout sets how long a keep-alive ping may go unanswered.
+func (l *Link) SetPingTimeout(d time.Duration) { l.pingTimeout.Store(int64(d)) }
+
+// SetPatience is the former name of SetPingTimeout.
+func (l *Link) SetPatience(d time.Duration) { l.SetPingTimeout(d) }
 
 // Ping asks the broker for a sign of life, which Heard then shows.
 func (l *Link) Ping() { l.wire.send(pingPacket) }
@@ -33,20 +36,21 @@ func (l *Link) keepAlive() {
 		if heard.After(asked) || l.busy.Load() {
 			asked = time.Time{}
 		}
-		patience := time.Duration(l.patience.Load())
-		if !asked.IsZero() && now.Sub(asked) >= patience {
+		timeout := time.Duration(l.pingTimeout.Load())
+		if !asked.IsZero() && now.Sub(asked) >= timeout {
 			l.fail(ErrSilent)
 			return
 		}
-		wait := interval - max(now.Sub(heard), now.Sub(l.wire.spoke.get()))
+		wait := interval - max(now.Sub(heard), now.Sub(l.wire.lastWrite.get()))
 		if wait <= 0 {
 			l.Ping()
-			if wait = interval; asked.IsZero() {
+			wait = interval
+			if asked.IsZero() {
 				asked = now
 			}
 		}
 		if !asked.IsZero() {
-			wait = min(wait, patience-now.Sub(asked))
+			wait = min(wait, timeout-now.Sub(asked))
 		}
 		timer.Reset(wait)
 	}

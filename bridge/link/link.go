@@ -18,25 +18,22 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Version is the protocol level in CONNECT.
-type Version byte
+type Version = packet.Version
 
 // The versions.
 const (
-	V31  Version = 3
-	V311 Version = 4
-	V5   Version = 5
+	V31  = packet.V31
+	V311 = packet.V311
+	V5   = packet.V5
 )
 
-func (v Version) String() string {
-	return map[Version]string{V31: "3.1", V311: "3.1.1", V5: "5"}[v]
-}
-
-// MaxPacketSize is the most that MQTT can frame (MQTT 5.0, 2.1.4).
-const MaxPacketSize = 268_435_455 + 5
+// MaxPacketSize is the most that MQTT can frame.
+const MaxPacketSize = packet.MaxSize
 
 // Options are the content of CONNECT, and where messages go.
 type Options struct {
@@ -78,7 +75,7 @@ type Terms struct {
 	KeepAlive      time.Duration
 }
 
-// Ack is the broker's last word on a publish.
+// Ack is the broker's final answer to a publish.
 type Ack struct {
 	ID      uint16
 	Refusal *Refusal // nil if it was accepted
@@ -99,21 +96,21 @@ type Link struct {
 	client  client
 	wire    *wire
 
-	done     chan struct{}
-	workers  sync.WaitGroup
-	patience atomic.Int64
-	busy     atomic.Bool // in Receive
-	acked    chan struct{}
+	done        chan struct{}
+	workers     sync.WaitGroup
+	pingTimeout atomic.Int64
+	busy        atomic.Bool // in Receive
+	acked       chan struct{}
 
-	mu     sync.Mutex
-	err    error
-	flying idSet
-	lastID uint16
-	acks   []Ack
+	mu       sync.Mutex
+	err      error
+	inFlight idSet
+	lastID   uint16
+	acks     []Ack
 }
 
 // Connect sends CONNECT on conn, which it takes over, and waits for CONNACK.
-// A broker's no is a *Refusal.
+// A broker's refusal is a *Refusal.
 func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	o.MaxIncoming = cmp.Or(o.MaxIncoming, MaxPacketSize)
 	if o.IncomingNow == nil {
@@ -124,15 +121,17 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
 		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
-	l.SetPatience(defaultPatience)
-	l.wire.in.accepted = func(id uint16) { l.settle(Ack{ID: id}) }
-	if l.client = (&client3{link: l}); o.Version == V5 {
+	l.SetPingTimeout(defaultPingTimeout)
+	l.wire.in.accepted = func(id uint16) { l.acknowledge(Ack{ID: id}) }
+	l.client = &client3{link: l}
+	if o.Version == V5 {
 		l.client = &client5{link: l}
 	}
 	l.workers.Go(func() { l.wire.flushUntil(l.done) })
 	stop := context.AfterFunc(ctx, func() { l.fail(ctx.Err()) })
 	err := l.client.connect(ctx)
-	if !stop() {
+	cancelled := !stop()
+	if cancelled {
 		err = ctx.Err()
 	}
 	if err != nil {
@@ -176,10 +175,10 @@ func (l *Link) Acks(spare []Ack) []Ack {
 	return acks
 }
 
-// settle ignores an id that is not in flight: such an answer proves nothing.
-func (l *Link) settle(ack Ack) {
+// acknowledge ignores an id that is not in flight: such an answer proves nothing.
+func (l *Link) acknowledge(ack Ack) {
 	l.mu.Lock()
-	known := l.flying.remove(ack.ID)
+	known := l.inFlight.remove(ack.ID)
 	if known {
 		l.acks = append(l.acks, ack)
 	}
@@ -228,13 +227,14 @@ func (l *Link) Err() error {
 	return l.err
 }
 
-// Disconnect says goodbye, so that the broker drops the will, and closes the
+// Disconnect sends DISCONNECT, so that the broker drops the will, and closes the
 // link. It waits for the broker no longer than ctx lasts.
 func (l *Link) Disconnect(ctx context.Context) {
 	l.wire.send(disconnectPacket)
 	l.Release()
-	// Closing first, with input unread, would reset the connection and could lose the goodbye.
-	if l.Flush(ctx) == nil {
+	// Closing first, with input unread, would reset the connection and could lose the packet.
+	err := l.Flush(ctx)
+	if err == nil {
 		select {
 		case <-l.done:
 		case <-ctx.Done():

@@ -16,6 +16,7 @@ import (
 	"github.com/eclipse/paho.golang/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	rig "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -108,7 +109,8 @@ func TestPublishIsWhatTheLibraryReads(t *testing.T) {
 	} {
 		broker, received := mock.Start(t, mock.Script{}), make(chan message.Message, 1)
 		connectTo(t, broker, Options{Version: V5, Receive: func(d Delivery) { received <- d.Message }})
-		broker.Last().Raw(appendPublish(nil, &want, 258, V5))
+		encoded, _ := packet.AppendPublish(nil, V5, &packet.Publish{Message: want, ID: 258}, MaxPacketSize)
+		broker.Last().Raw(encoded)
 		if got := <-received; !reflect.DeepEqual(got, want) {
 			t.Errorf("got %.200s", fmt.Sprint(got.Topic, got.QoS, got.Retain, got.Properties))
 		}
@@ -182,7 +184,8 @@ func TestPeerThatStopsReadingIsNoticed(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		l.SetPatience(20 * time.Millisecond)
+		defer l.Close()
+		l.SetPingTimeout(20 * time.Millisecond)
 		for range 100 {
 			_, _ = l.Publish(&message.Message{Topic: "a", Payload: make([]byte, 10_000), QoS: 1})
 		}

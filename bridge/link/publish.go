@@ -1,13 +1,11 @@
 package link
 
 import (
-	"encoding/binary"
 	"errors"
 	"math"
 
-	"github.com/eclipse/paho.golang/packets"
-
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // The identifiers up to this one are left to the libraries, for SUBSCRIBE and UNSUBSCRIBE.
@@ -17,17 +15,26 @@ const requestIDs = 1023
 // it. Above QoS 0, an Ack with the returned id follows unless the link ends.
 // The caller keeps within the Terms.
 func (l *Link) Publish(m *message.Message) (id uint16, err error) {
-	if bodySize(m, l.Version()) > MaxPacketSize-5 {
-		l.fail(errors.New("a message is larger than MQTT can carry"))
+	id, err = l.claimID(m.QoS)
+	if err == nil {
+		err = l.wire.publish(&packet.Publish{Message: *m, ID: id}, l.Version())
 	}
-	if id, err = l.claimID(m.QoS); err != nil {
+	if err != nil {
 		l.fail(err)
 		return 0, err
 	}
-	l.wire.Lock()
-	defer l.wire.Unlock()
-	l.wire.pending = appendPublish(l.wire.pending, m, id, l.Version())
 	return id, nil
+}
+
+func (w *wire) publish(p *packet.Publish, v Version) error {
+	w.Lock()
+	defer w.Unlock()
+	var fits bool
+	w.pending, fits = packet.AppendPublish(w.pending, v, p, MaxPacketSize)
+	if !fits {
+		return errors.New("a message is larger than MQTT can carry")
+	}
+	return nil
 }
 
 func (l *Link) claimID(qos byte) (uint16, error) {
@@ -37,8 +44,9 @@ func (l *Link) claimID(qos byte) (uint16, error) {
 		return 0, l.err
 	}
 	for range math.MaxUint16 {
-		if l.lastID = max(l.lastID+1, requestIDs+1); !l.flying.has(l.lastID) {
-			l.flying.add(l.lastID)
+		l.lastID = max(l.lastID+1, requestIDs+1)
+		if !l.inFlight.has(l.lastID) {
+			l.inFlight.add(l.lastID)
 			return l.lastID, nil
 		}
 	}
@@ -46,91 +54,6 @@ func (l *Link) claimID(qos byte) (uint16, error) {
 }
 
 // PacketSize returns the bytes that publishing m takes, as Maximum Packet Size counts them.
-func (l *Link) PacketSize(m *message.Message) int { return 1 + withLength(bodySize(m, l.Version())) }
-
-func bodySize(m *message.Message, version Version) int {
-	size := fieldSize(len(m.Topic)) + len(m.Payload)
-	if m.QoS > 0 {
-		size += 2
-	}
-	if version == V5 {
-		size += withLength(propertiesSize(m.Properties))
-	}
-	return size
-}
-
-func propertiesSize(p *message.Properties) (size int) {
-	if p == nil {
-		return 0
-	}
-	if p.UTF8 {
-		size += 2
-	}
-	if p.Expires {
-		size += 5
-	}
-	for _, length := range [...]int{len(p.ContentType), len(p.ResponseTopic), len(p.CorrelationData)} {
-		if length > 0 {
-			size += 1 + fieldSize(length)
-		}
-	}
-	for _, u := range p.User {
-		size += 1 + fieldSize(len(u.Name)) + fieldSize(len(u.Value))
-	}
-	return size
-}
-
-// A field is cut to the length that MQTT can announce, as the libraries do.
-func fieldSize(length int) int { return 2 + min(length, math.MaxUint16) }
-
-// withLength adds the variable byte integer that announces size bytes.
-func withLength(size int) int {
-	total := size + 1
-	for ; size >= 128; size >>= 7 {
-		total++
-	}
-	return total
-}
-
-// appendPublish follows section 3.3 of each version.
-func appendPublish(dst []byte, m *message.Message, id uint16, version Version) []byte {
-	first := packets.PUBLISH<<4 | m.QoS<<1
-	if m.Retain {
-		first |= 1
-	}
-	dst = appendField(binary.AppendUvarint(append(dst, first), uint64(bodySize(m, version))), m.Topic)
-	if m.QoS > 0 {
-		dst = binary.BigEndian.AppendUint16(dst, id)
-	}
-	if version != V5 {
-		return append(dst, m.Payload...)
-	}
-	dst = binary.AppendUvarint(dst, uint64(propertiesSize(m.Properties)))
-	if p := m.Properties; p != nil {
-		if p.UTF8 {
-			dst = append(dst, packets.PropPayloadFormat, 1)
-		}
-		if p.Expires {
-			dst = binary.BigEndian.AppendUint32(append(dst, packets.PropMessageExpiry), p.Expiry)
-		}
-		dst = appendOptional(dst, packets.PropContentType, p.ContentType)
-		dst = appendOptional(dst, packets.PropResponseTopic, p.ResponseTopic)
-		dst = appendOptional(dst, packets.PropCorrelationData, p.CorrelationData)
-		for _, u := range p.User {
-			dst = appendField(appendField(append(dst, packets.PropUser), u.Name), u.Value)
-		}
-	}
-	return append(dst, m.Payload...)
-}
-
-func appendOptional[T string | []byte](dst []byte, property byte, value T) []byte {
-	if len(value) == 0 {
-		return dst
-	}
-	return appendField(append(dst, property), value)
-}
-
-func appendField[T string | []byte](dst []byte, value T) []byte {
-	value = value[:min(len(value), math.MaxUint16)]
-	return append(binary.BigEndian.AppendUint16(dst, uint16(len(value))), value...)
+func (l *Link) PacketSize(m *message.Message) int {
+	return (&packet.Publish{Message: *m}).Size(l.Version())
 }

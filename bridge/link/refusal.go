@@ -48,7 +48,7 @@ var codeWords = func() map[Code]string {
 	return words
 }()
 
-// Refusal is a broker's no, in CONNACK, PUBACK or DISCONNECT.
+// Refusal is a broker's rejection, in CONNACK, PUBACK or DISCONNECT.
 type Refusal struct {
 	Code   Code
 	Reason string // the broker's own text, if any

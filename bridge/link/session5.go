@@ -27,7 +27,8 @@ func (s *session5) claim(answer chan packets.ControlPacket) (uint16, error) {
 		return 0, session.ErrNoConnection
 	}
 	for range requestIDs {
-		if s.last = s.last%requestIDs + 1; s.requests[s.last] == nil {
+		s.last = s.last%requestIDs + 1
+		if s.requests[s.last] == nil {
 			s.requests[s.last] = answer
 			return s.last, nil
 		}
@@ -45,12 +46,12 @@ func (s *session5) AddToSession(_ context.Context, request session.Packet) (<-ch
 func (s *session5) PacketReceived(packet *packets.ControlPacket, publishes chan<- *packets.Publish) error {
 	switch p := packet.Content.(type) {
 	case *packets.Puback:
-		s.settle(p.PacketID, p.ReasonCode, p.Properties)
+		s.acknowledge(p.PacketID, p.ReasonCode, p.Properties)
 	case *packets.Pubcomp:
-		s.settle(p.PacketID, p.ReasonCode, p.Properties)
+		s.acknowledge(p.PacketID, p.ReasonCode, p.Properties)
 	case *packets.Pubrec:
 		if Code(p.ReasonCode) >= Unspecified {
-			s.settle(p.PacketID, p.ReasonCode, p.Properties)
+			s.acknowledge(p.PacketID, p.ReasonCode, p.Properties)
 		} else {
 			s.link.wire.answer(packets.PUBREL<<4|2, p.PacketID)
 		}
@@ -69,12 +70,12 @@ func (s *session5) PacketReceived(packet *packets.ControlPacket, publishes chan<
 	return nil
 }
 
-func (s *session5) settle(id uint16, code byte, properties *packets.Properties) {
+func (s *session5) acknowledge(id uint16, code byte, properties *packets.Properties) {
 	ack := Ack{ID: id}
 	if Code(code) >= Unspecified {
 		ack.Refusal = &Refusal{Code: Code(code), Reason: properties.ReasonString}
 	}
-	s.link.settle(ack)
+	s.link.acknowledge(ack)
 }
 
 func (s *session5) ConnectionLost(disconnect *packets.Disconnect) error {

@@ -22,9 +22,9 @@ const keptBuffer = 256 << 10
 // so a dead link blocks nobody, and many packets share one system call.
 type wire struct {
 	net.Conn
-	in    *inbound
-	spoke moment
-	work  chan struct{}
+	in        *inbound
+	lastWrite atomicTime
+	work      chan struct{}
 
 	mu      sync.Mutex // held for a whole packet
 	pending []byte
@@ -93,7 +93,7 @@ func (w *wire) flushUntil(done <-chan struct{}) {
 		w.waiters = nil
 		w.mu.Unlock()
 		if len(out) > 0 {
-			w.spoke.set()
+			w.lastWrite.set()
 			if _, err := w.Conn.Write(out); err != nil {
 				// The reader reports it, after the acknowledgements that came before.
 				_ = w.SetReadDeadline(time.Now().Add(time.Second))
@@ -113,10 +113,10 @@ func (w *wire) flushUntil(done <-chan struct{}) {
 func (w *wire) SetDeadline(time.Time) error      { return nil }
 func (w *wire) SetWriteDeadline(time.Time) error { return nil }
 
-// moment is a reading of the monotonic clock that goroutines share.
-type moment struct{ sinceOrigin atomic.Int64 }
+// atomicTime is a reading of the monotonic clock that goroutines share.
+type atomicTime struct{ sinceOrigin atomic.Int64 }
 
 var origin = time.Now()
 
-func (m *moment) set()           { m.sinceOrigin.Store(int64(time.Since(origin))) }
-func (m *moment) get() time.Time { return origin.Add(time.Duration(m.sinceOrigin.Load())) }
+func (m *atomicTime) set()           { m.sinceOrigin.Store(int64(time.Since(origin))) }
+func (m *atomicTime) get() time.Time { return origin.Add(time.Duration(m.sinceOrigin.Load())) }

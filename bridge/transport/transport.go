@@ -67,7 +67,8 @@ func Dial(ctx context.Context, u URL, o Options) (net.Conn, error) {
 			continue
 		}
 		var detail string
-		if conn, detail, err = layer.open(ctx, conn, u); err != nil {
+		conn, detail, err = layer.open(ctx, conn, u)
+		if err != nil {
 			stop()
 			tcp.Close()
 			return nil, &Error{layer.stage, cmp.Or(ctx.Err(), err)}
@@ -76,7 +77,8 @@ func Dial(ctx context.Context, u URL, o Options) (net.Conn, error) {
 			o.Passed(layer.stage, detail)
 		}
 	}
-	if !stop() {
+	cancelled := !stop()
+	if cancelled {
 		return nil, &Error{TCP, ctx.Err()}
 	}
 	return &stream{conn, tcp}, nil
@@ -111,8 +113,8 @@ func (o Options) secure(ctx context.Context, conn net.Conn, u URL) (net.Conn, st
 	return client, tls.VersionName(state.Version) + ", certificate valid until " + expiry, nil
 }
 
-// stream skips the farewells of TLS and WebSocket, which wait for seconds on a
-// dead link. MQTT has a farewell of its own.
+// stream skips the closing handshakes of TLS and WebSocket, which wait for seconds on a
+// dead link. MQTT has its own DISCONNECT.
 type stream struct {
 	net.Conn
 	tcp net.Conn

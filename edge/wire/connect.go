@@ -11,6 +11,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // Mosquitto's bridges set this bit in an MQTT 3 protocol level.
@@ -50,7 +51,8 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 	}
 	params, properties := &pk.Connect, &pk.Properties
 	seen, willSeen, err := scanConnect(f.Body, version, params)
-	if err = cmp.Or(err, checkConnect(pk, seen)); err != nil {
+	err = cmp.Or(err, checkConnect(pk, seen))
+	if err != nil {
 		return refused, err
 	}
 	c := Connect{
@@ -62,7 +64,7 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 		WillDelay:      seconds(params.WillProperties.WillDelayInterval),
 		SessionExpiry:  seconds(properties.SessionExpiryInterval),
 		ReceiveMaximum: int(cmp.Or(properties.ReceiveMaximum, math.MaxUint16)),
-		MaxPacket:      int(min(cmp.Or(properties.MaximumPacketSize, largestPacket), largestPacket)),
+		MaxPacket:      int(min(cmp.Or(properties.MaximumPacketSize, packet.MaxSize), packet.MaxSize)),
 		TopicAliases:   int(properties.TopicAliasMaximum),
 	}
 	if params.WillFlag {
@@ -123,13 +125,15 @@ func scanConnect(body []byte, v Version, params *packets.ConnectParams) (seen, w
 		}
 	}
 	if v == V5 {
-		if seen, rest, err = scanProperties(rest); err != nil {
+		seen, rest, err = scanProperties(rest)
+		if err != nil {
 			return 0, 0, err
 		}
 	}
 	skipString(true)
 	if v == V5 && params.WillFlag {
-		if willSeen, rest, err = scanProperties(rest); err != nil {
+		willSeen, rest, err = scanProperties(rest)
+		if err != nil {
 			return 0, 0, err
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 var errTrailing = malformed("bytes after the end")
@@ -27,16 +27,7 @@ func (d *Decoder) start(v Version, f Frame) *packets.Packet {
 }
 
 // Publish is a PUBLISH packet, in either direction.
-type Publish struct {
-	message.Message
-	ID    uint16
-	Alias uint16
-
-	// Only from the server.
-	Dup             bool
-	Waited          uint32 // seconds to take off the expiry interval
-	SubscriptionIDs []uint32
-}
+type Publish = packet.Publish
 
 // Publish decodes a PUBLISH into p, whose topic and payload then point into the
 // frame. The topic is valid text, and is empty only if there is an alias.
@@ -83,7 +74,8 @@ func (d *Decoder) publishProperties(p *Publish) error {
 
 // properties decodes the list at the start of data into d.packet, if it is not empty.
 func (d *Decoder) properties(packetType byte, data []byte) (seen propertySet, rest []byte, err error) {
-	if seen, rest, err = scanProperties(data); err != nil || seen == 0 {
+	seen, rest, err = scanProperties(data)
+	if err != nil || seen == 0 {
 		return 0, rest, err
 	}
 	d.packet.Properties = packets.Properties{}
@@ -99,7 +91,8 @@ func (d *Decoder) reason(v Version, packetType byte, tail []byte) (reason byte, 
 	if v == V5 && len(tail) > 0 {
 		reason, tail = tail[0], tail[1:]
 		if len(tail) > 0 {
-			if seen, tail, err = d.properties(packetType, tail); err != nil {
+			seen, tail, err = d.properties(packetType, tail)
+			if err != nil {
 				return 0, 0, err
 			}
 		}
@@ -127,7 +120,8 @@ func (d *Decoder) Ack(v Version, f Frame) (id uint16, reason byte, err error) {
 	if len(f.Body) < 2 {
 		return 0, 0, packets.ErrMalformedPacketID
 	}
-	if id = binary.BigEndian.Uint16(f.Body); id == 0 {
+	id = binary.BigEndian.Uint16(f.Body)
+	if id == 0 {
 		return 0, 0, packets.ErrProtocolViolationNoPacketID
 	}
 	reason, _, err = d.reason(v, f.Type, f.Body[2:])
@@ -167,7 +161,8 @@ func scanSubscribe(v Version, body []byte) (err error) {
 	rest, reserved := skip(body, 2), byte(0xfc)
 	if v == V5 {
 		reserved = 0xc0
-		if _, rest, err = scanProperties(rest); err != nil {
+		_, rest, err = scanProperties(rest)
+		if err != nil {
 			return err
 		}
 	}

@@ -2,95 +2,20 @@ package wire
 
 import (
 	"bytes"
-	"encoding/binary"
-	"math/bits"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
-)
 
-const (
-	dupFlag       = 0x08
-	largestPacket = 1 + 4 + 268_435_455
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // Pingresp is the whole PINGRESP packet.
 const Pingresp = "\xd0\x00"
 
-// AppendPublish encodes p, unless it would be larger than limit. PUBLISH and
-// its acknowledgements are encoded here, not by mochi, which allocates for each
-// field and leaves out properties that it must forward.
+// AppendPublish encodes p, unless it would be larger than limit.
 func AppendPublish(dst []byte, v Version, p *Publish, limit int) (_ []byte, fits bool) {
-	var scratch [64]byte
-	var properties []byte
-	remaining := 2 + len(p.Topic) + len(p.Payload)
-	if p.QoS > 0 {
-		remaining += 2
-	}
-	if v == V5 {
-		properties = p.appendProperties(scratch[:0])
-		remaining += lengthWidth(len(properties)) + len(properties)
-	}
-	if 1+lengthWidth(remaining)+remaining > limit {
-		return dst, false
-	}
-	first := packets.Publish<<4 | p.QoS<<1
-	if p.Dup {
-		first |= dupFlag
-	}
-	if p.Retain {
-		first |= 1
-	}
-	dst = appendString(appendLength(append(dst, first), remaining), p.Topic)
-	if p.QoS > 0 {
-		dst = binary.BigEndian.AppendUint16(dst, p.ID)
-	}
-	if v == V5 {
-		dst = append(appendLength(dst, len(properties)), properties...)
-	}
-	return append(dst, p.Payload...), true
+	return packet.AppendPublish(dst, v, p, limit)
 }
-
-func (p *Publish) appendProperties(dst []byte) []byte {
-	if p.Alias != 0 {
-		dst = binary.BigEndian.AppendUint16(append(dst, packets.PropTopicAlias), p.Alias)
-	}
-	for _, id := range p.SubscriptionIDs {
-		dst = appendLength(append(dst, packets.PropSubscriptionIdentifier), int(id))
-	}
-	own := p.Properties
-	if own == nil {
-		return dst
-	}
-	if own.UTF8 {
-		dst = append(dst, packets.PropPayloadFormat, 1)
-	}
-	if own.Expires {
-		dst = binary.BigEndian.AppendUint32(append(dst, packets.PropMessageExpiryInterval), own.Expiry-min(p.Waited, own.Expiry))
-	}
-	if own.ContentType != "" {
-		dst = appendString(append(dst, packets.PropContentType), own.ContentType)
-	}
-	if own.ResponseTopic != "" {
-		dst = appendString(append(dst, packets.PropResponseTopic), own.ResponseTopic)
-	}
-	if own.CorrelationData != nil {
-		dst = appendString(append(dst, packets.PropCorrelationData), own.CorrelationData)
-	}
-	for _, user := range own.User {
-		dst = appendString(appendString(append(dst, packets.PropUser), user.Name), user.Value)
-	}
-	return dst
-}
-
-func appendString[T string | []byte](dst []byte, s T) []byte {
-	return append(binary.BigEndian.AppendUint16(dst, uint16(len(s))), s...)
-}
-
-// MQTT's variable byte integer is the unsigned varint of encoding/binary.
-func appendLength(dst []byte, n int) []byte { return binary.AppendUvarint(dst, uint64(n)) }
-
-func lengthWidth(n int) int { return (bits.Len(uint(n)|1) + 6) / 7 }
 
 // AppendAck encodes a PUBACK, PUBREC, PUBREL or PUBCOMP.
 func AppendAck(dst []byte, v Version, packetType byte, id uint16, reason byte) []byte {

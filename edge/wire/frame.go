@@ -10,16 +10,18 @@ import (
 	"errors"
 
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // Version is a protocol level. It is zero until CONNECT has been read.
-type Version byte
+type Version = packet.Version
 
 // The protocol levels.
 const (
-	V31  Version = 3
-	V311 Version = 4
-	V5   Version = 5
+	V31  = packet.V31
+	V311 = packet.V311
+	V5   = packet.V5
 )
 
 // Frame is one whole packet, not yet decoded.
@@ -39,7 +41,8 @@ func Split(data []byte, v Version) (f Frame, size int, err error) {
 	first := data[0]
 	if kind := first >> 4; v == V31 && kind != packets.Publish {
 		// 3.1 has no reserved flags, and its clients set them in many ways.
-		if first = kind << 4; kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
+		first = kind << 4
+		if kind == packets.Pubrel || kind == packets.Subscribe || kind == packets.Unsubscribe {
 			first |= 2
 		}
 	}
@@ -47,32 +50,18 @@ func Split(data []byte, v Version) (f Frame, size int, err error) {
 	if err := header.Decode(first); err != nil {
 		return f, 0, malformed(err.Error())
 	}
-	remaining, width, err := readLength(data[1:], v)
+	remaining, width, err := packet.ReadLength(data[1:], v)
+	if err != nil {
+		return f, 0, malformed(err.Error())
+	}
 	if width == 0 {
-		return f, len(data) + 1, err
+		return f, len(data) + 1, nil
 	}
 	size = 1 + width + remaining
 	if size <= len(data) {
 		f = Frame{Type: header.Type, QoS: header.Qos, Retain: header.Retain, Dup: header.Dup, Body: data[1+width : size : size]}
 	}
 	return f, size, nil
-}
-
-// readLength reads a variable byte integer (MQTT 5.0, 1.5.5). Its width is zero
-// if it is wrong or not all there.
-func readLength(data []byte, v Version) (value, width int, err error) {
-	for i, b := range data {
-		value |= int(b&0x7f) << (7 * i)
-		switch {
-		case b == 0 && i > 0 && v == V5:
-			return 0, 0, malformed("a length is not in its shortest form")
-		case b < 0x80:
-			return value, i + 1, nil
-		case i == 3:
-			return 0, 0, malformed("a length has more than four bytes")
-		}
-	}
-	return 0, 0, nil
 }
 
 // ReasonOf returns the MQTT 5 reason code for err.

@@ -8,6 +8,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 )
 
@@ -21,7 +22,7 @@ func (s propertySet) has(id byte) bool { return s&(1<<id) != 0 }
 // what follows it. mochi accepts repeats, forbidden values and a last property
 // that runs past the list's end (MQTT 5.0, 2.2.2).
 func scanProperties(data []byte) (seen propertySet, rest []byte, err error) {
-	size, width, _ := readLength(data, V5)
+	size, width, _ := packet.ReadLength(data, V5)
 	if width == 0 || size > len(data)-width {
 		return 0, nil, packets.ErrMalformedProperties
 	}
@@ -54,7 +55,7 @@ func valueSize(id byte, value []byte) int {
 		packets.PropWillDelayInterval, packets.PropMaximumPacketSize:
 		return 4
 	case packets.PropSubscriptionIdentifier:
-		_, width, _ := readLength(value, V5)
+		_, width, _ := packet.ReadLength(value, V5)
 		return width
 	case packets.PropContentType, packets.PropResponseTopic, packets.PropCorrelationData, packets.PropReasonString,
 		packets.PropAuthenticationMethod, packets.PropAuthenticationData, packets.PropServerReference:

@@ -8,6 +8,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // What each bad packet is answered with is tested on a live broker, in package edge.
@@ -62,7 +63,7 @@ func roundTrip(t *testing.T, v Version, want Publish) {
 	if want.Properties != nil && reflect.DeepEqual(*want.Properties, message.Properties{}) {
 		want.Properties = nil // they all had their default
 	}
-	encoded, _ := AppendPublish(nil, v, &want, largestPacket)
+	encoded, _ := AppendPublish(nil, v, &want, packet.MaxSize)
 	frame, size, err := Split(encoded, v)
 	var got Publish
 	if err == nil {

@@ -55,7 +55,7 @@ func (c *Client) Subscribe(ctx context.Context, qos byte, filters ...string) err
 	return nil
 }
 
-// Disconnect says goodbye, so that the broker drops the will, and closes.
+// Disconnect sends DISCONNECT, so that the broker drops the will, and closes.
 func (c *Client) Disconnect() {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
@@ -76,7 +76,7 @@ func ended(err error) error {
 	if _, ok := errors.AsType[*link.Refusal](err); ok {
 		return fmt.Errorf("the broker ended the connection: %w", err)
 	}
-	if hungUp(err) {
+	if link.ClosedByPeer(err) {
 		return errors.New("the broker closed the connection")
 	}
 	return err

@@ -3,12 +3,10 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"syscall"
 	"time"
@@ -38,52 +36,26 @@ const connectTimeout = 20 * time.Second
 func Connect(ctx context.Context, o Options) (*Client, error) {
 	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	c, err := connect(ctx, o, cmp.Or(o.Version, link.V5))
-	if o.Version == 0 && mayLackVersion(err) {
-		c, err = connect(ctx, o, link.V311)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("cannot connect to %s: %w", o.URL, explain(err, o))
-	}
-	return c, nil
-}
-
-func connect(ctx context.Context, o Options, version link.Version) (*Client, error) {
-	way := transport.Options{TLS: o.TLS, Proxy: o.Proxy}
+	options := transport.Options{TLS: o.TLS, Proxy: o.Proxy}
 	if o.PSK != nil {
-		way.PSK = func(ctx context.Context, conn net.Conn) (net.Conn, error) {
+		options.PSK = func(ctx context.Context, conn net.Conn) (net.Conn, error) {
 			secured := tlspsk.Client(conn, &tlspsk.Config{Identity: o.Identity, PSK: o.PSK})
 			return secured, secured.HandshakeContext(ctx)
 		}
 	}
-	conn, err := transport.Dial(ctx, o.URL, way)
-	if err != nil {
-		return nil, err
-	}
 	c := newClient()
-	o.Version, o.Receive = version, c.inbox.put
-	if c.link, err = link.Connect(ctx, conn, o.Options); err != nil {
+	o.Receive = c.inbox.put
+	var err error
+	c.link, err = new(link.Negotiator).Connect(ctx, o.Options, func() (net.Conn, error) { return transport.Dial(ctx, o.URL, options) })
+	if err != nil {
 		c.inbox.close()
-		return nil, err
+		return nil, fmt.Errorf("cannot connect to %s: %w", o.URL, explain(err, o))
 	}
 	c.workers.Go(c.collectAcks)
 	return c, nil
 }
 
-// mayLackVersion allows for old brokers, of which some just hang up on MQTT 5.
-func mayLackVersion(err error) bool {
-	if refusal, ok := errors.AsType[*link.Refusal](err); ok {
-		return refusal.Code == link.UnsupportedVersion
-	}
-	_, dialling := errors.AsType[*transport.Error](err)
-	return !dialling && (hungUp(err) || errors.Is(err, link.ErrMalformed))
-}
-
-func hungUp(err error) bool {
-	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET)
-}
-
-// refused marks the broker's no to what this client is or asks for, as against
+// refused marks the broker's refusal of what this client is or asks for, as against
 // a fault of the network or of the moment.
 type refused struct{ error }
 
@@ -104,7 +76,7 @@ func explain(err error, o Options) error {
 		return errors.New("the connection was refused; is the broker running, and on that port?")
 	case unverified:
 		return refused{fmt.Errorf("%w; see --cafile and --server-name", err)}
-	case handshaking && hungUp(err):
+	case handshaking && link.ClosedByPeer(err):
 		return fmt.Errorf("it hung up in the handshake (%w); does that port speak TLS?", err)
 	case handshaking && o.PSK != nil:
 		return refused{fmt.Errorf("%w; check the key, and that the broker knows the identity %q", err, o.Identity)}

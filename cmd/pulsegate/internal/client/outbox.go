@@ -24,16 +24,16 @@ const (
 
 // outbox is what has been published and not yet confirmed.
 type outbox struct {
-	progress  chan struct{}
-	unflushed int
-	unproven  bool // the last message went at QoS 0
+	progress    chan struct{}
+	unflushed   int
+	lastWasQoS0 bool
 
 	mu        sync.Mutex
-	flying    []flight
+	inFlight  []sent
 	confirmed int64
 }
 
-type flight struct {
+type sent struct {
 	id      uint16
 	topic   string
 	arrived bool
@@ -54,17 +54,19 @@ func (c *Client) Send(ctx context.Context, m message.Message) error {
 	if c.link.Version() != link.V5 && m.QoS == 2 {
 		window = unknownWindow
 	}
-	if err := c.awaitFlying(ctx, window-1); err != nil {
+	if err := c.awaitInFlight(ctx, window-1); err != nil {
 		return err
 	}
 
 	c.mu.Lock()
 	id, err := c.link.Publish(&m)
-	if c.unproven = m.QoS == 0; err == nil && m.QoS > 0 {
-		c.flying = append(c.flying, flight{id: id, topic: m.Topic})
+	c.lastWasQoS0 = m.QoS == 0
+	if err == nil && m.QoS > 0 {
+		c.inFlight = append(c.inFlight, sent{id: id, topic: m.Topic})
 	}
 	c.mu.Unlock()
-	if c.unflushed += size; err == nil && c.unflushed > maxUnflushed {
+	c.unflushed += size
+	if err == nil && c.unflushed > maxUnflushed {
 		c.unflushed, err = 0, c.link.Flush(ctx)
 	}
 	if err != nil && ctx.Err() == nil {
@@ -75,7 +77,7 @@ func (c *Client) Send(ctx context.Context, m message.Message) error {
 }
 
 // Flush waits until the broker has acknowledged all that was sent above QoS 0.
-func (c *Client) Flush(ctx context.Context) error { return c.awaitFlying(ctx, 0) }
+func (c *Client) Flush(ctx context.Context) error { return c.awaitInFlight(ctx, 0) }
 
 // Confirmed counts the messages above QoS 0 that the broker has taken, with all before them.
 func (c *Client) Confirmed() int64 {
@@ -87,7 +89,7 @@ func (c *Client) Confirmed() int64 {
 // Finish makes as sure as MQTT allows that all was taken, and disconnects.
 func (c *Client) Finish(ctx context.Context) error {
 	defer c.Disconnect()
-	if err := c.Flush(ctx); err != nil || !c.unproven {
+	if err := c.Flush(ctx); err != nil || !c.lastWasQoS0 {
 		return err
 	}
 	// QoS 0 has no answer, but a broker that answers a later ping has read it and not hung up.
@@ -109,16 +111,16 @@ func (c *Client) Finish(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) awaitFlying(ctx context.Context, most int) error {
+func (c *Client) awaitInFlight(ctx context.Context, most int) error {
 	for {
 		err := c.Err()
 		c.mu.Lock()
-		flying := len(c.flying)
+		inFlight := len(c.inFlight)
 		c.mu.Unlock()
 		switch {
-		case flying == 0 && most == 0:
+		case inFlight == 0 && most == 0:
 			return nil // what became of the connection afterwards does not matter
-		case err != nil || flying <= most:
+		case err != nil || inFlight <= most:
 			return err
 		}
 		select {
@@ -142,28 +144,28 @@ func (c *Client) collectAcks() {
 			over = ended(c.link.Err())
 		}
 		acks = c.link.Acks(acks)
-		c.err = c.settle(acks, over)
+		c.err = c.applyAcks(acks, over)
 		wake.Signal(c.progress)
 	}
 }
 
-func (c *Client) settle(acks []link.Ack, over error) error {
+func (c *Client) applyAcks(acks []link.Ack, over error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, ack := range acks {
-		i := slices.IndexFunc(c.flying, func(f flight) bool { return f.id == ack.ID && !f.arrived })
+		i := slices.IndexFunc(c.inFlight, func(f sent) bool { return f.id == ack.ID && !f.arrived })
 		if i < 0 {
 			continue // its Publish had already failed
 		}
 		if ack.Refusal != nil {
-			return fmt.Errorf("the broker refused the message to %s: %w", c.flying[i].topic, ack.Refusal)
+			return fmt.Errorf("the broker refused the message to %s: %w", c.inFlight[i].topic, ack.Refusal)
 		}
-		for c.flying[i].arrived = true; len(c.flying) > 0 && c.flying[0].arrived; c.confirmed++ {
-			c.flying = c.flying[1:]
+		for c.inFlight[i].arrived = true; len(c.inFlight) > 0 && c.inFlight[0].arrived; c.confirmed++ {
+			c.inFlight = c.inFlight[1:]
 		}
 	}
-	if over != nil && len(c.flying) > 0 {
-		return fmt.Errorf("the message to %s was not acknowledged: %w", c.flying[0].topic, over)
+	if over != nil && len(c.inFlight) > 0 {
+		return fmt.Errorf("the message to %s was not acknowledged: %w", c.inFlight[0].topic, over)
 	}
 	return over
 }

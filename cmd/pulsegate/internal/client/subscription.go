@@ -85,7 +85,8 @@ func (s *Subscription) Once(ctx context.Context, follow func(context.Context, *C
 	subscribed := make(chan error, 1)
 	go func() {
 		err := s.subscribe(ctx, c)
-		if subscribed <- err; err != nil {
+		subscribed <- err
+		if err != nil {
 			cancel()
 		}
 	}()
