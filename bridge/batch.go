@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/window"
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
@@ -19,26 +20,27 @@ func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhea
 
 // batchRoom returns how much content the next batch may have. On a slow link
 // the window keeps it small, so that a verdict does not wait long behind it.
-func (s *session) batchRoom(now time.Time) int {
-	wire := min(batchWireBytes, s.limits.PacketSize/10*9, max(s.window.maxBytes, firstWindow)/2)
+func (s *sender) batchRoom(now time.Time) int {
+	wire := min(batchWireBytes, s.limits.PacketSize/10*9, max(s.window.MaxBytes, window.FirstBytes)/2)
 	return int(min(float64(wire)*max(s.memory.compression, 1), float64(s.memory.batches.at(now))))
 }
 
-// gather returns how many entries make the next batch, or zero if they should wait for company.
-func (s *session) gather(l *lane, now time.Time) (count int) {
-	for room := s.batchRoom(now); l.has(l.next + uint64(count)); count++ {
-		e := l.entries.at(l.next + uint64(count))
+// gather returns how many entries make the next batch, or zero if they should wait for others to join.
+func (s *sender) gather(l *lane, now time.Time) (count int) {
+	for room := s.batchRoom(now); l.load(l.next+uint64(count)) != nil; count++ {
+		e := l.entries.At(l.next + uint64(count))
 		room -= e.batchSize()
 		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
 			return count
 		}
 	}
-	wait := s.config.BatchDelay - s.deps.Clock.Age(l.entries.at(l.next).Received)
-	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || s.alarm.reached(now, now.Add(wait)) {
+	wait := s.config.BatchDelay - s.env.Clock.Age(l.entries.At(l.next).Received)
+	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || wait <= 0 {
 		return count
 	}
-	if s.reporter.caughtUp {
-		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each newcomer
+	s.alarm.Set(now.Add(wait))
+	if s.caughtUp {
+		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each new record
 	}
 	return 0
 }
@@ -53,7 +55,7 @@ func (l *lane) fold(first uint64, count int) (content int) {
 	}
 	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count}
 	l.bytes += entries[0].size()
-	l.entries.remove(first+1, count-1)
+	l.entries.Cut(int(first+1-l.entries.First), count-1)
 	return content
 }
 
@@ -74,24 +76,26 @@ func (b *batchLimit) at(now time.Time) int {
 	return maxBatchBytes
 }
 
-func (b *batchLimit) accepted(f flight) {
-	b.proven, b.passed = max(b.proven, f.size), max(b.passed, f.content)
+func (b *batchLimit) accepted(p publish) {
+	b.proven, b.passed = max(b.proven, p.Size), max(b.passed, p.Of.content)
 }
 
 // explained follows a dead letter, to find which the batches were halved again and again.
 func (b *batchLimit) explained() {
-	if b.content = max(b.content, b.passed); b.passed == 0 {
+	b.content = max(b.content, b.passed)
+	if b.passed == 0 {
 		b.until = time.Time{}
 	}
 }
 
-// shrink follows a flight that failed, and reports whether the limit fell.
-func (b *batchLimit) shrink(f flight, now time.Time) (fell bool) {
-	if f.content == 0 {
+// shrink follows a publish that failed, and reports whether the limit fell.
+func (b *batchLimit) shrink(p publish, now time.Time) (fell bool) {
+	if p.Of.content == 0 {
 		return false
 	}
-	if fell = f.size > b.proven && f.content/2 < b.at(now); fell {
-		b.content, b.until = f.content/2, now.Add(b.hold.Next())
+	fell = p.Size > b.proven && p.Of.content/2 < b.at(now)
+	if fell {
+		b.content, b.until = p.Of.content/2, now.Add(b.hold.Next())
 	}
 	b.proven = 0 // the broker may have been given a lower limit
 	return fell

@@ -13,8 +13,8 @@ import (
 )
 
 func TestBrokenLinkDoesNotShrinkBatchesForGood(t *testing.T) {
-	now, lost := time.Now(), flight{content: 4000, size: 1000}
-	limit := batchLimit{hold: backoff.Backoff{First: time.Minute, Max: time.Hour}, proven: lost.size}
+	now, lost := time.Now(), publish{Of: origin{content: 4000}, Size: 1000}
+	limit := batchLimit{hold: backoff.Backoff{First: time.Minute, Max: time.Hour}, proven: lost.Size}
 	limit.shrink(lost, now)
 	equal(t, "after the loss of a size that has passed", limit.at(now), maxBatchBytes)
 	limit.shrink(lost, now)

@@ -1,8 +1,7 @@
 // Package bridge carries the buffer to the upstream broker, and commands back.
 //
 // A Bridge runs one uplink for each configuration, and an uplink runs one
-// session for each connection. A session reads the lanes afresh from their first
-// unacknowledged record, so nothing that is only in its memory matters.
+// session for each connection.
 package bridge
 
 import (
@@ -13,40 +12,24 @@ import (
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/command"
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
-
-// Path is one way to a destination.
-type Path = struct {
-	Interface string
-	Source    netip.Addr
-	Carrier   bool
-}
-
-// Network is what the kernel says about interfaces and routes.
-type Network interface {
-	Subscribe() <-chan struct{}
-	InterfaceWith(local netip.Addr) (name string, carrier, ok bool)
-	Paths(dst netip.Addr) []Path
-}
-
-// Local is the broker that commands come down to.
-type Local interface {
-	Inject(m message.Message, done func(receivers int, err error))
-}
 
 // Deps are the bridge's neighbours. All are required.
 type Deps struct {
 	Store   *buffer.Store
 	Clock   *clock.Clock
 	Log     *slog.Logger
-	Network Network
-	Local   Local
+	Network dial.Network
+	Local   command.Local
 	Health  func() report.Health // may call the bridge's methods
 	Changed func()               // Uplink has changed; it must not block
 }
@@ -59,23 +42,36 @@ type Stats struct {
 	InFlight    int64 // publishes, now
 }
 
+// environment is what all parts of a bridge share, under every configuration.
+type environment struct {
+	Deps
+	instance string
+	timing   timing
+	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error) // nil but in tests
+
+	warnings       *status.Warnings
+	history        *command.History
+	networkChanged <-chan struct{}
+	healthChanged  chan struct{}
+
+	maxCommand                                      atomic.Int64 // the config's, which a connection can follow
+	forwarded, commands, connections, inFlight, rtt atomic.Int64
+}
+
+func (e *environment) maxIncoming() int { return int(e.maxCommand.Load()) }
+
+func (e *environment) newReceiver(config Config) *command.Receiver {
+	return command.NewReceiver(command.Options{
+		Routes: config.Routes, Local: e.Local, History: e.history, Store: e.Store, Clock: e.Clock, Warnings: e.warnings,
+		MaxSize: e.maxIncoming, Retry: e.timing.commandsRetry, Count: &e.commands,
+	})
+}
+
 // Bridge is the upstream connection, through all its reconnections. Its methods
 // are safe for concurrent use.
 type Bridge struct {
-	deps     Deps
-	instance string
-	timing   timing
-	lookup   lookupFunc // nil but in tests
-
-	state    *state
-	warnings *warnings
-	history  *history
-	changes  <-chan struct{} // of the network
-	hint     chan struct{}
-
-	maxCommand atomic.Int64 // the config's, which a connection can follow
-
-	forwarded, injected, connections, inFlight atomic.Int64
+	env   *environment
+	state *state
 
 	mu      sync.Mutex
 	config  Config
@@ -84,21 +80,21 @@ type Bridge struct {
 
 // New returns a bridge that is down until it runs.
 func New(config Config, deps Deps) *Bridge {
-	b := &Bridge{
-		deps: deps, instance: rand.Text()[:10], timing: realTiming, config: config.withDefaults(),
-		state: newState(deps), history: &history{store: deps.Store},
-		changes: deps.Network.Subscribe(), hint: make(chan struct{}, 1), restart: func(error) {},
+	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
+	b.env = &environment{
+		Deps: deps, instance: rand.Text()[:10], timing: realTiming,
+		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, history: command.NewHistory(deps.Store),
+		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}
-	b.maxCommand.Store(int64(b.config.MaxCommand))
-	b.warnings = &warnings{log: deps.Log, changed: b.HealthChanged}
+	b.env.maxCommand.Store(int64(b.config.MaxCommand))
 	b.state.idle(len(config.URLs) > 0)
 	return b
 }
 
 // Run keeps the uplink up until ctx ends, then says goodbye to the broker.
 func (b *Bridge) Run(ctx context.Context) error {
-	if err := errors.Join(b.state.load(), b.history.load()); err != nil {
-		b.deps.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
+	if err := errors.Join(b.state.load(), b.env.history.Load()); err != nil {
+		b.env.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
 	for ctx.Err() == nil {
 		current, restart := context.WithCancelCause(ctx)
@@ -107,10 +103,10 @@ func (b *Bridge) Run(ctx context.Context) error {
 		b.restart = restart
 		b.mu.Unlock()
 
-		b.warnings.clearAll()
+		b.env.warnings.ClearAll()
 		b.state.idle(len(config.URLs) > 0)
 		if len(config.URLs) > 0 {
-			newUplink(b, config).run(current)
+			newUplink(b.env, config, b.state).run(current)
 		}
 		<-current.Done()
 		restart(nil)
@@ -123,7 +119,7 @@ func (b *Bridge) Reconfigure(config Config) {
 	config = config.withDefaults()
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.maxCommand.Store(int64(config.MaxCommand))
+	b.env.maxCommand.Store(int64(config.MaxCommand))
 	if !b.config.serves(config) {
 		b.config = config
 		b.restart(errRedial)
@@ -132,17 +128,21 @@ func (b *Bridge) Reconfigure(config Config) {
 }
 
 // HealthChanged is a hint that the status topic may be out of date. It never blocks.
-func (b *Bridge) HealthChanged() {
-	wake.Signal(b.hint)
-}
+func (b *Bridge) HealthChanged() { wake.Signal(b.env.healthChanged) }
 
 // Uplink returns the state of the connection.
-func (b *Bridge) Uplink() report.Uplink { return b.state.report() }
+func (b *Bridge) Uplink() report.Uplink {
+	uplink := b.state.report()
+	if uplink.State == report.UplinkUp {
+		uplink.RTTMS = float64(time.Duration(b.env.rtt.Load()).Microseconds()) / 1000
+	}
+	return uplink
+}
 
 // Warnings returns the problems that need a person.
-func (b *Bridge) Warnings() []report.Warning { return b.warnings.list() }
+func (b *Bridge) Warnings() []report.Warning { return b.env.warnings.List() }
 
 // Stats returns the counters.
 func (b *Bridge) Stats() Stats {
-	return Stats{Forwarded: b.forwarded.Load(), Commands: b.injected.Load(), Connections: b.connections.Load(), InFlight: b.inFlight.Load()}
+	return Stats{Forwarded: b.env.forwarded.Load(), Commands: b.env.commands.Load(), Connections: b.env.connections.Load(), InFlight: b.env.inFlight.Load()}
 }

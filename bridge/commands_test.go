@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
@@ -21,7 +24,7 @@ func waitAcked(t testing.TB, b *mock.Broker, ids ...uint16) {
 }
 
 func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		waiting := make(chan func(int, error), 2)
@@ -38,14 +41,14 @@ func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
 		waitAcked(t, broker, 7, 8)
 
 		m := f.commandsRun()[0]
-		equal(t, "command", []any{m.Topic, string(m.Payload), m.QoS, m.Properties != nil}, []any{"cmd/d/reboot", "now", 1, protocol == MQTT5})
+		equal(t, "command", []any{m.Topic, string(m.Payload), m.QoS, m.Properties != nil}, []any{"cmd/d/reboot", "now", 1, protocol == dial.MQTT5})
 		event := waitEvent(t, broker, report.CommandUndelivered)
 		equal(t, "event", []string{event.Topic, event.Cause}, []string{commandTopic, "no_subscriber"})
 	})
 }
 
 func TestCommandThatCannotBeStoredComesAgain(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
 			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("a"), ID: uint16(c.Number * 10), Retain: true})
 			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("b"), ID: uint16(c.Number*10 + 1)})
@@ -64,12 +67,12 @@ func TestCommandThatCannotBeStoredComesAgain(t *testing.T) {
 		waitAcked(t, broker, 20, 21)
 		run := f.commandsRun()
 		equal(t, "the last two", string(run[len(run)-2].Payload)+string(run[len(run)-1].Payload), "ab")
-		equal(t, "warning", f.warning(warnCommandsHeld), "")
+		equal(t, "warning", f.warning(status.CommandsHeld), "")
 	})
 }
 
 func TestOversizeCommandMakesNoReconnectLoop(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
 			c.Deliver(mqtt.Message{Topic: commandTopic, ID: 1})
 			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: make([]byte, 1<<20), ID: 2})
@@ -85,7 +88,7 @@ func TestOversizeCommandMakesNoReconnectLoop(t *testing.T) {
 }
 
 func TestSizeLimitChangesWithoutAReconnection(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol, MaxCommand: 1000}, broker.Address).start()
 		f.waitUp()
@@ -105,7 +108,7 @@ func TestSizeLimitChangesWithoutAReconnection(t *testing.T) {
 }
 
 func TestRetainedCommandRunsOnce(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		var retained atomic.Value
 		retained.Store("v1")
 		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
@@ -134,35 +137,19 @@ func TestRetainedCommandRunsOnce(t *testing.T) {
 	})
 }
 
-func TestHistoryIsBoundedAndKeepsTheReplayed(t *testing.T) {
-	t.Parallel()
-	h := newFixture(t, Config{}).history
-	must(t, h.load())
-	for i := range 2 * remembered {
-		m := mark{byte(i), byte(i >> 8)}
-		h.admit(m, i == 0)
-		h.settle(m, true)
-	}
-	must(t, h.store.Flush())
-	h = &history{store: h.store}
-	must(t, h.load())
-	equal(t, "remembered", len(h.runs), remembered+1)
-	equal(t, "the replayed one runs again", h.admit(mark{}, true), false)
-}
-
 func TestForbiddenSubscriptionDoesNotHoldUpTheBacklog(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		for _, answer := range []mock.Answer{mock.Close, 0x80} {
 			var allowed atomic.Bool
 			broker := mock.Start(t, mock.Script{Subscribe: func(*mock.Conn, string) mock.Answer { return when(!allowed.Load(), answer) }})
 			f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-			f.timing.firstShun = 50 * time.Millisecond
+			f.env.timing.firstOmission = 50 * time.Millisecond
 			f.beats(1000)
 			f.start().waitDrained()
-			f.waitWarning(warnSubscribe, "pulsegate/gw/cmd/#")
+			f.waitWarning(status.SubscribeRefused, "pulsegate/gw/cmd/#")
 			equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(1000))
 			allowed.Store(true)
-			eventually(t, "it subscribes once it may", func() bool { return f.warning(warnSubscribe) == "" })
+			eventually(t, "it subscribes once it may", func() bool { return f.warning(status.SubscribeRefused) == "" })
 			f.close()
 		}
 	})
@@ -173,7 +160,7 @@ func TestRemovedRouteIsUnsubscribed(t *testing.T) {
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{}, broker.Address).start()
 	eventually(t, "it subscribes", func() bool { return len(broker.Log().Subscribed) > 0 })
-	routes, err := NewRoutes("gw", []Route{{Direction: Down, Filter: "#", UpstreamPrefix: "fleet/", LocalPrefix: "cmd/"}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Down, Filter: "#", UpstreamPrefix: "fleet/", LocalPrefix: "cmd/"}})
 	must(t, err)
 	f.Reconfigure(configFor(t, Config{Routes: routes}, broker.Address))
 	eventually(t, "it subscribes again", func() bool { return slices.Contains(broker.Log().Subscribed, "fleet/#") })

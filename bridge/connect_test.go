@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
@@ -31,7 +33,7 @@ func TestAutoFindsTheNewestProtocol(t *testing.T) {
 			f := newFixture(t, Config{}, mock.Start(t, mock.Script{Connect: c.connect}).Address).start()
 			f.waitUp()
 			equal(t, "protocol", f.Uplink().Protocol, c.want)
-			equal(t, "warns", f.warning(warnNoTimestamps) != "", c.want != "5")
+			equal(t, "warns", f.warning(status.NoTimestamps) != "", c.want != "5")
 		})
 	}
 }
@@ -47,13 +49,13 @@ func TestCausesAreSpecificAndHoldNoSecret(t *testing.T) {
 		return mock.Close
 	}}
 	for _, c := range []struct {
-		protocol Protocol
+		protocol dial.Protocol
 		script   mock.Script
-		want     cause
+		want     dial.Cause
 	}{
-		{MQTT5, connacks(0x86), notAuthorized}, {MQTT311, connacks(5), notAuthorized}, {MQTT5, connacks(0x89), rejected},
-		{MQTT5, connacks(1), notMQTT}, {Auto, http, notMQTT}, {Auto, connacks(mock.Close), closed},
-		{Auto, mock.Script{Connack: mqtt.Properties{}.WithNumber(mqtt.MaximumQoS, 0)}, rejected},
+		{dial.MQTT5, connacks(0x86), dial.NotAuthorized}, {dial.MQTT311, connacks(5), dial.NotAuthorized}, {dial.MQTT5, connacks(0x89), dial.Rejected},
+		{dial.MQTT5, connacks(1), dial.NotMQTT}, {dial.Auto, http, dial.NotMQTT}, {dial.Auto, connacks(mock.Close), dial.Closed},
+		{dial.Auto, mock.Script{Connack: mqtt.Properties{}.WithNumber(mqtt.MaximumQoS, 0)}, dial.Rejected},
 	} {
 		broker := mock.Start(t, c.script)
 		f := newFixture(t, Config{Protocol: c.protocol, Username: "other", Password: "hunter1"}, "mqtt://me:hunter2@"+broker.Address).start()
@@ -66,7 +68,7 @@ func TestCausesAreSpecificAndHoldNoSecret(t *testing.T) {
 		}
 		f.close()
 	}
-	newFixture(t, Config{}, rig.FreePort(t).Addr()).start().waitDown(refused)
+	newFixture(t, Config{}, rig.FreePort(t).Addr()).start().waitDown(dial.Refused)
 }
 
 // secureBroker returns the URL of a broker behind TLS, and the authority that vouches for it.
@@ -81,9 +83,9 @@ func secureBroker(t *testing.T, server *tls.Config) (url string, authority []byt
 func TestBootIn1970SaysWhyTLSFailsAndConnectsOnceTheClockIsSet(t *testing.T) {
 	t.Parallel()
 	url, ca := secureBroker(t, &tls.Config{})
-	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Unix(0, 0)), 0, Config{TLS: TLS{CA: ca}, MaxBackoff: time.Hour}, url)
-	f.timing.firstRetry = time.Hour
-	f.start().waitDown(clockNotSet)
+	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Unix(0, 0)), 0, Config{TLS: dial.TLS{CA: ca}, MaxBackoff: time.Hour}, url)
+	f.env.timing.firstRetry = time.Hour
+	f.start().waitDown(dial.ClockNotSet)
 	if detail := f.Uplink().Detail; !strings.Contains(detail, "1970-01-01") {
 		t.Errorf("detail: %s", detail)
 	}
@@ -101,23 +103,24 @@ func TestCheckNamesTheStepThatFails(t *testing.T) {
 	plain := mock.Start(t, mock.Script{})
 	for _, c := range []struct {
 		url  string
-		tls  TLS
+		tls  dial.TLS
 		want string
 	}{
-		{plain.Address, TLS{}, "DNS TCP CONNECT"},
-		{good, TLS{CA: ca, ALPN: []string{"x-amzn-mqtt-ca"}}, "DNS TCP TLS CONNECT"},
-		{good, TLS{CA: ca, ALPN: []string{"other"}}, "DNS TCP TLS!"},
-		{good, TLS{CA: ca, ServerName: "other.invalid"}, "DNS TCP TLS!"},
-		{good, TLS{CA: strictCA}, "DNS TCP TLS!"},
-		{strict, TLS{CA: strictCA}, "DNS TCP TLS TLS!"},
-		{rig.FreePort(t).Addr(), TLS{}, "DNS TCP!"},
-		{net.JoinHostPort("2001:db8::1", "1883"), TLS{}, "DNS TCP!"}, // the test's network has no route there
-		{mock.Start(t, connacks(0x87)).Address, TLS{}, "DNS TCP CONNECT!"},
+		{plain.Address, dial.TLS{}, "DNS TCP CONNECT"},
+		{good, dial.TLS{CA: ca, ALPN: []string{"x-amzn-mqtt-ca"}}, "DNS TCP TLS CONNECT"},
+		{good, dial.TLS{CA: ca, ALPN: []string{"other"}}, "DNS TCP TLS!"},
+		{good, dial.TLS{CA: ca, ServerName: "other.invalid"}, "DNS TCP TLS!"},
+		{good, dial.TLS{CA: strictCA}, "DNS TCP TLS!"},
+		{strict, dial.TLS{CA: strictCA}, "DNS TCP TLS TLS!"},
+		{rig.FreePort(t).Addr(), dial.TLS{}, "DNS TCP!"},
+		{net.JoinHostPort("2001:db8::1", "1883"), dial.TLS{}, "DNS TCP!"}, // the test's network has no route there
+		{mock.Start(t, connacks(0x87)).Address, dial.TLS{}, "DNS TCP CONNECT!"},
 	} {
 		var steps []string
 		f := newFixture(t, Config{TLS: c.tls}, c.url)
-		err := Check(t.Context(), f.config, f.network, f.clock, func(s Step) {
-			if steps = append(steps, s.Name); s.Err != nil {
+		err := Check(t.Context(), f.config, f.network, f.clock, func(s dial.Step) {
+			steps = append(steps, s.Name)
+			if s.Err != nil {
 				steps[len(steps)-1] += "!"
 			}
 		})
@@ -131,6 +134,6 @@ func TestCheckNamesTheStepThatFails(t *testing.T) {
 func TestSilentRefusalOfTheWillIsExplained(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{Connect: func(c *mock.Conn) mock.Answer { return when(c.WillRetain, mock.Close) }})
-	f := newFixture(t, Config{Protocol: MQTT311}, broker.Address).start()
+	f := newFixture(t, Config{Protocol: dial.MQTT311}, broker.Address).start()
 	eventually(t, "status names the cure", func() bool { return strings.Contains(f.Uplink().Detail, "no_retain") })
 }

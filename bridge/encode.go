@@ -49,7 +49,7 @@ func (c *encoder) item(e *entry) format.Item {
 	it.Time, certain = c.clock.Wall(e.Received)
 	it.Uncertain = !certain
 	if e.route != nil {
-		it.Topic = e.route.upstreamName(e.Topic)
+		it.Topic = e.route.UpstreamName(e.Topic)
 	}
 	if e.Properties != nil {
 		p := *e.Properties

@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
@@ -23,7 +26,8 @@ func items(t testing.TB, f Format, b *mock.Broker) (all []format.Item) {
 	for _, p := range taken(b, "gate/#") {
 		ms, _ := strconv.ParseInt(p.Properties.User(format.PropertyTime), 10, 64)
 		it := format.Item{Time: time.UnixMilli(ms), Uncertain: p.Properties.User(format.PropertyUncertain) == "1"}
-		if it.Payload = p.Payload; f == Envelope {
+		it.Payload = p.Payload
+		if f == Envelope {
 			var err error
 			_, it, err = format.ParseEnvelope(p.Payload)
 			must(t, err)
@@ -100,14 +104,14 @@ func TestRetainIsClearedWhereUnavailable(t *testing.T) {
 	f := newFixture(t, Config{}, broker.Address)
 	f.put(message.Message{Topic: beatTopic, Retain: true, QoS: 1})
 	f.start().waitDrained()
-	f.waitWarning(warnNoRetain, "retain")
+	f.waitWarning(status.NoRetain, "retain")
 	equal(t, "connections", f.Stats().Connections, 1)
 }
 
 func TestEnvelopeKeepsBinaryAndStillClearsRetained(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{})
-	f := newFixture(t, Config{Format: Envelope, Protocol: MQTT311}, broker.Address)
+	f := newFixture(t, Config{Format: Envelope, Protocol: dial.MQTT311}, broker.Address)
 	f.put(message.Message{Topic: beatTopic, Payload: []byte{0, 0xFF}, Retain: true}, message.Message{Topic: beatTopic, Retain: true})
 	f.start()
 	all := waitTaken(t, broker, beatTopic, 2)
@@ -115,7 +119,7 @@ func TestEnvelopeKeepsBinaryAndStillClearsRetained(t *testing.T) {
 	must(t, err)
 	equal(t, "envelope", []any{gateway, it.Payload, it.N, all[0].Retain}, []any{"gw", []byte{0, 0xFF}, 1, true})
 	equal(t, "clearing", []any{len(all[1].Payload), all[1].Retain}, []any{0, true})
-	equal(t, "warning", f.warning(warnNoTimestamps), "")
+	equal(t, "warning", f.warning(status.NoTimestamps), "")
 }
 
 func TestLiveMessagesShareABatch(t *testing.T) {
@@ -126,7 +130,7 @@ func TestLiveMessagesShareABatch(t *testing.T) {
 	for range 10 {
 		f.beats(1)
 	}
-	time.Sleep(50 * time.Millisecond)
+	f.barrier(broker)
 	equal(t, "sent early", len(taken(broker, format.BatchTopic("gw"))), 0)
 	f.source.Skip(time.Hour)
 	f.beats(1)
@@ -147,7 +151,7 @@ func TestTimesAreCorrectedOnceTheClockIsSet(t *testing.T) {
 			lost.close()
 
 			f := bootFixture(t, dir, clocktest.Boot(2, time.Unix(0, 0)), 0, config, broker.Address)
-			f.timing.clockGrace = time.Hour
+			f.env.timing.clockGrace = time.Hour
 			f.beats(1)
 			f.source.Skip(24 * time.Hour)
 			f.start().waitUp() // the link comes first, and the time over it
@@ -166,7 +170,7 @@ func TestUnknownClockDoesNotHoldMessagesForLong(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{})
 	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Unix(0, 0)), 0, Config{}, broker.Address)
-	f.timing.clockGrace = 20 * time.Millisecond
+	f.env.timing.clockGrace = 20 * time.Millisecond
 	f.beats(1)
 	f.start().waitDrained()
 	equal(t, "uncertain", items(t, Raw, broker)[0].Uncertain, true)
@@ -174,7 +178,7 @@ func TestUnknownClockDoesNotHoldMessagesForLong(t *testing.T) {
 
 func TestClockStepsNeitherDisconnectNorExpire(t *testing.T) {
 	t.Parallel()
-	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "gate/#", Expiry: time.Hour}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/#", Expiry: time.Hour}})
 	must(t, err)
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{Routes: routes}, broker.Address)

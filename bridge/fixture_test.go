@@ -14,6 +14,9 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -34,8 +37,8 @@ const (
 // Waits that only cost time are short. Those whose end is taken for a fault stay long.
 var testTiming = timing{
 	firstRetry: 10 * time.Millisecond, stable: time.Minute, dial: 30 * time.Second, silence: 30 * time.Second,
-	farewell: 10 * time.Second, settle: 10 * time.Millisecond, firstProbe: 20 * time.Millisecond, trialStep: 2 * time.Millisecond,
-	firstShun: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute,
+	goodbye: 10 * time.Second, settle: 10 * time.Millisecond, firstProbe: 20 * time.Millisecond, resendGap: 2 * time.Millisecond,
+	firstOmission: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute,
 	limitedAfter: 20 * time.Millisecond, commandsRetry: 20 * time.Millisecond,
 }
 
@@ -57,6 +60,7 @@ type fixture struct {
 	ran     []message.Message
 	inject  func(done func(int, error)) // by default, one receiver at once
 	devices map[report.State]int
+	checks  int // of the health
 }
 
 func newFixture(t testing.TB, config Config, addresses ...string) *fixture {
@@ -76,12 +80,13 @@ func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int
 		must(t, f.store.Close())
 	})
 	t.Cleanup(func() {
-		if f.close(); t.Failed() {
+		f.close()
+		if t.Failed() {
 			t.Logf("%+v %+v\n%s", f.Uplink(), f.Warnings(), f.output())
 		}
 	})
 	f.Bridge = New(configFor(t, config, addresses...), Deps{Store: f.store, Clock: f.clock, Log: log, Network: f.network, Local: f, Health: f.health, Changed: func() {}})
-	f.timing = testTiming
+	f.env.timing = testTiming
 	return f
 }
 
@@ -149,8 +154,34 @@ func (f *fixture) commandsRun() []message.Message {
 func (f *fixture) health() report.Health {
 	f.mu.Lock()
 	devices := f.devices
+	f.checks++
 	f.mu.Unlock()
 	return report.Health{Version: "test", Buffer: f.store.Stats().BufferHealth, Devices: devices, Warnings: f.Warnings()}
+}
+
+// setDevices changes the health, and waits until the session has looked at it.
+func (f *fixture) setDevices(devices map[report.State]int) {
+	f.t.Helper()
+	f.mu.Lock()
+	f.devices, f.checks = devices, 0
+	f.mu.Unlock()
+	f.HealthChanged()
+	eventually(f.t, "the health is checked", func() bool {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		return f.checks > 0
+	})
+}
+
+// barrier returns once b has all that the session would send now. A status leads
+// each turn of the session's loop, so a whole turn lies between two of them.
+func (f *fixture) barrier(b *mock.Broker) {
+	f.t.Helper()
+	for range 2 {
+		n := len(taken(b, statusTopic)) + 1
+		f.setDevices(map[report.State]int{report.Unknown: n})
+		waitTaken(f.t, b, statusTopic, n)
+	}
 }
 
 // put appends messages as edge would, in the lane that their route names.
@@ -189,7 +220,7 @@ func (f *fixture) waitUp() {
 	eventually(f.t, "the uplink is up", func() bool { return f.Uplink().State == report.UplinkUp })
 }
 
-func (f *fixture) waitDown(c cause) {
+func (f *fixture) waitDown(c dial.Cause) {
 	f.t.Helper()
 	eventually(f.t, "the uplink is down with "+string(c), func() bool { return f.Uplink().Cause == string(c) })
 }
@@ -221,12 +252,12 @@ type fakeNetwork struct {
 	changed chan struct{}
 
 	mu   sync.Mutex
-	lost cause
+	lost dial.Cause
 }
 
 func newFakeNetwork() *fakeNetwork { return &fakeNetwork{changed: make(chan struct{}, 1)} }
 
-func (n *fakeNetwork) lose(what cause) {
+func (n *fakeNetwork) lose(what dial.Cause) {
 	n.mu.Lock()
 	n.lost = what
 	n.mu.Unlock()
@@ -241,16 +272,16 @@ func (n *fakeNetwork) Subscribe() <-chan struct{} { return n.changed }
 func (n *fakeNetwork) InterfaceWith(netip.Addr) (string, bool, bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return "lo", n.lost != noCarrier, n.lost != noAddress
+	return "lo", n.lost != dial.NoCarrier, n.lost != dial.NoAddress
 }
 
-func (n *fakeNetwork) Paths(dst netip.Addr) []Path {
+func (n *fakeNetwork) Paths(dst netip.Addr) []dial.Path {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.lost == noRoute || n.lost == noAddress || !dst.IsLoopback() {
+	if n.lost == dial.NoRoute || n.lost == dial.NoAddress || !dst.IsLoopback() {
 		return nil
 	}
-	return []Path{{Interface: "lo", Source: dst, Carrier: n.lost != noCarrier}}
+	return []dial.Path{{Interface: "lo", Source: dst, Carrier: n.lost != dial.NoCarrier}}
 }
 
 func must(t testing.TB, err error) {
@@ -276,9 +307,9 @@ func equal[T any](t testing.TB, what string, got, want T) {
 	}
 }
 
-func eachProtocol(t *testing.T, test func(*testing.T, Protocol)) {
+func eachProtocol(t *testing.T, test func(*testing.T, dial.Protocol)) {
 	t.Parallel()
-	for _, protocol := range []Protocol{MQTT5, MQTT311} {
+	for _, protocol := range []dial.Protocol{dial.MQTT5, dial.MQTT311} {
 		t.Run(string(protocol), func(t *testing.T) {
 			t.Parallel()
 			test(t, protocol)
@@ -362,3 +393,5 @@ func when(condition bool, answer mock.Answer) mock.Answer {
 	}
 	return mock.Accept
 }
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

@@ -5,14 +5,16 @@ import (
 	"slices"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
 	// What a lane may hold in memory: read, and not yet acknowledged to the buffer.
 	maxLaneBytes = 8 << 20
-	// An entry's own size, with its flight and its share of the maps.
+	// An entry's own size, with its place in the window and its share of the maps.
 	entryOverhead = 250
 	// The number of the one entry that may be sent from beyond what the lane holds.
 	farEntry = math.MaxUint64
@@ -22,7 +24,7 @@ type entryState uint8
 
 const (
 	unsent entryState = iota
-	flying
+	inFlight
 	accepted
 	expired
 	dead
@@ -31,7 +33,7 @@ const (
 // entry is a record on its way up.
 type entry struct {
 	buffer.Record
-	route   *route // nil for a report, and when the route is gone
+	route   *route.Route // nil for a report, and when the route is gone
 	state   entryState
 	refusal *link.Refusal
 	folded  int // how many records it stands for, if it is a batch that was sent
@@ -50,65 +52,66 @@ func (e *entry) size() int {
 
 // lane is the front of one of the buffer's lanes.
 type lane struct {
-	id     buffer.Lane
-	store  *buffer.Store
-	routes *Routes
-	reader *buffer.Reader
-	trial  *trial
+	id        buffer.Lane
+	store     *buffer.Store
+	routes    *route.Table
+	reader    *buffer.Reader
+	isolation *isolation
 
-	entries numbered[entry]
+	entries fifo.Numbered[entry]
 	far     entry
 	bytes   int
-	next    uint64 // no entry before it is unsent, unless the lane is troubled
+	next    uint64 // no entry before it is unsent, unless the lane is isolating
 	record  [1]buffer.Record
 	readErr error
-	// troubled is set while some entry was refused, or accepted ahead of its turn.
+	// isolating is set while some entry was refused, or accepted ahead of its turn.
 	// Then messages go one at a time.
-	troubled bool
-	searched uint64 // no entry before it can be the present trial's witness
+	isolating bool
+	searched  uint64 // no entry before it can be the present isolation's probe
 	// backlogEnd is where the lane ended when the session first read all of it.
 	backlogEnd        buffer.Position
 	lastRead, retired buffer.Position
 	sawEnd            bool
 }
 
-func newLane(id buffer.Lane, store *buffer.Store, routes *Routes, t *trial) *lane {
-	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), trial: t, troubled: t.open}
+func newLane(id buffer.Lane, store *buffer.Store, routes *route.Table, t *isolation) *lane {
+	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), isolation: t, isolating: t.open}
 }
 
-// fill reads one more record, if there is one and there is room, and reports whether it did.
-func (l *lane) fill() bool {
+// fill reads one more record, if there is one and there is room.
+func (l *lane) fill() {
 	if l.bytes >= maxLaneBytes {
-		return false
+		return
 	}
 	var n int
-	if n, l.readErr = l.reader.Next(l.record[:]); n == 0 {
+	n, l.readErr = l.reader.Next(l.record[:])
+	if n == 0 {
 		if l.readErr == nil && !l.sawEnd {
 			l.sawEnd, l.backlogEnd = true, l.lastRead
 		}
-		return false
+		return
 	}
 	e := l.entryOf(l.record[0])
-	if l.lastRead = e.Position; l.troubled && e.Position == l.trial.witness.Position {
+	l.lastRead = e.Position
+	if l.isolating && e.Position == l.isolation.probe.Position {
 		e.state = accepted // on an earlier connection, or from afar
 	}
-	l.entries.push(e)
+	l.entries.Push(e)
 	l.bytes += e.size()
-	return true
 }
 
 func (l *lane) entryOf(r buffer.Record) entry {
 	if r.Own {
 		return entry{Record: r}
 	}
-	return entry{Record: r, route: l.routes.upRoute(r.Topic)}
+	return entry{Record: r, route: l.routes.Find(r.Topic)}
 }
 
 func (l *lane) at(number uint64) *entry {
 	if number == farEntry {
 		return &l.far
 	}
-	return l.entries.at(number)
+	return l.entries.At(number)
 }
 
 // run returns count entries, from the one with this number.
@@ -116,11 +119,19 @@ func (l *lane) run(number uint64, count int) []entry {
 	if number == farEntry {
 		return []entry{l.far}
 	}
-	return l.entries.items()[number-l.entries.first:][:count]
+	return l.entries.Items()[number-l.entries.First:][:count]
 }
 
-// has reports whether the entry with this number is in memory, reading it if need be.
-func (l *lane) has(number uint64) bool { return number < l.entries.end() || l.fill() }
+// load returns the entry with this number, reading it if need be, or nil.
+func (l *lane) load(number uint64) *entry {
+	if number == l.entries.End() {
+		l.fill()
+	}
+	if number >= l.entries.End() {
+		return nil
+	}
+	return l.entries.At(number)
+}
 
 func (l *lane) caughtUp() bool { return l.sawEnd && l.retired >= l.backlogEnd }
 
@@ -134,23 +145,24 @@ func (l *lane) retire() (delivered int64) {
 	var through buffer.Position
 	var stale int64
 	var from, to clock.Stamp
-	for l.entries.len() > 0 && l.entries.items()[0].state >= accepted {
-		e := &l.entries.items()[0]
+	for l.entries.Len() > 0 && l.entries.Items()[0].state >= accepted {
+		e := &l.entries.Items()[0]
 		switch e.state {
 		case accepted:
 			delivered += int64(max(e.folded, 1))
 		case expired:
-			if stale++; stale == 1 {
+			stale++
+			if stale == 1 {
 				from = e.Received
 			}
 			to = e.Received
 		}
 		through, l.bytes = e.Position, l.bytes-e.size()
-		l.entries.pop()
+		l.entries.Pop()
 	}
 	if through != 0 {
 		l.store.Ack(l.id, through)
-		l.next, l.retired = max(l.next, l.entries.first), through
+		l.next, l.retired = max(l.next, l.entries.First), through
 	}
 	if stale > 0 {
 		l.store.NoteDropped("expired", stale, from, to)
@@ -161,22 +173,22 @@ func (l *lane) retire() (delivered int64) {
 // rewind forgets what happened to the entries behind the first. They go again,
 // so that the receiver's last word on each topic is the latest.
 func (l *lane) rewind() {
-	for number := l.entries.first + 1; number < l.entries.end(); number++ {
+	for number := l.entries.First + 1; number < l.entries.End(); number++ {
 		l.mark(number, unsent, nil)
 	}
-	l.next, l.troubled = l.entries.first, false
+	l.next, l.isolating = l.entries.First, false
 }
 
 // unfold reads the lane again if a refused batch is in it. Nothing of it may be in flight.
 func (l *lane) unfold() {
-	if slices.ContainsFunc(l.entries.items(), func(e entry) bool { return e.folded > 0 }) {
-		*l = *newLane(l.id, l.store, l.routes, l.trial)
-		l.troubled = true
+	if slices.ContainsFunc(l.entries.Items(), func(e entry) bool { return e.folded > 0 }) {
+		*l = *newLane(l.id, l.store, l.routes, l.isolation)
+		l.isolating = true
 	}
 }
 
-// reassess ends the trouble if no entry is left out of order.
+// reassess ends the isolation if no entry is left out of order.
 func (l *lane) reassess() {
-	l.next, l.searched = l.entries.first, 0
-	l.troubled = slices.ContainsFunc(l.entries.items(), func(e entry) bool { return e.state == accepted || e.refusal != nil })
+	l.next, l.searched = l.entries.First, 0
+	l.isolating = slices.ContainsFunc(l.entries.Items(), func(e entry) bool { return e.state == accepted || e.refusal != nil })
 }

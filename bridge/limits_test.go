@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -25,7 +27,7 @@ func TestProfilesKeepWithinTheServicesLimits(t *testing.T) {
 					return when(len(m.Payload) > service.bytes || len(m.Topic) > 256 || strings.Count(m.Topic, "/") >= service.levels || m.Retain && !service.retain, mock.Close)
 				},
 			})
-			f := newFixture(t, Config{Profile: profile, Protocol: MQTT311}, broker.Address)
+			f := newFixture(t, Config{Profile: profile, Protocol: dial.MQTT311}, broker.Address)
 			f.put(
 				message.Message{Topic: beatTopic, Payload: []byte(strings.Repeat("x", service.bytes+1)), QoS: 1},
 				message.Message{Topic: "gate" + strings.Repeat("/x", service.levels), QoS: 1},
@@ -34,7 +36,7 @@ func TestProfilesKeepWithinTheServicesLimits(t *testing.T) {
 			)
 			f.beats(service.rate * 5 / 4)
 			started := time.Now()
-			f.start().waitWarning(warnRate, "batch")
+			f.start().waitWarning(status.RateLimited, "batch")
 			f.waitDrained()
 			equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(f.sent))
 			equal(t, "dead letters, connections", []int{len(f.deadLetters()), len(broker.Log().Conns)}, []int{3, 1})

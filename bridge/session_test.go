@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -21,14 +23,14 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, seed uint64) {
 		t.Parallel()
 		random, fate := rand.New(rand.NewPCG(seed, 1)), rand.New(rand.NewPCG(seed, 2))
-		routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "gate/+/alarm", Priority: true}, {Direction: Up, Filter: "gate/#"}, {Direction: Down, Filter: "cmd/#"}})
+		routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/+/alarm", Priority: true}, {Direction: route.Up, Filter: "gate/#"}, {Direction: route.Down, Filter: "cmd/#"}})
 		must(t, err)
 		config := Config{
-			Routes: routes, Format: []Format{Raw, Envelope, Batch}[seed%3], Protocol: []Protocol{MQTT5, MQTT311}[seed/3%2],
+			Routes: routes, Format: []Format{Raw, Envelope, Batch}[seed%3], Protocol: []dial.Protocol{dial.MQTT5, dial.MQTT311}[seed/3%2],
 			Limits: Limits{InFlight: []int{1, 7, 0}[random.IntN(3)]}, BatchDelay: time.Millisecond, MaxBackoff: 3 * time.Millisecond,
 		}
 		refusal, quota := mock.Close, mock.Accept
-		if config.Protocol == MQTT5 {
+		if config.Protocol == dial.MQTT5 {
 			refusal, quota = []mock.Answer{mock.Close, 0x95, 0x80}[random.IntN(3)], 0x97
 		}
 		broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
@@ -38,7 +40,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 			return map[int]mock.Answer{0: mock.Close, 1: quota, 2: quota}[fate.IntN(60)]
 		}})
 		g := newFixture(t, config, broker.Address)
-		g.timing.firstShun, g.timing.trialStep = time.Millisecond, 100*time.Microsecond
+		g.env.timing.firstOmission, g.env.timing.resendGap = time.Millisecond, 100*time.Microsecond
 
 		var due, dead []string
 		noise := make([]byte, 4000)
@@ -49,7 +51,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 				name := fmt.Sprintf("%020d", 50*round+i)
 				m := message.Message{Topic: []string{"gate/d/alarm", beatTopic, "gate/e/heartbeat"}[(i+round)%3], Payload: []byte(name), QoS: 1}
 				switch luck := random.IntN(40); {
-				case luck == 0 && i < 45: // the last ones are there to be witnesses
+				case luck == 0 && i < 45: // the last ones are there to be probes
 					m.Payload, dead = append(m.Payload, noise...), append(dead, name)
 				case luck < 4 && round == 0:
 					m.Properties = &message.Properties{Expires: true, Expiry: 1}
@@ -58,7 +60,8 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 				}
 				messages = append(messages, m)
 			}
-			if g.put(messages...); round == 0 {
+			g.put(messages...)
+			if round == 0 {
 				g.source.Skip(time.Minute)
 				g.start()
 			}

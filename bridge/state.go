@@ -4,18 +4,19 @@ import (
 	"encoding/json"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
+const outageKey = "bridge/outage" // in the buffer's Meta table
+
 // state is the uplink as status shows it, and the outage that has yet to be reported.
 type state struct {
 	deps Deps
-	rtt  atomic.Int64
 
 	mu     sync.Mutex
 	shown  report.Uplink
@@ -26,7 +27,7 @@ type state struct {
 // outage is kept on disk, since it may outlast the process. Its zero value is none.
 type outage struct {
 	From  clock.Stamp `json:"from"`
-	Cause cause       `json:"cause"`
+	Cause dial.Cause  `json:"cause"`
 }
 
 func newState(deps Deps) *state {
@@ -51,6 +52,7 @@ func (s *state) setOutage(o outage) {
 	var change buffer.Change
 	switch o {
 	case s.outage:
+		return
 	case outage{}:
 		change.Delete(buffer.Meta, outageKey)
 	default:
@@ -58,7 +60,7 @@ func (s *state) setOutage(o outage) {
 		change.Put(buffer.Meta, outageKey, value)
 	}
 	s.outage = o
-	submit(s.deps.Store, &change)
+	_, _ = s.deps.Store.Submit(&change) // the store keeps and retries a change that appends nothing
 }
 
 func (s *state) report() report.Uplink {
@@ -66,9 +68,6 @@ func (s *state) report() report.Uplink {
 	defer s.mu.Unlock()
 	uplink := s.shown
 	uplink.Since = report.WallTime(s.deps.Clock, s.since)
-	if uplink.State == report.UplinkUp {
-		uplink.RTTMS = float64(time.Duration(s.rtt.Load()).Microseconds()) / 1000
-	}
 	return uplink
 }
 
@@ -77,46 +76,46 @@ func (s *state) idle(configured bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if configured {
-		s.showDown(failed(connecting, "connecting to the broker"), "", s.deps.Clock.Stamp())
+		s.showDown(dial.Failed(dial.Connecting, "connecting to the broker"), "", s.deps.Clock.Stamp())
 		return
 	}
-	s.showDown(failed(notConfigured, "no upstream is set, so messages stay in the buffer"), "", s.deps.Clock.Stamp())
+	s.showDown(dial.Failed(dial.NotConfigured, "no upstream is set, so messages stay in the buffer"), "", s.deps.Clock.Stamp())
 	s.setOutage(outage{})
 }
 
 // interrupted is down for a moment, because one message or request ended the
 // connection. The link is not at fault, so that is no outage.
-func (s *state) interrupted(f *failure, url string) {
+func (s *state) interrupted(f *dial.Failure, url string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.showDown(f, url, s.deps.Clock.Stamp())
 }
 
 // down notes a failure that began ago.
-func (s *state) down(f *failure, url string, ago time.Duration) {
+func (s *state) down(f *dial.Failure, url string, ago time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	was := cause(s.shown.Cause)
-	if f.cause == noRoute && (was == noAddress || was == noCarrier) {
+	was := dial.Cause(s.shown.Cause)
+	if f.Cause == dial.NoRoute && (was == dial.NoAddress || was == dial.NoCarrier) {
 		return // the routes went with it
 	}
-	if f.cause != was {
-		s.deps.Log.Warn("the uplink is down; messages wait in the buffer", "cause", f.cause, "detail", f.detail, "url", url)
+	if f.Cause != was {
+		s.deps.Log.Warn("the uplink is down; messages wait in the buffer", "cause", f.Cause, "detail", f.Detail, "url", url)
 	}
 	s.showDown(f, url, s.deps.Clock.StampAt(s.deps.Clock.Now().Add(-ago)))
 	switch s.outage.Cause {
 	case "":
-		s.setOutage(outage{s.since, f.cause})
-	case closed: // that says less than why the next connection failed
-		s.setOutage(outage{s.outage.From, f.cause})
+		s.setOutage(outage{s.since, f.Cause})
+	case dial.Closed: // that says less than why the next connection failed
+		s.setOutage(outage{s.outage.From, f.Cause})
 	}
 }
 
-func (s *state) showDown(f *failure, url string, since clock.Stamp) {
+func (s *state) showDown(f *dial.Failure, url string, since clock.Stamp) {
 	if s.shown.State == report.UplinkUp {
 		s.since = since
 	}
-	s.shown = report.Uplink{State: report.UplinkDown, Cause: string(f.cause), Detail: f.detail, URL: url}
+	s.shown = report.Uplink{State: report.UplinkDown, Cause: string(f.Cause), Detail: f.Detail, URL: url}
 	s.deps.Changed()
 }
 
@@ -127,9 +126,9 @@ func (s *state) inOutage() bool {
 }
 
 // up ends the outage, if there was one, and queues its event behind its verdicts.
-func (s *state) up(c *connection) {
+func (s *state) up(c *dial.Conn) {
 	now := s.deps.Clock.Stamp()
-	shown := report.Uplink{State: report.UplinkUp, URL: c.url.String(), Protocol: c.Version().String(), Interface: c.way.Interface}
+	shown := report.Uplink{State: report.UplinkUp, URL: c.URL.String(), Protocol: c.Version().String(), Interface: c.Interface}
 	s.mu.Lock()
 	ended := s.outage
 	s.shown, s.since = shown, now

@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/dial"
 )
 
 // timing holds the waits that are not settings. Tests shorten them.
@@ -10,11 +12,11 @@ type timing struct {
 	stable        time.Duration // a session this old resets the backoff
 	dial          time.Duration // for one URL, from DNS to CONNACK
 	silence       time.Duration // the least wait for an answer: several TCP retransmissions
-	farewell      time.Duration // for `stopped`, on a link that may be dead
+	goodbye       time.Duration // for `stopped`, on a link that may be dead
 	settle        time.Duration // before a link that came back is tried
 	firstProbe    time.Duration // for a preferred URL or interface
-	trialStep     time.Duration // between two tries of a message
-	firstShun     time.Duration // without a request that ends connections
+	resendGap     time.Duration // between two tries of a message
+	firstOmission time.Duration // without a request that ends connections
 	firstYield    time.Duration // to another gateway with our id
 	clockGrace    time.Duration // for a time service, once the link is up
 	statusGap     time.Duration // between two statuses that only bring news
@@ -25,39 +27,11 @@ type timing struct {
 
 var realTiming = timing{
 	firstRetry: time.Second, stable: 10 * time.Second, dial: 10 * time.Second, silence: 3 * time.Second,
-	farewell: 1500 * time.Millisecond, settle: time.Second, firstProbe: 5 * time.Second, trialStep: 100 * time.Millisecond,
-	firstShun: 5 * time.Second, firstYield: 30 * time.Second, clockGrace: 15 * time.Second,
+	goodbye: 1500 * time.Millisecond, settle: time.Second, firstProbe: 5 * time.Second, resendGap: 100 * time.Millisecond,
+	firstOmission: 5 * time.Second, firstYield: 30 * time.Second, clockGrace: 15 * time.Second,
 	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second, commandsRetry: 30 * time.Second,
 }
 
-// alarm is one timer for many deadlines. It may ring early, so its owner checks
-// each deadline again; in return a busy loop seldom has to touch the timer.
-type alarm struct {
-	*time.Timer
-	at time.Time // zero when it is not set
-}
-
-func newAlarm() *alarm {
-	a := &alarm{Timer: time.NewTimer(time.Hour)}
-	a.Stop()
-	return a
-}
-
-// reached reports whether now is at or past deadline, and otherwise rings by then.
-func (a *alarm) reached(now, deadline time.Time) bool {
-	if !now.Before(deadline) {
-		return true
-	}
-	if a.at.IsZero() || deadline.Before(a.at) {
-		a.at = deadline
-		a.Reset(deadline.Sub(now))
-	}
-	return false
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
+func (t timing) ofDialer() dial.Timing {
+	return dial.Timing{Dial: t.dial, Probe: t.silence, Settle: t.settle, FirstProbe: t.firstProbe, Stable: t.stable}
 }

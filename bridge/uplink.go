@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -10,8 +9,10 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/command"
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
@@ -26,195 +27,195 @@ const (
 	farEndDelay = 50 * time.Millisecond
 )
 
-// uplink is the bridge under one configuration: what outlives a connection.
+// errRedial ends a connection that works, for another.
+var errRedial = errors.New("reconnecting by choice")
+
+// uplink keeps a connection up under one configuration, and runs a session on each.
 type uplink struct {
-	*Bridge
-	config    Config
-	connector *connector
+	env     *environment
+	config  Config
+	state   *state
+	dialer  *dial.Dialer
+	carried *carryOver
 
 	retry     backoff.Backoff
-	probes    backoff.Backoff
 	shortcuts *rate.Limiter
-	firstURL  int // where the next round of attempts begins
-	timeouts  int // rounds in a row that ended so
-
-	trials            [2]trial // by lane
-	status, subscribe request
-	twin              twin
-	memory            linkMemory
-	wary              bool // the last connection may have ended over something that we sent
-	clockDeadline     time.Time
-	waitedForClock    bool
+	duplicate *duplicateDetector
 }
 
-func newUplink(b *Bridge, config Config) *uplink {
+func newUplink(env *environment, config Config, state *state) *uplink {
+	t := env.timing
 	u := &uplink{
-		Bridge: b, config: config, connector: newConnector(config, b.deps.Clock, newDialer(b.deps.Network, b.lookup)),
-		retry:     backoff.Backoff{First: b.timing.firstRetry, Max: config.MaxBackoff},
-		probes:    backoff.Backoff{First: b.timing.firstProbe, Max: 5 * time.Minute},
+		env: env, config: config, state: state, carried: newCarryOver(config, t),
+		dialer:    dial.New(config.dial(), dial.Deps{Network: env.Network, Clock: env.Clock, Log: env.Log, Lookup: env.lookup}, t.ofDialer()),
+		retry:     backoff.Backoff{First: t.firstRetry, Max: config.MaxBackoff},
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
-		status:    request{shun: backoff.Backoff{First: b.timing.firstShun, Max: 10 * time.Minute}},
-		subscribe: request{shun: backoff.Backoff{First: 4 * b.timing.firstShun, Max: time.Hour}},
-		memory:    linkMemory{batches: batchLimit{hold: backoff.Backoff{First: 2 * b.timing.firstShun, Max: time.Hour}}},
-		twin:      twin{instance: b.instance, config: config, warnings: b.warnings, yield: backoff.Backoff{First: b.timing.firstYield, Max: 5 * time.Minute}},
+		duplicate: &duplicateDetector{instance: env.instance, config: config, warnings: env.warnings, yield: backoff.Backoff{First: t.firstYield, Max: 5 * time.Minute}},
 	}
-	for _, lane := range []buffer.Lane{buffer.Priority, buffer.Normal} {
-		u.trials[lane].pause = backoff.Backoff{First: b.timing.trialStep, Max: config.MaxBackoff}
-	}
-	u.noteProtocol(config.Protocol == MQTT311)
+	u.warnOfTerms(config.Protocol != dial.MQTT311, true)
 	return u
 }
 
-func (u *uplink) noteProtocol(old bool) {
-	if old && u.config.Format == Raw {
-		u.warnings.raise(warnNoTimestamps, `MQTT 3.1.1 cannot carry a message's id and time of receipt, so the cloud cannot date a backlog; set format = "envelope", or use a broker that speaks MQTT 5`)
-	} else {
-		u.warnings.clear(warnNoTimestamps)
-	}
+func (u *uplink) warnOfTerms(v5, retain bool) {
+	u.env.warnings.Set(status.NoTimestamps, !v5 && u.config.Format == Raw,
+		`MQTT 3.1.1 cannot carry a message's id and time of receipt, so the cloud cannot date a backlog; set format = "envelope", or use a broker that speaks MQTT 5`)
+	u.env.warnings.Set(status.NoRetain, !retain,
+		"the broker keeps no retained messages, so a new subscriber learns status and verdicts only at their next change; turn retain on at the broker")
 }
 
 func (u *uplink) run(ctx context.Context) {
 	for wait := time.Duration(0); ctx.Err() == nil; {
-		var s *session
-		if s, wait = u.attempt(ctx, wait); s != nil {
-			wait = u.afterSession(ctx, s, s.run(ctx))
+		commands := u.env.newReceiver(u.config)
+		var conn *dial.Conn
+		conn, wait = u.attempt(ctx, wait, commands)
+		if conn != nil {
+			wait = u.serve(ctx, conn, commands)
 		}
+		commands.Close()
 	}
 }
 
-// attempt waits, then tries each URL once. It returns a session, or the next
+// attempt waits, then tries each URL once. It returns a connection, or the next
 // wait. A new path or a newly set clock cuts it short.
-func (u *uplink) attempt(ctx context.Context, wait time.Duration) (*session, time.Duration) {
+func (u *uplink) attempt(ctx context.Context, wait time.Duration, commands *command.Receiver) (*dial.Conn, time.Duration) {
 	ctx, cancel := context.WithCancel(ctx)
 	var watcher sync.WaitGroup
 	defer watcher.Wait()
 	defer cancel()
-	calm := u.shortcuts.Tokens() > shortcutBurst-2
+	steady := u.shortcuts.Tokens() > shortcutBurst-2
 	watcher.Go(func() {
-		if u.awaitBetterOdds(ctx) && u.shortcuts.Wait(ctx) == nil {
+		u.awaitChange(ctx)
+		if err := u.shortcuts.Wait(ctx); err == nil {
 			cancel()
 		}
 	})
-	var s *session
+	var conn *dial.Conn
 	if wake.After(ctx, wait) {
-		s = u.tryURLs(ctx)
+		conn = u.dial(ctx, commands)
 	}
 	switch {
-	case s != nil:
-		return s, 0
+	case conn != nil:
+		return conn, 0
 	case ctx.Err() == nil:
 		return nil, u.retry.Next()
-	case calm:
+	case steady:
 		u.retry.Reset()
 	}
 	return nil, farEndDelay
 }
 
-// awaitBetterOdds reports whether something changed that may make a dial succeed.
-func (u *uplink) awaitBetterOdds(ctx context.Context) bool {
+// awaitChange returns when ctx ends, or something changes that may make a dial succeed.
+func (u *uplink) awaitChange(ctx context.Context) {
 	var tick <-chan time.Time
-	if cause(u.state.report().Cause) == clockNotSet {
-		tick = time.Tick(u.timing.settle)
+	if dial.Cause(u.state.report().Cause) == dial.ClockNotSet {
+		tick = time.Tick(u.env.timing.settle)
 	}
-	bootTime := func() time.Time { return report.WallTime(u.deps.Clock, u.deps.Clock.StampAt(0)).Time }
-	for before := bootTime(); !u.connector.dialer.gained() && bootTime().Equal(before); {
+	bootTime := func() time.Time { return report.WallTime(u.env.Clock, u.env.Clock.StampAt(0)).Time }
+	for before := bootTime(); !u.dialer.PathGained() && bootTime().Equal(before); {
 		select {
 		case <-ctx.Done():
-			return false
-		case <-u.changes:
+			return
+		case <-u.env.networkChanged:
 		case <-tick:
 		}
 	}
-	return true
 }
 
-func (u *uplink) tryURLs(ctx context.Context) *session {
-	timeout := u.timing.dial
-	if u.timeouts%3 == 2 {
-		timeout *= 4 // perhaps the link is only very slow
+func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Conn {
+	will := statusMessage(u.identity(u.env.connections.Load() + 1))
+	options := link.Options{
+		SessionExpiry: u.config.SessionExpiry, Will: will, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
+		Receive: func(d link.Delivery) {
+			if d.Topic == will.Topic {
+				u.duplicate.sawStatus(d.Payload)
+			} else {
+				commands.Receive(d)
+			}
+		},
 	}
-	urls, first := u.config.URLs, u.firstURL
-	u.firstURL = 0
-	var misleading string
-	defer func() { u.connector.distrusted = misleading }()
-	for i := range urls {
-		index := (first + i) % len(urls)
-		s, err := u.open(ctx, index, timeout)
-		if err == nil {
-			u.timeouts, misleading = 0, u.connector.distrusted
-			return s
-		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		f := explain(err, u.deps.Clock)
-		if f.ledNowhere() {
-			misleading = cmp.Or(misleading, u.connector.last.Interface)
-		}
-		if index > 0 {
-			u.deps.Log.Warn("a fallback URL failed", "url", urls[index], "cause", f.cause, "detail", f.detail)
-			continue
-		}
-		u.state.down(f, urls[index].String(), 0)
-		u.twin.linkFailed()
-		if f.cause == timedOut {
-			u.timeouts++
-		}
-	}
-	return nil
-}
-
-func (u *uplink) open(ctx context.Context, index int, timeout time.Duration) (*session, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
-	defer cancel()
-	commands := newCommands(u)
-	conn, err := u.connector.connect(ctx, u.config.URLs[index], link.Options{
-		ClientID: u.config.ClientID, KeepAlive: u.config.KeepAlive, SessionExpiry: u.config.SessionExpiry,
-		Will:        u.statusMessage(report.Status{State: report.GatewayLost, Connection: u.connections.Load() + 1}),
-		MaxIncoming: u.config.MaxCommand, IncomingNow: func() int { return int(u.maxCommand.Load()) },
-		ReceiveMaximum: maxPendingCommands, Receive: commands.receive,
+	return u.dialer.Dial(ctx, options, func(url string, f *dial.Failure) {
+		u.state.down(f, url, 0)
+		u.duplicate.linkFailed()
 	})
-	if err != nil {
-		commands.end()
-		return nil, err
-	}
-	u.connections.Add(1)
-	return newSession(u, conn, index, commands), nil
 }
 
-// afterSession draws the lessons of a session that ended with err, and returns the wait before the next.
-func (u *uplink) afterSession(ctx context.Context, s *session, err error) time.Duration {
-	u.warnings.clear(warnWindow, warnRate)
-	lasted := time.Since(s.started)
-	if lasted >= u.timing.stable {
-		u.retry.Reset()
-	} else if s.delivered {
-		u.retry.Ease()
+// identity is the will of a connection, and the base of its other statuses.
+func (u *uplink) identity(connection int64) report.Status {
+	return report.Status{State: report.GatewayLost, Gateway: u.config.Gateway, Instance: u.env.instance, Connection: connection}
+}
+
+// serve runs a session on conn, closes it, and returns the wait before the next attempt.
+func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *command.Receiver) time.Duration {
+	u.warnOfTerms(conn.Version() == link.V5, conn.Retain)
+	s := newSession(u.env, u.config, u.carried, conn.Link, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
+		up:             func() { u.state.up(conn) },
+		statusAccepted: func() { u.duplicate.announced.Store(true) },
+	})
+	ctx, end := context.WithCancelCause(parent)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		err := conn.Watch(ctx, u.env.networkChanged)
+		if errors.Is(err, dial.ErrPreferred) {
+			err = errRedial
+		}
+		end(err)
+	})
+	forget := time.AfterFunc(duplicateMemory, u.duplicate.forget)
+	defer forget.Stop()
+	u.duplicate.look(ctx, conn, u.env.timing.silence)
+
+	err := s.run(ctx)
+	if errors.Is(err, link.ErrSilent) || errors.Is(err, errIgnored) {
+		conn.DiscardUnsent() // or the kernel would go on sending what the next connection sends
 	}
-	if ctx.Err() != nil || errors.Is(err, errRedial) {
+	end(err)
+	conn.Close()
+	watcher.Wait()
+	s.finish()
+	if parent.Err() != nil {
+		err = errRedial
+	}
+	return u.afterSession(conn, s, err)
+}
+
+// afterSession reports a session that ended with err, and returns the wait before the next.
+func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Duration {
+	lasted := time.Since(s.started)
+	stable := lasted >= u.env.timing.stable
+	if errors.Is(err, errRedial) {
+		if stable {
+			u.retry.Reset()
+		}
 		u.state.idle(true)
 		return 0
 	}
-	f, url := explain(err, u.deps.Clock), s.conn.url.String()
+	f, url := dial.Explain(err, u.env.Clock), conn.URL.String()
 	ours := provoked(err, f)
-	if s.blame(ours) && s.up && !u.twin.seen.Load() {
-		u.state.interrupted(f, url)
-		return u.timing.trialStep
+	isolated := s.attributeClose(ours)
+	if stable || s.sender.deadLettered {
+		u.retry.Reset()
+	} else if s.sender.delivered {
+		u.retry.Ease()
 	}
-	if wait, yields := u.twin.connectionEnded(f, ours, lasted); yields {
-		u.state.down(failed(duplicateID, "another gateway uses this one's id; waiting %v before taking it back", wait.Round(time.Second)), url, 0)
+	if isolated && s.up && !u.duplicate.seen.Load() {
+		u.state.interrupted(f, url)
+		return u.env.timing.resendGap
+	}
+	wait, yields := u.duplicate.connectionEnded(f, ours, lasted)
+	if yields {
+		u.state.down(dial.Failed(dial.DuplicateID, "another gateway uses this one's id; waiting %v before taking it back", wait.Round(time.Second)), url, 0)
 		return wait
 	}
 	var ago time.Duration
-	if f.cause == timedOut {
-		ago = time.Since(s.conn.Heard())
-		s.window.timedOut()
+	if f.Cause == dial.TimedOut {
+		ago = time.Since(conn.Heard())
+		s.sender.window.TimedOut()
 	}
 	u.state.down(f, url, ago)
-	if f.cause == timedOut || !s.delivered && lasted < u.timing.stable && !f.ofPath() {
-		u.firstURL = s.urlIndex + 1 // this one answers CONNECT, and may do little else
+	if f.Cause == dial.TimedOut || !s.sender.delivered && !stable && !f.OfPath() {
+		u.dialer.SkipOnce(conn) // this one answers CONNECT, and may do little else
 	}
-	if f.ofPath() && u.connector.dialer.usable(s.conn.way.remote.Addr()) {
+	if f.OfPath() && conn.Reachable() {
 		return u.shortcuts.Reserve().Delay() // another interface is ready
 	}
 	return u.retry.Next()

@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
@@ -20,12 +22,12 @@ import (
 
 func TestLossOfThePathNamesItsCauseAndItsReturnSkipsTheBackoff(t *testing.T) {
 	t.Parallel()
-	for _, lost := range []cause{noCarrier, noAddress, noRoute} {
+	for _, lost := range []dial.Cause{dial.NoCarrier, dial.NoAddress, dial.NoRoute} {
 		t.Run(string(lost), func(t *testing.T) {
 			t.Parallel()
 			broker := mock.Start(t, mock.Script{})
 			f := newFixture(t, Config{MaxBackoff: time.Hour}, broker.Address)
-			f.timing.firstRetry = time.Hour
+			f.env.timing.firstRetry = time.Hour
 			f.start().waitUp()
 			f.network.lose("") // a change that does not touch our path
 			f.beats(1)
@@ -60,15 +62,15 @@ func TestOutageKeepsItsStartAcrossARestartAndAReboot(t *testing.T) {
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{}, broker.Address).start()
 	f.waitUp()
-	f.network.lose(noCarrier)
-	f.waitDown(noCarrier)
+	f.network.lose(dial.NoCarrier)
+	f.waitDown(dial.NoCarrier)
 	began := f.Uplink().Since.Time
 	f.close()
 
 	f.source.Skip(time.Hour)
 	f = bootFixture(t, f.dir, f.source, 0, Config{}, broker.Address)
-	f.network.lose(noRoute)
-	f.start().waitDown(noRoute)
+	f.network.lose(dial.NoRoute)
+	f.start().waitDown(dial.NoRoute)
 	near(t, f.Uplink().Since.Time, began)
 	f.close()
 
@@ -76,7 +78,7 @@ func TestOutageKeepsItsStartAcrossARestartAndAReboot(t *testing.T) {
 	event := waitEvent(t, broker, report.UplinkOutage)
 	near(t, event.From.Time, began)
 	near(t, event.To.Time, began.Add(5*time.Hour))
-	equal(t, "cause", event.Cause, string(noCarrier))
+	equal(t, "cause", event.Cause, string(dial.NoCarrier))
 	f.waitDrained()
 	f.close()
 
@@ -89,11 +91,11 @@ func TestFlappingLinkMakesNoStorm(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{MaxBackoff: time.Hour}, broker.Address)
-	f.timing.firstRetry = time.Hour
+	f.env.timing.firstRetry = time.Hour
 	f.start().waitUp()
 	started := time.Now()
 	for range 50 {
-		for _, state := range []cause{noCarrier, ""} {
+		for _, state := range []dial.Cause{dial.NoCarrier, ""} {
 			f.network.lose(state)
 			time.Sleep(5 * time.Millisecond)
 		}
@@ -105,28 +107,29 @@ func TestFlappingLinkMakesNoStorm(t *testing.T) {
 }
 
 func TestBlackholeLosesNothing(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		var dark atomic.Bool
 		seen := 0
 		broker := mock.Start(t, mock.Script{
 			Connect: func(*mock.Conn) mock.Answer { return when(dark.Load(), mock.Ignore) },
 			Publish: func(*mock.Conn, mqtt.Message) mock.Answer {
-				if seen++; seen == 300 {
+				seen++
+				if seen == 300 {
 					dark.Store(true)
 				}
 				return when(dark.Load(), mock.Ignore)
 			},
 		})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-		f.timing.silence, f.timing.dial = 200*time.Millisecond, 500*time.Millisecond
+		f.env.timing.silence, f.env.timing.dial = 200*time.Millisecond, 500*time.Millisecond
 		f.beats(1000)
 		f.start()
-		eventually(t, "the silence is noticed", func() bool { return dark.Load() && f.Uplink().Cause == string(timedOut) })
+		eventually(t, "the silence is noticed", func() bool { return dark.Load() && f.Uplink().Cause == string(dial.TimedOut) })
 		f.beats(100)
 		dark.Store(false)
 		f.waitDrained()
 		equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(1100))
-		equal(t, "cause", waitEvent(t, broker, report.UplinkOutage).Cause, string(timedOut))
+		equal(t, "cause", waitEvent(t, broker, report.UplinkOutage).Cause, string(dial.TimedOut))
 	})
 }
 
@@ -140,7 +143,7 @@ func TestAcceptingAndClosingDoesNotResetTheBackoff(t *testing.T) {
 				return mock.Accept
 			},
 		})
-		f := newFixture(t, Config{Protocol: MQTT5, MaxBackoff: time.Hour}, broker.Address).start()
+		f := newFixture(t, Config{Protocol: dial.MQTT5, MaxBackoff: time.Hour}, broker.Address).start()
 		eventually(t, "eleven tries", func() bool { return len(broker.Log().Conns) >= 11 })
 		// The eighth wait is at least half of 10 ms times 1.5 to the seventh. A try
 		// that leaves out the status or the subscription may come at once, ahead of it.
@@ -160,9 +163,9 @@ func TestHangingDNSDelaysNothingAndTheLastAnswerOutlivesIt(t *testing.T) {
 	broker := mock.Start(t, mock.Script{})
 	_, port, _ := net.SplitHostPort(broker.Address)
 	f := newFixture(t, Config{}, "broker.invalid:"+port)
-	f.timing.dial = 300 * time.Millisecond
+	f.env.timing.dial = 300 * time.Millisecond
 	var phase atomic.Int32
-	f.lookup = func(ctx context.Context, _, _ string) ([]netip.Addr, error) {
+	f.env.lookup = func(ctx context.Context, _, _ string) ([]netip.Addr, error) {
 		switch phase.Load() {
 		case 0:
 			<-ctx.Done()
@@ -171,9 +174,9 @@ func TestHangingDNSDelaysNothingAndTheLastAnswerOutlivesIt(t *testing.T) {
 		}
 		return nil, errors.New("no answer")
 	}
-	equal(t, "at first", f.start().Uplink().Cause, string(connecting))
+	equal(t, "at first", f.start().Uplink().Cause, string(dial.Connecting))
 	f.beats(1)
-	f.waitDown(dnsFailed)
+	f.waitDown(dial.DNSFailed)
 	phase.Store(1)
 	f.waitDrained()
 	phase.Store(2)
@@ -207,7 +210,7 @@ func TestReconfigureReconnectsOnlyIfItMust(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{}).start()
-	f.waitDown(notConfigured)
+	f.waitDown(dial.NotConfigured)
 	f.beats(5)
 	for range 2 {
 		f.Reconfigure(configFor(t, Config{}, broker.Address))
@@ -215,9 +218,9 @@ func TestReconfigureReconnectsOnlyIfItMust(t *testing.T) {
 		f.waitDrained()
 	}
 	equal(t, "connections", f.Stats().Connections, 1)
-	f.Reconfigure(configFor(t, Config{Protocol: MQTT311}, broker.Address))
+	f.Reconfigure(configFor(t, Config{Protocol: dial.MQTT311}, broker.Address))
 	eventually(t, "it speaks 3.1.1", func() bool { return f.Uplink().Protocol == "3.1.1" })
-	f.waitWarning(warnNoTimestamps, "envelope")
+	f.waitWarning(status.NoTimestamps, "envelope")
 	equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(15))
 	equal(t, "goodbyes and events", []int{broker.Log().Goodbyes, len(taken(broker, eventsTopic))}, []int{0, 0})
 	if said := strings.Join(statuses(t, broker, 1), " "); strings.Contains(said, "stopped") {

@@ -7,9 +7,6 @@ const defaultPingTimeout = 30 * time.Second
 // SetPingTimeout sets how long a keep-alive ping may go unanswered.
 func (l *Link) SetPingTimeout(d time.Duration) { l.pingTimeout.Store(int64(d)) }
 
-// SetPatience is the former name of SetPingTimeout.
-func (l *Link) SetPatience(d time.Duration) { l.SetPingTimeout(d) }
-
 // Ping asks the broker for a sign of life, which Heard then shows.
 func (l *Link) Ping() { l.wire.send(pingPacket) }
 

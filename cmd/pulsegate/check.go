@@ -7,6 +7,7 @@ import (
 	"log/slog"
 
 	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/netwatch"
@@ -51,7 +52,7 @@ func (c checkCommand) tryUpstream(ctx context.Context, upstream bridge.Config, c
 	if err != nil {
 		return err
 	}
-	return bridge.Check(ctx, upstream, network, systemClock, func(s bridge.Step) {
+	return bridge.Check(ctx, upstream, network, systemClock, func(s dial.Step) {
 		step := view.Step{URL: s.URL, Step: s.Name, OK: s.Err == nil, Detail: s.Detail}
 		if s.Err != nil {
 			step.Error = s.Err.Error()

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
@@ -126,7 +127,7 @@ func defaults() *File {
 	return &File{
 		StateDir: "/var/lib/pulsegate",
 		LogLevel: "info",
-		Upstream: Upstream{Protocol: string(bridge.Auto), Format: string(bridge.Raw)},
+		Upstream: Upstream{Protocol: string(dial.Auto), Format: string(bridge.Raw)},
 		Buffer:   Buffer{MaxSize: buffer.DefaultMaxSize},
 		Limits:   defaultLimits(),
 		Liveness: defaultLiveness(),

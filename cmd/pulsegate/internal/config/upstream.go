@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
@@ -27,7 +29,7 @@ func (l *loader) upstream() {
 		c.Proxy = proxy
 	}
 	set := stepwise(l, c, bridge.Config.Validate)
-	set("upstream.protocol", func() { c.Protocol = bridge.Protocol(u.Protocol) })
+	set("upstream.protocol", func() { c.Protocol = dial.Protocol(u.Protocol) })
 	set("upstream.format", func() { c.Format = bridge.Format(u.Format) })
 	set("upstream.profile", func() { c.Profile = bridge.Profile(u.Profile) })
 	set("upstream.client_id", func() { c.ClientID = u.ClientID })
@@ -50,9 +52,9 @@ func (l *loader) upstream() {
 	c.Limits.NoRetain = u.NoRetain
 }
 
-func (l *loader) upstreamKey() bridge.PSK {
+func (l *loader) upstreamKey() dial.PSK {
 	u := l.File.Upstream
-	psk := bridge.PSK{Identity: u.PSKIdentity, Handshake: pskHandshake}
+	psk := dial.PSK{Identity: u.PSKIdentity, Handshake: pskHandshake}
 	var err error
 	switch text := l.secret("upstream.psk", u.PSK, u.PSKFile); {
 	case text == "":
@@ -71,17 +73,17 @@ func pskHandshake(ctx context.Context, conn net.Conn, identity string, key []byt
 	return client, client.HandshakeContext(ctx)
 }
 
-func (l *loader) routes() *bridge.Routes {
-	var written []bridge.Route
+func (l *loader) routes() *route.Table {
+	var written []route.Route
 	for _, r := range l.File.Routes {
-		written = append(written, bridge.Route{
-			Direction: bridge.Direction(r.Direction), Filter: r.Filter, LocalPrefix: r.LocalPrefix, UpstreamPrefix: r.UpstreamPrefix,
+		written = append(written, route.Route{
+			Direction: route.Direction(r.Direction), Filter: r.Filter, LocalPrefix: r.LocalPrefix, UpstreamPrefix: r.UpstreamPrefix,
 			Priority: r.Priority, Expiry: time.Duration(r.Expiry),
 		})
 	}
-	routes, err := bridge.NewRoutes(l.File.Name(), written)
+	routes, err := route.NewTable(l.File.Name(), written)
 	// The default routes fail only on a bad id, which has been refused already.
-	if wrong, ok := errors.AsType[*bridge.RouteError](err); ok && written != nil {
+	if wrong, ok := errors.AsType[*route.Error](err); ok && written != nil {
 		l.check(fmt.Sprintf("route[%d]", wrong.Index), wrong.Err)
 	}
 	return routes

@@ -1,4 +1,4 @@
-package bridge
+package command
 
 import (
 	"cmp"
@@ -12,39 +12,39 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 )
 
 // The bridge's keys in the buffer's Meta table.
 const (
 	commandKey       = "bridge/command/"
 	subscriptionsKey = "bridge/subscriptions"
-	outageKey        = "bridge/outage"
 )
 
 // How many commands are remembered, of each of the two kinds.
 const remembered = 4096
 
-// mark stands for a command's topic and payload.
-type mark [12]byte
+// digest stands for a command's topic and payload.
+type digest [12]byte
 
-func markOf(d *link.Delivery) mark {
+func digestOf(d *link.Delivery) digest {
 	hash := sha256.New()
 	hash.Write([]byte(d.Topic + "\x00"))
 	hash.Write(d.Payload)
-	return mark(hash.Sum(nil))
+	return digest(hash.Sum(nil))
 }
 
-func (m mark) key() string { return commandKey + hex.EncodeToString(m[:]) }
+func (m digest) key() string { return commandKey + hex.EncodeToString(m[:]) }
 
-// history remembers, across restarts, which commands have run. A broker replays
+// History remembers, across restarts, which commands have run. A broker replays
 // its retained messages at every SUBSCRIBE, and a replay of one that has run is
 // skipped. A live command does not say whether it is retained, so all are noted.
-type history struct {
+type History struct {
 	store *buffer.Store
 
 	mu      sync.Mutex
-	runs    map[mark]run
-	order   [2]numbered[mark] // by kind, so that a stream of live commands cannot push out the replayed
+	runs    map[digest]run
+	order   [2]fifo.Queue[digest] // by kind, so that a stream of live commands cannot push out the replayed
 	count   uint64
 	filters []string
 }
@@ -59,29 +59,32 @@ const (
 	replayed
 )
 
-func (h *history) load() error {
+// NewHistory returns a history that is empty until it is loaded.
+func NewHistory(store *buffer.Store) *History { return &History{store: store, runs: map[digest]run{}} }
+
+// Load reads what earlier runs stored.
+func (h *History) Load() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.runs = map[mark]run{}
 	err := h.store.Scan(buffer.Meta, func(key string, value []byte) error {
 		if key == subscriptionsKey {
 			h.filters = strings.FieldsFunc(string(value), func(r rune) bool { return r == 0 })
 		}
 		text, ok := strings.CutPrefix(key, commandKey)
-		if m, _ := hex.DecodeString(text); ok && len(m) == len(mark{}) && len(value) == 9 && value[8] <= replayed {
-			h.runs[mark(m)] = run{binary.BigEndian.Uint64(value), value[8]}
+		if m, _ := hex.DecodeString(text); ok && len(m) == len(digest{}) && len(value) == 9 && value[8] <= replayed {
+			h.runs[digest(m)] = run{binary.BigEndian.Uint64(value), value[8]}
 		}
 		return nil
 	})
-	for _, m := range slices.SortedFunc(maps.Keys(h.runs), func(a, b mark) int { return cmp.Compare(h.runs[a].number, h.runs[b].number) }) {
-		h.order[h.runs[m].kind].push(m)
+	for _, m := range slices.SortedFunc(maps.Keys(h.runs), func(a, b digest) int { return cmp.Compare(h.runs[a].number, h.runs[b].number) }) {
+		h.order[h.runs[m].kind].Push(m)
 		h.count = h.runs[m].number
 	}
 	return err
 }
 
 // admit reports whether a command is to run. If so, settle follows.
-func (h *history) admit(m mark, replay bool) bool {
+func (h *History) admit(m digest, replay bool) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	r, known := h.runs[m]
@@ -89,19 +92,20 @@ func (h *history) admit(m mark, replay bool) bool {
 		return !replay
 	}
 	h.count++
-	if r = (run{h.count, live}); replay {
+	r = run{h.count, live}
+	if replay {
 		r.kind = replayed
 	}
 	h.runs[m] = r
 	order := &h.order[r.kind]
-	order.push(m)
+	order.Push(m)
 	var change buffer.Change
-	if order.len() > remembered {
-		if oldest := order.items()[0]; h.runs[oldest].kind == r.kind {
+	if order.Len() > remembered {
+		if oldest := *order.Front(); h.runs[oldest].kind == r.kind {
 			delete(h.runs, oldest)
 			change.Delete(buffer.Meta, oldest.key())
 		}
-		order.pop()
+		order.Pop()
 	}
 	if known {
 		r.put(&change, m)
@@ -111,7 +115,7 @@ func (h *history) admit(m mark, replay bool) bool {
 }
 
 // settle stores that a command has run, or forgets one that could not.
-func (h *history) settle(m mark, ran bool) {
+func (h *History) settle(m digest, ran bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	var change buffer.Change
@@ -124,17 +128,17 @@ func (h *history) settle(m mark, ran bool) {
 	submit(h.store, &change)
 }
 
-func (r run) put(change *buffer.Change, m mark) {
+func (r run) put(change *buffer.Change, m digest) {
 	change.Put(buffer.Meta, m.key(), append(binary.BigEndian.AppendUint64(nil, r.number), r.kind))
 }
 
-func (h *history) subscriptions() []string {
+func (h *History) subscriptions() []string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return slices.Clone(h.filters)
 }
 
-func (h *history) setSubscriptions(filters []string) {
+func (h *History) setSubscriptions(filters []string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if !slices.Equal(h.filters, filters) {

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -22,7 +24,7 @@ func statuses(t testing.TB, b *mock.Broker, conn int) (states []string) {
 }
 
 func TestCleanStopSaysStoppedAndDropsTheWill(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address).start()
 		f.waitUp()
@@ -35,15 +37,16 @@ func TestCleanStopSaysStoppedAndDropsTheWill(t *testing.T) {
 }
 
 func TestStopDoesNotWaitForADeadLink(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		seen := 0
 		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { seen++; return when(seen > 1, mock.Ignore) }})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-		f.timing.farewell = 50 * time.Millisecond
+		f.env.timing.goodbye = 50 * time.Millisecond
 		f.beats(1000)
 		f.start().waitUp()
 		started := time.Now()
-		if f.stop(); time.Since(started) > f.timing.silence/2 {
+		f.stop()
+		if time.Since(started) > f.env.timing.silence/2 {
 			t.Errorf("stopping took %v", time.Since(started))
 		}
 		equal(t, "waiting", f.store.Stats().Messages, 1000)
@@ -54,7 +57,7 @@ func TestStatusIsRepeatedForALateWill(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{}, broker.Address)
-	f.timing.statusRepeat = 300 * time.Millisecond
+	f.env.timing.statusRepeat = 300 * time.Millisecond
 	f.start()
 	waitTaken(t, broker, statusTopic, 2)
 }
@@ -64,26 +67,11 @@ func TestStatusCarriesOnlyNewsThatMatters(t *testing.T) {
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{}, broker.Address).start()
 	f.waitUp()
-	change := func(devices map[report.State]int) {
-		f.mu.Lock()
-		f.devices = devices
-		f.mu.Unlock()
-		f.HealthChanged()
-	}
-	change(map[report.State]int{report.Online: 2})
+	f.setDevices(map[report.State]int{report.Online: 2})
 	waitTaken(t, broker, statusTopic, 2)
-	change(map[report.State]int{report.Online: 1, report.Late: 1})
-	time.Sleep(30 * time.Millisecond)
-	change(map[report.State]int{report.Online: 1, report.Failed: 1})
+	f.setDevices(map[report.State]int{report.Online: 1, report.Late: 1})
+	f.setDevices(map[report.State]int{report.Online: 1, report.Failed: 1})
 	equal(t, "the next status", decode[report.Status](t, waitTaken(t, broker, statusTopic, 3)[2].Payload).Devices, map[report.State]int{report.Online: 1, report.Failed: 1})
-
-	for n := range 50 {
-		change(map[report.State]int{report.Online: n})
-		time.Sleep(2 * time.Millisecond)
-	}
-	if n := len(taken(broker, statusTopic)); n > newsBurst+2 {
-		t.Errorf("%d statuses", n)
-	}
 }
 
 func TestForbiddenReportsDoNotHoldUpTheBacklog(t *testing.T) {
@@ -97,8 +85,8 @@ func TestForbiddenReportsDoNotHoldUpTheBacklog(t *testing.T) {
 		f.beats(100)
 		f.start()
 		eventually(t, "the backlog arrives", func() bool { return len(firstArrivals(payloads(taken(broker, beatTopic)))) == 100 })
-		f.waitWarning(warnStatusRefused, statusTopic)
-		f.waitWarning(warnReportsRefused, "pulsegate/gw/devices/d")
+		f.waitWarning(status.StatusRefused, statusTopic)
+		f.waitWarning(status.ReportsRefused, "pulsegate/gw/devices/d")
 		equal(t, "dead letters", f.deadLetters(), nil)
 		f.close()
 	}

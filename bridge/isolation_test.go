@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -29,12 +32,12 @@ func tries(b *mock.Broker, payload string) (n int) {
 func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
-		protocol Protocol
+		protocol dial.Protocol
 		answer   mock.Answer
 		poisoned []int
 	}{
-		{MQTT5, mock.Close, []int{40}}, {MQTT311, mock.Close, []int{40}}, {MQTT311, mock.Close, []int{0, 1, 2, 3, 4, 90}},
-		{MQTT5, 0x87, []int{0, 40, 41, 77}}, {MQTT5, 0x80, []int{40}}, {MQTT311, mock.Ignore, []int{40}},
+		{dial.MQTT5, mock.Close, []int{40}}, {dial.MQTT311, mock.Close, []int{40}}, {dial.MQTT311, mock.Close, []int{0, 1, 2, 3, 4, 90}},
+		{dial.MQTT5, 0x87, []int{0, 40, 41, 77}}, {dial.MQTT5, 0x80, []int{40}}, {dial.MQTT311, mock.Ignore, []int{40}},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
@@ -42,7 +45,7 @@ func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 			broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(slices.Contains(bad, string(m.Payload)), c.answer) }))
 			f := newFixture(t, Config{Protocol: c.protocol}, broker.Address)
 			if c.answer == mock.Ignore {
-				f.timing.silence = 100 * time.Millisecond
+				f.env.timing.silence = 100 * time.Millisecond
 			}
 			f.beats(100)
 			f.start().waitDrained()
@@ -56,7 +59,7 @@ func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 				t.Errorf("it was sent %d times", n)
 			}
 			waitEvent(t, broker, report.DeadLetter)
-			equal(t, "warning", f.warning(warnRefused), "")
+			equal(t, "warning", f.warning(status.UpstreamRefuses), "")
 		})
 	}
 }
@@ -68,7 +71,7 @@ func TestRefusingEverythingMakesNoDeadLetter(t *testing.T) {
 			t.Parallel()
 			refusals := 0
 			broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer {
-				// It relents at the suspect. At a witness, that one would come early as well as in its turn.
+				// It relents at the head. At a probe, that one would come early as well as in its turn.
 				if refusals >= 0 && (refusals < 70 && answer != mock.Close || refusals < 20 || string(m.Payload) != "0") {
 					refusals++
 					return answer
@@ -78,24 +81,24 @@ func TestRefusingEverythingMakesNoDeadLetter(t *testing.T) {
 			}))
 			f := newFixture(t, Config{}, broker.Address)
 			f.beats(50)
-			f.start().waitWarning(warnRefused, words)
+			f.start().waitWarning(status.UpstreamRefuses, words)
 			f.waitDrained()
 			equal(t, "dead letters", f.deadLetters(), nil)
 			equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(50))
-			equal(t, "warning", f.warning(warnRefused), "")
+			equal(t, "warning", f.warning(status.UpstreamRefuses), "")
 		})
 	}
 }
 
 func TestClosingOnEveryPublishIsDownAndMakesNoDeadLetter(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		var mended atomic.Bool
 		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(!mended.Load(), mock.Close) }})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		f.beats(10)
 		f.start()
 		eventually(t, "many tries", func() bool { return f.Stats().Connections > 12 })
-		equal(t, "uplink", f.Uplink().Cause, string(closed))
+		equal(t, "uplink", f.Uplink().Cause, string(dial.Closed))
 		equal(t, "waiting", f.store.Stats().Messages, 10)
 		mended.Store(true)
 		f.waitDrained()
@@ -103,9 +106,9 @@ func TestClosingOnEveryPublishIsDownAndMakesNoDeadLetter(t *testing.T) {
 	})
 }
 
-func TestAnotherRouteIsNoWitness(t *testing.T) {
+func TestAnotherRouteIsNoProbe(t *testing.T) {
 	t.Parallel()
-	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "logs/#"}, {Direction: Up, Filter: "gate/#"}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "logs/#"}, {Direction: route.Up, Filter: "gate/#"}})
 	must(t, err)
 	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "logs/d", 0x87) }))
 	f := newFixture(t, Config{Routes: routes}, broker.Address)
@@ -119,7 +122,7 @@ func TestAnotherRouteIsNoWitness(t *testing.T) {
 	equal(t, "waiting", f.store.Stats().Messages, 30)
 }
 
-func TestLastMessageWaitsForAWitness(t *testing.T) {
+func TestLastMessageWaitsForAProbe(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(string(m.Payload) == "0", 0x87) }))
 	f := newFixture(t, Config{}, broker.Address)
@@ -162,11 +165,11 @@ func TestPassingRefusalLeavesTheLatestValueLast(t *testing.T) {
 }
 
 func TestLinkThatKeepsBreakingMakesNoDeadLetter(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		random := rand.New(rand.NewPCG(1, 2))
 		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(random.IntN(6) == 0, mock.Close) }})
 		f := newFixture(t, Config{Protocol: protocol, MaxBackoff: 2 * time.Millisecond}, broker.Address)
-		f.timing.firstShun = time.Millisecond
+		f.env.timing.firstOmission = time.Millisecond
 		f.beats(200)
 		f.start().waitDrained()
 		equal(t, "dead letters", f.deadLetters(), nil)
@@ -202,7 +205,7 @@ func TestOversizeMessageIsNeverSent(t *testing.T) {
 func TestBatchesShrinkToAnUnstatedLimit(t *testing.T) {
 	t.Parallel()
 	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(len(m.Payload) > 700, mock.Close) }))
-	f := newFixture(t, Config{Format: Batch, Protocol: MQTT311, BatchDelay: time.Millisecond}, broker.Address)
+	f := newFixture(t, Config{Format: Batch, Protocol: dial.MQTT311, BatchDelay: time.Millisecond}, broker.Address)
 	f.beats(3000)
 	f.start().waitDrained()
 	equal(t, "dead letters", f.deadLetters(), nil)
@@ -244,7 +247,7 @@ func TestFullDeadLettersPauseForwarding(t *testing.T) {
 		eventually(t, "it is set aside, or cannot be", func() bool { return f.store.Stats().Messages == 0 || f.warning(warnDeadLettersFull) != "" })
 	}
 	f.beats(5)
-	time.Sleep(50 * time.Millisecond)
+	f.barrier(broker)
 	equal(t, "waiting", f.store.Stats().Waiting[buffer.Normal], 7)
 	_, err := f.store.DropDeadLetters()
 	must(t, err)

@@ -1,4 +1,5 @@
-package bridge
+// Package route decides which topics cross the bridge, and under what name.
+package route
 
 import (
 	"errors"
@@ -32,17 +33,17 @@ type Route struct {
 	Expiry                      time.Duration // up: not worth sending after this long
 }
 
-// RouteError says which route is wrong.
-type RouteError struct {
+// Error says which route is wrong.
+type Error struct {
 	Index int
 	Err   error
 }
 
-func (e *RouteError) Error() string { return fmt.Sprintf("route %d: %v", e.Index+1, e.Err) }
-func (e *RouteError) Unwrap() error { return e.Err }
+func (e *Error) Error() string { return fmt.Sprintf("route %d: %v", e.Index+1, e.Err) }
+func (e *Error) Unwrap() error { return e.Err }
 
-// Routes decide what crosses the bridge. They never change.
-type Routes struct {
+// Table holds routes that were checked. It never changes.
+type Table struct {
 	up, down []route
 }
 
@@ -56,13 +57,13 @@ var defaultRoutes = []Route{
 	{Direction: Down, Filter: "cmd/#", UpstreamPrefix: report.Root + "/{id}/"},
 }
 
-// NewRoutes checks routes and fills in the gateway's id. With none, it returns
-// the defaults. Its errors are of type *RouteError.
-func NewRoutes(gateway string, routes []Route) (*Routes, error) {
+// NewTable checks routes and fills in the gateway's id. With none, it returns
+// the defaults. Its errors are of type *Error.
+func NewTable(gateway string, routes []Route) (*Table, error) {
 	if len(routes) == 0 {
 		routes = defaultRoutes
 	}
-	rs := &Routes{}
+	t := &Table{}
 	for i, given := range routes {
 		for _, text := range []*string{&given.Filter, &given.LocalPrefix, &given.UpstreamPrefix} {
 			*text = strings.ReplaceAll(*text, "{id}", gateway)
@@ -70,13 +71,13 @@ func NewRoutes(gateway string, routes []Route) (*Routes, error) {
 		r := route{given, given.LocalPrefix + given.Filter, given.UpstreamPrefix + given.Filter}
 		err := r.check()
 		if err == nil {
-			err = rs.add(r, gateway)
+			err = t.add(r, gateway)
 		}
 		if err != nil {
-			return nil, &RouteError{i, err}
+			return nil, &Error{i, err}
 		}
 	}
-	return rs, nil
+	return t, nil
 }
 
 func (r route) check() error {
@@ -106,11 +107,11 @@ func (r route) check() error {
 	return nil
 }
 
-func (rs *Routes) add(r route, gateway string) error {
+func (t *Table) add(r route, gateway string) error {
 	// Routes that go up may overlap one another, since the first one wins.
-	rivals := rs.down
+	rivals := t.down
 	if r.Direction == Down {
-		rivals = slices.Concat(rs.down, rs.up)
+		rivals = slices.Concat(t.down, t.up)
 	}
 	for _, other := range rivals {
 		if topic.Overlap(r.upstream, other.upstream) {
@@ -123,15 +124,15 @@ func (rs *Routes) add(r route, gateway string) error {
 				return fmt.Errorf("upstream, %s overlaps the gateway's own %s", r.upstream, own)
 			}
 		}
-		rs.down = append(rs.down, r)
+		t.down = append(t.down, r)
 		return nil
 	}
-	for _, other := range rs.up {
+	for _, other := range t.up {
 		if topic.Match(other.local, r.local) {
 			return fmt.Errorf("the earlier route for %s takes all of %s; put the narrower one first", other.local, r.local)
 		}
 	}
-	rs.up = append(rs.up, r)
+	t.up = append(t.up, r)
 	return nil
 }
 
@@ -146,36 +147,38 @@ func isReport(name string) bool {
 }
 
 // Up says whether a local topic goes upstream, and in which lane.
-func (rs *Routes) Up(name string) (buffer.Lane, bool) {
-	r := rs.upRoute(name)
+func (t *Table) Up(name string) (buffer.Lane, bool) {
+	r := t.Find(name)
 	if r != nil && r.Priority {
 		return buffer.Priority, true
 	}
 	return buffer.Normal, r != nil
 }
 
-func (rs *Routes) upRoute(name string) *route {
-	for i := range rs.up {
-		r := &rs.up[i]
+// Find returns the route by which a local topic goes up, or nil.
+func (t *Table) Find(name string) *Route {
+	for i := range t.up {
+		r := &t.up[i]
 		if !strings.HasPrefix(name, r.LocalPrefix) || !topic.Match(r.local, name) {
 			continue
 		}
 		// No remapping lets a device publish a gateway's reports.
-		if (r.UpstreamPrefix == "" || strings.HasPrefix(r.UpstreamPrefix, report.Root)) && isReport(r.upstreamName(name)) {
+		if (r.UpstreamPrefix == "" || strings.HasPrefix(r.UpstreamPrefix, report.Root)) && isReport(r.UpstreamName(name)) {
 			return nil
 		}
-		return r
+		return &r.Route
 	}
 	return nil
 }
 
-func (r *route) upstreamName(local string) string {
+// UpstreamName returns the topic on which a local message goes up.
+func (r *Route) UpstreamName(local string) string {
 	return r.UpstreamPrefix + local[len(r.LocalPrefix):]
 }
 
-// localName returns the topic on which an upstream message comes down.
-func (rs *Routes) localName(upstream string) (string, bool) {
-	for _, r := range rs.down {
+// LocalName returns the topic on which an upstream message comes down.
+func (t *Table) LocalName(upstream string) (string, bool) {
+	for _, r := range t.down {
 		if rest, ok := strings.CutPrefix(upstream, r.UpstreamPrefix); ok && topic.Match(r.upstream, upstream) {
 			local := r.LocalPrefix + rest
 			return local, topic.CheckName(local) == nil && !isReport(local)
@@ -184,9 +187,10 @@ func (rs *Routes) localName(upstream string) (string, bool) {
 	return "", false
 }
 
-func (rs *Routes) subscriptions() []string {
+// Subscriptions returns the filters to ask the upstream for.
+func (t *Table) Subscriptions() []string {
 	var filters []string
-	for _, r := range rs.down {
+	for _, r := range t.down {
 		filters = append(filters, r.upstream)
 	}
 	return filters

@@ -13,6 +13,8 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
@@ -47,20 +49,24 @@ func startMochi(t *testing.T) string {
 	must(t, server.AddHook(&oneAtATime{turn: make(chan struct{}, 1)}, nil))
 	must(t, server.AddListener(listeners.NewNet("tcp", listener)))
 	must(t, server.Serve())
-	t.Cleanup(func() { listener.Close() }) // Server.Close can deadlock with a client that is leaving
+	t.Cleanup(func() {
+		// Close can deadlock with a client that is leaving.
+		server.Listeners.ClientsWg.Wait()
+		must(t, server.Close())
+	})
 	return listener.Addr().String()
 }
 
 func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		cloud := rig.Endpoint{Address: startMochi(t)}
 		// These subscribe at QoS 0: mochi can deadlock on a subscriber's acknowledgements.
 		var beats atomic.Int32
 		var lost atomic.Bool
 		rig.Follow(t, cloud, beatTopic, func(mqtt.Message) { beats.Add(1) })
 		rig.Follow(t, cloud, statusTopic, func(m mqtt.Message) {
-			var status report.Status
-			if json.Unmarshal(m.Payload, &status) == nil && status.State == report.GatewayLost {
+			var content report.Status
+			if err := json.Unmarshal(m.Payload, &content); err == nil && content.State == report.GatewayLost {
 				lost.Store(true)
 			}
 		})
@@ -72,7 +78,7 @@ func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
 			must(t, operator.Publish(mqtt.Message{Topic: commandTopic}))
 			return len(f.commandsRun()) > 0
 		})
-		f.network.lose(noCarrier)
+		f.network.lose(dial.NoCarrier)
 		eventually(t, "the will arrives", lost.Load)
 		must(t, operator.Publish(mqtt.Message{Topic: commandTopic, Payload: []byte("meanwhile"), QoS: 1}))
 		f.network.lose("")
@@ -83,23 +89,27 @@ func TestWellBehavedBrokerHoldsCommandsAndPublishesTheWill(t *testing.T) {
 	})
 }
 
-func TestTwinsAreDiagnosedAndStopFighting(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+func TestDuplicatesAreDiagnosedAndStopFighting(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		address := startMochi(t)
 		a, b := newFixture(t, Config{Protocol: protocol}, address).start(), newFixture(t, Config{Protocol: protocol}, address).start()
 		eventually(t, "one yields to the other", func() bool {
 			causes := []string{a.Uplink().Cause, b.Uplink().Cause}
-			return causes[0]+causes[1] == string(duplicateID) && a.warning(warnDuplicateID)+b.warning(warnDuplicateID) != ""
+			return causes[0]+causes[1] == string(dial.DuplicateID) && a.warning(status.DuplicateID)+b.warning(status.DuplicateID) != ""
 		})
 		before := a.Stats().Connections + b.Stats().Connections
-		time.Sleep(200 * time.Millisecond)
+		for range 20 { // each takes a connection that lasts
+			a.beats(1)
+			b.beats(1)
+			eventually(t, "one of them delivers", func() bool { return a.store.Stats().Messages == 0 || b.store.Stats().Messages == 0 })
+		}
 		if after := a.Stats().Connections + b.Stats().Connections; after > before+2 {
 			t.Errorf("connections went on from %d to %d", before, after)
 		}
 	})
 }
 
-func TestOurOwnStatusIsNoTwin(t *testing.T) {
+func TestOurOwnStatusIsNoDuplicate(t *testing.T) {
 	t.Parallel()
 	var last []byte
 	broker := mock.Start(t, mock.Script{
@@ -116,17 +126,17 @@ func TestOurOwnStatusIsNoTwin(t *testing.T) {
 			return mock.Accept
 		},
 	})
-	f := newFixture(t, Config{Protocol: MQTT311}, broker.Address).start()
+	f := newFixture(t, Config{Protocol: dial.MQTT311}, broker.Address).start()
 	for n := range 5 {
 		eventually(t, "it is back", func() bool { return len(statuses(t, broker, n+1)) > 0 })
 		f.waitDrained()
 		broker.Last().Close()
 	}
 	equal(t, "it looked", broker.Log().Unsubscribed[0], statusTopic)
-	equal(t, "warning", f.warning(warnDuplicateID), "")
+	equal(t, "warning", f.warning(status.DuplicateID), "")
 }
 
-func TestOurLastRunsStatusAtAFallbackIsNoTwin(t *testing.T) {
+func TestOurLastRunsStatusAtAFallbackIsNoDuplicate(t *testing.T) {
 	t.Parallel()
 	var failing atomic.Bool
 	primary := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(failing.Load(), mock.Close) }})
@@ -136,12 +146,12 @@ func TestOurLastRunsStatusAtAFallbackIsNoTwin(t *testing.T) {
 		}
 		return mock.Accept
 	}})
-	f := newFixture(t, Config{Protocol: MQTT311}, primary.Address, fallback.Address)
-	f.timing.firstProbe = time.Hour
+	f := newFixture(t, Config{Protocol: dial.MQTT311}, primary.Address, fallback.Address)
+	f.env.timing.firstProbe = time.Hour
 	f.beats(1)
 	f.start().waitDrained()
 	failing.Store(true)
 	primary.Last().Close()
 	waitEvent(t, fallback, report.UplinkOutage)
-	equal(t, "warning", f.warning(warnDuplicateID), "")
+	equal(t, "warning", f.warning(status.DuplicateID), "")
 }

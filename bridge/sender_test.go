@@ -7,13 +7,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestBacklogDrainsInOrderUnderLiveLoad(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		f.beats(5000)
@@ -29,7 +32,7 @@ func TestBacklogDrainsInOrderUnderLiveLoad(t *testing.T) {
 }
 
 func TestOnlyConfirmedMessagesLeaveTheBufferAcrossWrappedIdentifiers(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol Protocol) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		const total, confirmed = 66_000, 65_900
 		var mended atomic.Bool
 		seen := 0
@@ -65,13 +68,13 @@ func TestReceiveMaximumHoldsAcrossResends(t *testing.T) {
 	f.beats(1000)
 	f.start()
 	eventually(t, "the cloud hears that the window limits the drain", func() bool {
-		return strings.Contains(strings.Join(payloads(taken(broker, statusTopic)), ""), warnWindow)
+		return strings.Contains(strings.Join(payloads(taken(broker, statusTopic)), ""), status.WindowLimited)
 	})
 	f.waitDrained()
 	most := slices.MaxFunc(broker.Log().Publishes, func(a, b mock.Publish) int { return a.InFlight - b.InFlight })
 	equal(t, "most in flight", most.InFlight, 10)
 	equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(1000))
-	eventually(t, "the warning ends", func() bool { return f.warning(warnWindow) == "" })
+	eventually(t, "the warning ends", func() bool { return f.warning(status.WindowLimited) == "" })
 }
 
 func TestMemoryIsBoundedBehindAnUnansweredMessage(t *testing.T) {
@@ -84,15 +87,15 @@ func TestMemoryIsBoundedBehindAnUnansweredMessage(t *testing.T) {
 		f.put(slices.Repeat([]message.Message{{Topic: "gate/d/photo", Payload: make([]byte, size), QoS: 1}}, 10)...)
 	}
 	f.start()
-	waitTaken(t, broker, "gate/d/photo", maxLaneBytes/size)
-	time.Sleep(50 * time.Millisecond)
+	waitTaken(t, broker, "gate/d/photo", maxLaneBytes/size+1)
+	f.barrier(broker)
 	equal(t, "read ahead", len(taken(broker, "gate/d/photo")), maxLaneBytes/size+1)
 	equal(t, "waiting", f.store.Stats().Messages, 61)
 }
 
 func TestPriorityRouteOvertakesTheBacklog(t *testing.T) {
 	t.Parallel()
-	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "gate/+/alarm", Priority: true}, {Direction: Up, Filter: "gate/#"}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/+/alarm", Priority: true}, {Direction: route.Up, Filter: "gate/#"}})
 	must(t, err)
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{Routes: routes}, broker.Address)
@@ -104,7 +107,7 @@ func TestPriorityRouteOvertakesTheBacklog(t *testing.T) {
 
 func TestLargeBacklogOfExpiredMessagesDoesNotBlockTheLane(t *testing.T) {
 	t.Parallel()
-	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "gate/#", Expiry: time.Hour}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/#", Expiry: time.Hour}})
 	must(t, err)
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{Routes: routes}, broker.Address)
@@ -121,7 +124,7 @@ func TestLargeBacklogOfExpiredMessagesDoesNotBlockTheLane(t *testing.T) {
 
 // BenchmarkForward measures the bridge, the buffer's reader and the mock together.
 func BenchmarkForward(b *testing.B) {
-	for name, config := range map[string]Config{"raw5": {}, "raw311": {Protocol: MQTT311}, "envelope": {Format: Envelope}, "batch": {Format: Batch, BatchDelay: 1}} {
+	for name, config := range map[string]Config{"raw5": {}, "raw311": {Protocol: dial.MQTT311}, "envelope": {Format: Envelope}, "batch": {Format: Batch, BatchDelay: 1}} {
 		b.Run(name, func(b *testing.B) {
 			f := newFixture(b, config, mock.Start(b, mock.Script{}).Address)
 			beats, messages := mqtt.NewHeartbeats(1, 1), make([]message.Message, b.N)

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
@@ -48,9 +49,9 @@ func TestRefusedRunLongerThanMemoryDoesNotStickTheLane(t *testing.T) {
 	}
 }
 
-func TestWitnessBehindAnotherRoutesBacklogIsReached(t *testing.T) {
+func TestProbeBehindAnotherRoutesBacklogIsReached(t *testing.T) {
 	t.Parallel()
-	routes, err := NewRoutes("gw", []Route{{Direction: Up, Filter: "photos/#"}, {Direction: Up, Filter: "gate/#"}})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "photos/#"}, {Direction: route.Up, Filter: "gate/#"}})
 	must(t, err)
 	for _, answer := range []mock.Answer{0x87, mock.Close} {
 		broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(string(m.Payload) == "0", answer) }))
@@ -59,7 +60,7 @@ func TestWitnessBehindAnotherRoutesBacklogIsReached(t *testing.T) {
 		f.photos("photos/d")
 		f.start()
 		eventually(t, "many tries", func() bool { return tries(broker, "0") > 5 })
-		equal(t, "dead letters without a witness", f.deadLetters(), nil)
+		equal(t, "dead letters without a probe", f.deadLetters(), nil)
 		f.beats(2)
 		f.waitDrained()
 		equal(t, "dead letters", f.deadLetters(), []string{"0"})

@@ -1,0 +1,195 @@
+// Package window decides how much may be in flight, and when silence means a
+// dead link. It does no I/O: time is an argument.
+package window
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/alarm"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
+)
+
+const (
+	// MaxCount is 40,000 messages a second at 200 ms. Each one in flight costs memory.
+	MaxCount = 8192
+	// FirstBytes is 4 s of a 64 kbit/s link.
+	FirstBytes                = 32 << 10
+	leastBytes, greatestBytes = 4 << 10, 2 << 20
+	// Until a link has shown that it is faster, it is taken for 32 kbit/s.
+	slowestRate = 4000
+	// After a refusal, the window grows by one publish a round trip for this long.
+	cautionTime = 30 * time.Second
+)
+
+// Options are the broker's limits, and the bounds of a wait for its answer.
+type Options struct {
+	InFlight       int
+	Rate           float64 // publishes a second; zero is no limit
+	BytesPerSecond int
+	FirstTimeout   time.Duration // while nothing is known of the link
+	LeastTimeout   time.Duration
+}
+
+// Memory is what one connection's window tells the next.
+type Memory struct {
+	resumeWith int  // publishes in flight, after a close that they may have caused
+	overrated  bool // the link has been slower than it seemed
+}
+
+// Publish awaits its acknowledgement.
+type Publish[T any] struct {
+	Of       T
+	Size     int
+	Sent     time.Time
+	Answered bool
+	ahead    int // the bytes in flight once it was sent
+}
+
+// Window grows while round trips stay near their least and shrinks when they show
+// a queue, so a long link is filled, and a verdict never waits long behind a backlog.
+// Its exported fields are for reading.
+type Window[T any] struct {
+	Count             int
+	MaxBytes          int
+	NextSend          time.Time // by the broker's rate limit
+	MinRTT, SmoothRTT time.Duration
+
+	options        Options
+	memory         *Memory
+	sent           fifo.Numbered[Publish[T]]
+	numbers        map[uint16]uint64 // by packet identifier
+	bytes          int
+	maxCount       float64
+	cautious       time.Time // until then
+	full           bool      // the last publish reached MaxBytes
+	bytesPerSecond float64   // the best seen
+	advanced       time.Time // when the oldest publish last changed
+}
+
+// New returns the window of a new connection.
+func New[T any](o Options, memory *Memory) *Window[T] {
+	w := &Window[T]{
+		options: o, memory: memory, numbers: map[uint16]uint64{},
+		MaxBytes: FirstBytes, maxCount: float64(cmp.Or(memory.resumeWith, MaxCount)), bytesPerSecond: slowestRate,
+	}
+	memory.resumeWith = 0
+	return w
+}
+
+// Sent returns the publishes from the oldest that has no answer.
+func (w *Window[T]) Sent() []Publish[T] { return w.sent.Items() }
+
+// HasRoom reports whether a publish from the buffer may go now.
+func (w *Window[T]) HasRoom(now time.Time) bool {
+	return w.bytes < w.MaxBytes && w.Count < int(w.maxCount) && w.WithinLimits(now)
+}
+
+// WithinLimits reports whether the broker allows another publish now.
+func (w *Window[T]) WithinLimits(now time.Time) bool {
+	return w.Count < w.options.InFlight && !now.Before(w.NextSend)
+}
+
+// Add notes a publish that was sent now.
+func (w *Window[T]) Add(id uint16, of T, size int, now time.Time) {
+	w.Count, w.bytes = w.Count+1, w.bytes+size
+	w.full = w.bytes >= w.MaxBytes
+	w.numbers[id] = w.sent.End()
+	w.sent.Push(Publish[T]{Of: of, Size: size, Sent: now, ahead: w.bytes})
+
+	if w.options.Rate > 0 {
+		// A late timer may be made up for by this much, and the pace allows for that.
+		const slack = 10 * time.Millisecond
+		seconds := 1 / w.options.Rate
+		if w.options.BytesPerSecond > 0 {
+			seconds = max(seconds, float64(size)/float64(w.options.BytesPerSecond))
+		}
+		w.NextSend = alarm.Later(w.NextSend, now.Add(-slack)).Add(time.Duration(seconds * float64(time.Second+2*slack)))
+	}
+}
+
+// Remove takes out the publish that was answered now, if it is in flight.
+func (w *Window[T]) Remove(id uint16, now time.Time) (Publish[T], bool) {
+	number, ok := w.numbers[id]
+	if !ok {
+		return Publish[T]{}, false
+	}
+	delete(w.numbers, id)
+	w.sent.At(number).Answered = true
+	p := *w.sent.At(number)
+	w.Count, w.bytes = w.Count-1, w.bytes-p.Size
+	for w.sent.Len() > 0 && w.sent.Front().Answered {
+		w.sent.Pop()
+		w.advanced = now
+	}
+	if p.Size > leastBytes && now.Sub(p.Sent) < w.options.LeastTimeout {
+		w.memory.overrated = false
+	}
+	w.adapt(p, now)
+	return p, true
+}
+
+func (w *Window[T]) adapt(p Publish[T], now time.Time) {
+	rtt := max(now.Sub(p.Sent), time.Microsecond)
+	if w.MinRTT == 0 {
+		w.MinRTT, w.SmoothRTT = rtt, rtt
+	}
+	w.MinRTT, w.SmoothRTT = min(w.MinRTT, rtt), w.SmoothRTT+(rtt-w.SmoothRTT)/8
+	w.bytesPerSecond = max(w.bytesPerSecond, float64(p.ahead)/rtt.Seconds())
+	switch {
+	case rtt > 2*w.MinRTT+200*time.Millisecond:
+		w.MaxBytes = max(w.MaxBytes-p.Size/2, leastBytes)
+	case w.full && rtt < w.MinRTT*5/4+25*time.Millisecond:
+		w.MaxBytes = min(w.MaxBytes+3*p.Size, greatestBytes) // fourfold in a round trip
+	case w.full && rtt < w.MinRTT*3/2+50*time.Millisecond:
+		w.MaxBytes = min(w.MaxBytes+p.Size/2, greatestBytes)
+	}
+	if now.Before(w.cautious) {
+		w.maxCount += 1 / w.maxCount
+	} else {
+		w.maxCount = min(w.maxCount+1, MaxCount)
+	}
+}
+
+// BackDown follows a refusal that passed: the broker was asked for too much.
+func (w *Window[T]) BackDown(now time.Time) { w.maxCount, w.cautious = 1, now.Add(cautionTime) }
+
+// Closed starts the next window smaller, since this one may be why the broker closed.
+func (w *Window[T]) Closed() { w.memory.resumeWith = max(1, w.Count/4) }
+
+// Timeout is how long the broker may take to answer a publish of this size.
+func (w *Window[T]) Timeout(size int) time.Duration {
+	if w.MinRTT == 0 {
+		return w.options.FirstTimeout
+	}
+	bytesPerSecond := w.bytesPerSecond
+	if w.memory.overrated && size > leastBytes {
+		bytesPerSecond = slowestRate / 4
+	}
+	return w.options.LeastTimeout + 4*w.SmoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
+}
+
+// TimedOut gives a large publish far longer on the next connection. A link that
+// lets a burst through and then throttles would otherwise never carry it.
+func (w *Window[T]) TimedOut() {
+	w.memory.overrated = w.memory.overrated || w.Count > 0 && w.sent.Front().Size > leastBytes
+}
+
+// NoteStall does not count against the broker the time for which this process overslept.
+func (w *Window[T]) NoteStall(now, due time.Time) {
+	if !due.IsZero() && now.Sub(due) > w.options.LeastTimeout/3 {
+		w.advanced = now
+	}
+}
+
+// Deadline returns when the oldest publish is overdue. The link is not at fault, and
+// the broker has ignored it, if later publishes were answered or the ping sent with it was.
+func (w *Window[T]) Deadline(heard time.Time, pinged bool) (deadline time.Time, ignored bool) {
+	oldest := w.sent.Front()
+	timeout, since := w.Timeout(oldest.Size), alarm.Later(oldest.Sent, w.advanced)
+	ignored = w.sent.Len() > w.Count || pinged && heard.After(oldest.Sent)
+	if !ignored && heard.Sub(since) < 20*timeout {
+		since = alarm.Later(since, heard) // the answer may be behind a long command
+	}
+	return since.Add(timeout), ignored
+}
