@@ -5,6 +5,7 @@
 package clock
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -113,6 +114,21 @@ func (c *Clock) Wall(s Stamp) (wall time.Time, certain bool) {
 		epoch.Start = time.Unix(0, 0)
 	}
 	return epoch.Start.Add(time.Duration(s.At)), epoch.Trust != Unknown
+}
+
+// Compare orders two stamps, as far as that can be known.
+func (c *Clock) Compare(a, b Stamp) int {
+	switch {
+	case a.Boot == b.Boot:
+		return cmp.Compare(a.At, b.At)
+	case a.Boot == c.boot:
+		return 1
+	case b.Boot == c.boot:
+		return -1
+	}
+	wallA, _ := c.Wall(a)
+	wallB, _ := c.Wall(b)
+	return wallA.Compare(wallB)
 }
 
 // Known reports whether the present wall time can be believed.
