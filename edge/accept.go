@@ -1,25 +1,25 @@
 package edge
 
 import (
-	"container/list"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
-	"net/netip"
+	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
 	// Connections that have not finished CONNECT. A large fleet that returns at
 	// once fits; each costs under a kilobyte until its handshake runs.
-	maxGuests = 16_384
+	maxPending = 16_384
 	// Descriptors that are left for the database, the uplink and the commands.
 	reservedDescriptors = 64
 	acceptsPerRound     = 128
@@ -33,11 +33,6 @@ type port struct {
 	pause  deadline.Timer
 }
 
-func newPort(l Listener, clock *clock.Clock) (*port, error) {
-	config, err := prepareListener(l, clock)
-	return &port{config: config}, err
-}
-
 func (b *Broker) open(p *port) error {
 	socket, err := poll.Listen(p.config.Address)
 	if err != nil {
@@ -45,8 +40,9 @@ func (b *Broker) open(p *port) error {
 	}
 	p.socket = socket
 	p.pause.Fire = func() {
-		if b.poller.Watch(socket.FD, 0, poll.Readable) != nil {
-			b.timers.Set(&p.pause, b.after(acceptPause))
+		err := b.poller.Watch(socket.FD, 0, poll.Readable)
+		if err != nil {
+			b.timers.After(&p.pause, acceptPause)
 		}
 	}
 	return b.poller.Watch(socket.FD, 0, poll.Readable)
@@ -61,38 +57,6 @@ func (b *Broker) closePorts() {
 	}
 }
 
-// lobby holds the connections that have not finished CONNECT. It keeps them by
-// host, so that the noisiest is the one that waits or makes way.
-type lobby struct {
-	hosts  map[netip.Addr]*host
-	guests int
-	// Handshakes: how many may exist, how many do, and how many of those are busy.
-	capacity, running, busy int
-	crowded                 bool
-	turns                   fifo.Queue[*host] // hosts that could start one
-	sockets                 int               // every accepted socket, in the lobby or not
-	// When descriptors last ran out.
-	exhausted clock.Instant
-}
-
-type host struct {
-	address netip.Addr
-	guests  list.List // of *conn, oldest first
-	waiting list.List // of *conn, those that wait for a handshake
-	running int
-	hasTurn bool
-}
-
-// guest is a connection's place in the lobby.
-type guest struct {
-	host           *host
-	place, waiting *list.Element
-	deadline       clock.Instant
-	started        clock.Instant // its handshake
-	busy           bool
-	readable       chan struct{} // to its handshake; the loop closes it to give up
-}
-
 func (b *Broker) accept(p *port) {
 	budget := socketBudget()
 	for range acceptsPerRound {
@@ -104,19 +68,19 @@ func (b *Broker) accept(p *port) {
 			// The port stays ready, so without a pause the loop would spin.
 			b.log.Error("cannot accept connections for now", "listener", p.config.Address, "error", err)
 			if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
-				b.lobby.exhausted = b.now
+				b.stats.noDescriptors = b.timers.Now
 			}
 			_ = b.poller.Watch(p.socket.FD, poll.Readable, 0) // removal cannot fail
-			b.timers.Set(&p.pause, b.after(acceptPause))
+			b.timers.After(&p.pause, acceptPause)
 			return
 		}
 		b.admit(p, socket)
-		if b.lobby.sockets > budget {
-			b.lobby.exhausted = b.now
-			b.log.Error("out of file descriptors: raise the limit (LimitNOFILE)", "connections", b.stats.Connections)
+		if b.conns.open > budget {
+			b.stats.noDescriptors = b.timers.Now
+			b.log.Error("out of file descriptors: raise the limit (LimitNOFILE)", "connections", b.ledger.Used(ledger.Connections))
 		}
-		if b.lobby.sockets > budget || b.lobby.guests > maxGuests {
-			b.evictGuest()
+		if b.conns.open > budget || b.admission.Counts().Pending > maxPending {
+			b.closePending(b.admission.Victim(), errors.New("there is no room for more connections"))
 		}
 	}
 }
@@ -129,74 +93,78 @@ func socketBudget() int {
 }
 
 func (b *Broker) admit(p *port, socket *poll.Socket) {
-	address := socket.Remote.Addr()
-	h := b.lobby.hosts[address]
-	if h == nil {
-		h = &host{address: address}
-		b.lobby.hosts[address] = h
-	}
-	c := &conn{broker: b, port: p, socket: socket, stream: socket, phase: silent}
+	c := &conn{broker: b, port: p, socket: socket, stream: socket, phase: accepted}
 	if p.config.Security == Plain {
-		c.phase = unnamed
+		c.phase = awaitingConnect
 	}
-	c.guest = &guest{host: h, place: h.guests.PushBack(c), deadline: b.after(b.settings.Limits.ConnectTimeout)}
+	c.pending = b.admission.Add(c, socket.Remote.Addr(), b.timers.Tick(b.settings.Limits.ConnectTimeout))
 	c.timer.Fire = c.timeUp
-	b.timers.Set(&c.timer, c.guest.deadline)
-	b.lobby.guests++
-	b.lobby.sockets++
-	for len(b.conns) <= socket.FD() {
-		b.conns = append(b.conns, nil)
-	}
-	b.conns[socket.FD()] = c
-	if b.observer != nil {
-		b.observer.Accepted(address, b.now)
-	}
+	b.timers.Set(&c.timer, c.pending.Deadline)
+	b.conns.add(c)
+	b.observer.Accepted(socket.Remote.Addr(), b.timers.Now)
 	b.watch(c)
 }
 
-// evictGuest closes the oldest unnamed connection of the host that has the most.
-func (b *Broker) evictGuest() {
-	var noisiest *host
-	for _, h := range b.lobby.hosts {
-		if h.guests.Len() > 0 && (noisiest == nil || h.guests.Len() > noisiest.guests.Len()) {
-			noisiest = h
-		}
-	}
-	if noisiest != nil {
-		b.turnAway(noisiest.guests.Front().Value.(*conn), "there is no room for more connections")
+func (b *Broker) leaveAdmission(c *conn) {
+	if c.pending != nil {
+		b.admission.Remove(c.pending)
+		c.pending = nil
 	}
 }
 
-// turnAway closes a connection that never finished CONNECT.
-func (b *Broker) turnAway(c *conn, why string) {
-	b.stats.ConnectRefusals++
-	b.log.Info("closed a connection before CONNECT", "from", c.socket.Remote, "reason", why)
-	b.end(c, EndedByNetwork, nil)
+func (b *Broker) startHandshake(p *admission.Pending[*conn]) {
+	c, settings, listener := p.Conn, b.settings, p.Conn.port.config
+	c.phase = handshaking
+	c.socket.Lend(p.Readable)
+	b.timers.After(&c.timer, 0)
+	b.admission.Go(func() {
+		stream, proof, err := settings.handshake(c.socket, listener)
+		b.mailbox.post(func() {
+			b.admission.Finished(p)
+			c.socket.Lend(nil)
+			c.phase, c.stream, c.credential = awaitingConnect, stream, proof
+			if certified, ok := stream.(*tls.Conn); ok && err == nil && listener != c.port.config {
+				err = c.port.config.TLS.VerifyConnection(certified.ConnectionState())
+			}
+			b.finishHandshake(c, err)
+		})
+	})
 }
 
-func (b *Broker) leaveLobby(c *conn) {
-	g := c.guest
-	if g == nil {
+// handshake runs off the loop.
+func (s *settings) handshake(socket net.Conn, l *Listener) (net.Conn, credential, error) {
+	if l.Security == TLS {
+		stream, name, err := admission.HandshakeTLS(socket, l.TLS)
+		return stream, credential{identity: name}, err
+	}
+	stream, identity, err := admission.HandshakePSK(socket, l.MinTLS, s.Keys)
+	return stream, credential{identity: identity, key: s.Keys[identity], shared: s.isShared(identity)}, err
+}
+
+func (b *Broker) checkPending(c *conn) {
+	err := b.admission.Check(c.pending, b.timers.Now, c.socket.AwaitsPeer())
+	if err != nil {
+		b.closePending(c, err)
 		return
 	}
-	c.guest = nil
-	g.host.guests.Remove(g.place)
-	if g.waiting != nil {
-		g.host.waiting.Remove(g.waiting)
-	}
-	b.lobby.guests--
-	b.lobby.review(g.host)
+	b.timers.After(&c.timer, 0)
 }
 
-// review gives h a turn if it can use one, and forgets it once it has left.
-func (l *lobby) review(h *host) {
-	switch {
-	case h.guests.Len() == 0 && h.running == 0:
-		if l.hosts[h.address] == h {
-			delete(l.hosts, h.address)
-		}
-	case !h.hasTurn && h.waiting.Len() > 0 && h.running < l.capacity/2:
-		h.hasTurn = true
-		l.turns.Push(h)
+func (b *Broker) finishHandshake(c *conn, err error) {
+	if c.ending != 0 {
+		b.release(c)
+		return
 	}
+	if err == nil {
+		err = b.settings.stillAdmits(c) // there may have been a reload meanwhile
+	}
+	if err != nil {
+		b.stats.HandshakeFailures++
+		admission.LogFailure(b.log.With("from", c.socket.Remote, "listener", c.port.config.Address), err)
+		c.stream = c.socket
+		b.end(c, EndedByGateway, nil)
+		return
+	}
+	b.timers.Set(&c.timer, c.pending.Deadline)
+	b.conns.readable.add(c) // CONNECT may have come with the handshake's last bytes
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // certify makes a certificate for those years. With no issuer, it is an authority.
@@ -45,7 +45,7 @@ func TestCertificatesWorkBeforeTheClockIsSet(t *testing.T) {
 		conn := tls.Client(g.dial(extraPort), &tls.Config{
 			RootCAs: serverCA.Pool, ServerName: "127.0.0.1", Certificates: []tls.Certificate{certificate},
 		})
-		return tryConnect(conn, mqtt.Options{ClientID: "c", Timeout: patience}) == nil
+		return tryConnect(conn, mqtt.Options{ClientID: "c", Timeout: testTimeout}) == nil
 	}
 	equal(t, "newer than its authority", admits(certify("new", 2035, 2040, &authority)), true)
 	equal(t, "older than its renewed authority", admits(certify("old", 2025, 2040, &authority)), true)
@@ -56,6 +56,6 @@ func TestCertificatesWorkBeforeTheClockIsSet(t *testing.T) {
 
 	g.time.Step(57 * 365 * 24 * time.Hour)
 	g.time.Sync()
-	g.clock.Refresh()
+	g.timers.Clock.Refresh()
 	equal(t, "not yet valid, by a known clock", admits(certify("early", 2035, 2040, &authority)), false)
 }

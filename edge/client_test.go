@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // client is an MQTT client that ends the test on any surprise.
@@ -29,7 +29,7 @@ func (g *gateway) connect(o mqtt.Options) client {
 
 func (g *gateway) connectOver(conn net.Conn, o mqtt.Options) client {
 	g.t.Helper()
-	o.Timeout = patience
+	o.Timeout = testTimeout
 	c, err := mqtt.Connect(conn, o)
 	check(g.t, err)
 	return client{c, g.t}
@@ -48,7 +48,7 @@ func (g *gateway) persistent(id string) client {
 func (g *gateway) raw() client { return g.rawOver(g.dial(openPort)) }
 
 func (g *gateway) rawOver(conn net.Conn) client {
-	return client{&mqtt.Client{Stream: mqtt.Stream{Conn: conn, Timeout: patience}}, g.t}
+	return client{&mqtt.Client{Stream: mqtt.Stream{Conn: conn, Timeout: testTimeout}}, g.t}
 }
 
 func tryConnect(conn net.Conn, o mqtt.Options) error {
@@ -120,7 +120,7 @@ func (c client) expectSilence(d time.Duration) {
 	c.t.Helper()
 	check(c.t, c.Flush())
 	c.Timeout = d
-	defer func() { c.Timeout = patience }()
+	defer func() { c.Timeout = testTimeout }()
 	if m, err := c.Next(); !errors.Is(err, os.ErrDeadlineExceeded) {
 		c.t.Fatalf("got %q on %q (%v), want silence", m.Payload, m.Topic, err)
 	}

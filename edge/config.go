@@ -115,7 +115,4 @@ type Deps struct {
 	Clock    *clock.Clock
 	Log      *slog.Logger
 	Observer Observer // may be nil
-	// Crowded, if set, is told when handshakes start to queue for the processor,
-	// and when the last of them is over. Only then is there work for a second core.
-	Crowded func(bool)
 }

@@ -11,25 +11,29 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/edge/throttle"
 	"github.com/pulsegate/pulsegate/edge/wire"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// A closing connection has this long to hear its last acknowledgements.
+// A closing connection has this long to receive its last acknowledgements.
 const closingTime = 5 * time.Second
 
 // phase is how far a connection has come. It only rises.
 type phase uint8
 
 const (
-	silent      phase = iota // accepted, and its handshake has not started
-	handshaking              // a goroutine has the socket
-	unnamed                  // waiting for CONNECT
+	accepted        phase = iota // accepted, and its handshake has not started
+	handshaking                  // a goroutine has the socket
+	awaitingConnect              // waiting for CONNECT
 	connected
 	closing   // it has no session, but replies are still due
-	lingering // all is said; its input is discarded, so that a reset does not destroy the last words
+	lingering // all is written; its input is discarded, so that a reset does not destroy that
 	released
 )
 
@@ -38,11 +42,11 @@ type conn struct {
 	broker     *Broker
 	port       *port
 	socket     *poll.Socket
-	stream     net.Conn // the socket, or TLS over it
-	guest      *guest   // until CONNECT
+	stream     net.Conn                  // the socket, or TLS over it
+	pending    *admission.Pending[*conn] // until CONNECT
 	credential credential
-	session    *session // while connected
-	presence   Presence // may be nil
+	session    *session.Session // while connected
+	presence   Presence         // may be nil
 	timer      deadline.Timer
 
 	phase    phase
@@ -53,40 +57,49 @@ type conn struct {
 	watching poll.Interest
 
 	// Reading.
-	partial      []byte // received, and not yet handled
-	grant        int    // what the device's own rate allows in this turn
-	pace         *pace
-	unhandled    bool // partial holds whole packets, so nothing more is read yet
-	uploading    bool
-	succeeding   bool     // its CONNECT waits for the session's last connection to be read
-	presses      *session // whose queue it must wait for, after this read
-	pressedBytes int
-	lastHeard    clock.Instant
-	keepalive    time.Duration
-	lastTopic    topicRoute
-	aliases      *aliases
-	unreleased   int // its QoS 2 publishes that count against our Receive Maximum
+	partial         []byte // received, and not yet handled
+	grant           int    // what the device's own rate allows in this turn
+	rate            *throttle.Device[*conn]
+	unhandled       bool // partial holds whole packets, so nothing more is read yet
+	uploading       bool
+	awaitsTakeover  bool             // its CONNECT waits for the session's last connection to be read
+	congests        *session.Session // whose queue it must wait for, after this read
+	congestingBytes int
+	lastHeard       clock.Instant
+	keepalive       time.Duration
+	lastTopic       topicRoute
+	aliases         *aliases
+	unreleased      int // its QoS 2 publishes that count against our Receive Maximum
 
 	// Writing.
-	out           *output
-	replies       fifo.Queue[reply]
-	prefaces      int // replies that no message may overtake: CONNACK and SUBACK
-	window        int
-	maxPacket     int
-	lastWrote     clock.Instant
-	rationedUntil clock.Instant
-	greeted       bool // CONNACK is out
+	out             *output
+	replies         fifo.Queue[reply]
+	blockingReplies int // replies that no message may overtake: CONNACK and SUBACK
+	window          int
+	maxPacket       int
+	lastWrote       clock.Instant
+	throttledUntil  clock.Instant
+	connackSent     bool
 
 	// Closing.
-	ending   Ending
-	farewell byte // DISCONNECT's reason code, if one is still to be sent
+	ending           Ending
+	disconnectReason byte // DISCONNECT's reason code, if one is still to be sent
 }
 
 func (c *conn) name() string {
 	if c.session != nil {
-		return c.session.device
+		return c.session.Device
 	}
 	return c.credential.identity
+}
+
+// Wake implements session.Conn.
+func (c *conn) Wake() { c.broker.conns.writable.add(c) }
+
+// connOf returns nil for an absent session.
+func connOf(s *session.Session) *conn {
+	c, _ := s.Conn.(*conn)
+	return c
 }
 
 // Control implements Socket.
@@ -97,7 +110,7 @@ func (c *conn) Control(f func(fd uintptr)) error { return c.socket.Control(f) }
 func (c *conn) Nudge() { c.broker.mailbox.post(func() { c.broker.sendUnaskedPingresp(c) }) }
 
 func (b *Broker) sendUnaskedPingresp(c *conn) {
-	if c.phase == connected && c.greeted && c.pending()+c.socket.Backlog() == 0 {
+	if c.phase == connected && c.connackSent && c.unwritten()+c.socket.Backlog() == 0 {
 		b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
 	}
 }
@@ -110,7 +123,7 @@ func (b *Broker) watch(c *conn) {
 		return
 	case c.phase <= handshaking:
 		want = poll.Readable | poll.Edges // the loop does not read, so it must be told only once
-	case c.phase == lingering, c.phase != closing && c.hold == flowing:
+	case c.phase == lingering, c.phase != closing && c.hold == notHeld:
 		want = poll.Readable
 	}
 	if c.phase > handshaking && c.socket.Backlog() > 0 {
@@ -127,10 +140,10 @@ func (b *Broker) watch(c *conn) {
 
 func (c *conn) timeUp() {
 	switch b := c.broker; {
-	case c.guest != nil && c.succeeding:
+	case c.pending != nil && c.awaitsTakeover:
 		b.retryConnect(c)
-	case c.guest != nil:
-		b.checkGuest(c)
+	case c.pending != nil:
+		b.checkPending(c)
 	case c.phase == connected:
 		b.checkKeepalive(c)
 	default:
@@ -142,36 +155,23 @@ func (c *conn) timeUp() {
 // timer was set. Time in which the gateway was not listening does not count.
 func (b *Broker) checkKeepalive(c *conn) {
 	c.replies.Shrink()
-	c.session.outbox.shrink()
+	c.session.Shrink()
 	grace := c.keepalive * 3 / 2
 	if c.hold.byGateway() {
-		b.timers.Set(&c.timer, b.after(b.reassure(c)))
+		b.timers.After(&c.timer, b.pingHeldClient(c))
 		return
 	}
-	left := func() time.Duration { return max(c.lastHeard, b.resumed).Add(grace).Sub(b.now) }
-	if left() <= 0 && c.hold == flowing {
+	left := func() time.Duration { return max(c.lastHeard, b.flow.resumed).Add(grace).Sub(b.timers.Now) }
+	if left() <= 0 && c.hold == notHeld {
 		b.offerRead(c) // a busy loop may not have come to its socket yet
 	}
 	switch {
 	case c.phase != connected || c.timer.IsSet():
 	case left() > 0:
-		b.timers.Set(&c.timer, b.after(left()))
+		b.timers.After(&c.timer, left())
 	default:
 		b.end(c, EndedByKeepalive, packets.ErrKeepAliveTimeout)
 	}
-}
-
-// fail closes a connection for something that the client did, or asked for.
-func (b *Broker) fail(c *conn, cause error) {
-	if c.phase == connected {
-		b.log.Warn("closed a client's connection", "device", c.name(), "from", c.socket.Remote, "reason", cause)
-	} else if c.phase < connected {
-		b.stats.ConnectRefusals++
-		b.log.Warn("refused a connection", "identity", c.name(), "from", c.socket.Remote, "reason", cause)
-		out := b.output(c)
-		out.bytes = wire.AppendRefusal(out.bytes, c.version, wire.ReasonOf(cause))
-	}
-	b.end(c, EndedByGateway, cause)
 }
 
 // lose closes a connection whose stream has ended.
@@ -197,18 +197,20 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 	}
 	c.ending = how
 	if c.phase == handshaking {
-		b.abortHandshake(c)
+		// The socket is released once its goroutine has given up.
+		b.timers.Stop(&c.timer)
+		b.leaveAdmission(c)
 		return
 	}
-	b.leaveLobby(c)
-	started := c.phase != silent
+	b.leaveAdmission(c)
+	started := c.phase != accepted
 	c.phase, c.partial = closing, nil
 	b.finishUpload(c)
 	if c.session != nil {
 		b.detach(c)
 	}
 	if cause != nil {
-		c.farewell = wire.ReasonOf(cause)
+		c.disconnectReason = wire.ReasonOf(cause)
 	}
 	switch {
 	case !started, how == EndedByReset, how == EndedByNetwork:
@@ -218,23 +220,26 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 		b.writeLast(c)
 		b.release(c)
 	default:
-		b.timers.Set(&c.timer, b.after(closingTime))
-		b.dirty.add(c, inDirty)
+		b.timers.After(&c.timer, closingTime)
+		b.conns.writable.add(c)
 	}
 }
 
 // writeLast writes a closing connection's output, whatever the outgoing rate,
 // and hangs up once there is no more.
 func (b *Broker) writeLast(c *conn) {
-	if c.replies.Len() == 0 && c.farewell != 0 && c.greeted {
+	if c.replies.Len() == 0 && c.disconnectReason != 0 && c.connackSent {
 		out := b.output(c)
-		out.bytes, c.farewell = wire.AppendDisconnect(out.bytes, c.version, c.farewell), 0
+		out.bytes, c.disconnectReason = wire.AppendDisconnect(out.bytes, c.version, c.disconnectReason), 0
 	}
-	b.write(c, c.pending())
+	b.write(c, c.unwritten())
 	if c.replies.Len() == 0 && c.socket.Backlog() == 0 {
 		c.phase = lingering
-		left := c.ending == EndedByDisconnect || c.ending == EndedByEOF
-		if left || c.stream.Close() != nil || c.ending != EndedByGateway {
+		var err error
+		if c.ending != EndedByDisconnect && c.ending != EndedByEOF {
+			err = c.stream.Close()
+		}
+		if err != nil || c.ending != EndedByGateway {
 			b.release(c)
 		}
 	}
@@ -247,9 +252,66 @@ func (b *Broker) release(c *conn) {
 	}
 	c.phase, c.ending = released, cmp.Or(c.ending, EndedByGateway)
 	b.timers.Stop(&c.timer)
-	b.conns[c.socket.FD()] = nil
-	b.lobby.sockets--
-	b.readAhead -= c.socket.Ahead()
+	b.conns.remove(c)
+	b.ledger.Add(ledger.ReadAhead, -int64(c.socket.Ahead()))
 	c.socket.Release()
 	c.out, c.stream, c.replies = nil, c.socket, fifo.Queue[reply]{} // an observer may keep c
+}
+
+// connections are all the accepted sockets, and the lists of those that need attention.
+type connections struct {
+	byFD                             []*conn
+	open                             int
+	readable, writable, awaitingSync worklist
+}
+
+func (cs *connections) add(c *conn) {
+	for len(cs.byFD) <= c.socket.FD() {
+		cs.byFD = append(cs.byFD, nil)
+	}
+	cs.byFD[c.socket.FD()] = c
+	cs.open++
+}
+
+func (cs *connections) remove(c *conn) {
+	cs.byFD[c.socket.FD()] = nil
+	cs.open--
+}
+
+// worklist holds connections that need one kind of attention, each once.
+type worklist struct {
+	flag         listing
+	conns, spare []*conn
+}
+
+// listing says which worklists and lines a connection is in.
+type listing uint8
+
+const (
+	inReadable listing = 1 << iota
+	inWritable
+	inAwaitingSync
+	inReadLine
+	inWriteLine
+)
+
+func (w *worklist) add(c *conn) {
+	if c.listed&w.flag == 0 {
+		c.listed |= w.flag
+		w.conns = append(w.conns, c)
+	}
+}
+
+// drain empties the list. What visit adds waits for the next drain.
+func (w *worklist) drain(visit func(*conn)) {
+	conns := w.conns
+	w.conns = w.spare
+	for _, c := range conns {
+		c.listed &^= w.flag
+		if c.phase != released {
+			visit(c)
+		}
+	}
+	clear(conns)
+	w.spare = conns[:0]
 }

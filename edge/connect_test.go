@@ -8,7 +8,8 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestBadFirstPackets(t *testing.T) {
@@ -101,7 +102,7 @@ func TestConnackStatesTheLimits(t *testing.T) {
 	g := startGateway(t, withLimits(Limits{MaxMessage: 5000, SessionExpiry: time.Hour}))
 	c := g.connect(mqtt.Options{V5: true, Properties: number(mqtt.SessionExpiry, 0xffffffff)})
 	for id, want := range map[byte]uint32{
-		mqtt.MaximumPacketSize: 5000, mqtt.ReceiveMaximum: maxInFlight, mqtt.TopicAliasMaximum: maxAliases, mqtt.SessionExpiry: 3600,
+		mqtt.MaximumPacketSize: 5000, mqtt.ReceiveMaximum: session.MaxInFlight, mqtt.TopicAliasMaximum: maxAliases, mqtt.SessionExpiry: 3600,
 	} {
 		got, _ := c.Connack.Number(id)
 		equal(t, fmt.Sprint("property ", id), got, want)
@@ -250,9 +251,9 @@ func TestKeepaliveSurvivesTheGatewaysOwnAbsence(t *testing.T) {
 		t.Parallel()
 		g := startGateway(t)
 		c := g.connect(mqtt.Options{ClientID: "c", KeepAlive: 1})
-		g.turn.Lock()
+		g.mu.Lock()
 		time.Sleep(1700*time.Millisecond + stallThreshold)
-		g.turn.Unlock()
+		g.mu.Unlock()
 		g.sync()
 		check(t, c.Ping())
 	})
@@ -271,5 +272,5 @@ func TestSilentConnectionsTimeOut(t *testing.T) {
 	for _, c := range silent {
 		c.expectEnd("")
 	}
-	g.awaitEmptyLobby()
+	g.awaitNoPending()
 }

@@ -2,12 +2,14 @@ package edge
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestReceiveMaximumIsKeptAndNeverStalls(t *testing.T) {
@@ -33,10 +35,10 @@ func TestPacketIDsWrapAroundOneInFlight(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
 	s := g.connect(mqtt.Options{ClientID: "s", ManualAck: true}).subscribe("t", 1)
-	messages, _ := numbered("t", packetIDs+2, 1)
+	messages, _ := numbered("t", math.MaxUint16+2, 1)
 	g.connect(mqtt.Options{ClientID: "p", Window: 1000}).publish(messages...)
 	first := s.next()
-	for range packetIDs - 1 {
+	for range math.MaxUint16 - 1 {
 		s.Ack(must(s.Next()))
 	}
 	s.expectNothing() // the next would need the first's id
@@ -198,11 +200,13 @@ func TestSubscribersRefusalEndsTheExchange(t *testing.T) {
 func TestClientThatNeverReadsCannotGrowMemory(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
-	c, pings := g.v3("deaf"), unhex(strings.Repeat("c0 00", 32<<10))
-	isDeaf := func() bool {
-		return g.inspect(func() bool { return g.sessions[sessionKey{"deaf", "deaf", true}].conn.hold == deaf })
+	c, pings := g.v3("c"), unhex(strings.Repeat("c0 00", 32<<10))
+	isHeld := func() bool {
+		return g.inspect(func() bool {
+			return connOf(g.sessions.Get(session.Key{Device: "c", ClientID: "c", Plain: true})).hold == peerNotReading
+		})
 	}
-	for sent := 0; !isDeaf(); sent += len(pings) {
+	for sent := 0; !isHeld(); sent += len(pings) {
 		if sent > 1<<30 {
 			t.Fatal("the broker goes on reading")
 		}

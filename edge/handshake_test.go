@@ -3,6 +3,7 @@ package edge
 import (
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"sync"
 	"testing"
@@ -10,8 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestFailedHandshakesSayWhatToDo(t *testing.T) {
@@ -32,7 +34,7 @@ func TestFailedHandshakesSayWhatToDo(t *testing.T) {
 		}
 		g.log.await(t, hint)
 	}
-	g.awaitEmptyLobby()
+	g.awaitNoPending()
 	g.reconfigure(func(c *Config) { c.Listeners[pskPort].MinTLS = tls.VersionTLS10 })
 	g.connectOver(psk(old), mqtt.Options{ClientID: "c"}).publish(msg("gate/plc/x", "", 1))
 }
@@ -40,16 +42,16 @@ func TestFailedHandshakesSayWhatToDo(t *testing.T) {
 func TestStalledHandshakesKeepNobodyOut(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{ConnectTimeout: time.Hour}))
-	g.inspect(func() bool { g.lobby.capacity = 8; return true })
+	g.inspect(func() bool { g.admission.Capacity = 8; return true })
 	for range 20 {
 		must(g.dialFrom("127.0.0.2", pskPort).Write(unhex("16 0301 00ff 01")))
 	}
 	eventually(t, "the noisy host's share", func() bool {
-		return g.inspect(func() bool { return g.lobby.running == 4 && g.lobby.busy == 0 })
+		return g.inspect(func() bool { return g.admission.Counts().Running == 4 && g.admission.Counts().Busy == 0 })
 	})
 	g.device("plc", "from another host")
 
-	g.skip(handshakePatience - time.Second)
+	g.skip(admission.StallTimeout - time.Second)
 	neighbour := tlspsk.Client(g.dialFrom("127.0.0.2", pskPort), &tlspsk.Config{Identity: "pump", PSK: keyOf("pump")})
 	g.connectOver(neighbour, mqtt.Options{ClientID: "from the same host"})
 	g.log.await(t, "stalled while others waited")
@@ -69,32 +71,32 @@ func (s slowReader) Read(p []byte) (int, error) {
 // No device goes on until the handshakes of all have started. The test does not
 // run beside others, to stay within a limit of 1,024 descriptors.
 func TestSlowCrowdFromOneAddressAllGetsIn(t *testing.T) {
-	g := startGateway(t, withLimits(Limits{ConnectTimeout: patience}))
-	const crowd = 2 * maxBusyHandshakes
+	g := startGateway(t, withLimits(Limits{ConnectTimeout: testTimeout}))
+	const crowd = 2 * admission.MaxBusy
 	var group, gate sync.WaitGroup
 	gate.Add(1)
 	for i := range crowd {
 		conn := tlspsk.Client(slowReader{g.dial(pskPort), gate.Wait}, &tlspsk.Config{Identity: "apm", PSK: keyOf("apm")})
 		group.Go(func() {
-			if err := tryConnect(conn, mqtt.Options{ClientID: fmt.Sprint(i), Persistent: true, Timeout: patience}); err != nil {
+			if err := tryConnect(conn, mqtt.Options{ClientID: fmt.Sprint(i), Persistent: true, Timeout: testTimeout}); err != nil {
 				t.Error(err)
 			}
 		})
 	}
-	eventually(t, "every handshake to start", func() bool { return g.inspect(func() bool { return g.lobby.running == crowd }) })
+	eventually(t, "every handshake to start", func() bool { return g.inspect(func() bool { return g.admission.Counts().Running == crowd }) })
 	gate.Done()
 	group.Wait()
 	g.waitConnections(crowd)
-	g.awaitEmptyLobby()
+	g.awaitNoPending()
 }
 
-func TestNoisiestHostMakesWayInTheLobby(t *testing.T) {
+func TestNoisiestHostMakesWayAmongPending(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{ConnectTimeout: time.Hour}))
 	quiet, oldest := g.dial(openPort), g.dialFrom("127.0.0.2", openPort)
 	g.dialFrom("127.0.0.2", openPort)
-	eventually(t, "the guests", func() bool { return g.inspect(func() bool { return g.lobby.guests == 3 }) })
-	g.mailbox.post(g.evictGuest)
+	eventually(t, "the connections", func() bool { return g.inspect(func() bool { return g.admission.Counts().Pending == 3 }) })
+	g.mailbox.post(func() { g.closePending(g.admission.Victim(), io.EOF) })
 	g.rawOver(oldest).expectEnd("")
 	g.connectOver(quiet, mqtt.Options{ClientID: "c"})
 }
@@ -114,21 +116,4 @@ func TestObserverReachesTheSocket(t *testing.T) {
 	eventually(t, "Control to fail", func() bool { return socket.Control(func(uintptr) {}) != nil })
 	socket.Nudge()
 	g.sync()
-}
-
-func TestCrowdedLastsFromTheFirstQueueToTheLastHandshake(t *testing.T) {
-	var told []bool
-	b := &Broker{crowded: func(crowded bool) { told = append(told, crowded) }}
-	b.lobby.capacity = maxHandshakes
-	step := func(busy int, want string) {
-		t.Helper()
-		b.lobby.busy = busy
-		b.startHandshakes()
-		equal(t, "told", fmt.Sprint(told), want)
-	}
-	step(maxBusyHandshakes, "[]")
-	b.lobby.turns.Push(&host{})
-	step(maxBusyHandshakes, "[true]")
-	step(1, "[true]")
-	step(0, "[true false]")
 }

@@ -17,14 +17,17 @@ import (
 	"testing"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
 
 // Only a failure uses this up.
-const patience = 60 * time.Second
+const testTimeout = 60 * time.Second
 
 // The listeners of every test gateway.
 const (
@@ -33,6 +36,8 @@ const (
 	pskPort
 	extraPort // if the test adds one
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // gateway is a real broker on loopback, with a real store.
 type gateway struct {
@@ -47,8 +52,9 @@ type gateway struct {
 	sockets sync.Map   // device to Socket
 	stop    func()
 
-	diskGate  sync.RWMutex // held to stall the disk
-	diskFails atomic.Bool
+	unobserved bool
+	diskGate   sync.RWMutex // held to stall the disk
+	diskFails  atomic.Bool
 }
 
 func keyOf(identity string) []byte {
@@ -100,7 +106,11 @@ func (g *gateway) start() {
 	log := slog.New(slog.NewTextHandler(&g.log, nil))
 	g.options.Clock, g.options.Log = clock.New(g.time), log
 	store := must(buffer.Open(g.options))
-	broker := must(New(g.config, Deps{Store: store, Clock: g.options.Clock, Log: log, Observer: g}))
+	deps := Deps{Store: store, Clock: g.options.Clock, Log: log}
+	if !g.unobserved {
+		deps.Observer = g
+	}
+	broker := must(New(g.config, deps))
 	check(g.t, broker.Listen())
 	check(g.t, store.Flush())
 	g.Broker, g.store = broker, store
@@ -167,17 +177,16 @@ func (g *gateway) waitConnections(n int) {
 
 // inspect runs f between rounds.
 func (g *gateway) inspect(f func() bool) bool {
-	g.turn.Lock()
-	defer g.turn.Unlock()
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	return f()
 }
 
-func (g *gateway) awaitEmptyLobby() {
+func (g *gateway) awaitNoPending() {
 	g.t.Helper()
-	eventually(g.t, "an empty lobby", func() bool {
+	eventually(g.t, "no pending connections", func() bool {
 		return g.inspect(func() bool {
-			l := &g.lobby
-			return len(l.hosts)+l.guests+l.running+l.busy == 0 && l.sockets == g.stats.Connections
+			return g.admission.Counts() == admission.Counts{} && g.conns.open == g.stats.Connections
 		})
 	})
 }
@@ -247,7 +256,7 @@ func equal[T any](t testing.TB, what string, got, want T) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
@@ -289,31 +298,31 @@ func (g *gateway) Accepted(netip.Addr, clock.Instant) {}
 
 func (g *gateway) Connected(peer Peer, _ clock.Instant) Presence {
 	if !strings.HasPrefix(peer.Device, "seen") {
-		return witness{io.Discard, ""}
+		return recorder{io.Discard, ""}
 	}
 	g.sockets.Store(peer.Device, peer.Socket)
 	fmt.Fprintf(&g.seen, "%s connected; ", peer.Device)
-	return witness{&g.seen, peer.Device}
+	return recorder{&g.seen, peer.Device}
 }
 
-type witness struct {
+type recorder struct {
 	to     io.Writer
 	device string
 }
 
-func (witness) Heard(clock.Instant) {}
+func (recorder) Heard(clock.Instant) {}
 
-func (witness) Subscribed(bool) {}
+func (recorder) Subscribed(bool) {}
 
-func (w witness) Published(topic string, _ clock.Instant) {
+func (w recorder) Published(topic string, _ clock.Instant) {
 	if w.device != "" {
 		fmt.Fprintf(w.to, "%s published %s; ", w.device, topic)
 	}
 }
 
-func (w witness) Held(held bool, _ clock.Instant) { fmt.Fprintf(w.to, "%s held %v; ", w.device, held) }
+func (w recorder) Held(held bool, _ clock.Instant) { fmt.Fprintf(w.to, "%s held %v; ", w.device, held) }
 
-func (w witness) Closed(how Ending, _ clock.Instant) {
+func (w recorder) Closed(how Ending, _ clock.Instant) {
 	names := []string{"", "disconnect", "eof", "reset", "network", "keepalive", "takeover", "gateway", "shutdown"}
 	fmt.Fprintf(w.to, "%s closed by %s; ", w.device, names[how])
 }

@@ -6,7 +6,8 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // The rates' accuracy is tested in package throttle, without a clock. These
@@ -60,7 +61,7 @@ func TestFloodStarvesNobodyAndEndsWithAReload(t *testing.T) {
 			bulk, beats := g.v3("bulk").subscribe("flood", 0), g.v3("beats").subscribe("beat", 0)
 			flooder, device := g.v3("flooder"), g.v3("device")
 			g.reconfigure(func(c *Config) { c.Limits = limits })
-			messages, payloads := kilobytes("flood", 90) // more than the test's patience at this rate
+			messages, payloads := kilobytes("flood", 90) // more than the test's testTimeout at this rate
 			flooder.flood(messages)
 			for range 2 {
 				device.publish(msg("beat", "alive", 0))
@@ -116,7 +117,7 @@ func TestHeldClientThatHasLeftLosesNothing(t *testing.T) {
 	time.Sleep(1500 * time.Millisecond) // past the time for a PINGRESP
 	g.reconfigure(func(c *Config) { c.Limits = Limits{} })
 	s.expect(payloads...)
-	equal(t, "bytes still read ahead", g.inspect(func() bool { return g.readAhead != 0 }), false)
+	equal(t, "bytes still read ahead", g.inspect(func() bool { return g.ledger.Used(ledger.ReadAhead) != 0 }), false)
 }
 
 func TestTakeoverKeepsWhatAHeldConnectionSent(t *testing.T) {
@@ -140,7 +141,9 @@ func TestLargePacketsWaitForMemory(t *testing.T) {
 		clients = append(clients, g.v3(fmt.Sprint(i)))
 		must(clients[i].Conn.Write(packet[:len(packet)-1]))
 		eventually(t, "the upload", func() bool {
-			return g.inspect(func() bool { return g.uploads.running == min(i+1, 2) && g.uploads.waiting.Len() == max(i-1, 0) })
+			return g.inspect(func() bool {
+				return g.flow.uploads.running == min(i+1, 2) && g.flow.uploads.waiting.Len() == max(i-1, 0)
+			})
 		})
 	}
 	g.v3("small").publish(msg("t", "x", 1))
@@ -148,7 +151,7 @@ func TestLargePacketsWaitForMemory(t *testing.T) {
 	for _, c := range clients[1:] {
 		c.write("00").read("40 02 0001")
 	}
-	equal(t, "still running", g.inspect(func() bool { return g.uploads.running > 0 }), false)
+	equal(t, "still running", g.inspect(func() bool { return g.flow.uploads.running > 0 }), false)
 }
 
 func TestDeviceRateOutlastsAConnection(t *testing.T) {
@@ -163,7 +166,7 @@ func TestDeviceRateOutlastsAConnection(t *testing.T) {
 		t.Fatalf("40 KB took %v at 40 KB/s", took)
 	}
 	g.skip(time.Minute)
-	eventually(t, "the rate to be forgotten", func() bool { return g.inspect(func() bool { return len(g.paces) == 0 }) })
+	eventually(t, "the rate to be forgotten", func() bool { return g.inspect(func() bool { return g.flow.devices.Len() == 0 }) })
 }
 
 func TestStalledLargePacketsMakeWay(t *testing.T) {
@@ -173,7 +176,7 @@ func TestStalledLargePacketsMakeWay(t *testing.T) {
 	for i := range 2 {
 		must(g.v3(fmt.Sprint(i)).Conn.Write(packet[:len(packet)-1]))
 	}
-	eventually(t, "the uploads", func() bool { return g.inspect(func() bool { return g.uploads.running == 2 }) })
+	eventually(t, "the uploads", func() bool { return g.inspect(func() bool { return g.flow.uploads.running == 2 }) })
 	c := g.v3("c")
 	g.reconfigure(func(c *Config) { c.Limits.ConnectTimeout = time.Millisecond })
 	must(c.Conn.Write(packet))

@@ -11,45 +11,41 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-const (
-	// Losing more time than this is a freeze or a suspend, not scheduling.
-	stallThreshold = time.Second
-	// Slow timers fire together, so that a large idle fleet wakes the loop seldom.
-	timerGrain = clock.Instant(100 * time.Millisecond)
-)
+// Losing more time than this is a freeze or a suspend, not scheduling.
+const stallThreshold = time.Second
 
 func (b *Broker) loop(ctx context.Context) {
 	var (
-		events            []poll.Event
-		wakeAt            time.Time // on the runtime's clock, which stops in a suspend
-		planned           clock.Instant
-		last, lastRuntime = b.clock.Now(), time.Now()
+		events   []poll.Event
+		wakeAt   time.Time // on the runtime's clock, which stops in a suspend
+		planned  clock.Instant
+		suspends clock.SuspendMeter
 	)
 	for ctx.Err() == nil {
-		b.turn.Lock()
-		now, runtimeNow := b.clock.Now(), time.Now()
-		suspended := now.Sub(last)-runtimeNow.Sub(lastRuntime) > stallThreshold
+		b.mu.Lock()
+		now, runtimeNow := b.timers.Clock.Now(), time.Now()
+		suspended := suspends.Observe(now, runtimeNow) > stallThreshold
 		frozen := !wakeAt.IsZero() && runtimeNow.Sub(wakeAt) > stallThreshold
 		if suspended || frozen {
-			b.resumed, planned = now, 0
+			b.flow.resumed, planned = now, 0
 		}
-		b.now, last, lastRuntime = now, now, runtimeNow
+		b.timers.Now = now
 
 		b.round(events)
 
-		busy := len(b.ready.conns)+len(b.dirty.conns) > 0
+		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0
 		if next, ok := b.nextWork(); !ok {
 			planned, wakeAt = 0, time.Time{}
 		} else if next != planned || !wakeAt.After(runtimeNow) {
 			planned, wakeAt = next, runtimeNow.Add(next.Sub(now))
 		}
-		doze := b.shouldDoze(len(events))
-		b.turn.Unlock()
+		coalesce := b.coalescer.afterRound(now, len(events), b.journal.Syncing() || b.admission.Counts().Busy > 0)
+		b.mu.Unlock()
 		switch {
 		case busy:
 			events = b.poller.Poll()
-		case doze:
-			events = b.poller.Doze(runtimeNow.Add(dozeTime))
+		case coalesce:
+			events = b.poller.Coalesce(runtimeNow.Add(coalesceTime))
 		default:
 			events = b.poller.Wait(wakeAt)
 		}
@@ -62,18 +58,18 @@ func (b *Broker) round(events []poll.Event) {
 		b.dispatch(event)
 	}
 	b.mailbox.deliver()
-	b.ready.drain(inReady, b.offerRead)
-	b.incoming.Serve(b.now, b.takeReadTurn)
-	b.timers.FireDue(b.now)
-	b.startHandshakes()
-	b.journal.seal(b.now) // before the writes, so that the disk works meanwhile
-	b.dirty.drain(inDirty, b.offerWrite)
-	b.outgoing.Serve(b.now, b.takeWriteTurn)
-	b.journal.seal(b.now)
-	b.show()
+	b.conns.readable.drain(b.offerRead)
+	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
+	b.timers.FireDue(b.timers.Now)
+	b.admission.Start(b.timers.Now, b.startHandshake)
+	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
+	b.conns.writable.drain(b.offerWrite)
+	b.flow.outgoing.Serve(b.timers.Now, b.takeWriteTurn)
+	b.journal.Seal(b.timers.Now)
+	b.takeSnapshot()
 }
 
-// nextWork returns when the loop must run even if no socket stirs.
+// nextWork returns when the loop must run even if no socket is ready.
 func (b *Broker) nextWork() (next clock.Instant, found bool) {
 	consider := func(at clock.Instant, ok bool) {
 		if ok && (!found || at < next) {
@@ -81,9 +77,9 @@ func (b *Broker) nextWork() (next clock.Instant, found bool) {
 		}
 	}
 	consider(b.timers.Next())
-	consider(b.incoming.NextTurn(b.now))
-	consider(b.outgoing.NextTurn(b.now))
-	consider(b.journal.retryAt, b.journal.failing && b.journal.retryAt > b.now)
+	consider(b.flow.incoming.NextTurn(b.timers.Now))
+	consider(b.flow.outgoing.NextTurn(b.timers.Now))
+	consider(b.journal.RetryAt(b.timers.Now))
 	return next, found
 }
 
@@ -96,100 +92,81 @@ func (b *Broker) dispatch(event poll.Event) {
 	}
 	// The event may be for a connection that has just closed, and whose
 	// descriptor another has taken. To that one it is a harmless false alarm.
-	switch c := b.conns[event.FD]; {
+	switch c := b.conns.byFD[event.FD]; {
 	case c == nil:
 	case c.phase <= handshaking:
-		b.handshakeReadable(c)
+		if c.pending != nil {
+			b.admission.Readable(c.pending)
+		}
 	default:
 		if event.Ready&poll.Writable != 0 {
 			c.socket.Flush()
-			b.dirty.add(c, inDirty)
+			b.conns.writable.add(c)
 		}
 		if event.Ready&poll.Readable != 0 {
-			b.ready.add(c, inReady)
+			b.conns.readable.add(c)
 		}
 	}
-}
-
-// after returns the first tick of the slow timers that is more than d away.
-func (b *Broker) after(d time.Duration) clock.Instant {
-	return (b.now.Add(d)/timerGrain + 1) * timerGrain
-}
-
-// age is Clock.Age, without reading the clock again where it can.
-func (b *Broker) age(s clock.Stamp) time.Duration {
-	if s.Boot == b.clock.Boot() {
-		return b.now.Sub(s.At)
-	}
-	return b.clock.Age(s)
 }
 
 func (b *Broker) shutDown() error {
-	b.turn.Lock()
-	defer b.turn.Unlock()
-	b.now = b.clock.Now()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.timers.Now = b.timers.Clock.Now()
 	b.closePorts()
 	b.mailbox.deliver()
 	// What was received is acknowledged, so that it is not sent twice.
 	_ = b.flushJournal() // the last flush reports a failure
-	for _, c := range b.conns {
+	for _, c := range b.conns.byFD {
 		if c != nil {
 			b.end(c, EndedByShutdown, packets.ErrServerShuttingDown)
 		}
 	}
-	close(b.hands)
-	b.helpers.Wait()
-	for _, s := range b.sessions {
-		b.storeAbsence(s)
-	}
+	b.admission.Close()
+	b.sessions.StoreAbsences()
 	var err error
 	for open := true; open; open = !b.mailbox.closeIfEmpty() {
 		b.mailbox.deliver()
 		err = b.flushJournal()
 	}
-	for _, c := range b.conns {
+	for _, c := range b.conns.byFD {
 		if c != nil {
 			b.release(c)
 		}
 	}
 	b.poller.Close()
-	b.show()
+	b.takeSnapshot()
 	return err
 }
 
-// worklist holds connections that need one kind of attention, each once.
-type worklist struct{ conns, spare []*conn }
-
-// listing says which worklists and lines a connection is in.
-type listing uint8
-
-const (
-	inReady listing = 1 << iota
-	inDirty
-	inAwaiting
-	inReadLine
-	inWriteLine
-)
-
-func (w *worklist) add(c *conn, which listing) {
-	if c.listed&which == 0 {
-		c.listed |= which
-		w.conns = append(w.conns, c)
+// settle lets go of all that waited for commits that have finished.
+func (b *Broker) settle() {
+	moved := b.journal.Advance(b.timers.Now)
+	if !moved {
+		return
+	}
+	b.conns.awaitingSync.drain(b.releaseReplies)
+	b.publishInjected()
+	for !b.journal.Busy() && b.flow.awaitingStore.Len() > 0 {
+		b.resumeRead(b.flow.awaitingStore.Pop())
 	}
 }
 
-// drain empties the list. What visit adds waits for the next drain.
-func (w *worklist) drain(which listing, visit func(*conn)) {
-	conns := w.conns
-	w.conns = w.spare
-	for _, c := range conns {
-		c.listed &^= which
-		if c.phase != released {
-			visit(c)
+// flushJournal syncs everything and waits, whether or not the store still runs.
+func (b *Broker) flushJournal() error {
+	for {
+		b.journal.AwaitIf(true)
+		b.journal.Seal(b.timers.Now)
+		err := b.store.Flush()
+		b.settle()
+		if err != nil || b.journal.Failing() {
+			b.abandonInjected()
+			return err
+		}
+		if !b.journal.Pending() && b.injected.waiting.Len() == 0 {
+			return nil
 		}
 	}
-	clear(conns)
-	w.spare = conns[:0]
 }
 
 // mailbox carries work from other goroutines to the loop, in order.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 var modelSeeds = flag.Int("seeds", 6, "how many seeds the model test runs")
@@ -70,7 +70,7 @@ func (a *actor) step() bool {
 	_ = a.client.Flush() // not under the short deadline, which a busy machine can miss
 	a.client.Timeout = 2 * time.Millisecond
 	header, body, err := a.client.ReadPacket()
-	a.client.Timeout = patience
+	a.client.Timeout = testTimeout
 	if err != nil {
 		return false
 	}

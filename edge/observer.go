@@ -71,3 +71,10 @@ const (
 	EndedByGateway                      // a refusal, a revoked key or a full buffer
 	EndedByShutdown                     // the gateway is stopping
 )
+
+type noObserver struct{}
+
+func (noObserver) Accepted(netip.Addr, clock.Instant)     {}
+func (noObserver) Refused(string, clock.Instant)          {}
+func (noObserver) Revoked(string, clock.Instant)          {}
+func (noObserver) Connected(Peer, clock.Instant) Presence { return nil }

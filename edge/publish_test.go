@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const brief = 50 * time.Millisecond
@@ -76,7 +77,7 @@ func TestAcknowledgementWaitsForTheDisk(t *testing.T) {
 		if header, _, err := c.ReadPacket(); err == nil {
 			t.Fatalf("packet %#x answered %s before the sync", header, packet)
 		}
-		c.Timeout = patience
+		c.Timeout = testTimeout
 	}
 	other.publish(msg("gate/other/heartbeat", "beat", 0), msg("local", "now", 1))
 	local.expect("beat", "now")
@@ -235,13 +236,13 @@ func TestRepeatedQoS2SucceedsInMQTT5(t *testing.T) {
 func TestClientPastOurReceiveMaximumIsClosed(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
-	messages, _ := numbered("gate/x", 3*maxInFlight, 1)
-	c := g.connect(mqtt.Options{ClientID: "c", V5: true, Window: maxInFlight}).publish(messages...)
-	for id := 1; id <= maxInFlight+1; id++ {
+	messages, _ := numbered("gate/x", 3*session.MaxInFlight, 1)
+	c := g.connect(mqtt.Options{ClientID: "c", V5: true, Window: session.MaxInFlight}).publish(messages...)
+	for id := 1; id <= session.MaxInFlight+1; id++ {
 		c.WritePacket(0x34, unhex(fmt.Sprintf("0001't' %04x 00", id)))
 	}
 	last := c.readToEnd()
-	equal(t, "answers", len(last), 4*maxInFlight+4)
+	equal(t, "answers", len(last), 4*session.MaxInFlight+4)
 	if !bytes.HasSuffix(last, unhex("e0 02 93 00")) {
 		t.Fatalf("ended with % x", last[len(last)-4:])
 	}
@@ -252,13 +253,13 @@ func TestQoS1PastOurReceiveMaximumIsOnlySlowed(t *testing.T) {
 	g := startGateway(t)
 	c := g.v5("c")
 	resume := g.stallDisk()
-	for i := range 2 * maxInFlight {
+	for i := range 2 * session.MaxInFlight {
 		c.WritePacket(0x32, unhex(fmt.Sprintf("0006'gate/x' %04x 00", i+1)))
 	}
 	check(t, c.Flush())
-	eventually(t, "the publishes", func() bool { return g.Stats().PublishesReceived > maxInFlight })
+	eventually(t, "the publishes", func() bool { return g.Stats().PublishesReceived > session.MaxInFlight })
 	resume()
-	for i := range 2 * maxInFlight {
+	for i := range 2 * session.MaxInFlight {
 		c.read(fmt.Sprintf("40 02 %04x", i+1))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
@@ -20,7 +21,7 @@ const (
 	carrySize   = 32 << 10
 	scratchSize = carrySize + readChunk
 	// Before CONNECT no rate applies, so little is read at a time.
-	unnamedChunk = 1 << 10
+	connectChunk = 1 << 10
 	// A turn may take this much more from the socket than it yields: one TLS record.
 	recordSlack = 17 << 10
 )
@@ -40,23 +41,31 @@ const (
 	packetsUntimed = 16
 )
 
+// reader is what the connections share while each is read.
+type reader struct {
+	decoder wire.Decoder
+	scratch [2][]byte // the second is for a connection that is being taken over
+	work    int       // that the present turn has caused
+}
+
 var errTurnOver = errors.New("the connection has had its turn")
 
 // offerRead reads from c, or makes it wait for whatever stands in the way.
 func (b *Broker) offerRead(c *conn) {
 	switch {
 	case c.phase == lingering:
-		if _, err := c.fill(c.socket, b.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
+		if _, err := c.fill(c.socket, b.reader.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
 			b.release(c)
 		}
 	case c.phase == closing, c.listed&inReadLine != 0:
-	case len(c.partial) > carrySize && !b.startUpload(c):
-	case c.phase == unnamed:
-		b.read(c, unnamedChunk, b.scratch[0])
-	case b.congestion(c) != flowing:
+	case len(c.partial) > carrySize && !c.uploading:
+		b.startUpload(c)
+	case c.phase == awaitingConnect:
+		b.read(c, connectChunk, b.reader.scratch[0])
+	case b.congestion(c) != notHeld:
 		b.setHold(c, b.congestion(c))
 	default:
-		b.offerToPace(c)
+		b.offerToDeviceRate(c)
 	}
 }
 
@@ -81,28 +90,30 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	if c.phase >= closing {
 		return
 	}
-	if c.partial = append(c.partial[:0], rest...); len(rest) == 0 {
+	c.partial = append(c.partial[:0], rest...)
+	if len(rest) == 0 {
 		c.partial = nil
 	}
 	if c.uploading && len(rest) <= carrySize {
 		c.partial = slices.Clone(c.partial)
 		b.finishUpload(c)
 	}
-	switch c.unhandled = err != nil; {
+	c.unhandled = err != nil
+	switch {
 	case errors.Is(err, buffer.ErrBusy):
-		b.makeWait(c, b.stalled.Push)
+		b.makeWait(c, b.flow.awaitingStore.Push)
 	case errors.Is(err, errPredecessor):
 		b.makeWait(c, b.awaitPredecessor)
 	case errors.Is(err, errTurnOver):
-		b.ready.add(c, inReady)
+		b.conns.readable.add(c)
 	case err != nil:
 		b.fail(c, err)
-	case c.presses != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
+	case c.congests != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
 		b.makeWait(c, b.holdPublisher)
 	case readErr == nil, errors.Is(readErr, poll.ErrWouldBlock) && c.socket.TurnIsOver():
-		b.ready.add(c, inReady) // TLS may hold more, of which the poller knows nothing
+		b.conns.readable.add(c) // TLS may hold more, of which the poller knows nothing
 	case errors.Is(readErr, poll.ErrWouldBlock):
-		b.setHold(c, flowing)
+		b.setHold(c, notHeld)
 	default:
 		b.lose(c, readErr)
 	}
@@ -118,22 +129,22 @@ func (c *conn) fill(from io.Reader, p []byte) (n int, err error) {
 		more, err = from.Read(p[n:])
 		n += more
 	}
-	c.broker.readAhead -= ahead - c.socket.Ahead()
+	c.broker.ledger.Add(ledger.ReadAhead, int64(c.socket.Ahead()-ahead))
 	return n, err
 }
 
 func (b *Broker) heard(c *conn, n int) {
 	b.stats.BytesReceived += int64(n)
-	c.lastHeard = b.now
+	c.lastHeard = b.timers.Now
 	if c.phase != connected {
 		return
 	}
-	b.incoming.Spend(n, b.now)
-	if c.pace != nil {
-		c.pace.line.Spend(n, b.now)
+	b.flow.incoming.Spend(n, b.timers.Now)
+	if c.rate != nil {
+		c.rate.Spend(n, b.timers.Now)
 	}
 	if c.presence != nil {
-		c.presence.Heard(b.now)
+		c.presence.Heard(b.timers.Now)
 	}
 }
 
@@ -141,17 +152,17 @@ func (b *Broker) heard(c *conn, n int) {
 // failed, which after buffer.ErrBusy can be tried again.
 func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
 	var began time.Time
-	b.work = 0
+	b.reader.work = 0
 	for count := 1; len(data) > 0 && c.phase < closing; count++ {
 		if count == packetsUntimed {
 			began = time.Now()
 		} else if count%packetsUntimed == 0 && time.Since(began) > turnTime {
 			return data, errTurnOver
 		}
-		if b.work > turnWork {
+		if b.reader.work > turnWork {
 			return data, errTurnOver
 		}
-		if c.phase == unnamed && data[0] != packets.Connect<<4 {
+		if c.phase == awaitingConnect && data[0] != packets.Connect<<4 {
 			return data, notConnect(data[0])
 		}
 		frame, size, err := wire.Split(data, c.version)
@@ -207,9 +218,4 @@ func (b *Broker) handle(c *conn, f wire.Frame) error {
 		return packets.ErrMalformedPacket
 	}
 	return wire.Violation("the client may not send " + packets.PacketNames[f.Type])
-}
-
-// because gives a reason code words of our own, for the log.
-func because(code packets.Code, why string) error {
-	return packets.Code{Code: code.Code, Reason: why}
 }

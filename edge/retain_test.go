@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/retained"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestRetainedMessagesAreReplacedClearedAndKept(t *testing.T) {
@@ -138,15 +139,15 @@ func TestRetainedHeartbeatThatChangesIsNotWrittenEachTime(t *testing.T) {
 		return written
 	}
 	for i := range 10 {
-		equal(t, fmt.Sprint("beat ", i), beat(fmt.Sprint("uptime ", i), 0, 10*time.Second), i < promptWrites)
+		equal(t, fmt.Sprint("beat ", i), beat(fmt.Sprint("uptime ", i), 0, 10*time.Second), i < retained.PromptWrites)
 	}
 	g.v3("s").subscribe("t", 0).expect("uptime 9")
-	equal(t, "after a rest", beat("rested", 0, 2*restingTime), true)
-	for i := range promptWrites {
+	equal(t, "after a rest", beat("rested", 0, 2*retained.RestingTime), true)
+	for i := range retained.PromptWrites {
 		beat(fmt.Sprint("again ", i), 0, time.Minute)
 	}
 	equal(t, "QoS 1", beat("acknowledged", 1, time.Minute), true)
-	for i := range 2 * promptWrites {
+	for i := range 2 * retained.PromptWrites {
 		beat(fmt.Sprint("last ", i), 0, time.Minute)
 	}
 	g.restart()

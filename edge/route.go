@@ -1,31 +1,25 @@
 package edge
 
 import (
-	"bytes"
-	"slices"
-
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/retained"
+	"github.com/pulsegate/pulsegate/edge/session"
 )
 
 // origin says where a message comes from. The zero origin is the upstream.
 type origin struct {
-	session  *session // the publisher's, or the one whose will it is
-	packetID uint16   // if a client waits for an acknowledgement
-	gateway  bool     // a report, which is retained in memory only
+	session  *session.Session // the publisher's, or the one whose will it is
+	packetID uint16           // if a client waits for an acknowledgement
+	gateway  bool             // a report, which is retained in memory only
 }
 
 // outcome is what became of a published message.
 type outcome struct {
 	receivers int
-	pressed   *session // a receiver that the outgoing rate keeps from catching up
-	unsynced  bool     // it is not safe until the next sync
-}
-
-// target is one session that a message goes to.
-type target struct {
-	session *session
-	delivery
+	congested *session.Session // a receiver that the outgoing rate keeps from catching up
+	unsynced  bool             // it is not safe until the next sync
 }
 
 func (b *Broker) upstreamRoute(name string) topicRoute {
@@ -40,127 +34,85 @@ func (b *Broker) upstreamRoute(name string) topicRoute {
 // message changes on disk into one Change, and only if the store takes that does
 // it change anything in memory. m's payload is copied if it is kept.
 func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (outcome, error) {
-	change := &b.journal.message
+	change := &b.change
 	change.Reset()
 	if route.upstream {
-		change.Append(route.lane, from.session.device, b.now, m)
+		change.Append(route.lane, from.session.Device, b.timers.Now, m)
 	}
-	exactlyOnce := m.QoS == 2 && from.packetID != 0 && from.session.stored()
+	exactlyOnce := m.QoS == 2 && from.packetID != 0 && from.session.Stored()
 	if exactlyOnce {
-		change.Put(buffer.Sessions, receivedRow(from.session.number, from.packetID), []byte{})
+		from.session.PlanReceive(change, from.packetID)
 	}
-	var k *kept // made only if the message outlives this call
-	var retain retainPlan
-	if m.Retain {
-		var err error
-		if retain, err = b.planRetain(change, m, route.name, from); err != nil {
-			return outcome{}, err
+	retain, err := b.planRetain(m, from)
+	if err != nil {
+		return outcome{}, err
+	}
+	copied := retain.Message // made only if the message outlives this call
+	keep := func() *kept.Message {
+		if copied == nil {
+			copied = kept.New(m, b.timers.Stamp())
 		}
-		k = retain.put
+		return copied
 	}
-	b.findTargets(m, route, from.session)
-	defer clear(b.targets)
-	for i := range b.targets {
-		if t := &b.targets[i]; t.qos > 0 {
-			if k == nil {
-				k = b.keep(m, route.name)
-			}
-			t.kept = k
-			b.prepare(change, t.session, &t.delivery)
-			exactlyOnce = exactlyOnce || t.qos == 2 && t.session.stored()
+	targets, visited := b.sessions.Targets(m, &route.matches, from.session)
+	b.reader.work += visited
+	defer clear(targets)
+	for i := range targets {
+		if t := &targets[i]; t.QoS > 0 {
+			t.Kept = keep()
+			t.Session.Prepare(change, &t.Delivery)
+			exactlyOnce = exactlyOnce || t.QoS == 2 && t.Session.Stored()
 		}
 	}
 
-	result := outcome{receivers: len(b.targets), unsynced: retain.unsynced || !change.Empty()}
-	if result.unsynced && b.journal.failing && from.packetID != 0 {
+	result := outcome{receivers: len(targets), unsynced: retain.Unsynced || !change.Empty()}
+	if result.unsynced && b.journal.Failing() && from.packetID != 0 {
 		return outcome{}, buffer.ErrUnavailable
 	}
 	if !change.Empty() {
-		if err := b.journal.submitMessage(); err != nil {
+		if err := b.journal.Submit(change); err != nil {
 			return outcome{}, err
 		}
 	}
 
-	if exactlyOnce && k != nil {
-		k.gate = b.journal.await()
+	if exactlyOnce && copied != nil {
+		copied.Gate = b.journal.AwaitIf(true)
 	}
-	if b.applyRetain(route.name, retain); retain.stands {
+	b.retained.Apply(retain)
+	if retain.Stands {
 		result.receivers++ // whoever subscribes later
 	}
-	for i := range b.targets {
-		t := &b.targets[i]
-		if t.qos == 0 && b.sendAtOnce(t.session, m, &t.delivery) {
-			continue
-		}
-		if k == nil {
-			k = b.keep(m, route.name)
-		}
-		t.kept = k
-		b.enqueue(t.session, t.delivery)
-	}
-	for i := range b.targets {
-		s := b.targets[i].session
-		if b.trimQueue(s); b.isPressed(s) {
-			result.pressed = s
+	for i := range targets {
+		t := &targets[i]
+		sent := t.QoS == 0 && b.sendAtOnce(t.Session, m, &t.Delivery)
+		if !sent {
+			t.Kept = keep()
+			t.Session.Enqueue(t.Delivery)
 		}
 	}
-	b.trimQueues()
+	for _, t := range targets {
+		t.Session.Trim()
+		if b.needsBackpressure(t.Session) {
+			result.congested = t.Session
+		}
+	}
+	b.sessions.TrimQueues()
 	return result, nil
 }
 
-func (b *Broker) whenSafe(result outcome) epoch {
-	if !result.unsynced {
-		return 0
+func (b *Broker) planRetain(m *message.Message, from origin) (retained.Plan, error) {
+	if !m.Retain {
+		return retained.Plan{}, nil
 	}
-	return b.journal.await()
-}
-
-// keep copies a message out of the read buffer. Its properties are its own already.
-func (b *Broker) keep(m *message.Message, name string) *kept {
-	return newKept(message.Message{
-		Topic: name, Payload: bytes.Clone(m.Payload), QoS: m.QoS, Retain: m.Retain, Properties: m.Properties,
-	}, b.clock.StampAt(b.now), b.published)
-}
-
-// findTargets fills b.targets. A session whose subscriptions overlap gets one
-// message, at their highest QoS and with all their identifiers.
-func (b *Broker) findTargets(m *message.Message, route *topicRoute, publisher *session) {
-	if version := b.groups.Version(); route.version != version {
-		route.groups, route.version = b.groups.Match(route.name), version
+	plan, err := b.retained.Plan(&b.change, m, from.gateway)
+	if err == nil {
+		return plan, nil
 	}
-	b.published++
-	b.targets = b.targets[:0]
-	for _, g := range route.groups {
-		b.work += len(g.members)
-		if g.shared {
-			if sub := g.pick(m.QoS); sub != nil {
-				b.targets = append(b.targets, target{sub.session, sub.deliveryOf(m)})
-			}
-			continue
-		}
-		for _, sub := range g.members {
-			s, d := sub.session, sub.deliveryOf(m)
-			switch {
-			case sub.noLocal && s == publisher, d.qos == 0 && s.conn == nil:
-			case s.matched == b.published:
-				b.targets[s.target].merge(d)
-			default:
-				s.matched, s.target = b.published, len(b.targets)
-				b.targets = append(b.targets, target{s, d})
-			}
-		}
+	b.stats.noRetainedRoom = b.timers.Now
+	if from.packetID != 0 {
+		return plan, err
 	}
-}
-
-func (d *delivery) merge(other delivery) {
-	d.qos, d.retain = max(d.qos, other.qos), d.retain || other.retain
-	switch {
-	case other.via == nil:
-	case d.via == nil:
-		d.via = other.via
-	case len(d.via.ids) == 1: // still the subscription's own
-		d.via = &via{ids: slices.Concat(d.via.ids, other.via.ids)}
-	default:
-		d.via.ids = append(d.via.ids, other.via.ids...)
-	}
+	// Nobody can be told no, so the message goes on, and no stale value stays.
+	b.log.Warn("a message was passed on but not retained", "topic", m.Topic, "reason", err)
+	return plan, nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 const day = 24 * time.Hour
@@ -82,9 +82,9 @@ func TestSessionThatWasConnectedAtACrashGetsItsWholeExpiry(t *testing.T) {
 func TestOldestEmptySessionMakesWay(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{MaxSessions: 3, MaxConnections: 3}))
-	for _, id := range []string{"owed", "older", "newer"} {
+	for _, id := range []string{"queued", "older", "newer"} {
 		c := g.connect(mqtt.Options{ClientID: id, Persistent: true, ManualAck: true})
-		if id == "owed" {
+		if id == "queued" {
 			c.subscribe("t", 1).publish(msg("t", "x", 1))
 		}
 		c.leave()
@@ -92,7 +92,7 @@ func TestOldestEmptySessionMakesWay(t *testing.T) {
 	g.persistent("fourth")
 	equal(t, "the newer is kept", g.persistent("newer").SessionPresent, true)
 	expectRefusal(t, tryConnect(g.dial(openPort), lasting("older", 60)), mqtt.TypeConnack, 0x97)
-	g.persistent("owed").expect("x")
+	g.persistent("queued").expect("x")
 }
 
 func TestWillsTakeThePathOfAnyMessage(t *testing.T) {
@@ -148,8 +148,8 @@ func TestUnreadableRowsDoNotStopTheRest(t *testing.T) {
 	g.persistent("damaged").subscribe("t", 1).leave()
 	g.v3("p").publish(msg("t", "lost", 1), msg("t", "kept", 1))
 	var damage buffer.Change
-	damage.Put(buffer.Sessions, sessionRow(2), []byte{0x80})
-	damage.Put(buffer.Queues, messageRow(1), nil)
+	damage.Put(buffer.Sessions, "0000000000000002", []byte{0x80})
+	damage.Put(buffer.Queues, "m0000000000000001", nil)
 	for _, table := range []buffer.Table{buffer.Sessions, buffer.Queues, buffer.Retained} {
 		damage.Put(table, "nonsense", []byte("?"))
 	}
@@ -159,7 +159,7 @@ func TestUnreadableRowsDoNotStopTheRest(t *testing.T) {
 	check(t, store.Close())
 	g.start()
 	g.persistent("good").expect("kept").expectNothing()
-	equal(t, "rows", g.rows(buffer.Sessions, buffer.Queues, buffer.Retained), []string{sessionRow(1), subscriptionRow(1, "t")})
+	equal(t, "rows", g.rows(buffer.Sessions, buffer.Queues, buffer.Retained), []string{"0000000000000001", "0000000000000001/s/t"})
 }
 
 func TestCommandsAreSafeBeforeTheirReceiptAndKeepTheirOrder(t *testing.T) {

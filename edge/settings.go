@@ -7,9 +7,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/admission"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -33,60 +34,67 @@ func (b *Broker) Reconfigure(config Config) {
 	}
 	var checks []check
 
-	b.turn.Lock()
-	b.now = b.clock.Now()
+	b.mu.Lock()
+	b.timers.Now = b.timers.Clock.Now()
 	oldKeys := b.settings.Keys
 	b.apply(config)
 	for identity, key := range oldKeys {
 		if b.settings.revoked(credential{identity: identity, key: key}) {
-			b.observer.Revoked(identity, b.now)
+			b.observer.Revoked(identity, b.timers.Now)
 		}
 	}
-	for _, c := range b.conns {
-		if c == nil || c.phase != unnamed && c.phase != connected {
+	for _, c := range b.conns.byFD {
+		if c == nil || c.phase != awaitingConnect && c.phase != connected {
 			continue
 		}
 		if stream, ok := c.stream.(*tls.Conn); ok {
 			checks = append(checks, check{conn: c, listener: c.port.config, stream: stream})
 		}
 		if err := b.settings.stillAdmits(c); err != nil {
-			b.expel(c, err)
+			b.revoke(c, err)
 		} else if c.session != nil {
 			c.lastTopic = topicRoute{}
-			b.applyAccess(c.session, c.port.config.AccessAll)
-			b.setPace(c)
+			c.session.ApplyAccess(c.port.config.AccessAll)
+			b.applyDeviceRate(c)
 		}
 	}
-	for _, s := range b.sessions {
-		if s.willProof != nil && b.settings.revoked(*s.willProof) {
-			b.forgetWill(s)
+	for s := range b.sessions.All() {
+		if s.Will != nil && b.settings.revoked(credential{identity: s.Will.Identity, key: s.Will.Key}) {
+			s.CancelWill()
 		}
 	}
-	b.trimQueues()
-	b.show()
-	b.turn.Unlock()
+	b.sessions.TrimQueues()
+	b.takeSnapshot()
+	b.mu.Unlock()
 
 	// Verifying thousands of chains takes seconds, so the loop runs meanwhile.
 	for i, c := range checks {
 		checks[i].err = c.listener.TLS.VerifyConnection(c.stream.ConnectionState())
 	}
-	b.turn.Lock()
-	defer b.turn.Unlock()
-	b.now = b.clock.Now()
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.timers.Now = b.timers.Clock.Now()
 	for _, c := range checks {
 		if c.err != nil && c.conn.phase < closing {
-			b.expel(c.conn, c.err)
+			b.revoke(c.conn, c.err)
 		}
 	}
-	b.mailbox.post(func() {}) // a round writes the farewells, and follows the new rates
+	b.mailbox.post(func() {}) // a round writes the DISCONNECTs, and follows the new rates
 }
 
 func (b *Broker) apply(config Config) {
 	config.Limits = config.Limits.WithDefaults()
 	b.settings = &settings{Config: config, policy: access.NewPolicy(config.Gateway, config.Access)}
-	b.usage.room = b.store.StateRoom()
-	b.incoming.SetRate(config.Limits.IncomingRate, b.now)
-	b.outgoing.SetRate(config.Limits.OutgoingRate, b.now)
+	limits := &config.Limits
+	b.sessions.Config = session.Config{
+		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
+	}
+	b.ledger.SetLimits(ledger.Limits{
+		Connections: limits.MaxConnections, Sessions: limits.MaxSessions, RetainedTopics: limits.MaxRetained,
+		RetainedBytes: limits.MaxRetainedBytes, QueueBytes: limits.MaxQueuedBytes, Disk: b.store.StateRoom(),
+	})
+	b.flow.incoming.SetRate(config.Limits.IncomingRate, b.timers.Now)
+	b.flow.outgoing.SetRate(config.Limits.OutgoingRate, b.timers.Now)
 
 	listeners := slices.Clone(config.Listeners)
 	for _, p := range b.ports {
@@ -97,7 +105,7 @@ func (b *Broker) apply(config Config) {
 		if i < 0 {
 			continue
 		}
-		if ready, err := prepareListener(listeners[i], b.clock); err != nil {
+		if ready, err := prepareListener(listeners[i], b.timers.Clock); err != nil {
 			b.log.Error("a listener keeps its old settings", "error", err)
 		} else {
 			p.config = ready
@@ -116,11 +124,7 @@ func prepareListener(l Listener, clock *clock.Clock) (*Listener, error) {
 		if l.TLS == nil || l.TLS.ClientCAs == nil {
 			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate, a key and a client CA", l.Address)
 		}
-		verifier := chainVerifier{l.TLS, clock}
-		l.TLS = l.TLS.Clone()
-		l.TLS.ClientAuth, l.TLS.VerifyConnection = tls.RequireAnyClientCert, verifier.verify
-		l.TLS.MinVersion = l.MinTLS
-		l.TLS.SessionTicketsDisabled = true // so that each connection shows a chain that is good now
+		l.TLS = admission.RequireCertificates(l.TLS, l.MinTLS, clock)
 	default:
 		return nil, fmt.Errorf("listener %s: security is %q, not psk, tls or plain", l.Address, l.Security)
 	}
@@ -153,17 +157,8 @@ func (s *settings) stillAdmits(c *conn) error {
 		return errors.New("its key was revoked or replaced")
 	case proof.key != nil && proof.shared != s.isShared(proof.identity):
 		return errors.New("its identity entered or left keys.shared")
-	case c.session != nil && !proof.namesDevice() && s.hasOwnKey(c.session.device):
+	case c.session != nil && !proof.namesDevice() && s.hasOwnKey(c.session.Device):
 		return errors.New("its name now has a key of its own")
 	}
 	return nil
-}
-
-// expel ends a connection that is no longer trusted, and neither is its will.
-func (b *Broker) expel(c *conn, why error) {
-	b.log.Warn("closed a connection that is no longer admitted", "device", c.name(), "from", c.socket.Remote, "reason", why)
-	if c.session != nil {
-		c.session.will = nil
-	}
-	b.end(c, EndedByGateway, packets.ErrNotAuthorized)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func (g *gateway) device(identity, clientID string) client {
@@ -247,4 +247,12 @@ func TestUnsafeListenersAreRefused(t *testing.T) {
 	if err := b.Listen(); err == nil || len(b.Addrs()) > 0 {
 		t.Fatalf("with one port taken: error %v, ports %v", err, b.Addrs())
 	}
+}
+
+func TestObserverMayBeNil(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) { g.unobserved = true })
+	c := g.device("plc", "c")
+	g.reconfigure(func(c *Config) { c.Keys = nil })
+	c.readToEnd()
 }

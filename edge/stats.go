@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -26,40 +27,51 @@ type Stats struct {
 	HandshakeFailures                int64
 }
 
-// board is what other goroutines may read without waiting for a round to end.
-type board struct {
-	mu                           sync.Mutex
-	stats                        Stats
-	warnPercent                  int
-	noDescriptors, noRetainSpace clock.Instant
+// counters are the Stats and what warnings are made from.
+type counters struct {
+	Stats
+	warnPercent                   int
+	noDescriptors, noRetainedRoom clock.Instant // when that last happened
 }
 
-func (b *Broker) show() {
-	limits := &b.settings.Limits
-	b.stats.MaxConnections, b.stats.Sessions, b.stats.Retained = limits.MaxConnections, len(b.sessions), b.retained.count
-	b.sys.mostConnections = max(b.sys.mostConnections, b.stats.Connections)
-	shown := &b.shown
-	shown.mu.Lock()
-	shown.stats, shown.warnPercent = b.stats, limits.WarnConnectionsPercent
-	shown.noDescriptors, shown.noRetainSpace = b.lobby.exhausted, b.retained.refused
-	shown.mu.Unlock()
+// snapshot is what other goroutines may read without waiting for a round to end.
+type snapshot struct {
+	mu sync.Mutex
+	counters
+}
+
+func (b *Broker) takeSnapshot() {
+	s, limits, held := &b.stats, &b.settings.Limits, b.sessions.Counts()
+	used := func(r ledger.Resource) int { return int(b.ledger.Used(r)) }
+	s.Connections, s.Sessions, s.Retained = used(ledger.Connections), used(ledger.Sessions), used(ledger.RetainedTopics)
+	s.Subscriptions, s.Queued, s.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
+	s.MaxConnections, s.warnPercent = limits.MaxConnections, limits.WarnConnectionsPercent
+	b.sys.mostConnections = max(b.sys.mostConnections, s.Connections)
+	b.snapshot.mu.Lock()
+	b.snapshot.counters = *s
+	b.snapshot.mu.Unlock()
+}
+
+func (b *Broker) noteDropped(cause string, received clock.Stamp) {
+	b.stats.Dropped++
+	b.store.NoteDropped(cause, 1, received, received)
 }
 
 // Stats returns the counts as of the last round.
 func (b *Broker) Stats() Stats {
-	b.shown.mu.Lock()
-	defer b.shown.mu.Unlock()
-	return b.shown.stats
+	b.snapshot.mu.Lock()
+	defer b.snapshot.mu.Unlock()
+	return b.snapshot.Stats
 }
 
 // Warnings returns what needs an operator.
 func (b *Broker) Warnings() []report.Warning {
-	shown, now := &b.shown, b.clock.Now()
+	shown, now := &b.snapshot, b.timers.Clock.Now()
 	shown.mu.Lock()
 	defer shown.mu.Unlock()
 	recent := func(at clock.Instant) bool { return at != 0 && now.Sub(at) < warningTime }
 	var warnings []report.Warning
-	if stats := shown.stats; int64(stats.Connections)*100 >= int64(stats.MaxConnections)*int64(shown.warnPercent) {
+	if stats := shown.Stats; int64(stats.Connections)*100 >= int64(stats.MaxConnections)*int64(shown.warnPercent) {
 		warnings = append(warnings, report.Warning{Code: "connections_high", Message: fmt.Sprintf(
 			"%d of %d connections are in use; raise limits.max_connections before devices are refused",
 			stats.Connections, stats.MaxConnections)})
@@ -70,7 +82,7 @@ func (b *Broker) Warnings() []report.Warning {
 			Message: "connections were refused for lack of file descriptors; raise the limit (LimitNOFILE, or ulimit -n)",
 		})
 	}
-	if recent(shown.noRetainSpace) {
+	if recent(shown.noRetainedRoom) {
 		warnings = append(warnings, report.Warning{
 			Code:    "retained_full",
 			Message: "messages could not be retained; clear old ones, or raise limits.max_retained, limits.max_retained_bytes or buffer.max_size",

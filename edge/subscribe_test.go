@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 // MQTT 5's subscription options, above the QoS.
@@ -169,7 +170,7 @@ func TestManyMatchingFiltersCannotStallTheLoop(t *testing.T) {
 	g.inspect(func() bool { // one turn, with all of it there to read
 		c.flood(messages)
 		for g.stats.PublishesReceived == 0 {
-			g.read(g.sessions[sessionKey{"c", "c", true}].conn, readChunk, g.scratch[0])
+			g.read(connOf(g.sessions.Get(session.Key{Device: "c", ClientID: "c", Plain: true})), readChunk, g.reader.scratch[0])
 		}
 		handled = g.stats.PublishesReceived
 		return g.mailbox.post(func() {})

@@ -8,6 +8,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -25,29 +26,27 @@ type sysTopics struct {
 
 // prepareSys brings the counters up to date for a subscriber that is about to
 // be sent their retained values.
-func (b *Broker) prepareSys(key string) {
-	if filter, _, _ := splitShare(key); strings.HasPrefix(filter, "$SYS/") {
+func (b *Broker) prepareSys(filter string) {
+	if strings.HasPrefix(filter, "$SYS/") {
 		b.refreshSys()
-		if !b.sys.timer.IsSet() {
-			b.timers.Set(&b.sys.timer, b.after(sysInterval))
-		}
+		b.timers.Ensure(&b.sys.timer, sysInterval)
 	}
 }
 
 func (b *Broker) refreshSys() {
-	b.show()
+	b.takeSnapshot()
 	wanted := false
 	set := func(name, value string) {
 		name = sysRoot + name
-		wanted = wanted || len(b.groups.Match(name)) > 0
-		if old := b.retained.tree.Get(name); old == nil || string(old.Payload) != value {
+		wanted = wanted || b.sessions.HasSubscribers(name)
+		if !b.retained.Holds(name, value) {
 			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
 			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{gateway: true})
 		}
 	}
 	stats := b.stats
 	set("version", strings.TrimSpace("pulsegate version "+b.settings.Version))
-	set("uptime", fmt.Sprintf("%d seconds", b.now.Sub(b.sys.started)/time.Second))
+	set("uptime", fmt.Sprintf("%d seconds", b.timers.Now.Sub(b.sys.started)/time.Second))
 	for _, counter := range []struct {
 		name  string
 		value int64
@@ -62,7 +61,7 @@ func (b *Broker) refreshSys() {
 		{"retained messages/count", int64(stats.Retained)},
 		{"messages/stored", stats.Queued + int64(stats.Retained)},
 		{"store/messages/count", stats.Queued + int64(stats.Retained)},
-		{"store/messages/bytes", stats.QueuedBytes + b.usage.retainedRows},
+		{"store/messages/bytes", stats.QueuedBytes + b.ledger.Used(ledger.RetainedDisk)},
 		{"messages/received", stats.PacketsReceived},
 		{"messages/sent", stats.PacketsSent},
 		{"publish/messages/received", stats.PublishesReceived},
@@ -73,7 +72,7 @@ func (b *Broker) refreshSys() {
 	} {
 		set(counter.name, strconv.FormatInt(counter.value, 10))
 	}
-	if wanted && !b.sys.timer.IsSet() {
-		b.timers.Set(&b.sys.timer, b.after(sysInterval))
+	if wanted {
+		b.timers.Ensure(&b.sys.timer, sysInterval)
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 func TestReconnectingUnderARateLosesAndReordersNothing(t *testing.T) {
@@ -12,7 +12,7 @@ func TestReconnectingUnderARateLosesAndReordersNothing(t *testing.T) {
 	for name, limits := range map[string]Limits{"incoming": {IncomingRate: 400_000}, "device": {DeviceRate: 400_000}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			limits.ConnectTimeout = patience
+			limits.ConnectTimeout = testTimeout
 			g := startGateway(t, withLimits(limits))
 			s := g.v3("s").subscribe("t", 0)
 			messages, payloads := kilobytes("t", 600)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
@@ -25,11 +26,11 @@ func (b *Broker) output(c *conn) *output {
 	if c.out == nil {
 		c.out = outputs.Get().(*output)
 	}
-	b.dirty.add(c, inDirty)
+	b.conns.writable.add(c)
 	return c.out
 }
 
-func (c *conn) pending() int {
+func (c *conn) unwritten() int {
 	if c.out == nil {
 		return 0
 	}
@@ -37,9 +38,9 @@ func (c *conn) pending() int {
 }
 
 // reply is a packet other than PUBLISH. Replies leave in the order of their
-// causes, each once its epoch is on disk.
+// causes, each once its sync point is on disk.
 type reply struct {
-	after  epoch
+	after  journal.SyncPoint
 	packet []byte // nil for the acknowledgements of a publish
 	kind   byte
 	reason byte
@@ -47,57 +48,57 @@ type reply struct {
 	frees  bool // it gives the client one of its Receive Maximum back
 }
 
-func (r *reply) isPreface() bool { return r.kind == packets.Connack || r.kind == packets.Suback }
+func (r *reply) precedesMessages() bool { return r.kind == packets.Connack || r.kind == packets.Suback }
 
 func (b *Broker) reply(c *conn, r reply) {
-	if r.after <= b.journal.synced && c.replies.Len() == 0 {
+	if b.journal.Synced(r.after) && c.replies.Len() == 0 {
 		b.send(c, r)
 		return
 	}
-	if r.isPreface() {
-		c.prefaces++
+	if r.precedesMessages() {
+		c.blockingReplies++
 	}
 	c.replies.Push(r)
-	b.awaiting.add(c, inAwaiting)
+	b.conns.awaitingSync.add(c)
 }
 
 // releaseReplies sends what the disk has made true. When the disk has failed,
 // the client can still connect and subscribe, but is promised no message.
 func (b *Broker) releaseReplies(c *conn) {
-	for c.replies.Len() > 0 && c.replies.Front().after <= b.journal.settled {
+	for c.replies.Len() > 0 && b.journal.Settled(c.replies.Front().after) {
 		r := c.replies.Pop()
-		if r.packet == nil && r.after > b.journal.synced {
+		if r.packet == nil && !b.journal.Synced(r.after) {
 			c.replies = fifo.Queue[reply]{}
 			b.fail(c, because(packets.ErrUnspecifiedError, buffer.ErrUnavailable.Error()))
 			break
 		}
-		if r.isPreface() {
-			c.prefaces--
+		if r.precedesMessages() {
+			c.blockingReplies--
 		}
 		b.send(c, r)
 	}
 	if c.replies.Len() > 0 {
-		b.awaiting.add(c, inAwaiting)
+		b.conns.awaitingSync.add(c)
 	}
-	b.dirty.add(c, inDirty) // its outbox may have waited too
+	b.conns.writable.add(c) // its queue may have waited too
 }
 
 func (b *Broker) send(c *conn, r reply) {
 	out := b.output(c)
 	if r.packet != nil {
 		out.bytes = append(out.bytes, r.packet...)
-		c.greeted = true // CONNACK is always the first
+		c.connackSent = true // CONNACK is always the first
 	} else {
 		out.bytes = wire.AppendAck(out.bytes, c.version, r.kind, r.id, r.reason)
 	}
 	if r.frees {
 		c.unreleased--
 	}
-	b.dozer.answered = b.dozer.answered || r.kind != packets.Pingresp
+	b.coalescer.answered = b.coalescer.answered || r.kind != packets.Pingresp
 	b.stats.PacketsSent++
 }
 
-// offerWrite writes what c has to hear, or makes it wait for the outgoing rate.
+// offerWrite writes c's output, or makes it wait for the outgoing rate.
 func (b *Broker) offerWrite(c *conn) {
 	switch {
 	case c.phase == closing:
@@ -105,37 +106,37 @@ func (b *Broker) offerWrite(c *conn) {
 	case c.phase != connected, c.socket.Backlog() > 0, c.listed&inWriteLine != 0:
 		b.reviewOutput(c)
 	default:
-		b.writeTurn(c, b.outgoing.Allowance(b.now))
+		b.writeTurn(c, b.flow.outgoing.Allowance(b.timers.Now))
 	}
 }
 
 func (b *Broker) takeWriteTurn(c *conn, allowance int) {
 	c.listed &^= inWriteLine
 	if c.phase == connected {
-		c.rationedUntil = b.now.Add(rationedTime)
+		c.throttledUntil = b.timers.Now.Add(throttledTime)
 		b.writeTurn(c, allowance)
 	}
 }
 
 func (b *Broker) writeTurn(c *conn, allowance int) {
 	// Encoding no further ahead than this turn keeps a PINGRESP near the front.
-	more := b.pump(c, min(max(allowance, 1), writeChunk))
-	b.write(c, min(c.pending(), allowance))
+	more := b.encodeQueue(c, min(max(allowance, 1), writeChunk))
+	b.write(c, min(c.unwritten(), allowance))
 	switch {
 	case c.socket.Backlog() > 0:
-	case c.pending() > 0:
+	case c.unwritten() > 0:
 		c.listed |= inWriteLine
-		b.outgoing.Join(c)
+		b.flow.outgoing.Join(c)
 	case more:
-		b.dirty.add(c, inDirty)
+		b.conns.writable.add(c)
 	}
 	b.reviewOutput(c)
 }
 
 // reviewOutput follows a change in what c has yet to be sent.
 func (b *Broker) reviewOutput(c *conn) {
-	if c.hold == owed || c.hold == deaf {
-		b.ready.add(c, inReady)
+	if c.hold == repliesPending || c.hold == peerNotReading {
+		b.conns.readable.add(c)
 	}
 	b.watch(c)
 }
@@ -145,9 +146,9 @@ func (b *Broker) write(c *conn, n int) {
 	out := c.out
 	if n > 0 {
 		_, _ = c.stream.Write(out.bytes[:n]) // a broken stream shows on the next read
-		b.outgoing.Spend(n, b.now)
+		b.flow.outgoing.Spend(n, b.timers.Now)
 		b.stats.BytesSent += int64(n)
-		c.lastWrote = b.now
+		c.lastWrote = b.timers.Now
 	}
 	switch {
 	case out == nil:

@@ -3,6 +3,7 @@ package deadline
 
 import (
 	"container/heap"
+	"time"
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -18,8 +19,39 @@ type Timer struct {
 // IsSet reports whether t is yet to fire.
 func (t *Timer) IsSet() bool { return t.place != 0 }
 
-// Schedule holds the timers that are set. The zero Schedule is empty.
-type Schedule struct{ timers timerHeap }
+// Slow timers fire together, so that a large idle fleet wakes the loop seldom.
+const grain = clock.Instant(100 * time.Millisecond)
+
+// Schedule holds the timers that are set, and its goroutine's view of the time.
+type Schedule struct {
+	Clock  *clock.Clock
+	Now    clock.Instant // its owner reads the clock once a round
+	timers timerHeap
+}
+
+// Stamp returns Now in the form that is stored.
+func (s *Schedule) Stamp() clock.Stamp { return s.Clock.StampAt(s.Now) }
+
+// Age is Clock.Age, without reading the clock again where it can.
+func (s *Schedule) Age(stamp clock.Stamp) time.Duration {
+	if stamp.Boot == s.Clock.Boot() {
+		return s.Now.Sub(stamp.At)
+	}
+	return s.Clock.Age(stamp)
+}
+
+// Tick returns the first tick of the slow timers that is more than d away.
+func (s *Schedule) Tick(d time.Duration) clock.Instant { return (s.Now.Add(d)/grain + 1) * grain }
+
+// After sets t for Tick(d).
+func (s *Schedule) After(t *Timer, d time.Duration) { s.Set(t, s.Tick(d)) }
+
+// Ensure is After, unless t is set already.
+func (s *Schedule) Ensure(t *Timer, d time.Duration) {
+	if !t.IsSet() {
+		s.After(t, d)
+	}
+}
 
 // Set makes t fire at the given time, instead of any other.
 func (s *Schedule) Set(t *Timer, at clock.Instant) {

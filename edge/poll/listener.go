@@ -32,7 +32,8 @@ func Listen(address string) (*Listener, error) {
 	}
 	l := &Listener{Addr: opened.Addr()}
 	controlErr := raw.Control(func(fd uintptr) {
-		if err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1); err == nil {
+		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+		if err == nil {
 			l.FD, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
 		}
 	})

@@ -106,8 +106,8 @@ func (p *Poller) Poll() []Event {
 // deadline is none.
 func (p *Poller) Wait(deadline time.Time) []Event { return p.wait(deadline, false) }
 
-// Doze is Wait, but lets events gather: only Wake or the deadline ends it.
-func (p *Poller) Doze(deadline time.Time) []Event { return p.wait(deadline, true) }
+// Coalesce is Wait, but lets events gather: only Wake or the deadline ends it.
+func (p *Poller) Coalesce(deadline time.Time) []Event { return p.wait(deadline, true) }
 
 func (p *Poller) wait(deadline time.Time, shut bool) []Event {
 	if shut != p.shut {

@@ -49,14 +49,14 @@ func TestWakeIsNeverLostAndNeverSticks(t *testing.T) {
 	}
 }
 
-func TestDozeGathersEventsAndWaitHearsThemAgain(t *testing.T) {
+func TestCoalesceGathersEventsAndWaitHearsThemAgain(t *testing.T) {
 	p, s, peer := pair(t)
 	must(0, p.Watch(s.FD(), 0, Readable))
 	for range 2 {
 		must(peer.Write([]byte("x")))
 		deadline := time.Now().Add(10 * time.Millisecond)
-		if events := p.Doze(deadline); time.Now().Before(deadline) || len(events) > 1 {
-			t.Fatalf("the doze ended early, or with %v", events)
+		if events := p.Coalesce(deadline); time.Now().Before(deadline) || len(events) > 1 {
+			t.Fatalf("the wait ended early, or with %v", events)
 		}
 		for len(p.Wait(time.Time{})) == 0 {
 		}
@@ -64,7 +64,7 @@ func TestDozeGathersEventsAndWaitHearsThemAgain(t *testing.T) {
 		must(s.Read(make([]byte, 10)))
 	}
 	go p.Wake()
-	p.Doze(time.Time{})
+	p.Coalesce(time.Time{})
 }
 
 func TestTurnEndsWithItsBudget(t *testing.T) {

@@ -19,19 +19,19 @@ import (
 var ErrWouldBlock = os.ErrDeadlineExceeded
 
 // Socket is a net.Conn that never blocks, unless it is lent to a goroutine.
-// Only Control and Starved are safe for concurrent use.
+// Only Control and AwaitsPeer are safe for concurrent use.
 type Socket struct {
 	Remote netip.AddrPort
 
-	closing sync.Mutex // keeps fd from being closed, and reused, under Control
-	fd      int
-	drained bool
-	budget  int
-	ahead   []byte // what ReadAhead took from the kernel
-	backlog []byte // what Write accepted and the kernel has not
-	broken  unix.Errno
-	ready   <-chan struct{}
-	starved atomic.Bool
+	closing    sync.Mutex // keeps fd from being closed, and reused, under Control
+	fd         int
+	drained    bool
+	budget     int
+	ahead      []byte // what ReadAhead took from the kernel
+	backlog    []byte // what Write accepted and the kernel has not
+	broken     unix.Errno
+	ready      <-chan struct{}
+	awaitsPeer atomic.Bool
 }
 
 // FD returns the descriptor, or -1 after Release.
@@ -41,8 +41,8 @@ func (s *Socket) FD() int { return s.fd }
 // closed. Lend(nil) undoes that.
 func (s *Socket) Lend(ready <-chan struct{}) { s.ready = ready }
 
-// Starved reports whether the borrower is waiting for the peer.
-func (s *Socket) Starved() bool { return s.starved.Load() }
+// AwaitsPeer reports whether the borrower is waiting for the peer.
+func (s *Socket) AwaitsPeer() bool { return s.awaitsPeer.Load() }
 
 // StartTurn lets Reads go on until they have emptied the socket, or taken about
 // budget bytes. Without the budget, TLS records that hold no data could keep one
@@ -65,7 +65,8 @@ func (s *Socket) Read(p []byte) (int, error) {
 func (s *Socket) receive(p []byte) (int, error) {
 	if len(s.ahead) > 0 {
 		n := copy(p, s.ahead)
-		if s.ahead = s.ahead[n:]; len(s.ahead) == 0 {
+		s.ahead = s.ahead[n:]
+		if len(s.ahead) == 0 {
 			s.ahead = nil
 		}
 		return n, nil
@@ -88,9 +89,9 @@ func (s *Socket) receive(p []byte) (int, error) {
 		if s.ready == nil {
 			return 0, ErrWouldBlock
 		}
-		s.starved.Store(true)
+		s.awaitsPeer.Store(true)
 		_, open := <-s.ready
-		s.starved.Store(false)
+		s.awaitsPeer.Store(false)
 		if !open {
 			return 0, net.ErrClosed
 		}
@@ -142,7 +143,8 @@ func (s *Socket) Backlog() int { return len(s.backlog) }
 
 // Flush hands the kernel as much of the backlog as it takes.
 func (s *Socket) Flush() {
-	if s.backlog = s.send(s.backlog); len(s.backlog) == 0 {
+	s.backlog = s.send(s.backlog)
+	if len(s.backlog) == 0 {
 		s.backlog = nil
 	}
 }

@@ -1,4 +1,4 @@
-package edge
+package admission
 
 import (
 	"crypto/tls"
@@ -46,4 +46,14 @@ func (v chainVerifier) verify(state tls.ConnectionState) (err error) {
 		return err
 	}
 	return v.config.VerifyConnection(state)
+}
+
+// RequireCertificates returns a copy of config that admits only verified clients.
+// Its VerifyConnection may be asked again about a live connection.
+func RequireCertificates(config *tls.Config, minVersion uint16, clock *clock.Clock) *tls.Config {
+	strict := config.Clone()
+	strict.ClientAuth, strict.VerifyConnection = tls.RequireAnyClientCert, chainVerifier{config, clock}.verify
+	strict.MinVersion = minVersion
+	strict.SessionTicketsDisabled = true // so that each connection shows a chain that is good now
+	return strict
 }

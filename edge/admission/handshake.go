@@ -1,0 +1,64 @@
+package admission
+
+import (
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"strings"
+	"syscall"
+
+	"github.com/pulsegate/pulsegate/edge/tlspsk"
+)
+
+// HandshakePSK runs the server's side of TLS-PSK, and returns the identity proved.
+func HandshakePSK(socket net.Conn, minVersion uint16, keys map[string][]byte) (net.Conn, string, error) {
+	stream := tlspsk.Server(socket, &tlspsk.Config{MinVersion: minVersion, Key: func(identity string) ([]byte, bool) {
+		key, known := keys[identity]
+		return key, known
+	}})
+	err := stream.Handshake()
+	keys = nil // or the connection would keep every key in memory past a reload
+	return stream, stream.ConnectionState().Identity, err
+}
+
+// HandshakeTLS returns the name in the client's certificate.
+func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error) {
+	stream := tls.Server(socket, config)
+	if err := stream.Handshake(); err != nil {
+		return stream, "", err
+	}
+	switch leaf := stream.ConnectionState().PeerCertificates[0]; {
+	case leaf.Subject.CommonName != "":
+		return stream, leaf.Subject.CommonName, nil
+	case len(leaf.DNSNames) > 0:
+		return stream, leaf.DNSNames[0], nil
+	}
+	return stream, "", errors.New("the certificate has neither a common name nor a DNS name to name the device")
+}
+
+// LogFailure says why a handshake failed, and what to do about it.
+func LogFailure(log *slog.Logger, err error) {
+	if failure, ok := errors.AsType[*tlspsk.HandshakeError](err); ok && failure.Identity != "" {
+		log, err = log.With("identity", failure.Identity), failure.Err
+	}
+	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		log.Debug("a client left during the TLS handshake")
+	// crypto/tls has no type for this error.
+	case errors.Is(err, tlspsk.ErrOldVersion), strings.Contains(err.Error(), "offered only unsupported versions"):
+		log.Warn(`refused an old TLS client: to admit it, lower the listener's min_tls, as in min_tls = "1.0"`, "reason", err)
+	case errors.Is(err, tlspsk.ErrUnknownIdentity):
+		log.Warn("refused an unknown identity: add it with `pulsegate key add`")
+	case errors.Is(err, tlspsk.ErrWrongKey):
+		log.Warn("refused a wrong key: the device's key is not the one in the key file")
+	case errors.Is(err, tlspsk.ErrNotTLS), notTLS:
+		log.Warn(`refused a client that does not speak TLS: it needs a key, or a listener with security = "plain"`)
+	case errors.Is(err, tlspsk.ErrNoCommonSuite):
+		log.Warn(`refused a client with no pre-shared-key cipher suite in common: certificates need a listener with security = "tls"`)
+	default:
+		log.Warn("a TLS handshake failed", "reason", err)
+	}
+}

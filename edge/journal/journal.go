@@ -1,0 +1,243 @@
+// Package journal keeps the broker's writes in order, and knows which are on disk.
+package journal
+
+import (
+	"encoding/binary"
+	"errors"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// SyncPoint numbers the requests for a sync. It covers every write made before
+// it was sealed. Zero covers nothing, so it is always reached.
+type SyncPoint uint64
+
+// While the disk fails, this is how often the broker asks whether it still does.
+const retryInterval = 100 * time.Millisecond
+
+// Journal is for one goroutine, except for Watch.
+type Journal struct {
+	// State gathers the writes that cannot be refused, such as the removal of a
+	// delivered message. They go to the store before any later message.
+	State buffer.Change
+
+	store           *buffer.Store
+	open            SyncPoint
+	wanted          bool      // someone waits for the open point
+	settled, synced SyncPoint // the last that finished, and the last that succeeded
+	sealed          fifo.Queue[sealedPoint]
+	busy            *buffer.Commit // the store takes no more until this is done
+	failing         bool
+	retryAt         clock.Instant
+
+	watched chan *buffer.Commit
+	last    *buffer.Commit // the last one sent there
+}
+
+type sealedPoint struct {
+	point  SyncPoint
+	commit *buffer.Commit
+}
+
+// New returns a journal with nothing to write.
+func New(store *buffer.Store) *Journal {
+	return &Journal{store: store, open: 1, watched: make(chan *buffer.Commit, 1)}
+}
+
+// Open returns the point that will cover what is written now.
+func (j *Journal) Open() SyncPoint { return j.open }
+
+// Synced reports whether all that p covers is on disk.
+func (j *Journal) Synced(p SyncPoint) bool { return p <= j.synced }
+
+// Settled reports whether p's sync has finished, well or badly.
+func (j *Journal) Settled(p SyncPoint) bool { return p <= j.settled }
+
+// Syncing reports whether a sync is under way.
+func (j *Journal) Syncing() bool { return j.sealed.Len() > 0 }
+
+// Pending reports whether Seal has anything to hand over.
+func (j *Journal) Pending() bool { return j.wanted || !j.State.Empty() }
+
+// Busy reports whether the store takes no messages until a commit is done.
+func (j *Journal) Busy() bool { return j.busy != nil }
+
+// Failing reports whether the last sync failed.
+func (j *Journal) Failing() bool { return j.failing }
+
+// RetryAt returns when Seal must next be called, if the disk is failing.
+func (j *Journal) RetryAt(now clock.Instant) (clock.Instant, bool) {
+	return j.retryAt, j.failing && j.retryAt > now
+}
+
+// AwaitIf asks for a sync of everything written so far, at the next Seal. If it
+// is not needed, it returns the point that is always reached.
+func (j *Journal) AwaitIf(needed bool) SyncPoint {
+	if !needed {
+		return 0
+	}
+	j.wanted = true
+	return j.open
+}
+
+// Submit hands over one message's change. On an error, none of it is applied.
+func (j *Journal) Submit(change *buffer.Change) error {
+	if !j.State.Empty() {
+		if _, err := j.submit(&j.State); err != nil {
+			return err
+		}
+	}
+	_, err := j.submit(change)
+	return err
+}
+
+func (j *Journal) submit(change *buffer.Change) (*buffer.Commit, error) {
+	if j.busy != nil {
+		return nil, buffer.ErrBusy
+	}
+	commit, err := j.store.Submit(change)
+	switch {
+	case err == nil:
+		change.Reset()
+	case errors.Is(err, buffer.ErrBusy):
+		j.busy = commit
+		j.store.Hurry()
+	}
+	return commit, err
+}
+
+// Seal hands over the round's state, and starts the sync that is wanted.
+func (j *Journal) Seal(now clock.Instant) {
+	if j.failing && now >= j.retryAt {
+		j.wanted, j.retryAt = true, now.Add(retryInterval)
+	}
+	if j.Pending() {
+		commit, err := j.submit(&j.State)
+		switch {
+		case err == nil && j.wanted:
+			j.close(commit)
+			j.store.Hurry()
+		case err != nil && j.busy == nil && !j.failing:
+			j.failing, j.retryAt = true, now.Add(retryInterval)
+		}
+	}
+	if next := j.oldestCommit(); next != nil && next != j.last {
+		select {
+		case <-j.watched: // it was not taken before it finished
+		default:
+		}
+		j.watched <- next
+		j.last = next
+	}
+}
+
+func (j *Journal) close(commit *buffer.Commit) {
+	if items := j.sealed.Items(); len(items) > 0 && items[len(items)-1].commit == commit {
+		items[len(items)-1].point = j.open
+	} else {
+		j.sealed.Push(sealedPoint{j.open, commit})
+	}
+	j.open++
+	j.wanted = false
+}
+
+func (j *Journal) oldestCommit() *buffer.Commit {
+	if j.sealed.Len() > 0 {
+		return j.sealed.Front().commit
+	}
+	return j.busy
+}
+
+// Watch wakes the loop when a commit that it waits for is done.
+func (j *Journal) Watch(stop <-chan struct{}, wake func()) {
+	var done <-chan struct{}
+	for {
+		select {
+		case <-stop:
+			return
+		case commit := <-j.watched:
+			done = commit.Done()
+		case <-done:
+			done = nil
+			wake()
+		}
+	}
+}
+
+// Advance notes the commits that have finished, and reports whether any has. A
+// failed commit's content is retried, so a later success covers it too.
+func (j *Journal) Advance(now clock.Instant) (moved bool) {
+	for j.sealed.Len() > 0 && finished(j.sealed.Front().commit) {
+		done := j.sealed.Pop()
+		j.settled, j.failing, j.retryAt, moved = done.point, done.commit.Err() != nil, now.Add(retryInterval), true
+		if !j.failing {
+			j.synced = done.point
+		}
+	}
+	if j.busy != nil && finished(j.busy) {
+		j.busy, moved = nil, true
+	}
+	if moved {
+		j.last = nil
+	}
+	return moved
+}
+
+func finished(commit *buffer.Commit) bool {
+	select {
+	case <-commit.Done():
+		return true
+	default:
+		return false
+	}
+}
+
+// Load offers each row of a table in key order. It removes those that use turns
+// down, and returns how many they were.
+func (j *Journal) Load(table buffer.Table, use func(key string, value *Fields) bool) (removed int, err error) {
+	err = j.store.Scan(table, func(key string, value []byte) error {
+		if !use(key, &Fields{Rest: value}) {
+			removed++
+			j.State.Delete(table, key)
+		}
+		return nil
+	})
+	return removed, err
+}
+
+// Fields reads a row's value from the front. The caller checks Failed at the end.
+type Fields struct {
+	Rest   []byte
+	Failed bool
+}
+
+// Number reads an unsigned varint.
+func (f *Fields) Number() uint64 {
+	n, width := binary.Uvarint(f.Rest)
+	f.Rest, f.Failed = f.Rest[max(width, 0):], f.Failed || width <= 0
+	return n
+}
+
+// Stamp reads two numbers.
+func (f *Fields) Stamp() clock.Stamp {
+	return clock.Stamp{Boot: clock.BootID(f.Number()), At: clock.Instant(f.Number())}
+}
+
+// Message reads a message, which shares the row's memory.
+func (f *Fields) Message() message.Message {
+	m, rest, err := message.Decode(f.Rest)
+	f.Rest, f.Failed = rest, f.Failed || err != nil
+	return m
+}
+
+// AppendNumbers appends unsigned varints.
+func AppendNumbers(dst []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		dst = binary.AppendUvarint(dst, n)
+	}
+	return dst
+}

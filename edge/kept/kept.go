@@ -1,0 +1,64 @@
+// Package kept holds a message that outlives its packet. Queues and the retained
+// store share one copy of it.
+package kept
+
+import (
+	"bytes"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const userPropertyOverhead = 32
+
+// Message is a message and when it came.
+type Message struct {
+	message.Message
+	Received clock.Stamp
+	Size     int64
+
+	// The queues' own notes.
+	Deliveries, StoredDeliveries int
+	Row                          uint64            // where it is stored, while it has stored deliveries
+	RowPlanned                   uint64            // the publication that last planned to store it
+	Gate                         journal.SyncPoint // a QoS 2 delivery does not start before this
+}
+
+// New copies m's payload. Its topic and properties must not change.
+func New(m *message.Message, received clock.Stamp) *Message {
+	size := len(m.Topic) + len(m.Payload)
+	if p := m.Properties; p != nil {
+		size += len(p.ContentType) + len(p.ResponseTopic) + len(p.CorrelationData)
+		for _, user := range p.User {
+			size += len(user.Name) + len(user.Value) + userPropertyOverhead
+		}
+	}
+	return &Message{Received: received, Size: int64(size), Message: message.Message{
+		Topic: m.Topic, Payload: bytes.Clone(m.Payload), QoS: m.QoS, Retain: m.Retain, Properties: m.Properties,
+	}}
+}
+
+// Expires reports whether m has an expiry interval.
+func (m *Message) Expires() bool { return m.Properties != nil && m.Properties.Expires }
+
+// Expired reports whether that has passed.
+func (m *Message) Expired(timers *deadline.Schedule) bool {
+	return m.Expires() && timers.Age(m.Received) > time.Duration(m.Properties.Expiry)*time.Second
+}
+
+// Append appends m's stored form.
+func (m *Message) Append(dst []byte) []byte {
+	return message.Append(journal.AppendNumbers(dst, uint64(m.Received.Boot), uint64(m.Received.At)), &m.Message)
+}
+
+// Read undoes Append, and returns nil if the row is damaged.
+func Read(value *journal.Fields) *Message {
+	received, m := value.Stamp(), value.Message()
+	if value.Failed {
+		return nil
+	}
+	return New(&m, received)
+}

@@ -1,0 +1,123 @@
+package edge
+
+import (
+	"strings"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/edge/wire"
+)
+
+// Every refusal is decided or carried out here. A cause is an error that holds
+// its MQTT 5 reason code.
+
+func noRoom(err error) error { return because(packets.ErrQuotaExceeded, err.Error()) }
+
+// authorise says why a client may not publish or subscribe, as verb says, to a
+// topic or filter that is well formed.
+func (b *Broker) authorise(c *conn, key session.Key, verb, wanted string) error {
+	if b.tooDeep(wanted) {
+		b.log.Warn("refused a topic with more levels than limits.max_topic_levels", "device", key.Device)
+		code := packets.ErrTopicNameInvalid
+		if verb == "subscribe" {
+			code = packets.ErrTopicFilterInvalid
+		}
+		return because(code, "a topic has more levels than limits.max_topic_levels")
+	}
+	if !b.allows(access.Client{Device: key.Device, Unconfined: c.port.config.AccessAll}, verb, wanted) {
+		b.noteRefusal(c, key, verb, wanted)
+		return because(packets.ErrNotAuthorized, "the device may not "+verb+" to that topic")
+	}
+	return nil
+}
+
+func (b *Broker) allows(who access.Client, verb, wanted string) bool {
+	if verb == "publish" {
+		return b.settings.policy.MayPublish(who, wanted)
+	}
+	return b.settings.policy.MaySubscribe(who, wanted)
+}
+
+// refuseConnect tells the observer that the device's absence is not its own fault.
+func (b *Broker) refuseConnect(key session.Key, shortage error) error {
+	b.observer.Refused(key.Device, b.timers.Now)
+	return noRoom(shortage)
+}
+
+func (b *Broker) refuseSubscription(c *conn, shortage error) error {
+	b.log.Warn("refused a subscription", "device", c.name(), "reason", shortage)
+	return noRoom(shortage)
+}
+
+// closePending closes a connection that never finished CONNECT.
+func (b *Broker) closePending(c *conn, why error) {
+	b.stats.ConnectRefusals++
+	b.log.Info("closed a connection before CONNECT", "from", c.socket.Remote, "reason", why)
+	b.end(c, EndedByNetwork, nil)
+}
+
+// fail closes a connection for something that the client did, or asked for.
+func (b *Broker) fail(c *conn, cause error) {
+	if c.phase == connected {
+		b.log.Warn("closed a client's connection", "device", c.name(), "from", c.socket.Remote, "reason", cause)
+	} else if c.phase < connected {
+		b.stats.ConnectRefusals++
+		b.log.Warn("refused a connection", "identity", c.name(), "from", c.socket.Remote, "reason", cause)
+		out := b.output(c)
+		out.bytes = wire.AppendRefusal(out.bytes, c.version, wire.ReasonOf(cause))
+	}
+	b.end(c, EndedByGateway, cause)
+}
+
+func (b *Broker) tooDeep(name string) bool {
+	return strings.Count(name, "/") >= b.settings.Limits.MaxTopicLevels
+}
+
+// noteRefusal logs what was refused, and what would allow it.
+func (b *Broker) noteRefusal(c *conn, key session.Key, verb, wanted string) {
+	b.stats.AccessRefusals++
+	wanted = strings.Clone(wanted) // it points into the read buffer
+	ownIfShared := b.allows(access.Client{Device: key.ClientID}, verb, wanted)
+	switch {
+	case verb == "publish" && b.settings.policy.Reserved(wanted):
+		b.log.Warn("refused a topic that only the gateway may publish to", "device", key.Device, "topic", wanted)
+	case ownIfShared && c.credential.key != nil:
+		b.log.Warn("refused a topic that is named after the client id: if many devices use this identity, add it to keys.shared",
+			"device", key.Device, "client_id", key.ClientID, "action", verb, "topic", wanted,
+			"allow_with", access.Suggest(key.Device, verb, wanted))
+	default:
+		b.log.Warn("refused a topic that is not the device's own",
+			"device", key.Device, "action", verb, "topic", wanted, "allow_with", access.Suggest(key.Device, verb, wanted))
+	}
+}
+
+// refuse turns a publish down. Before MQTT 5 an acknowledgement can only mean
+// yes, so there the connection closes instead.
+func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
+	switch {
+	case p.QoS == 0:
+	case c.version != wire.V5:
+		return cause
+	case p.QoS == 1:
+		b.reply(c, reply{kind: packets.Puback, id: p.ID, reason: wire.ReasonOf(cause)})
+	default:
+		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, reason: wire.ReasonOf(cause)})
+	}
+	return nil
+}
+
+// because gives a reason code words of our own, for the log.
+func because(code packets.Code, why string) error {
+	return packets.Code{Code: code.Code, Reason: why}
+}
+
+// revoke ends a connection that is no longer trusted, and neither is its will.
+func (b *Broker) revoke(c *conn, why error) {
+	b.log.Warn("closed a connection that is no longer admitted", "device", c.name(), "from", c.socket.Remote, "reason", why)
+	if c.session != nil {
+		c.session.CancelWill()
+	}
+	b.end(c, EndedByGateway, packets.ErrNotAuthorized)
+}

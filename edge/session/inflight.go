@@ -1,0 +1,141 @@
+package session
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/pulsegate/pulsegate/edge/ledger"
+)
+
+const (
+	// MaxInFlight bounds the QoS 1 and 2 messages in flight, in each direction.
+	MaxInFlight = 1024
+	// Messages in flight cannot be dropped, so their bytes are bounded on their own.
+	// The bound is lower when queues are filling, or a few subscribers that never
+	// acknowledge would take the room of all.
+	maxInFlightBytes     = 2 << 20
+	reducedInFlightBytes = 32 << 10
+
+	packetIDs = math.MaxUint16
+)
+
+// PacketID is zero at QoS 0.
+func (d *Delivery) PacketID() uint16 {
+	if d.QoS == 0 {
+		return 0
+	}
+	return uint16(d.sequence%packetIDs) + 1
+}
+
+// HasUnsent reports whether s has deliveries that its connection has not had.
+func (s *Session) HasUnsent() bool { return s.queue.resent < s.queue.len() }
+
+// Next returns the delivery to send now, after which the caller calls Sent. If
+// there is none, it says whether the next sync may change that.
+func (s *Session) Next(window int) (d *Delivery, awaitsSync bool) {
+	q := &s.queue
+	for q.resent == q.inFlight.Len() {
+		if q.waiting.Len() == 0 {
+			return nil, false
+		}
+		d = q.waiting.Front()
+		switch {
+		case d.Kept.Expired(s.table.Timers):
+			s.drop(q.waiting.Pop(), droppedExpired)
+		case d.QoS == 0:
+			return d, false
+		case !s.hasRoomInFlight(window):
+			return nil, false
+		case s.gated(d):
+			return nil, true
+		default:
+			q.markInFlight()
+		}
+	}
+	d = &q.inFlight.Items()[q.resent]
+	if q.resent >= window || s.gated(d) {
+		return nil, q.resent < window
+	}
+	return d, false
+}
+
+// Sent notes that the delivery from Next went out, or was too large to. [MQTT-3.1.2-25]
+func (s *Session) Sent(fits bool) {
+	q := &s.queue
+	switch inFlight := q.resent < q.inFlight.Len(); {
+	case inFlight && fits:
+		q.inFlight.Items()[q.resent].Dup = true
+		q.resent++
+	case inFlight:
+		s.drop(q.removeInFlight(q.resent), DroppedTooLarge)
+	case fits:
+		s.finish(q.waiting.Pop())
+	default:
+		s.drop(q.waiting.Pop(), DroppedTooLarge)
+	}
+	q.overflowing = q.overflowing && s.HasUnsent()
+}
+
+// gated keeps a QoS 2 message back until a crash could not repeat it.
+func (s *Session) gated(d *Delivery) bool {
+	j := s.table.Journal
+	return d.QoS == 2 && (!j.Settled(d.Kept.Gate) || s.Stored() && !j.Synced(d.Kept.Gate))
+}
+
+func (s *Session) hasRoomInFlight(window int) bool {
+	q := &s.queue
+	bytes := q.inFlightBytes + int64(q.inFlight.Len())*2*ledger.RowOverhead
+	return q.inFlight.Len() < window && q.hasFreeID() &&
+		(bytes < reducedInFlightBytes || bytes < maxInFlightBytes && !s.sharedRoomHalfFull())
+}
+
+// hasFreeID is false while the next packet id could be one that is still in flight.
+func (q *queue) hasFreeID() bool {
+	return q.inFlight.Len() == 0 || q.waiting.Front().sequence-q.inFlight.Front().sequence < packetIDs
+}
+
+func (q *queue) markInFlight() {
+	d := q.waiting.Pop()
+	q.inFlight.Push(d)
+	q.inFlightBytes += d.Kept.Size + d.idBytes()
+}
+
+func (q *queue) removeInFlight(i int) Delivery {
+	if i < q.resent {
+		q.resent--
+	}
+	d := q.inFlight.Remove(i)
+	q.inFlightBytes -= d.Kept.Size + d.idBytes()
+	return d
+}
+
+// InFlight returns the delivery with that packet id and its place, or nil.
+func (s *Session) InFlight(id uint16) (*Delivery, int) {
+	items := s.queue.inFlight.Items()
+	if len(items) == 0 {
+		return nil, 0
+	}
+	first := &items[0]
+	if first.PacketID() == id {
+		return first, 0
+	}
+	sequence := first.sequence + (uint64(id)+packetIDs-uint64(first.PacketID()))%packetIDs
+	i, found := slices.BinarySearchFunc(items, sequence, func(d Delivery, want uint64) int { return cmp.Compare(d.sequence, want) })
+	if !found {
+		return nil, 0
+	}
+	return &items[i], i
+}
+
+// MarkReleased notes a PUBREC. After PUBREL the client forgets the id, so the
+// PUBLISH must never come again.
+func (s *Session) MarkReleased(d *Delivery) {
+	d.Released = true
+	if s.Stored() {
+		s.storeDelivery(s.table.Journal.State.Put, d)
+	}
+}
+
+// Complete ends the delivery at that place in flight.
+func (s *Session) Complete(place int) { s.finish(s.queue.removeInFlight(place)) }

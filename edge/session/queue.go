@@ -1,0 +1,231 @@
+package session
+
+import (
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+)
+
+// Why a message was dropped, as the `dropped` event gives it.
+const (
+	DroppedTooLarge = "too_large_for_subscriber"
+	droppedOverflow = "queue_overflow"
+	droppedExpired  = "message_expired"
+	droppedSession  = "session_expired"
+	droppedAccess   = "access_revoked"
+)
+
+// Rough costs in memory beyond a message's own bytes, so that small ones count too.
+const (
+	messageOverhead  = 160
+	deliveryOverhead = 32
+)
+
+// Delivery is one message on its way to one session.
+type Delivery struct {
+	Kept *kept.Message // nil while a QoS 0 message is still in its packet
+	via  *via
+	// sequence rises within a session, for QoS 1 and 2. The packet id follows
+	// from it, so sending a stored message needs no write.
+	sequence uint64
+	QoS      byte
+	Retain   bool
+	Dup      bool // it has been sent before
+	Released bool // PUBREC has come, so PUBREL is what is sent
+}
+
+// via describes the subscriptions that a delivery matched, if there is anything to say.
+type via struct {
+	ids   []uint32
+	share string // the shared subscription's whole filter
+}
+
+// SubscriptionIDs returns the identifiers of the subscriptions that d matched.
+func (d *Delivery) SubscriptionIDs() []uint32 {
+	if d.via == nil {
+		return nil
+	}
+	return d.via.ids
+}
+
+// idBytes is what those take. Unlike d's message, they are shared with nobody.
+func (d *Delivery) idBytes() int64 { return 4 * int64(len(d.SubscriptionIDs())) }
+
+// queue holds a session's deliveries, first in, first out.
+type queue struct {
+	inFlight      fifo.Queue[Delivery] // sent, and not yet acknowledged
+	waiting       fifo.Queue[Delivery]
+	resent        int // how many in flight were sent on this connection
+	nextSequence  uint64
+	bytes         int64
+	inFlightBytes int64
+	overflowing   bool
+}
+
+func (q *queue) len() int { return q.inFlight.Len() + q.waiting.Len() }
+
+// Shrink frees the room that s's queue does not use.
+func (s *Session) Shrink() {
+	s.queue.inFlight.Shrink()
+	s.queue.waiting.Shrink()
+}
+
+// Prepare numbers a delivery, and adds to change what keeps it through a crash.
+// If the change is refused, a gap in the numbers is all that remains.
+func (s *Session) Prepare(change *buffer.Change, d *Delivery) {
+	if d.QoS == 0 {
+		return
+	}
+	d.sequence = s.queue.nextSequence
+	s.queue.nextSequence++
+	if !s.Stored() {
+		return
+	}
+	if t, m := s.table, d.Kept; m.StoredDeliveries == 0 && m.RowPlanned != t.published {
+		t.lastRow++
+		m.Row, m.RowPlanned, t.row = t.lastRow, t.published, m.Append(t.row[:0])
+		change.PutNew(buffer.Queues, messageRow(m.Row), t.row)
+	}
+	s.storeDelivery(change.PutNew, d)
+}
+
+// Enqueue adds a prepared delivery.
+func (s *Session) Enqueue(d Delivery) {
+	s.account(&d, 1)
+	s.queue.waiting.Push(d)
+	if s.Conn != nil {
+		s.Conn.Wake()
+	} else {
+		s.setIdle(false)
+	}
+}
+
+// account adds a delivery to the totals, or with -1 takes it out.
+func (s *Session) account(d *Delivery, sign int64) {
+	t, m, ids := s.table, d.Kept, d.idBytes()
+	s.queue.bytes += sign * (m.Size + ids)
+	t.counts.Queued += sign
+	shared := countHolder(&m.Deliveries, sign)
+	t.counts.QueuedBytes += shared * m.Size
+	t.Ledger.Add(ledger.QueueMemory, sign*(deliveryOverhead+ids)+shared*(m.Size+messageOverhead))
+	if d.QoS > 0 && s.Stored() {
+		shared = countHolder(&m.StoredDeliveries, sign)
+		t.Ledger.Add(ledger.QueueDisk, sign*(ledger.RowOverhead+ids)+shared*(m.Size+ledger.RowOverhead))
+	}
+}
+
+// countHolder adds sign, and returns it for the first or last holder, else zero.
+func countHolder(holders *int, sign int64) int64 {
+	before := *holders
+	*holders += int(sign)
+	return int64(min(*holders, 1) - min(before, 1))
+}
+
+// finish forgets a delivery that has left the queue.
+func (s *Session) finish(d Delivery) {
+	s.account(&d, -1)
+	if d.QoS == 0 || !s.Stored() {
+		return
+	}
+	s.table.Journal.State.Delete(buffer.Queues, deliveryRow(s.number, d.sequence))
+	if d.Kept.StoredDeliveries == 0 {
+		s.table.Journal.State.Delete(buffer.Queues, messageRow(d.Kept.Row))
+	}
+}
+
+func (s *Session) drop(d Delivery, cause string) {
+	s.table.Dropped(cause, d.Kept.Received)
+	s.finish(d)
+}
+
+// Trim drops the oldest of what waits for s, down to its own limits.
+func (s *Session) Trim() {
+	t, q := s.table, &s.queue
+	for q.waiting.Len() > t.MaxQueued || q.waiting.Len() > 1 && q.bytes-q.inFlightBytes > int64(t.MaxQueuedBytes) {
+		s.dropOldest()
+	}
+}
+
+func (s *Session) dropOldest() {
+	d := s.queue.waiting.Pop()
+	if d.Kept.Expired(s.table.Timers) {
+		s.drop(d, droppedExpired)
+		return
+	}
+	if !s.queue.overflowing {
+		s.queue.overflowing = true
+		s.table.Log.Warn("a subscriber's queue is full, so its oldest messages are dropped",
+			"device", s.Device, "client_id", s.ClientID, "connected", s.Conn != nil)
+	}
+	s.drop(d, droppedOverflow)
+}
+
+// HalfFull reports whether s's queue, or the room that all queues share, is.
+func (s *Session) HalfFull() bool {
+	t, waiting := s.table, s.queue.waiting.Len()
+	return waiting > t.MaxQueued/2 || s.queue.bytes > int64(t.MaxQueuedBytes/2) || waiting > 0 && s.sharedRoomHalfFull()
+}
+
+func (s *Session) sharedRoomHalfFull() bool {
+	half := func(r ledger.Resource) bool { return s.table.Ledger.Used(r) > s.table.Ledger.Limit(r)/2 }
+	return half(ledger.QueueMemory) || s.Stored() && half(ledger.QueueDisk)
+}
+
+// emptyQueue ends the deliveries of a session that is ending. Those of a shared
+// subscription go to another member, unless that could deliver QoS 2 twice.
+func (s *Session) emptyQueue(expired bool) {
+	for _, part := range []*fifo.Queue[Delivery]{&s.queue.inFlight, &s.queue.waiting} {
+		for part.Len() > 0 {
+			d := part.Pop()
+			heir := s.table.otherMember(&d)
+			if heir != nil {
+				heir.Deliver(d.Kept, false)
+			}
+			if heir != nil || !expired || d.Released {
+				s.finish(d)
+			} else {
+				s.drop(d, droppedSession)
+			}
+		}
+	}
+}
+
+func (t *Table) otherMember(d *Delivery) *Subscription {
+	if d.via == nil || d.QoS == 2 && d.Dup { // [MQTT-4.8.2-5]
+		return nil
+	}
+	if g, ok := t.groups.Get(d.via.share); ok {
+		return g.pick(d.Kept.QoS)
+	}
+	return nil
+}
+
+// ApplyAccess takes from s whatever it may no longer read. An absent session
+// waits until it returns, since it may come by another listener.
+func (s *Session) ApplyAccess(unconfined bool) {
+	policy, q := s.table.Policy, &s.queue
+	if s.checkedBy == policy && s.unconfined == unconfined {
+		return
+	}
+	s.checkedBy, s.unconfined = policy, unconfined
+	for key, sub := range s.subscriptions {
+		if !policy.MaySubscribe(s.Client(), sub.group.filter) {
+			s.table.Log.Warn("removed a subscription that access no longer allows", "device", s.Device, "topic", key)
+			s.Unsubscribe(key)
+		}
+	}
+	for i := q.inFlight.Len() - 1; i >= q.resent; i-- {
+		if d := &q.inFlight.Items()[i]; !d.Released && !policy.MaySubscribe(s.Client(), d.Kept.Topic) {
+			s.drop(q.removeInFlight(i), droppedAccess)
+		}
+	}
+	for range q.waiting.Len() {
+		d := q.waiting.Pop()
+		if policy.MaySubscribe(s.Client(), d.Kept.Topic) {
+			q.waiting.Push(d)
+		} else {
+			s.drop(d, droppedAccess)
+		}
+	}
+}

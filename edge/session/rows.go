@@ -1,0 +1,161 @@
+package session
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+)
+
+// This file writes the broker's rows and load.go reads them. The layouts are in
+// docs/broker.md. A session's own row sorts before its other rows, and messages
+// sort before deliveries, so one pass in key order rebuilds everything.
+
+const (
+	numberWidth = 16 // hexadecimal digits
+
+	subscriptionMark = "/s/"
+	receivedMark     = "/r/"
+	willMark         = "/w/"
+	messageMark      = "m"
+	deliveryMark     = "q"
+)
+
+// The flags of a session, a subscription and a delivery.
+const (
+	unconfinedFlag = 1 << iota
+	certifiedFlag
+	plainFlag
+)
+
+const (
+	noLocalFlag = 1 << iota
+	retainAsPublishedFlag
+)
+
+const (
+	retainFlag = 1 << iota
+	maybeSentFlag
+	releasedFlag
+)
+
+// putFunc is one of a Change's ways to set a key.
+type putFunc func(table buffer.Table, key string, value []byte)
+
+func rowKey(mark string, numbers ...uint64) string {
+	key := append(make([]byte, 0, 1+2*numberWidth), mark...)
+	for _, n := range numbers {
+		var raw [8]byte
+		binary.BigEndian.PutUint64(raw[:], n)
+		key = hex.AppendEncode(key, raw[:])
+	}
+	return string(key)
+}
+
+func sessionRow(session uint64) string            { return rowKey("", session) }
+func willRow(session uint64) string               { return sessionRow(session) + willMark }
+func messageRow(row uint64) string                { return rowKey(messageMark, row) }
+func deliveryRow(session, sequence uint64) string { return rowKey(deliveryMark, session, sequence) }
+
+func subscriptionRow(session uint64, filter string) string {
+	return sessionRow(session) + subscriptionMark + filter
+}
+
+func receivedRow(session uint64, id uint16) string {
+	return sessionRow(session) + rowKey(receivedMark, uint64(id))
+}
+
+func (k Key) rowSize() int64 { return int64(len(k.Device) + len(k.ClientID) + ledger.RowOverhead) }
+
+func subscriptionRowSize(filter string) int64 { return int64(len(filter) + ledger.RowOverhead) }
+
+func flagIf(set bool, flag uint64) uint64 {
+	if set {
+		return flag
+	}
+	return 0
+}
+
+func (s *Session) store(put putFunc) {
+	if !s.Stored() {
+		return
+	}
+	// A connected client may be sent all that it has; an absent one, no more.
+	sentBelow := s.queue.nextSequence
+	if s.Conn == nil {
+		sentBelow = 0
+		if flight := s.queue.inFlight.Items(); len(flight) > 0 {
+			sentBelow = flight[len(flight)-1].sequence + 1
+		}
+	}
+	s.table.row = journal.AppendNumbers(s.table.row[:0], flagIf(s.unconfined, unconfinedFlag)|flagIf(s.Certified, certifiedFlag)|flagIf(s.Plain, plainFlag),
+		uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
+	s.table.row = append(append(append(s.table.row, s.Device...), 0), s.ClientID...)
+	put(buffer.Sessions, sessionRow(s.number), s.table.row)
+}
+
+// storeAbsence writes down when s left. If that is lost, s only expires later.
+func (s *Session) storeAbsence() {
+	if !s.absenceStored {
+		s.absenceStored = true
+		s.store(s.table.Journal.State.PutLazy)
+	}
+}
+
+// storeWill keeps a will that is waiting out its delay, if there is room.
+func (s *Session) storeWill() {
+	row := message.Append(journal.AppendNumbers(nil, uint64(s.Will.Delay/time.Millisecond)), &s.Will.Message)
+	if size := int64(len(row) + ledger.RowOverhead); s.checkRow(size) == nil {
+		s.Will.rowSize = size
+		s.chargeRow(size)
+		s.table.Journal.State.Put(buffer.Sessions, willRow(s.number), row)
+	}
+}
+
+func (s *Session) checkRow(size int64) error {
+	if !s.Stored() {
+		return nil
+	}
+	return s.table.Ledger.Check(ledger.SessionDisk, size)
+}
+
+func (s *Session) chargeRow(size int64) {
+	if s.Stored() {
+		s.table.Ledger.Add(ledger.SessionDisk, size)
+	}
+}
+
+func (s *Session) deleteRow(key string, size int64) {
+	if s.Stored() {
+		s.chargeRow(-size)
+		s.table.Journal.State.Delete(buffer.Sessions, key)
+	}
+}
+
+func (sub *Subscription) store() {
+	if s := sub.session; s.Stored() {
+		s.subscribed = s.table.Journal.Open()
+		s.table.row = journal.AppendNumbers(s.table.row[:0], flagIf(sub.NoLocal, noLocalFlag)|flagIf(sub.RetainAsPublished, retainAsPublishedFlag),
+			uint64(sub.QoS), uint64(sub.ID))
+		s.table.Journal.State.Put(buffer.Sessions, subscriptionRow(s.number, sub.group.key), s.table.row)
+	}
+}
+
+func (s *Session) storeDelivery(put putFunc, d *Delivery) {
+	var matched via
+	if d.via != nil {
+		matched = *d.via
+	}
+	s.table.row = journal.AppendNumbers(s.table.row[:0],
+		flagIf(d.Retain, retainFlag)|flagIf(s.Conn != nil, maybeSentFlag)|flagIf(d.Released, releasedFlag),
+		uint64(d.QoS), d.Kept.Row, uint64(len(matched.ids)))
+	for _, id := range matched.ids {
+		s.table.row = journal.AppendNumbers(s.table.row, uint64(id))
+	}
+	s.table.row = append(s.table.row, matched.share...)
+	put(buffer.Queues, deliveryRow(s.number, d.sequence), s.table.row)
+}

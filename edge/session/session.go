@@ -1,0 +1,270 @@
+// Package session holds what the broker keeps for a client from one connection
+// to the next: its subscriptions, its queue, its QoS 2 state and its will.
+package session
+
+import (
+	"container/list"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const (
+	// A shorter absence is not written down, so reconnecting costs no flash.
+	// After a crash, such a session's expiry starts again.
+	notableAbsence = time.Hour
+	// With this much of its expiry left, the disk can wait to hear of a return.
+	ampleExpiry = 24 * time.Hour
+)
+
+// Key holds the device's name, so that none can take another's session. Plain
+// listeners have sessions of their own: a shared key must not reach those of the
+// programs on the box.
+type Key struct {
+	Device, ClientID string
+	Plain            bool
+}
+
+// Conn is a session's connection.
+type Conn interface {
+	// Wake says that there is something to send.
+	Wake()
+}
+
+// Will is published when a connection ends without DISCONNECT.
+type Will struct {
+	message.Message
+	Delay    time.Duration
+	Identity string // with Key, the pre-shared key of the connection that left it
+	Key      []byte
+	rowSize  int64 // zero unless it is stored
+}
+
+// Session is one client's state. Only its methods change it.
+type Session struct {
+	Key
+	Conn       Conn // nil while absent
+	Expiry     time.Duration
+	Will       *Will
+	Certified  bool
+	unconfined bool
+
+	table         *Table
+	number        uint64 // names its rows; zero if it ends with its connection
+	subscriptions map[string]*Subscription
+	indexBytes    int64
+	subscribed    journal.SyncPoint // covers the last change to its stored subscriptions
+	received      map[uint16]bool   // QoS 2 publishes that await PUBREL: true if they came on this connection
+	queue         queue
+	checkedBy     *access.Policy // the last that its subscriptions and queue passed
+
+	left          clock.Stamp // while absent
+	absenceStored bool
+	timer         deadline.Timer
+	idle          *list.Element
+
+	// Its place among the targets of the message that is being published.
+	matched uint64
+	target  int
+}
+
+// Stored reports whether s outlasts its connection, and so has rows on disk.
+func (s *Session) Stored() bool { return s.number != 0 }
+
+// Client returns who s is to an access policy.
+func (s *Session) Client() access.Client {
+	return access.Client{Device: s.Device, Unconfined: s.unconfined}
+}
+
+// AwaitSync asks for a sync, if s is stored.
+func (s *Session) AwaitSync() journal.SyncPoint { return s.table.Journal.AwaitIf(s.Stored()) }
+
+func (s *Session) hasStoredContent() bool {
+	return s.Stored() && len(s.subscriptions)+len(s.received)+s.queue.len() > 0
+}
+
+// Terms are what an accepted CONNECT sets.
+type Terms struct {
+	Expiry                time.Duration
+	Will                  *Will
+	Certified, Unconfined bool
+}
+
+// Attach gives s to a connection.
+func (s *Session) Attach(c Conn, terms Terms) {
+	t := s.table
+	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Unconfined != s.unconfined
+	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.Expiry-t.Timers.Age(s.left) > ampleExpiry
+
+	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
+	t.Timers.Stop(&s.timer)
+	s.setIdle(false)
+	s.setCertified(terms.Certified)
+	s.CancelWill() // [MQTT-3.1.3-9]
+	s.Will = terms.Will
+	s.ApplyAccess(terms.Unconfined)
+	for id := range s.received {
+		s.received[id] = false
+	}
+	switch {
+	case changed, s.queue.waiting.Len() > 0, wasAbsent && !unhurried:
+		s.store(t.Journal.State.Put)
+	case wasAbsent:
+		s.store(t.Journal.State.PutLazy)
+	}
+}
+
+// SetExpiry changes how long s is kept once absent.
+func (s *Session) SetExpiry(expiry time.Duration) {
+	s.Expiry = expiry
+	s.store(s.table.Journal.State.Put)
+}
+
+// Detach notes that s's connection has ended.
+func (s *Session) Detach() {
+	s.Conn, s.left = nil, s.table.Timers.Stamp()
+	switch {
+	case s.Expiry == 0:
+		s.Discard(false)
+		return
+	case s.Will == nil:
+	case s.Will.Delay == 0:
+		s.publishWill()
+	default:
+		s.storeWill()
+		s.storeAbsence()
+	}
+	s.Shrink()
+	s.scheduleAbsence()
+}
+
+func (s *Session) scheduleAbsence() {
+	s.setIdle(s.queue.len() == 0)
+	next := s.Expiry
+	if s.Will != nil {
+		next = min(next, s.Will.Delay)
+	}
+	if !s.absenceStored {
+		next = min(next, notableAbsence)
+	}
+	s.table.Timers.After(&s.timer, next-s.absentFor())
+}
+
+func (s *Session) absentFor() time.Duration { return s.table.Timers.Age(s.left) }
+
+func (s *Session) checkAbsence() {
+	away := s.absentFor()
+	if away >= s.Expiry {
+		s.Discard(true)
+		return
+	}
+	if s.Will != nil && away >= s.Will.Delay {
+		s.publishWill()
+	}
+	if away >= notableAbsence {
+		s.storeAbsence()
+	}
+	s.scheduleAbsence()
+}
+
+func (s *Session) setIdle(idle bool) {
+	switch {
+	case idle && s.idle == nil:
+		s.idle = s.table.idle.PushBack(s)
+	case !idle && s.idle != nil:
+		s.table.idle.Remove(s.idle)
+		s.idle = nil
+	}
+}
+
+func (s *Session) setCertified(certified bool) {
+	switch counts := s.table.certified; {
+	case certified == s.Certified:
+	case certified:
+		counts[s.Device]++
+	case counts[s.Device] == 1:
+		delete(counts, s.Device)
+	default:
+		counts[s.Device]--
+	}
+	s.Certified = certified
+}
+
+// Discard ends an absent session. Its queue counts as dropped if it expired, and
+// not if the client itself wanted no more of it.
+func (s *Session) Discard(expired bool) {
+	t := s.table
+	delete(t.sessions, s.Key)
+	t.Ledger.Add(ledger.Sessions, -1)
+	t.Timers.Stop(&s.timer)
+	s.setIdle(false)
+	s.setCertified(false)
+	for key := range s.subscriptions {
+		s.Unsubscribe(key)
+	}
+	for id := range s.received {
+		s.Release(id)
+	}
+	s.emptyQueue(expired)
+	s.deleteRow(sessionRow(s.number), s.rowSize())
+	s.publishWill()
+}
+
+func (s *Session) publishWill() {
+	will := s.Will
+	s.CancelWill()
+	if will != nil && s.table.Policy.MayPublish(s.Client(), will.Topic) {
+		s.table.PublishWill(s, will.Message)
+	}
+}
+
+// CancelWill forgets s's will, if it has one.
+func (s *Session) CancelWill() {
+	if s.Will != nil && s.Will.rowSize > 0 {
+		s.deleteRow(willRow(s.number), s.Will.rowSize)
+	}
+	s.Will = nil
+}
+
+// Received reports whether a QoS 2 publish with that id awaits PUBREL, and
+// whether it came on the present connection.
+func (s *Session) Received(id uint16) (onThisConnection, known bool) {
+	onThisConnection, known = s.received[id]
+	return onThisConnection, known
+}
+
+// CheckReceive says why s cannot take another QoS 2 publish, if it cannot.
+func (s *Session) CheckReceive() error {
+	if len(s.received) < MaxInFlight {
+		return nil
+	}
+	return s.checkRow(ledger.RowOverhead)
+}
+
+// PlanReceive adds to change what keeps a QoS 2 publish from being taken twice.
+func (s *Session) PlanReceive(change *buffer.Change, id uint16) {
+	change.Put(buffer.Sessions, receivedRow(s.number, id), []byte{})
+}
+
+// Receive notes that a QoS 2 publish awaits PUBREL.
+func (s *Session) Receive(id uint16) {
+	if s.received == nil {
+		s.received = map[uint16]bool{}
+	}
+	if _, known := s.received[id]; !known {
+		s.chargeRow(ledger.RowOverhead)
+	}
+	s.received[id] = s.Conn != nil
+}
+
+// Release undoes Receive.
+func (s *Session) Release(id uint16) {
+	delete(s.received, id)
+	s.deleteRow(receivedRow(s.number, id), ledger.RowOverhead)
+}

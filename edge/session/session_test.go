@@ -1,0 +1,152 @@
+package session
+
+import (
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
+)
+
+type idleConn struct{}
+
+func (idleConn) Wake() {}
+
+type fixture struct {
+	*Table
+	store *buffer.Store
+}
+
+func load(t *testing.T, store *buffer.Store, c *clock.Clock) fixture {
+	f := fixture{store: store, Table: NewTable(Deps{
+		Journal: journal.New(store), Ledger: new(ledger.Ledger), Timers: &deadline.Schedule{Clock: c, Now: c.Now()},
+		Log: slog.New(slog.DiscardHandler), Dropped: func(string, clock.Stamp) {}, PublishWill: func(*Session, message.Message) {},
+	})}
+	f.Config = Config{Policy: access.NewPolicy("gw", nil), MaxSubscriptions: 8, MaxQueued: 8, MaxQueuedBytes: 1 << 20}
+	f.Ledger.SetLimits(ledger.Limits{Sessions: 6, Disk: 1 << 20})
+	if damaged, err := f.Load(); damaged != 0 || err != nil {
+		t.Fatalf("load: %d damaged rows, %v", damaged, err)
+	}
+	return f
+}
+
+// checkTotals counts everything again, and compares that with the running totals.
+func (f fixture) checkTotals(t *testing.T) {
+	t.Helper()
+	var counts Counts
+	var idle int
+	var rows int64
+	holders := map[*kept.Message]int{}
+	for s := range f.All() {
+		var bytes int64
+		for _, d := range slices.Concat(s.queue.inFlight.Items(), s.queue.waiting.Items()) {
+			holders[d.Kept]++
+			counts.Queued, bytes = counts.Queued+1, bytes+d.Kept.Size+d.idBytes()
+		}
+		if s.queue.bytes != bytes {
+			t.Fatalf("a queue of %d bytes counts %d", bytes, s.queue.bytes)
+		}
+		counts.Subscriptions += len(s.subscriptions)
+		if s.Stored() {
+			rows += s.rowSize() + int64(len(s.received))*ledger.RowOverhead
+			for key := range s.subscriptions {
+				rows += subscriptionRowSize(key)
+			}
+			if s.Will != nil {
+				rows += s.Will.rowSize
+			}
+		}
+		if s.Conn == nil && s.queue.len() == 0 {
+			idle++
+		}
+	}
+	for m, n := range holders {
+		counts.QueuedBytes += m.Size
+		if m.Deliveries != n {
+			t.Fatalf("a message with %d deliveries counts %d", n, m.Deliveries)
+		}
+	}
+	if got, want := fmt.Sprint(f.Counts(), f.idle.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, idle, rows); got != want {
+		t.Fatalf("the totals are %s, and a count gives %s", got, want)
+	}
+}
+
+// step does one thing that a client can cause.
+func (f fixture) step(random *rand.Rand) {
+	key, filter := Key{Device: fmt.Sprint(random.IntN(8))}, []string{"a", "+", "#", "$share/g/a"}[random.IntN(4)]
+	s := f.Get(key)
+	if s == nil || s.Conn == nil {
+		terms := Terms{Expiry: time.Duration(random.IntN(3)) * time.Hour, Unconfined: true, Will: &Will{Message: message.Message{Topic: "w"}, Delay: time.Minute}}
+		s, _, _, err := f.Open(key, random.IntN(4) == 0, terms.Expiry > 0)
+		if err == nil {
+			s.Attach(idleConn{}, terms)
+		}
+		return
+	}
+	switch random.IntN(8) {
+	case 0:
+		s.Detach()
+	case 1:
+		s.Subscribe(filter, Options{QoS: byte(random.IntN(2)), ID: random.Uint32N(2)})
+	case 2:
+		if s.Subscribed(filter) {
+			s.Unsubscribe(filter)
+		}
+	case 3:
+		if _, known := s.Received(1); known {
+			s.Release(1)
+		} else {
+			s.Receive(1)
+		}
+	case 4:
+		d, _ := s.Next(4)
+		if d != nil {
+			s.Sent(random.IntN(8) > 0)
+		}
+	case 5:
+		if s.queue.resent > 0 {
+			s.Complete(0)
+		}
+	default:
+		m := kept.New(&message.Message{Topic: "a", Payload: make([]byte, random.IntN(100)), QoS: 1}, f.Timers.Stamp())
+		targets, _ := f.Targets(&m.Message, new(Matches), s)
+		for _, target := range targets {
+			target.Kept = m
+			target.Session.Prepare(&f.Journal.State, &target.Delivery)
+			target.Session.Enqueue(target.Delivery)
+			target.Session.Trim()
+		}
+	}
+}
+
+func TestTotalsStayRightAndSurviveALoad(t *testing.T) {
+	clock := clock.New(clocktest.Boot(1, time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC)))
+	store, err := buffer.Open(buffer.Options{Dir: t.TempDir(), Clock: clock, Log: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer store.Close()
+	random := rand.New(rand.NewPCG(1, 2))
+	for range 10 {
+		f := load(t, store, clock)
+		for range 1000 {
+			f.checkTotals(t)
+			f.step(random)
+		}
+		f.Journal.Seal(0)
+		if err := store.Flush(); err != nil {
+			t.Fatal(err)
+		}
+	}
+}

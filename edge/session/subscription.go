@@ -1,0 +1,259 @@
+package session
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+)
+
+const (
+	sharePrefix        = "$share/"
+	indexLevelOverhead = 256 // memory for each level of a filter
+)
+
+// group is all the subscriptions with one filter.
+type group struct {
+	key     string // the filter as subscribed, with any $share/name/
+	filter  string
+	shared  bool
+	members []*Subscription
+	next    int // whose turn it is, if shared
+}
+
+// Subscription is one session's filter.
+type Subscription struct {
+	Options
+	session *Session
+	group   *group
+	place   int // in the group
+	via     *via
+}
+
+// Options are those of MQTT 5.0, 3.8.3.1, that outlast the SUBSCRIBE.
+type Options struct {
+	ID                         uint32
+	QoS                        byte
+	NoLocal, RetainAsPublished bool
+}
+
+func indexCost(key string) int64 {
+	return int64(len(key) + (strings.Count(key, "/")+1)*indexLevelOverhead)
+}
+
+// Subscribed reports whether s has a subscription with that filter.
+func (s *Session) Subscribed(key string) bool { return s.subscriptions[key] != nil }
+
+// CheckSubscribe says why s has no room for a new filter, if it has none. One
+// session may take a quarter of the memory that all may.
+func (s *Session) CheckSubscribe(key string) error {
+	switch t := s.table; {
+	case len(s.subscriptions) >= t.MaxSubscriptions:
+		return errors.New("limits.max_subscriptions is reached")
+	case s.indexBytes+indexCost(key) > t.Ledger.Limit(ledger.SubscriptionMemory)/4:
+		return ledger.SubscriptionMemory
+	default:
+		return cmp.Or(t.Ledger.Check(ledger.SubscriptionMemory, indexCost(key)), s.checkRow(subscriptionRowSize(key)))
+	}
+}
+
+// Subscribe adds or changes a subscription. key is well formed, and is copied.
+func (s *Session) Subscribe(key string, options Options) *Subscription {
+	sub := s.subscriptions[key]
+	if sub == nil {
+		sub = s.addSubscription(strings.Clone(key))
+	} else if sub.Options == options {
+		return sub // a device that subscribes again on each connection costs no sync
+	}
+	sub.setOptions(options)
+	sub.store()
+	return sub
+}
+
+// AwaitSubscriptions asks for a sync, if a change to them is not yet on disk.
+func (s *Session) AwaitSubscriptions() journal.SyncPoint {
+	return s.table.Journal.AwaitIf(!s.table.Journal.Synced(s.subscribed))
+}
+
+func (s *Session) addSubscription(key string) *Subscription {
+	g, ok := s.table.groups.Get(key)
+	if !ok {
+		g = &group{key: key}
+		g.filter, g.shared, _ = SplitShare(key)
+		s.table.groups.Add(key, g.filter, g)
+	}
+	sub := &Subscription{session: s, group: g, place: len(g.members)}
+	g.members = append(g.members, sub)
+	if s.subscriptions == nil {
+		s.subscriptions = map[string]*Subscription{}
+	}
+	s.subscriptions[g.key] = sub
+	s.accountSubscription(key, 1)
+	s.chargeRow(subscriptionRowSize(key))
+	return sub
+}
+
+// Unsubscribe removes a subscription that s has.
+func (s *Session) Unsubscribe(key string) {
+	sub := s.subscriptions[key]
+	g := sub.group
+	last := len(g.members) - 1
+	g.members[sub.place] = g.members[last]
+	g.members[sub.place].place = sub.place
+	g.members[last], g.members = nil, g.members[:last]
+	if last == 0 {
+		s.table.groups.Remove(g.key, g.filter)
+	}
+	delete(s.subscriptions, key)
+	s.accountSubscription(key, -1)
+	s.deleteRow(subscriptionRow(s.number, key), subscriptionRowSize(key))
+	if s.Stored() {
+		s.subscribed = s.table.Journal.Open()
+	}
+}
+
+func (s *Session) accountSubscription(key string, sign int64) {
+	s.table.counts.Subscriptions += int(sign)
+	s.indexBytes += sign * indexCost(key)
+	s.table.Ledger.Add(ledger.SubscriptionMemory, sign*indexCost(key))
+}
+
+func (sub *Subscription) deliveryOf(m *message.Message) Delivery {
+	return Delivery{QoS: min(m.QoS, sub.QoS), Retain: m.Retain && sub.RetainAsPublished, via: sub.via}
+}
+
+// Deliver queues a message that the broker already has.
+func (sub *Subscription) Deliver(m *kept.Message, asRetained bool) {
+	s, d := sub.session, sub.deliveryOf(&m.Message)
+	d.Kept, d.Retain = m, d.Retain || asRetained
+	s.table.published++
+	s.Prepare(&s.table.Journal.State, &d)
+	if d.QoS == 2 && s.Stored() {
+		m.Gate = s.AwaitSync()
+	}
+	s.Enqueue(d)
+	s.Trim()
+}
+
+// Target is one session that a message goes to.
+type Target struct {
+	Session *Session
+	Delivery
+}
+
+// Matches remembers the subscriptions that select one topic.
+type Matches struct {
+	groups  []*group
+	version uint64 // of the index that gave them
+}
+
+// HasSubscribers reports whether any filter selects name.
+func (t *Table) HasSubscribers(name string) bool { return len(t.groups.Match(name)) > 0 }
+
+// Targets returns who gets m, valid until the next call, and how many subscriptions
+// it looked at. A session whose subscriptions overlap gets one message, at their
+// highest QoS and with all their identifiers.
+func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session) (_ []Target, visited int) {
+	if version := t.groups.Version(); cached.version != version {
+		cached.groups, cached.version = t.groups.Match(m.Topic), version
+	}
+	t.published++
+	t.targets = t.targets[:0]
+	for _, g := range cached.groups {
+		visited += len(g.members)
+		if g.shared {
+			sub := g.pick(m.QoS)
+			if sub != nil {
+				t.targets = append(t.targets, Target{sub.session, sub.deliveryOf(m)})
+			}
+			continue
+		}
+		for _, sub := range g.members {
+			s, d := sub.session, sub.deliveryOf(m)
+			switch {
+			case sub.NoLocal && s == publisher, d.QoS == 0 && s.Conn == nil:
+			case s.matched == t.published:
+				t.targets[s.target].merge(d)
+			default:
+				s.matched, s.target = t.published, len(t.targets)
+				t.targets = append(t.targets, Target{s, d})
+			}
+		}
+	}
+	return t.targets, visited
+}
+
+// pick chooses who gets a shared subscription's next message: in turn among the
+// members that keep up, else the one least behind, else an absent one.
+func (g *group) pick(qos byte) *Subscription {
+	var best *Subscription
+	for i := range g.members {
+		sub := g.members[(g.next+i)%len(g.members)]
+		switch s := sub.session; {
+		case s.Conn == nil:
+			if best == nil && min(qos, sub.QoS) > 0 {
+				best = sub
+			}
+		case best == nil || best.session.Conn == nil || s.queue.waiting.Len() < best.session.queue.waiting.Len():
+			best = sub
+		}
+		if best != nil && best.session.Conn != nil && best.session.queue.waiting.Len() == 0 {
+			break
+		}
+	}
+	if best != nil {
+		g.next = best.place + 1
+	}
+	return best
+}
+
+// SplitShare returns the filter proper.
+func SplitShare(key string) (filter string, shared bool, err error) {
+	filter = key
+	if rest, ok := strings.CutPrefix(key, sharePrefix); ok {
+		var name string
+		name, filter, _ = strings.Cut(rest, "/")
+		if topic.CheckName(name) != nil {
+			return "", true, errors.New("a shared subscription's name is empty or holds a wildcard")
+		}
+		shared = true
+	}
+	if err := topic.CheckFilter(filter); err != nil {
+		return "", shared, fmt.Errorf("bad topic filter: %w", err)
+	}
+	return filter, shared, nil
+}
+
+func (sub *Subscription) setOptions(o Options) {
+	sub.Options, sub.via = o, nil
+	if o.ID == 0 && !sub.group.shared {
+		return
+	}
+	sub.via = &via{}
+	if o.ID != 0 {
+		sub.via.ids = []uint32{o.ID}
+	}
+	if sub.group.shared {
+		sub.via.share = sub.group.key
+	}
+}
+
+func (d *Delivery) merge(other Delivery) {
+	d.QoS, d.Retain = max(d.QoS, other.QoS), d.Retain || other.Retain
+	switch {
+	case other.via == nil:
+	case d.via == nil:
+		d.via = other.via
+	case len(d.via.ids) == 1: // still the subscription's own
+		d.via = &via{ids: slices.Concat(d.via.ids, other.via.ids)}
+	default:
+		d.via.ids = append(d.via.ids, other.via.ids...)
+	}
+}
