@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
@@ -69,17 +70,14 @@ func (l *load) submit(b *box, c *Change, count int) (commit *Commit) {
 // BenchmarkSubmit is the caller's cost alone: an upstream takes everything.
 func BenchmarkSubmit(b *testing.B) {
 	box, load := runBox(b, Options{}), newLoad(0)
-	lane := &box.lanes[Normal]
+	l := &box.memory.lanes[Normal]
 	b.ReportAllocs()
 	for n := 0; n < b.N; n += 1000 {
 		if n == 0 {
 			b.ResetTimer()
 		}
 		load.submit(box, &box.change, 1000)
-		box.Store.mu.Lock()
-		lane.handed, lane.waiting = lane.last, 0
-		box.unwritten -= lane.ack(lane.last)
-		box.Store.mu.Unlock()
+		box.memory.locked(func() { *l = lane.New(l.LaneTotals) })
 	}
 }
 
@@ -118,7 +116,7 @@ func BenchmarkWear(b *testing.B) {
 			}
 			must(b, box.Flush())
 			if state == "offline" {
-				must(b, box.db.Checkpoint()) // which would come sooner or later
+				must(b, box.committer.files.DB.Checkpoint()) // which would come sooner or later
 			}
 			b.ReportMetric(float64(procField(b, "io", "write_bytes")-before)/float64(100*b.N), "written-B/msg")
 			b.ReportMetric(float64(box.Stats().BytesWritten-estimate)/float64(100*b.N), "estimated-B/msg")

@@ -1,6 +1,8 @@
 package buffer
 
 import (
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -44,24 +46,11 @@ type appendOp struct {
 }
 
 type editOp struct {
-	kind  editKind
-	key   stateKey
-	value span
-}
-
-type stateKey struct {
+	op    tables.Op
 	table Table
 	key   string
+	value span
 }
-
-type editKind uint8
-
-const (
-	editPut editKind = iota
-	editPutNew
-	editPutLazy
-	editDelete
-)
 
 // Reset empties c and keeps its memory.
 func (c *Change) Reset() {
@@ -75,29 +64,29 @@ func (c *Change) Empty() bool { return len(c.appends) == 0 && len(c.edits) == 0 
 // Append adds a message that device sent at the given instant to a lane.
 func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.Message) {
 	from := len(c.data)
-	c.data = appendBody(c.data, kindMessage, device, m)
+	c.data = batch.AppendBody(c.data, batch.KindMessage, device, m)
 	c.appends = append(c.appends, appendOp{lane: lane, at: at, body: span{from, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
 }
 
 // Put sets a key. Of several writes to one key before a commit, only the last
 // reaches the disk.
-func (c *Change) Put(t Table, key string, value []byte) { c.edit(editPut, t, key, value) }
+func (c *Change) Put(t Table, key string, value []byte) { c.edit(tables.Put, t, key, value) }
 
 // PutNew is Put for a key that the caller knows is not set. If it is deleted
 // before the commit, the database is not even consulted.
-func (c *Change) PutNew(t Table, key string, value []byte) { c.edit(editPutNew, t, key, value) }
+func (c *Change) PutNew(t Table, key string, value []byte) { c.edit(tables.PutNew, t, key, value) }
 
 // PutLazy is Put for a value that is not worth a write of its own. It reaches
 // the disk within minutes, or at Close, and no Commit waits for it.
-func (c *Change) PutLazy(t Table, key string, value []byte) { c.edit(editPutLazy, t, key, value) }
+func (c *Change) PutLazy(t Table, key string, value []byte) { c.edit(tables.PutLazy, t, key, value) }
 
 // Delete removes a key.
-func (c *Change) Delete(t Table, key string) { c.edit(editDelete, t, key, nil) }
+func (c *Change) Delete(t Table, key string) { c.edit(tables.Delete, t, key, nil) }
 
-func (c *Change) edit(kind editKind, t Table, key string, value []byte) {
+func (c *Change) edit(op tables.Op, t Table, key string, value []byte) {
 	from := len(c.data)
 	c.data = append(c.data, value...)
-	c.edits = append(c.edits, editOp{kind: kind, key: stateKey{t, key}, value: span{from, len(c.data)}})
+	c.edits = append(c.edits, editOp{op: op, table: t, key: key, value: span{from, len(c.data)}})
 }
 
 func (c *Change) bytes(s span) []byte { return c.data[s.from:s.to] }

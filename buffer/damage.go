@@ -1,222 +1,174 @@
 package buffer
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
+	"github.com/pulsegate/pulsegate/buffer/internal/recovery"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// errReadAgain means that the read met damage, and that the source has been replaced.
-var errReadAgain = errors.New("the database was salvaged")
-
-var errGone = errors.New("the database was deleted or replaced")
-
 // The causes in a buffer_damaged event.
-const (
-	causeDamaged = "damaged"
-	causeDeleted = "deleted"
-)
+const causeDamaged, causeDeleted = "damaged", "deleted"
 
-// damage is the last that was found.
-type damage struct {
-	found time.Time
-	event *report.Event[clock.Stamp]
-}
-
-// read runs f on the source. The caller holds no lock.
-func (s *Store) read(f func(disk.Source) error) error {
-	s.sourceMu.RLock()
-	source := s.source
-	err := f(source)
-	s.sourceMu.RUnlock()
-	if !errors.Is(err, disk.ErrDamaged) {
-		return err
+// resume starts memory from what was found on disk.
+func (c *committer) resume(found recovery.Found) error {
+	m := c.memory
+	c.ledger, m.health.previous = found.Ledger, PreviousRun{Clean: !found.Running, LastSeen: found.Seen}
+	for i, totals := range found.Lanes {
+		m.lanes[i] = lane.New(totals)
 	}
-	s.writer.Lock()
-	defer s.writer.Unlock()
-	if s.source == source {
-		if err := s.salvage(err); err != nil {
-			return err
-		}
-	}
-	return errReadAgain
-}
-
-// miscounted reports whether r is at the lane's end and should have found more. It needs mu.
-func (r *Reader) miscounted() bool {
-	l := &r.store.lanes[r.lane]
-	return r.sending && r.position == l.last && l.waiting != int64(len(l.inFlight))
-}
-
-// checkCount catches the damage that SQLite does not: rows that have vanished.
-func (r *Reader) checkCount() {
-	s := r.store
-	s.writer.Lock() // thinning may have been halfway
-	defer s.writer.Unlock()
-	s.mu.Lock()
-	missing := r.miscounted()
-	s.mu.Unlock()
-	if missing && s.salvaged == nil {
-		_ = s.salvage(fmt.Errorf("%w: messages are missing", disk.ErrDamaged)) // the next read tries again
-	}
-}
-
-// rescue salvages a database that was deleted or replaced while in use, which
-// loses nothing, since its files are still open. The caller holds writer.
-func (s *Store) rescue() error {
-	if db, ok := s.source.(*disk.DB); ok && db.Gone() {
-		s.stranger, s.ballast = db.Abandon(), 0
-		if err := s.salvage(errGone); err != nil {
-			return err
-		}
-	}
-	s.gone = false
-	return nil
-}
-
-func (s *Store) search() (*disk.Salvage, error) {
-	if db, ok := s.source.(*disk.DB); ok {
-		return db.Salvage(s.progress)
-	}
-	return disk.OpenSalvage(s.path, s.progress)
-}
-
-// salvage stops using SQLite on a damaged file, and reads whatever is still
-// whole straight from its pages. The next commit copies that to a new database.
-// The caller holds writer.
-func (s *Store) salvage(cause error) error {
-	s.sourceMu.Lock()
-	defer s.sourceMu.Unlock()
-	found, err := s.search()
-	if err != nil {
-		return fmt.Errorf("search the damaged database: %w", err)
-	}
-	if err := s.recount(found, cause); err != nil {
-		found.Close()
-		return err
-	}
-	// Closing it now would let SQLite write to the file that is being read.
-	s.spoiled = append(s.spoiled, s.source)
-	s.source, s.salvaged, s.db = found, found, nil
-	return nil
-}
-
-// loss is what a lane should have on disk, against what it has.
-type loss struct {
-	expected, found int64
-	from, to        clock.Stamp // the records on either side of the gaps
-}
-
-// recount corrects the totals to what was found, and reports the difference.
-func (s *Store) recount(found *disk.Salvage, cause error) error {
-	var after, upTo [laneCount]uint64
-	var losses [laneCount]loss
-	s.mu.Lock()
-	s.generation++
-	for i := range s.lanes {
-		l := &s.lanes[i]
-		after[i] = max(l.handed, l.acked)
-		upTo[i] = max(l.memoryStart(), after[i])
-		losses[i].expected = l.waiting - int64(len(l.inFlight)) - int64(l.last-upTo[i])
-	}
-	s.mu.Unlock()
-	for i := range losses {
-		if err := s.count(found, Lane(i), after[i], upTo[i], &losses[i]); err != nil {
-			return err
-		}
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: s.clock.Stamp(), Cause: causeDamaged}
-	if errors.Is(cause, errGone) {
-		event.Cause = causeDeleted
-	}
-	var kept int64
-	for i, loss := range losses {
-		l := &s.lanes[i]
-		l.waiting += loss.found - loss.expected
-		kept += l.waiting
-		l.seal() // to write again what memory holds, in case the disk has lost it
-		s.thinners[i].passed = 0
-		if lost := loss.expected - loss.found; lost > 0 {
-			event.Count += lost
-			event.From, event.To = loss.from, loss.to
-		}
-	}
-	s.drops.total += event.Count
-	event.Message = fmt.Sprintf("the buffer was %s: %d messages were saved, and %d are known to be lost", event.Cause, kept, event.Count)
-	if s.uncounted {
-		event.Message += "; the totals were " + event.Cause + " too, so there may be more"
-	}
-	s.damage, s.uncounted, s.thinnedOut = damage{time.Now(), event}, false, false
-	s.reportLocked(report.Report{Event: event})
-	s.schedule.ledgerStale = true
-	s.hurry()
-	s.log.Error("the buffer is damaged; keeping what can be read", "file", s.path, "saved", kept, "lost", event.Count, "error", cause)
-	return nil
-}
-
-// damageKey holds the event in a rebuilt database until its first commit puts
-// that in the log. Otherwise a crash between the two would hide the loss.
-var damageKey = stateKey{table: damageTable}
-
-func (s *Store) noteDamage(rebuilt *disk.DB) error {
-	if s.damage.event == nil {
+	m.locked(func() { m.noteDropped(drops.Full, found.Thinned) })
+	m.drops.Total = found.Dropped
+	if found.Damage == nil {
 		return nil
 	}
-	fields, _ := json.Marshal(s.damage.event) // cannot fail on this type
-	return rebuilt.Put(uint8(damageKey.table), damageKey.key, fields)
+	return c.recount(c.files.Source(), found.Damage, found.Uncounted)
 }
 
-func (s *Store) loadDamage() error {
-	return s.Scan(damageTable, func(_ string, fields []byte) error {
-		var event report.Event[clock.Stamp]
-		if err := json.Unmarshal(fields, &event); err != nil {
-			return fmt.Errorf("read the unreported damage: %w", err)
-		}
-		s.damage = cmp.Or(s.damage, damage{time.Now(), &event})
-		s.reportLocked(report.Report{Event: &event})
-		s.edit(editDelete, damageKey, nil)
+// connect makes the database writable, if it is not.
+func (c *committer) connect() error {
+	if c.files.DB != nil {
 		return nil
+	}
+	m := c.memory.lock()
+	ledger, event := m.newJob(c.ledger).Ledger, m.health.damage
+	m.mu.Unlock()
+	ledger.Open = false
+	// The event waits in a table until a commit puts it in the log. Otherwise a
+	// crash between the two would hide the loss.
+	rebuilt, err := c.files.Rebuild(&ledger, func(db *disk.DB) error {
+		if event == nil {
+			return nil
+		}
+		fields, _ := json.Marshal(event) // cannot fail on this type
+		return db.Put(uint8(damageTable), "", fields)
 	})
+	if rebuilt {
+		aside := c.files.Aside()
+		m.lock()
+		c.ledger, m.epoch.Boot, m.drops.Unsaved, m.health.aside = ledger, 0, true, aside
+		for i, totals := range ledger.Lanes {
+			m.lanes[i].Finish(lane.Write{Trimmed: totals.Acked}, totals)
+		}
+		m.storeEpoch()
+		m.edit(tables.Delete, damageTable, "", nil)
+		m.mu.Unlock()
+	}
+	if err == nil {
+		err = c.files.Connect()
+	}
+	if err == nil {
+		err = c.writeLedger(false)
+	}
+	if err == nil {
+		// A sync that failed before may have left pages in the kernel's cache that
+		// never reached the disk. The checkpoint writes them again.
+		err = c.files.DB.Checkpoint()
+	}
+	if err != nil {
+		c.files.DB = nil
+	}
+	return err
 }
 
-// count goes through the records in (after, upTo].
-func (s *Store) count(source disk.Source, lane Lane, after, upTo uint64, loss *loss) error {
-	var previous clock.Stamp
-	gap := func(next clock.Stamp) {
-		if loss.from.IsZero() && loss.to.IsZero() {
-			loss.from = previous
-		}
-		loss.to = next
+func (m *memory) loadDamage(_ string, fields []byte) error {
+	var event report.Event[clock.Stamp]
+	if err := json.Unmarshal(fields, &event); err != nil {
+		return fmt.Errorf("read the unreported damage: %w", err)
 	}
-	for after < upTo {
-		s.progress()
-		b, ok, err := batchAfter(source, lane, after)
+	if m.health.damage == nil {
+		m.health.damage, m.health.damaged = &event, time.Now()
+	}
+	m.addEvent(&event)
+	m.edit(tables.Delete, damageTable, "", nil)
+	return nil
+}
+
+// read runs f on the database, and again on what was salvaged if it meets damage. It needs no lock.
+func (c *committer) read(f func(disk.Source) error) error {
+	for {
+		source, err := c.files.Read(f)
+		if !errors.Is(err, disk.ErrDamaged) {
+			return err
+		}
+		c.mu.Lock()
+		if c.files.Source() != source { // another reader was first
+			err = nil
+		} else {
+			err = c.recover(err)
+		}
+		c.mu.Unlock()
 		if err != nil {
 			return err
 		}
-		if !ok || b.Base.Position >= upTo {
-			gap(clock.Stamp{})
-			break
-		}
-		for e := range b.All {
-			if e.Position > upTo {
-				return nil
-			}
-			if e.Position != after+1 {
-				gap(stampOf(&b, e))
-			}
-			after, previous = e.Position, stampOf(&b, e)
-			loss.found++
+	}
+}
+
+func (c *committer) recover(cause error) error {
+	c.files.BallastBytes = 0 // it may be gone too
+	return c.files.Recover(func(salvaged disk.Source) error { return c.recount(salvaged, cause, false) })
+}
+
+// checkCount runs when a reader is at a lane's end and should have found more.
+// It salvages only if SQLite agrees that the file is damaged. It takes mu itself.
+func (c *committer) checkCount(miscounted func() bool) {
+	c.mu.Lock() // thinning may have been halfway
+	defer c.mu.Unlock()
+	var missing bool
+	c.memory.locked(func() { missing = miscounted() })
+	if !missing || c.files.DB == nil {
+		return
+	}
+	err := c.files.DB.Check()
+	if errors.Is(err, disk.ErrDamaged) {
+		_ = c.recover(err) // the next read tries again
+	} else if err == nil {
+		_ = c.recount(c.files.DB, errors.New("the totals do not match the log"), false)
+	}
+}
+
+// recount corrects the totals to what source holds, and reports the difference.
+func (c *committer) recount(source disk.Source, cause error, uncounted bool) (err error) {
+	var missing [laneCount]disk.Drops
+	m := c.memory
+	for i := range missing {
+		m.lock().generation++
+		after, upTo, expected := m.lanes[i].OnDiskAlone()
+		m.mu.Unlock()
+		missing[i], err = recovery.Missing(source, uint8(i), after, upTo, expected, c.answerPing)
+		if err != nil {
+			return err
 		}
 	}
+	c.writer.Rescan()
+	defer m.lock().mu.Unlock()
+	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: m.clock.Stamp(), Cause: causeDamaged}
+	if errors.Is(cause, disk.ErrDeleted) {
+		event.Cause = causeDeleted
+	}
+	for i, lost := range missing {
+		m.lanes[i].Lose(lost.Count)
+		if lost.Count > 0 {
+			event.Count, event.From, event.To = event.Count+lost.Count, lost.From, lost.To
+		}
+	}
+	kept := m.lanes[Priority].Waiting + m.lanes[Normal].Waiting
+	event.Message = fmt.Sprintf("the buffer was %s: %d messages were saved, and %d are known to be lost", event.Cause, kept, event.Count)
+	if uncounted {
+		event.Message += "; the totals were " + event.Cause + " too, so there may be more"
+	}
+	m.drops.Total += event.Count
+	m.health.damage, m.health.damaged, m.exhausted = event, time.Now(), false
+	m.addEvent(event)
+	m.hurry()
+	c.files.Log.Error("the buffer was "+event.Cause+"; keeping what can be read", "dir", c.files.Path, "saved", kept, "lost", event.Count, "error", cause)
 	return nil
 }

@@ -257,7 +257,7 @@ func TestCrashBeforeTheRebuiltDatabaseHasACommitStillReportsTheLoss(t *testing.T
 	b.open()
 	take(t, b.NewReader(Normal), all) // meets the damage
 	b.failSyncs(syscall.EIO)
-	if err := b.Flush(); !errors.Is(err, ErrUnavailable) || b.salvaged != nil {
+	if err := b.Flush(); !errors.Is(err, ErrUnavailable) || b.committer.files.Salvaging() {
 		t.Fatalf("the copy should be made, and the commit after it fail: %v", err)
 	}
 	b.crash()

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"maps"
 	"slices"
+	"sync"
+	"sync/atomic"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
@@ -21,23 +23,33 @@ type DeadLetter struct {
 	Died   clock.Stamp
 }
 
-// deadLetters is the index of their table. Store.mu guards it.
+// deadLetters is the index of their table.
 type deadLetters struct {
-	sizes map[ID]int64
-	bytes int64
-	full  bool // the last one was refused
+	commands sync.Mutex // lets one operation on them, or one import, run at a time; guards sizes and bytes
+	sizes    map[ID]int64
+	bytes    int64
+
+	count atomic.Int64
+	full  atomic.Bool // the last one was refused
 }
 
 func (d *deadLetters) set(id ID, size int64) {
 	d.bytes += size - d.sizes[id]
-	if d.sizes[id] = size; size == 0 {
+	d.sizes[id] = size
+	if size == 0 {
 		delete(d.sizes, id)
 	}
-	d.full = false
+	d.count.Store(int64(len(d.sizes)))
+	d.full.Store(false)
 }
 
-func deadLetterKey(id ID) stateKey {
-	return stateKey{deadLetterTable, string(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, id.Stream), id.N))}
+func (d *deadLetters) load(key string, value []byte) error {
+	d.set(deadLetterID(key), int64(len(value)))
+	return nil
+}
+
+func deadLetterKey(id ID) string {
+	return string(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, id.Stream), id.N))
 }
 
 func deadLetterID(key string) ID {
@@ -50,7 +62,7 @@ func (d *DeadLetter) encode() []byte {
 	for _, stamp := range []clock.Stamp{d.Received, d.Died} {
 		value = binary.AppendVarint(binary.BigEndian.AppendUint64(value, uint64(stamp.Boot)), int64(stamp.At))
 	}
-	return appendRecordBody(field.AppendBytes(value, d.Reason), &d.Record)
+	return d.appendBody(field.AppendBytes(value, d.Reason))
 }
 
 func (s *Store) decodeDeadLetter(key string, value []byte) (DeadLetter, error) {
@@ -61,19 +73,11 @@ func (s *Store) decodeDeadLetter(key string, value []byte) (DeadLetter, error) {
 	return d, err
 }
 
-func (s *Store) loadDeadLetters() error {
-	s.deadLetters.sizes = map[ID]int64{}
-	return s.Scan(deadLetterTable, func(key string, value []byte) error {
-		s.deadLetters.set(deadLetterID(key), int64(len(value)))
-		return nil
-	})
-}
-
 // DeadLetter keeps a copy of r apart, and reports that. When it returns nil the
 // copy is on disk, and r may be acknowledged. It fails with ErrFull or ErrUnavailable.
 func (s *Store) DeadLetter(r Record, reason string) error {
-	s.commands.Lock()
-	defer s.commands.Unlock()
+	s.deadLetters.commands.Lock()
+	defer s.deadLetters.commands.Unlock()
 	d := DeadLetter{Record: r, Reason: reason, Died: s.clock.Stamp()}
 	if err := s.putDeadLetter(&d); err != nil {
 		return err
@@ -92,28 +96,19 @@ func (s *Store) DeadLetter(r Record, reason string) error {
 }
 
 func (s *Store) putDeadLetter(d *DeadLetter) error {
-	value := d.encode()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if err := s.writable(); err != nil {
+	value, m := d.encode(), s.memory.lock()
+	defer m.mu.Unlock()
+	if err := m.writable(); err != nil {
 		return err
 	}
 	index, size := &s.deadLetters, int64(len(value))
-	if others := index.bytes - index.sizes[d.ID]; others > 0 && others+size > s.quota.deadLetters() {
-		index.full = true
+	if others := index.bytes - index.sizes[d.ID]; others > 0 && others+size > m.quota.DeadLetters {
+		index.full.Store(true)
 		return ErrFull
 	}
 	index.set(d.ID, size)
-	s.edit(editPut, deadLetterKey(d.ID), value)
+	m.edit(tables.Put, deadLetterTable, deadLetterKey(d.ID), value)
 	return nil
-}
-
-// writable needs mu.
-func (s *Store) writable() error {
-	if s.closed || s.options.ReadOnly {
-		return ErrUnavailable
-	}
-	return s.failure
 }
 
 // DeadLetters yields the dead letters, ordered by id. It ends after an error.
@@ -133,43 +128,46 @@ func (s *Store) DeadLetters() iter.Seq2[DeadLetter, error] {
 	}
 }
 
-// choose returns the given dead letters, or all if none is given.
-func (s *Store) choose(ids []ID) (map[ID]bool, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(ids) == 0 {
-		ids = slices.Collect(maps.Keys(s.deadLetters.sizes))
-	}
+// removeDeadLetters deletes the given dead letters, or all if none is given, oldest
+// first. Each is passed to moved within the same atomic change.
+func (s *Store) removeDeadLetters(ids []ID, moved func(*DeadLetter)) (int, error) {
+	s.deadLetters.commands.Lock()
+	defer s.deadLetters.commands.Unlock()
 	chosen := map[ID]bool{}
 	for _, id := range ids {
-		if chosen[id] = true; s.deadLetters.sizes[id] == 0 {
-			return nil, fmt.Errorf("there is no dead letter %v; `pulsegate buffer dead` lists them", id)
+		chosen[id] = true
+		if s.deadLetters.sizes[id] == 0 {
+			return 0, fmt.Errorf("there is no dead letter %v; `pulsegate buffer dead` lists them", id)
 		}
 	}
-	return chosen, s.writable()
-}
-
-// deleteDeadLetter needs mu.
-func (s *Store) deleteDeadLetter(id ID) {
-	s.deadLetters.set(id, 0)
-	s.edit(editDelete, deadLetterKey(id), nil)
+	var letters []DeadLetter
+	for d, err := range s.DeadLetters() {
+		if err != nil {
+			return 0, err
+		}
+		if len(ids) == 0 || chosen[d.ID] {
+			letters = append(letters, d)
+		}
+	}
+	slices.SortStableFunc(letters, func(a, b DeadLetter) int { return s.clock.Compare(a.Received, b.Received) })
+	m := s.memory.lock()
+	if err := m.writable(); err != nil {
+		m.mu.Unlock()
+		return 0, err
+	}
+	for _, d := range letters {
+		moved(&d)
+		s.deadLetters.set(d.ID, 0)
+		m.edit(tables.Delete, deadLetterTable, deadLetterKey(d.ID), nil)
+	}
+	m.mu.Unlock()
+	wake.Signal(m.appended) // forwarding may have paused
+	return len(letters), s.Flush()
 }
 
 // DropDeadLetters deletes the given dead letters, or all if none is given, and returns how many.
 func (s *Store) DropDeadLetters(ids ...ID) (int, error) {
-	s.commands.Lock()
-	defer s.commands.Unlock()
-	chosen, err := s.choose(ids)
-	if err != nil {
-		return 0, err
-	}
-	s.mu.Lock()
-	for id := range chosen {
-		s.deleteDeadLetter(id)
-	}
-	s.mu.Unlock()
-	wake.Signal(s.appended) // forwarding may have paused
-	return len(chosen), s.Flush()
+	return s.removeDeadLetters(ids, func(*DeadLetter) {})
 }
 
 // RetryDeadLetters moves the given dead letters, or all if none is given, to
@@ -177,32 +175,10 @@ func (s *Store) DropDeadLetters(ids ...ID) (int, error) {
 // They get new ids, since a receiver may take an id that does not rise for a duplicate.
 // A verdict is no longer retained, or it could replace a newer one upstream.
 func (s *Store) RetryDeadLetters(ids ...ID) (int, error) {
-	s.commands.Lock()
-	defer s.commands.Unlock()
-	chosen, err := s.choose(ids)
-	if err != nil {
-		return 0, err
-	}
-	var letters []DeadLetter
-	for d, err := range s.DeadLetters() {
-		if err != nil {
-			return 0, err
-		}
-		if chosen[d.ID] {
-			letters = append(letters, d)
-		}
-	}
-	slices.SortStableFunc(letters, func(a, b DeadLetter) int { return s.compare(a.Received, b.Received) })
-	for _, d := range letters {
+	// They bring their share of the quota with them. Were they refused by a
+	// full log that is waiting for room among them, neither could move.
+	return s.removeDeadLetters(ids, func(d *DeadLetter) {
 		d.Retain = d.Retain && !d.Own
-		// They bring their share of the quota with them. Were they refused by a
-		// full log that is waiting for room among them, neither could move.
-		s.mu.Lock()
-		l := &s.lanes[d.Lane]
-		s.unwritten += l.add(l.nextID(), d.Received, appendRecordBody(nil, &d.Record))
-		s.deleteDeadLetter(d.ID)
-		s.noteAppend()
-		s.mu.Unlock()
-	}
-	return len(letters), s.Flush()
+		s.memory.add(d.Lane, d.Received, d.appendBody(nil))
+	})
 }

@@ -10,30 +10,34 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
-func TestFilesDeletedWhileInUseLoseNothing(t *testing.T) {
+func TestDeletedDatabaseIsReplacedAndItsLossReported(t *testing.T) {
 	for _, pattern := range []string{"buffer.db", "buffer.db-wal", "*", ""} {
 		for when, then := range map[string]func(*box){
-			"idle":    func(b *box) { pass(measureEvery); b.poke(); pass(0) },
-			"busy":    func(b *box) { pass(measureEvery); b.store(1, 1, 1) },
+			"idle":    func(b *box) { pass(measureEvery); b.memory.wakeCommitter(); pass(0) },
+			"busy":    func(b *box) { b.store(1, 1, 1) },
 			"stopped": (*box).restart,
 		} {
 			t.Run(pattern+" "+when, func(t *testing.T) {
 				bubble(t, func(t *testing.T) {
 					b := runBox(t, Options{})
 					b.edit(func(c *Change) { c.Put(Sessions, "s", []byte("v")) })
-					b.store(600, 100, 1)
+					b.store(600, 600, 1) // so many at once leave memory
 					paths, _ := filepath.Glob(b.file(pattern))
 					for _, path := range paths {
 						must(t, os.RemoveAll(path))
 					}
-					b.store(1, 1, 1) // before it is noticed
 					then(b)
+					b.store(1, 1, 1)
 					if _, err := Open(b.options); !errors.Is(err, ErrLocked) {
 						t.Errorf("a second gateway got %v", err)
 					}
 					b.crashAndRun()
-					wantRun(t, b.drain(Normal), 0, b.sent)
-					if reports := b.drain(Priority); len(reports) != 1 || b.Stats().Dropped != 0 || b.table(Sessions)["s"] != "v" {
+					lost, session := 600, ""
+					if pattern == "buffer.db-wal" { // the database itself is still there
+						lost, session = 0, "v"
+					}
+					wantRun(t, b.drain(Normal), lost, b.sent)
+					if reports := b.drain(Priority); len(reports) != 1 || b.Stats().Dropped != int64(lost) || b.table(Sessions)["s"] != session {
 						t.Errorf("%d reports, %+v, sessions %v", len(reports), b.Stats(), b.table(Sessions))
 					}
 				})
@@ -45,13 +49,13 @@ func TestFilesDeletedWhileInUseLoseNothing(t *testing.T) {
 func TestDatabasePutInPlaceOfTheOneInUseIsSetAside(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		b := runBox(t, Options{})
-		b.store(300, 100, 1)
+		b.store(300, 300, 1)
 		must(t, os.CopyFS(b.file("v1"), os.DirFS("testdata/v1")))
 		must(t, os.Rename(b.file("v1/buffer.db"), b.file("buffer.db")))
 		pass(measureEvery)
 		b.store(1, 1, 1)
 		b.crashAndRun()
-		wantRun(t, b.drain(Normal), 0, 301)
+		wantRun(t, b.drain(Normal), 300, 301)
 		if n, err := b.Import(t.Context(), b.file("buffer.aside-1.db")); n != 143 || err != nil {
 			t.Errorf("Import = %d, %v", n, err)
 		}
@@ -70,7 +74,7 @@ func TestDeletedLockIsTakenAgain(t *testing.T) {
 	})
 }
 
-func TestDatabaseThatIsMissingAtStartIsReportedAndItsWALSaved(t *testing.T) {
+func TestDatabaseThatIsMissingAtStartIsReported(t *testing.T) {
 	t.Parallel()
 	b := crashedBox(t)
 	must(t, os.Remove(b.file("buffer.db")))
@@ -78,9 +82,9 @@ func TestDatabaseThatIsMissingAtStartIsReportedAndItsWALSaved(t *testing.T) {
 	b.run()
 	b.store(1, 1, 1)
 	records, events := b.drain(Normal), b.events(report.BufferDamaged)
-	wantGenuine(t, records)
-	if len(records) <= inWAL || len(events) != 1 || events[0].Cause != causeDeleted || int(events[0].Count) != b.sent-len(records) {
-		t.Errorf("%d of %d records, and %+v", len(records), b.sent, events)
+	wantRun(t, records, b.sent-1, b.sent)
+	if len(events) != 1 || events[0].Cause != causeDeleted {
+		t.Errorf("events: %+v", events)
 	}
 }
 
@@ -96,4 +100,35 @@ func TestWALCutShortWhileInUseIsDamageAndNotAFailingDisk(t *testing.T) {
 		}
 		b.store(1, 1, 1)
 	})
+}
+
+func TestOlderCopyOfTheDatabaseIsNotDamage(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{})
+	b.store(10, 10, 1)
+	must(t, b.close())
+	older, err := os.ReadFile(b.file("buffer.db"))
+	must(t, err)
+	b.open()
+	b.store(10, 1, 1)
+	must(t, b.close())
+	must(t, os.WriteFile(b.file("buffer.db"), older, 0o600))
+	b.open()
+	wantRun(t, b.drain(Normal), 0, 10)
+	if b.warns("buffer_damaged") || b.diskUse("buffer.damaged") > 0 {
+		t.Errorf("it was salvaged: %v", b.Warnings())
+	}
+}
+
+func TestWrongTotalsAreCorrectedWithoutASalvage(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{})
+	b.store(600, 600, 1)
+	b.memory.lanes[Normal].Waiting += 5
+	wantRun(t, b.drain(Normal), 0, 600)
+	must(t, b.Flush())
+	b.wantWaiting(0)
+	if events := b.events(report.BufferDamaged); len(events) != 1 || events[0].Count != 5 || b.diskUse("buffer.damaged") > 0 {
+		t.Errorf("events: %+v", events)
+	}
 }

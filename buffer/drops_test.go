@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -16,7 +17,7 @@ func (b *box) reportedDrops() (count int64) {
 }
 
 func TestDropsThatWaitForTheirEventSurviveACrash(t *testing.T) {
-	for _, cause := range []string{causeFull, "queue_full"} {
+	for _, cause := range []string{drops.Full, "queue_full"} {
 		t.Run(cause, func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				b := runBox(t, Options{})
@@ -50,7 +51,7 @@ func TestDropEventsStopGrowingWhenReportsHaveNoRoom(t *testing.T) {
 		before := b.Stats()
 		for range 24 {
 			b.NoteDropped("queue_full", 1, b.clock.Stamp(), b.clock.Stamp())
-			pass(dropsEveryOffline)
+			pass(time.Hour)
 		}
 		b.restart()
 		if grown := b.Stats().Messages - before.Messages; grown != 0 {

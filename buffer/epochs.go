@@ -8,37 +8,28 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // storeEpoch saves what the clock knows of this boot, if that has changed.
 // Without it, a power cut would leave this boot's records with no date.
-func (s *Store) storeEpoch() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.storeEpochLocked()
-}
-
-func (s *Store) storeEpochLocked() {
-	if epoch := s.clock.Epoch(); !sameEpoch(epoch, s.epoch) && !s.options.ReadOnly {
-		s.epoch = epoch
-		s.putEpoch(epoch)
+func (m *memory) storeEpoch() {
+	const jitter = time.Millisecond // between two readings of the clocks
+	now, stored := m.clock.Epoch(), m.epoch
+	if !m.readOnly && (now.Boot != stored.Boot || now.Trust != stored.Trust || now.Start.Sub(stored.Start).Abs() >= jitter) {
+		m.epoch = now
+		m.putEpoch(now)
 	}
 }
 
-// sameEpoch allows for the jitter between two readings of the clocks.
-func sameEpoch(a, b clock.Epoch) bool {
-	return a.Boot == b.Boot && a.Trust == b.Trust && a.Start.Sub(b.Start).Abs() < time.Millisecond
-}
-
-func (s *Store) putEpoch(epoch clock.Epoch) {
+func (m *memory) putEpoch(epoch clock.Epoch) {
 	value := binary.AppendVarint([]byte{byte(epoch.Trust)}, epoch.Start.Unix())
-	value = binary.AppendUvarint(value, uint64(epoch.Start.Nanosecond()))
-	s.edit(editPut, epochKey(epoch.Boot), value)
+	m.edit(tables.Put, epochTable, epochKey(epoch.Boot), binary.AppendUvarint(value, uint64(epoch.Start.Nanosecond())))
 }
 
-func epochKey(boot clock.BootID) stateKey {
-	return stateKey{epochTable, string(binary.BigEndian.AppendUint64(nil, uint64(boot)))}
+func epochKey(boot clock.BootID) string {
+	return string(binary.BigEndian.AppendUint64(nil, uint64(boot)))
 }
 
 func (s *Store) storedEpochs() (epochs []clock.Epoch, err error) {
@@ -52,12 +43,6 @@ func (s *Store) storedEpochs() (epochs []clock.Epoch, err error) {
 	return epochs, err
 }
 
-func (s *Store) loadEpochs() error {
-	epochs, err := s.storedEpochs()
-	s.clock.Restore(epochs)
-	return err
-}
-
 // pruneEvery is in boots. Pruning reads the whole backlog, so few starts do it.
 const pruneEvery = 32
 
@@ -65,15 +50,14 @@ const pruneEvery = 32
 // waits, or a dead letter, was received. A stamp of a forgotten boot counts as
 // one from an unset clock, so nothing expires early.
 func (s *Store) pruneEpochs(ctx context.Context) error {
-	s.mu.Lock()
-	keep := s.quota.boots()
-	s.mu.Unlock()
-	epochs := s.clock.Epochs()
+	m := s.memory.lock()
+	keep, epochs := m.quota.Boots, s.clock.Epochs()
+	m.mu.Unlock()
 	if len(epochs) <= keep || len(epochs)%pruneEvery != 0 {
 		return nil
 	}
-	s.commands.Lock() // nothing may move between the log and the dead letters, or be imported
-	defer s.commands.Unlock()
+	s.deadLetters.commands.Lock() // nothing may move between the log and the dead letters, or be imported
+	defer s.deadLetters.commands.Unlock()
 	needed := map[clock.BootID]bool{s.clock.Boot(): true}
 	for r, err := range s.Backlog() {
 		if err := cmp.Or(err, ctx.Err()); err != nil {
@@ -88,11 +72,10 @@ func (s *Store) pruneEpochs(ctx context.Context) error {
 		needed[d.Received.Boot], needed[d.Died.Boot] = true, true
 	}
 	slices.SortFunc(epochs, func(a, b clock.Epoch) int { return b.Start.Compare(a.Start) })
-	s.mu.Lock()
-	defer s.mu.Unlock()
+	defer m.lock().mu.Unlock()
 	for _, epoch := range epochs[keep:] {
 		if !needed[epoch.Boot] {
-			s.edit(editDelete, epochKey(epoch.Boot), nil)
+			m.edit(tables.Delete, epochTable, epochKey(epoch.Boot), nil)
 		}
 	}
 	return nil

@@ -53,14 +53,14 @@ func TestOldBootsAreForgottenUnlessAMessageNeedsThem(t *testing.T) {
 		b.send(1, 1)
 		const boots = 4 * pruneEvery
 		for boot := 3; boot < boots; boot++ {
-			b.putEpoch(clock.Epoch{Boot: clock.BootID(boot), Start: noon.Add(time.Duration(boot) * day), Trust: clock.Plausible})
+			b.memory.putEpoch(clock.Epoch{Boot: clock.BootID(boot), Start: noon.Add(time.Duration(boot) * day), Trust: clock.Plausible})
 		}
 		reboot(boots)
 		b.run()
 		pass(0)
 		b.restart()
 		for boot := 1; boot <= boots; boot++ {
-			if _, known := b.clock.Wall(clock.Stamp{Boot: clock.BootID(boot)}); known != (boot <= 2 || boot > boots-b.quota.boots()) {
+			if _, known := b.clock.Wall(clock.Stamp{Boot: clock.BootID(boot)}); known != (boot <= 2 || boot > boots-b.memory.quota.Boots) {
 				t.Errorf("boot %d is known: %v", boot, known)
 			}
 		}

@@ -15,11 +15,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"go.uber.org/goleak"
+
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var noon = time.Date(2027, time.March, 1, 12, 0, 0, 0, time.UTC)
 
@@ -106,9 +110,9 @@ func (b *box) restart() {
 func (b *box) crash() {
 	b.t.Helper()
 	dir := b.t.TempDir()
-	b.writer.Lock()
+	b.committer.mu.Lock()
 	err := os.CopyFS(dir, os.DirFS(b.options.Dir))
-	b.writer.Unlock()
+	b.committer.mu.Unlock()
 	must(b.t, err)
 	_ = b.close()
 	b.options.Dir = dir

@@ -11,6 +11,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Import appends what waits in another database, and its dead letters, and
@@ -18,43 +19,40 @@ import (
 // They lose the retain flag, or they would replace newer values upstream. A
 // file that SetAside lists is then renamed; no file is deleted.
 func (s *Store) Import(ctx context.Context, path string) (int64, error) {
-	s.commands.Lock()
-	defer s.commands.Unlock()
-	if _, err := os.Stat(path); err != nil {
-		return 0, fmt.Errorf("import: %w", err)
-	}
-	if sameFile(path, s.dir.Database()) {
+	s.deadLetters.commands.Lock()
+	defer s.deadLetters.commands.Unlock()
+	if sameFile(path, s.committer.files.Database()) {
 		return 0, fmt.Errorf("%s is the buffer that is in use", path)
 	}
 	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, ReadOnly: true})
-	defer func() { _ = other.release() }() // it was only read
-	other.path = path
-	if err := other.load(0); err != nil {
+	defer func() { _ = other.committer.release() }() // it was only read
+	found, err := other.committer.files.Load(path, 0)
+	if err == nil {
+		err = other.committer.resume(found)
+	}
+	if err != nil {
 		return 0, fmt.Errorf("import %s: %w", path, err)
 	}
-	if other.salvaged != nil && other.ledger.Commit == 0 && other.Stats().Messages == 0 {
+	if found.Damage != nil && found.Commit == 0 && other.Stats().Messages == 0 {
 		return 0, fmt.Errorf("import %s: it is not a buffer, or nothing in it can be read", path)
 	}
 	count, err := s.copyFrom(ctx, other)
-	if err = errors.Join(err, s.Flush()); err != nil {
+	err = errors.Join(err, s.Flush())
+	if err != nil {
 		return count, fmt.Errorf("import %s: %w", path, err)
 	}
-	if other.damage.event != nil {
-		event := *other.damage.event
+	if other.memory.health.damage != nil {
+		event := *other.memory.health.damage
 		event.Message = "on import of " + path + ", " + event.Message
 		s.Report(report.Report{Event: &event})
 	}
-	for _, aside := range s.SetAside() {
-		if sameFile(path, aside) {
-			if err := s.dir.MarkImported(aside); err != nil {
-				return count, err
-			}
-			s.mu.Lock()
-			s.aside = slices.DeleteFunc(s.aside, func(p string) bool { return p == aside })
-			s.mu.Unlock()
-		}
+	aside := s.SetAside()
+	if i := slices.IndexFunc(aside, func(p string) bool { return sameFile(path, p) }); i >= 0 {
+		err = s.committer.files.MarkImported(aside[i])
+		aside = s.committer.files.Aside()
+		s.memory.locked(func() { s.memory.health.aside = aside })
 	}
-	return count, nil
+	return count, err
 }
 
 func sameFile(a, b string) bool {
@@ -65,14 +63,10 @@ func sameFile(a, b string) bool {
 
 func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err error) {
 	epochs, err := other.storedEpochs()
-	if err != nil {
-		return 0, err
-	}
-	need := other.Stats().Bytes
-	s.mu.Lock()
-	free := max(0, s.quota.thinTo()-s.logBytes())
-	err = s.writable()
-	s.mu.Unlock()
+	need, m := other.Stats().Bytes, s.memory.lock()
+	free := max(0, m.quota.ThinTo()-m.logBytes())
+	err = cmp.Or(err, m.writable())
+	m.mu.Unlock()
 	if err != nil {
 		return 0, err
 	}
@@ -81,11 +75,11 @@ func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err er
 			ErrFull, humanize.IBytes(uint64(need)), humanize.IBytes(uint64(free)))
 	}
 	s.clock.Restore(epochs)
-	s.mu.Lock()
+	m.mu.Lock()
 	for _, epoch := range s.clock.Epochs() {
-		s.putEpoch(epoch)
+		m.putEpoch(epoch)
 	}
-	s.mu.Unlock()
+	m.mu.Unlock()
 
 	for d, err := range other.DeadLetters() {
 		if err == nil {
@@ -104,13 +98,14 @@ func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err er
 			continue // it only cleared a retained verdict
 		}
 		r.Retain = false
-		body = appendRecordBody(body[:0], &r)
-		s.mu.Lock()
-		s.unwritten += s.lanes[r.Lane].add(r.ID, r.Received, body)
-		s.noteAppend()
-		crowded := int64(s.unwritten) >= s.quota.memory()/2
-		s.mu.Unlock()
-		if count++; crowded {
+		body = r.appendBody(body[:0])
+		m.mu.Lock()
+		m.lanes[r.Lane].Add(r.ID.Stream, r.ID.N, r.Received, body)
+		wake.Signal(m.appended)
+		pressure := m.unwritten() >= m.quota.Memory/2
+		m.mu.Unlock()
+		count++
+		if pressure {
 			if err := s.Flush(); err != nil {
 				return count, err
 			}

@@ -30,7 +30,7 @@ func writeFixture(t *testing.T, path string) {
 	m.Retain, m.Properties = true, &message.Properties{Expires: true, Expiry: 60, User: []message.UserProperty{{Name: "a", Value: "b"}}}
 	must(t, b.offer(device, m))
 	must(t, b.sync())
-	must(t, b.db.Checkpoint())
+	must(t, b.committer.files.DB.Checkpoint())
 	b.crash() // so that a small row is left unmerged
 	b.open()
 	must(t, b.close())

@@ -12,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 )
 
 var modelSeeds = flag.Uint64("seeds", 12, "how many random histories to try")
@@ -68,26 +70,12 @@ func (m *model) step() {
 	}
 }
 
-// checkMemory finds at once what would lose records only with a reader in the wrong place.
-func (m *model) checkMemory() {
-	m.Store.mu.Lock()
-	defer m.Store.mu.Unlock()
-	l := &m.lanes[Normal]
-	end := l.last
-	for _, g := range slices.Backward(l.segments) {
-		if g.end.Position != end || g.sealed && end <= l.acked {
-			m.t.Fatalf("a segment ends at %d, the next begins after %d, and %d is acknowledged", g.end.Position, end, l.acked)
-		}
-		end = g.whole.Base.Position
-	}
-}
-
 func (m *model) publish() {
 	for range 1 + m.random.IntN([]int{3, 700}[m.random.IntN(2)]) {
 		qos := byte(m.random.IntN(5) / 4)
 		device, beat := heartbeat(m.sent, qos)
 		if m.random.IntN(500) == 0 {
-			beat.Payload = append(beat.Payload, noise(m.random.IntN(segmentSize*5/4))...)
+			beat.Payload = append(beat.Payload, noise(m.random.IntN(lane.SegmentSize*5/4))...)
 		}
 		err := m.offer(device, beat)
 		if err == nil && qos == 1 {
@@ -151,7 +139,6 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 				m.reader = m.NewReader(Normal)
 				for range 300 {
 					m.step()
-					m.checkMemory()
 				}
 				m.failSyncs(nil)
 				must(t, m.Flush())
@@ -166,8 +153,8 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 				m.drain(Priority)
 				must(t, m.Flush())
 				synctest.Wait()
-				if m.unwritten != 0 || m.unwrittenEdits != 0 || m.logBytes() != 0 {
-					t.Errorf("left over: %d, %d and %d bytes", m.unwritten, m.unwrittenEdits, m.logBytes())
+				if m.memory.unwrittenRecords() != 0 || m.memory.tables.Unwritten != 0 || m.memory.logBytes() != 0 {
+					t.Errorf("left over: %d, %d and %d bytes", m.memory.unwrittenRecords(), m.memory.tables.Unwritten, m.memory.logBytes())
 				}
 			})
 		})

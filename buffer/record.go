@@ -1,12 +1,16 @@
 package buffer
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -64,4 +68,31 @@ type Record struct {
 	Device   string
 	Received clock.Stamp // to the microsecond
 	Own      bool        // a report of the gateway's, already on its upstream topic
+}
+
+// appendBody stores again a record that has been read.
+func (r *Record) appendBody(dst []byte) []byte {
+	if r.Own {
+		return batch.AppendBody(dst, batch.KindRendered, r.Device, &r.Message)
+	}
+	return batch.AppendBody(dst, batch.KindMessage, r.Device, &r.Message)
+}
+
+// decodeBody fills in the message, device and origin of a record that has its id.
+func (s *Store) decodeBody(record *Record, body []byte) (err error) {
+	r := field.Reader{Rest: body}
+	kind := r.Byte()
+	record.Own = kind != batch.KindMessage
+	if kind == batch.KindReport {
+		var fields report.Report
+		err = json.Unmarshal(r.Rest, &fields)
+		record.Message = fields.Render(s.clock, report.Origin{ID: record.ID.String(), Gateway: s.options.Gateway})
+	} else {
+		record.Device = string(r.Bytes())
+		record.Message, _, err = message.Decode(r.Rest)
+	}
+	if err != nil {
+		return fmt.Errorf("read message %v: %w", record.ID, err)
+	}
+	return nil
 }

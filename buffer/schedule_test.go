@@ -57,7 +57,7 @@ func TestIdleStoreHasNoTimerAndWritesNothing(t *testing.T) {
 		b.drain(Normal)
 		pass(10 * time.Second)
 		before := b.Stats().Commits
-		if b.schedule.timer.Stop() {
+		if b.memory.timer.Stop() {
 			t.Error("a timer is set")
 		}
 		pass(day)

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -177,7 +178,7 @@ func TestRecordsStoredBehindAnAcknowledgedTailAreRead(t *testing.T) {
 	reader := b.NewReader(Normal)
 	b.Ack(Normal, take(t, reader, all)[0].Position)
 	// The first does not fit beside the acknowledged record, and leaves memory once it is on disk.
-	for _, size := range []int{2 * segmentSize, 1} {
+	for _, size := range []int{2 * lane.SegmentSize, 1} {
 		must(t, b.offer("a", &message.Message{Topic: "gate/a/x", Payload: noise(size), QoS: 1}))
 		must(t, b.sync())
 	}

@@ -49,10 +49,10 @@ func (s *Store) Summarize(ctx context.Context) (Summary, error) {
 }
 
 func (s *Store) tally(t *Tally, r *Record) {
-	if t.Messages == 0 || s.compare(r.Received, t.Oldest) < 0 {
+	if t.Messages == 0 || s.clock.Compare(r.Received, t.Oldest) < 0 {
 		t.Oldest = r.Received
 	}
-	if t.Messages == 0 || s.compare(r.Received, t.Newest) >= 0 {
+	if t.Messages == 0 || s.clock.Compare(r.Received, t.Newest) >= 0 {
 		t.Newest = r.Received
 	}
 	t.Messages++

@@ -37,7 +37,7 @@ func TestOverfillThinsOldestQoS0AndReportsIt(t *testing.T) {
 		const count = 12_000
 		ids := map[int]ID{}
 		for n := range count {
-			ids[n] = ID{b.lanes[Normal].stream, uint64(n + 1)}
+			ids[n] = ID{b.memory.lanes[Normal].Stream, uint64(n + 1)}
 			if n%10 == 0 {
 				b.send(1, 1)
 			} else {

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -37,7 +39,7 @@ func TestFailedSyncAcknowledgesNothingAndRecovers(t *testing.T) {
 		}
 
 		b.failSyncs(nil)
-		pass(lastRetry)
+		pass(4 * time.Second)
 		if b.warns("disk_failing") {
 			t.Errorf("still %v", b.Warnings())
 		}
@@ -58,10 +60,10 @@ func TestMemoryIsBoundedWhileTheDiskFails(t *testing.T) {
 		b.send(3999, 0)
 		pass(2 * time.Second)
 		stats, events := b.Stats(), b.events(report.Dropped)
-		if stats.Bytes > b.quota.memory()+segmentSize || stats.Waiting[Normal]+stats.Dropped != 4000 {
+		if stats.Bytes > b.memory.quota.Memory+lane.SegmentSize || stats.Waiting[Normal]+stats.Dropped != 4000 {
 			t.Errorf("%+v", stats)
 		}
-		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != causeDiskFailing {
+		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != drops.DiskFailing {
 			t.Errorf("events: %+v", events)
 		}
 	})

@@ -43,7 +43,8 @@ func (q *Queue[T]) Remove(i int) T {
 	}
 	var zero T
 	items[0] = zero
-	if q.head++; q.head == len(q.items) {
+	q.head++
+	if q.head == len(q.items) {
 		q.items, q.head = q.items[:0], 0
 		if cap(q.items) > keptItems {
 			q.items = nil

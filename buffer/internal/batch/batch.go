@@ -3,7 +3,6 @@ package batch
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -61,6 +60,17 @@ func (b *Batch) Next() (Entry, bool) {
 	}
 	b.Base = e.Mark
 	return e, true
+}
+
+// Stamp returns when a record of b was received.
+func (b *Batch) Stamp(e Entry) clock.Stamp {
+	return clock.Stamp{Boot: b.Boot, At: clock.Instant(e.Micros * 1000)}
+}
+
+// FirstStamp returns when the first record was received.
+func (b Batch) FirstStamp() clock.Stamp {
+	e, _ := b.Next()
+	return b.Stamp(e)
 }
 
 // After returns the records of b that lie beyond position.
@@ -131,19 +141,13 @@ func Unpack(packed []byte) (Batch, error) {
 	b := Batch{Stream: r.Uvarint(), Boot: clock.BootID(r.Uint64()),
 		Base: Mark{Position: r.Uvarint(), N: r.Uvarint(), Micros: r.Varint()}}
 	var err error
-	switch {
-	case r.Failed:
-		err = errors.New("it is cut short")
-	case codec == Tight:
+	switch n, _ := s2.DecodedLen(r.Rest); {
+	case codec == Tight && !r.Failed:
 		b.Data, err = decoder().DecodeAll(r.Rest, nil)
-	case codec != Quick:
-		err = fmt.Errorf("unknown codec %d", codec)
+	case codec == Quick && n <= largest:
+		b.Data, err = s2.Decode(nil, r.Rest)
 	default:
-		if n, _ := s2.DecodedLen(r.Rest); n > largest {
-			err = errors.New("it is too long")
-		} else {
-			b.Data, err = s2.Decode(nil, r.Rest)
-		}
+		err = fmt.Errorf("it is cut short, too long, or has the unknown codec %d", codec)
 	}
 	if err != nil {
 		return Batch{}, fmt.Errorf("unpack a batch: %w", err)

@@ -30,7 +30,8 @@ func dial(path, query, setup string) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{pool: pool, prepared: map[string]*sql.Stmt{}}
-	if c.sql, err = pool.Conn(context.Background()); err != nil {
+	c.sql, err = pool.Conn(context.Background())
+	if err != nil {
 		pool.Close()
 		return nil, classify(err)
 	}
@@ -73,7 +74,7 @@ func (c *conn) exec(query string, args ...any) (changed bool, err error) {
 	return n > 0, err
 }
 
-// each scans every row of a query into columns, and calls visit, if any, after each.
+// each scans every row of a query into columns, and calls visit after each. With no visit, only the first.
 func (c *conn) each(query string, args, columns []any, visit func() error) error {
 	stmt, err := c.statement(query)
 	if err != nil {
@@ -88,10 +89,11 @@ func (c *conn) each(query string, args, columns []any, visit func() error) error
 		if err := rows.Scan(columns...); err != nil {
 			return fmt.Errorf("%w: %w", ErrDamaged, err)
 		}
-		if visit != nil {
-			if err := visit(); err != nil {
-				return err
-			}
+		if visit == nil {
+			break
+		}
+		if err := visit(); err != nil {
+			return err
 		}
 	}
 	return classify(rows.Err())
@@ -109,7 +111,8 @@ func (c *conn) row(lane uint8, after, upTo uint64, qos0 int64) (row Row, ok bool
 	var sealed []byte
 	err = c.each(`SELECT id, first, qos0, batch FROM log WHERE id > ? AND id <= ? AND qos0 >= ? ORDER BY id LIMIT 1`,
 		[]any{rowID(lane, after), rowID(lane, upTo), qos0}, []any{&id, &first, &qos0, &sealed}, func() (err error) {
-			if row, err = openRow(id, first, qos0, sealed); err == nil && (row.Lane != lane || row.Last <= after) {
+			row, err = openRow(id, first, qos0, sealed)
+			if err == nil && (row.Lane != lane || row.Last <= after) {
 				err = fmt.Errorf("%w: the log is out of order", ErrDamaged)
 			}
 			ok = err == nil

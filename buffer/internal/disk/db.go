@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -15,8 +16,7 @@ import (
 type DB struct {
 	*View
 	conn      *conn
-	path      string
-	file, wal *os.File // held, so that they can still be read if they are deleted
+	file, wal *os.File // to tell whether they are still in the directory
 	changed   bool
 	fresh     int64 // new bytes in this transaction, which a checkpoint will write again
 	scratch   []byte
@@ -50,36 +50,33 @@ func Open(path string) (*DB, error) {
 		writer.close()
 		return nil, err
 	}
-	db := &DB{View: &View{conn: reader}, conn: writer, path: path}
-	if _, err = writer.number("PRAGMA page_count"); err == nil { // the first read makes the WAL
-		if db.file, err = os.Open(path); err == nil {
-			db.wal, err = os.Open(path + walSuffix)
-		}
-	}
-	if err != nil {
+	db := &DB{View: &View{conn: reader}, conn: writer}
+	_, err = writer.number("PRAGMA page_count") // the first read makes the WAL
+	file, fileErr := os.Open(path)
+	wal, walErr := os.Open(path + walSuffix)
+	db.file, db.wal = file, wal
+	if err := cmp.Or(err, fileErr, walErr); err != nil {
 		db.Close()
 		return nil, err
 	}
 	return db, nil
 }
 
-// Gone reports whether somebody has deleted or replaced the files. SQLite
+// Deleted reports whether somebody has deleted or replaced the files. SQLite
 // would go on writing to them, for nobody to find.
-func (db *DB) Gone() bool { return displaced(db.file) || displaced(db.wal) }
+func (db *DB) Deleted() bool { return displaced(db.file) || displaced(db.wal) }
 
-// Abandon prepares a database that is Gone for Salvage, and reports whether
-// the file at its path, if any, is somebody else's.
-func (db *DB) Abandon() (foreign bool) {
-	_ = db.Checkpoint() // else the search may also find rows that were deleted
-	if foreign = displaced(db.file); foreign && !displaced(db.wal) {
-		_ = os.Remove(db.wal.Name()) // it would spoil that file
+// Abandon gives up a database that is Deleted, and reports whether its main
+// file is gone. If only the WAL is, the main file takes its commits.
+func (db *DB) Abandon() (gone bool) {
+	gone = displaced(db.file)
+	if !gone {
+		_ = db.Checkpoint() // else the salvage counts them as lost
+	} else if !displaced(db.wal) {
+		_ = os.Remove(db.wal.Name()) // it would corrupt a file that was put there
 	}
-	return foreign
+	return gone
 }
-
-// Salvage is OpenSalvage for the files that db holds, wherever they now are.
-// The result can be read until db is closed.
-func (db *DB) Salvage(progress func()) (*Salvage, error) { return search(db.file, db.wal, progress) }
 
 // Close folds the WAL into the database. It removes the WAL only if the last
 // ledger to be committed does not say Open.
@@ -131,12 +128,14 @@ func (db *DB) Changed() bool { return db.changed }
 // Commit ends the transaction with a new ledger, and syncs it. It returns an
 // estimate of the bytes that this costs the disk.
 func (db *DB) Commit(ledger *Ledger) (written int64, err error) {
-	if found, err := db.conn.exec(`UPDATE ledger SET value = ?`, ledger.sealed()); err != nil {
-		return 0, err
-	} else if !found {
-		return 0, fmt.Errorf("%w: the ledger is missing", ErrDamaged)
+	found, err := db.conn.exec(`UPDATE ledger SET value = ?`, ledger.sealed())
+	if !found {
+		return 0, cmp.Or(err, fmt.Errorf("%w: the ledger is missing", ErrDamaged))
 	}
 	_, err = db.conn.exec("COMMIT")
+	if err == nil && db.Deleted() {
+		err = ErrDeleted
+	}
 	db.finished = err == nil && !ledger.Open
 	if db.shrinking {
 		db.shrinking, db.walSize = false, 0 // so that LimitWAL sets it again
@@ -174,7 +173,8 @@ func (db *DB) Remove(lane uint8, after, upTo uint64, enough int64) (freed int64,
 	errEnough := errors.New("enough")
 	err = db.conn.each(`SELECT id, length(batch) FROM log WHERE id > ? AND id <= ? ORDER BY id`,
 		[]any{rowID(lane, after), rowID(lane, upTo)}, []any{&id, &length}, func() error {
-			if freed += cost(length); freed >= enough {
+			freed += cost(length)
+			if freed >= enough {
 				return errEnough
 			}
 			return nil

@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -21,8 +22,7 @@ const (
 	damagedName  = "buffer.damaged.db"
 	asideName    = "buffer.aside-%d.db"
 
-	// ImportedSuffix ends the name of a database that has been imported.
-	ImportedSuffix = ".imported"
+	importedSuffix = ".imported"
 )
 
 // ErrLocked means that another process holds the directory.
@@ -31,6 +31,8 @@ var ErrLocked = errors.New("another pulsegate process is using this state_dir")
 // Dir is the directory that holds the database and its companions.
 type Dir struct {
 	Path string
+	// BallastBytes and DamagedBytes are the most that those files take.
+	BallastBytes, DamagedBytes int64
 
 	lock     *os.File
 	writable bool
@@ -83,7 +85,7 @@ func (d *Dir) Lock() error {
 		if err := os.MkdirAll(d.Path, 0o700); err != nil {
 			return err
 		}
-		if err := (&Dir{Path: filepath.Dir(filepath.Clean(d.Path))}).sync(); err != nil {
+		if err := syncDir(filepath.Dir(filepath.Clean(d.Path))); err != nil {
 			return err
 		}
 	}
@@ -100,19 +102,15 @@ func (d *Dir) Lock() error {
 	return nil
 }
 
-// LockUnchanged takes the directory without writing to it: alone, or along
-// with other readers.
-func (d *Dir) LockUnchanged(alone bool) error {
+// LockUnchanged takes the directory without writing to it. how is LOCK_EX or LOCK_SH.
+func (d *Dir) LockUnchanged(how int) error {
 	file, err := os.Open(d.file(lockName))
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
+	if err == nil {
+		return d.hold(file, how)
+	} else if errors.Is(err, fs.ErrNotExist) {
 		return nil
-	case err != nil:
-		return err
-	case alone:
-		return d.hold(file, unix.LOCK_EX)
 	}
-	return d.hold(file, unix.LOCK_SH)
+	return err
 }
 
 func (d *Dir) hold(file *os.File, how int) error {
@@ -130,9 +128,7 @@ func (d *Dir) hold(file *os.File, how int) error {
 
 // Unlock lets the directory go.
 func (d *Dir) Unlock() {
-	if d.lock != nil {
-		d.lock.Close()
-	}
+	d.lock.Close() // harmless if it is nil
 	d.lock, d.writable = nil, false
 }
 
@@ -147,8 +143,8 @@ func (d *Dir) create(name string, flag int) (*os.File, error) {
 	return file, err
 }
 
-func (d *Dir) sync() error {
-	dir, err := os.Open(d.Path)
+func syncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}
@@ -166,9 +162,7 @@ func (d *Dir) NoteCommit(commit uint64) {
 // NotedCommit returns a commit that the database must have reached.
 func (d *Dir) NotedCommit() uint64 {
 	var sealed [12]byte
-	if d.lock != nil {
-		_, _ = d.lock.ReadAt(sealed[:], 0) // the checksum tells
-	}
+	_, _ = d.lock.ReadAt(sealed[:], 0) // the checksum tells
 	if value, err := unseal(nil, sealed[:]); err == nil {
 		return binary.BigEndian.Uint64(value)
 	}
@@ -180,21 +174,12 @@ func (d *Dir) forgetCommits() error {
 	return d.lock.Sync()
 }
 
-// move renames the database and its WAL, as far as they exist.
-func (d *Dir) move(name string) error {
-	if exists(d.Database()) {
-		if exists(d.Database() + walSuffix) {
-			if err := os.Rename(d.Database()+walSuffix, d.file(name)+walSuffix); err != nil {
-				return err
-			}
-		}
-		return os.Rename(d.Database(), d.file(name))
-	}
-	// A WAL with no database must not be applied to the next one.
-	if err := os.Remove(d.Database() + walSuffix); !errors.Is(err, fs.ErrNotExist) {
+// rename moves a database and its WAL, if it has one.
+func (d *Dir) rename(from, to string) error {
+	if err := os.Rename(from+walSuffix, to+walSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return nil
+	return cmp.Or(os.Rename(from, to), syncDir(d.Path))
 }
 
 // SetAside renames the database, untouched, and returns its new path.
@@ -203,8 +188,8 @@ func (d *Dir) SetAside() (string, error) {
 		return "", err
 	}
 	for n := 1; ; n++ {
-		if name := fmt.Sprintf(asideName, n); !exists(d.file(name)) && !exists(d.file(name)+ImportedSuffix) {
-			return d.file(name), errors.Join(d.move(name), d.sync())
+		if name := fmt.Sprintf(asideName, n); !exists(d.file(name)) && !exists(d.file(name)+importedSuffix) {
+			return d.file(name), d.rename(d.Database(), d.file(name))
 		}
 	}
 }
@@ -212,22 +197,13 @@ func (d *Dir) SetAside() (string, error) {
 // Aside lists the databases that were set aside and are not yet imported.
 func (d *Dir) Aside() (paths []string) {
 	entries, _ := os.ReadDir(d.Path) // a directory that cannot be read shows none
-	prefix, suffix, _ := strings.Cut(asideName, "%d")
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), prefix) && strings.HasSuffix(entry.Name(), suffix) {
+		if aside, _ := filepath.Match(strings.Replace(asideName, "%d", "*", 1), entry.Name()); aside {
 			paths = append(paths, d.file(entry.Name()))
 		}
 	}
 	return paths
 }
 
-// MarkImported renames a database and its WAL so that Aside no longer lists it.
-func (d *Dir) MarkImported(path string) error {
-	if err := os.Rename(path, path+ImportedSuffix); err != nil {
-		return err
-	}
-	if err := os.Rename(path+walSuffix, path+ImportedSuffix+walSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return d.sync()
-}
+// MarkImported renames a database so that Aside no longer lists it.
+func (d *Dir) MarkImported(path string) error { return d.rename(path, path+importedSuffix) }

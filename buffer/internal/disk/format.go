@@ -12,6 +12,7 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -38,16 +39,16 @@ CREATE TABLE log (id INTEGER PRIMARY KEY, first INTEGER, qos0 INTEGER, batch BLO
 var (
 	// ErrDamaged means that a file does not hold what was written to it.
 	ErrDamaged = errors.New("the database is damaged")
+	// ErrDeleted means that the files in use are no longer in the directory.
+	ErrDeleted = errors.New("the database was deleted or replaced")
 	// ErrNewer means that a later release wrote the file.
 	ErrNewer = errors.New("the database is from a newer version of pulsegate")
 )
 
 // IsFull reports whether err came from a filesystem with no room.
 func IsFull(err error) bool {
-	return code(err) == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+	return extendedCode(err) == sqlite3.SQLITE_FULL || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
 }
-
-func code(err error) int { return extendedCode(err) & 0xff }
 
 func extendedCode(err error) int {
 	if e, ok := errors.AsType[*sqlite.Error](err); ok {
@@ -59,11 +60,13 @@ func extendedCode(err error) int {
 // classify marks the errors that mean damage. Our statements are constant, so
 // a complaint about one of them is about the stored schema.
 func classify(err error) error {
-	if extendedCode(err) == sqlite3.SQLITE_IOERR_SHORT_READ { // the WAL was cut short
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+	kind := extendedCode(err) & 0xff
+	if kind == sqlite3.SQLITE_IOERR {
+		kind = extendedCode(err)
 	}
-	switch code(err) {
-	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG:
+	switch kind {
+	case sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG,
+		sqlite3.SQLITE_IOERR_SHORT_READ, sqlite3.SQLITE_IOERR_CORRUPTFS: // a WAL that was cut short, and a bad block
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	return err
@@ -89,6 +92,22 @@ func openRow(id, first, qos0 int64, sealed []byte) (row Row, err error) {
 	row = Row{Lane: uint8(id >> laneShift), First: uint64(first), Last: uint64(id) & End, QoS0: qos0}
 	row.Batch, err = unseal(row.label(), sealed)
 	return row, err
+}
+
+// Records returns those of r beyond position. It fails only on a fault of ours
+// or of the memory, since the checksum was right.
+func (r Row) Records(position uint64) (batch.Batch, error) {
+	b, err := batch.Unpack(r.Batch)
+	return b.After(position), err
+}
+
+// RecordsAfter returns the stored records that come next after position, if any.
+func RecordsAfter(source Source, lane uint8, position uint64) (batch.Batch, error) {
+	row, ok, err := source.After(lane, position)
+	if !ok {
+		return batch.Batch{}, err
+	}
+	return row.Records(position)
 }
 
 // Cost estimates the part of the file that r takes, erring on the high side.
@@ -129,6 +148,18 @@ type LaneTotals struct {
 type Drops struct {
 	Count    int64
 	From, To clock.Stamp
+}
+
+// Plus returns d and more together.
+func (d Drops) Plus(c *clock.Clock, more Drops) Drops {
+	if d.Count == 0 || c.Compare(more.From, d.From) < 0 {
+		d.From = more.From
+	}
+	if d.Count == 0 || c.Compare(more.To, d.To) > 0 {
+		d.To = more.To
+	}
+	d.Count += more.Count
+	return d
 }
 
 func (l *Ledger) sealed() []byte {

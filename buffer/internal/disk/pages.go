@@ -63,7 +63,7 @@ func (p pages) withWAL(wal *os.File) pages {
 			continue
 		}
 		uncommitted[page] = offset + frameHeaderSize
-		if commit := binary.BigEndian.Uint32(frame[4:]) != 0; commit {
+		if binary.BigEndian.Uint32(frame[4:]) != 0 { // the last frame of a commit
 			maps.Copy(p.frames, uncommitted)
 			clear(uncommitted)
 		}
@@ -84,7 +84,7 @@ func (p pages) read(page uint32, buf []byte) error {
 	}
 	n, err := file.ReadAt(buf, offset)
 	clear(buf[n:])
-	if errors.Is(err, io.EOF) || file == nil {
+	if errors.Is(err, io.EOF) {
 		return nil
 	}
 	return err
@@ -161,20 +161,17 @@ func (p pages) record(c cell) (id int64, columns []column, err error) {
 	}
 	local := size
 	if size > maxLocal {
-		if local = minLocal + (size-minLocal)%overflowRoom; local > maxLocal {
-			local = minLocal
-		}
+		local = minLocal + (size-minLocal)%overflowRoom
+	}
+	if local > maxLocal {
+		local = minLocal
 	}
 	payload := bytes.Clone(r.Take(local))
 	for link := r.Take(4); uint64(len(payload)) < size; link = page {
-		if link == nil {
+		if link == nil || binary.BigEndian.Uint32(link) == 0 {
 			return 0, nil, nil
 		}
-		next := binary.BigEndian.Uint32(link)
-		if next == 0 {
-			return 0, nil, nil
-		}
-		if err := p.read(next, page); err != nil {
+		if err := p.read(binary.BigEndian.Uint32(link), page); err != nil {
 			return 0, nil, err
 		}
 		payload = append(payload, page[4:4+min(overflowRoom, size-uint64(len(payload)))]...)
@@ -212,7 +209,8 @@ func parseColumns(payload []byte) (columns []column) {
 func sqliteVarint(r *field.Reader) (v uint64) {
 	for range 8 {
 		b := r.Byte()
-		if v = v<<7 | uint64(b&0x7f); b < 0x80 {
+		v = v<<7 | uint64(b&0x7f)
+		if b < 0x80 {
 			return v
 		}
 	}

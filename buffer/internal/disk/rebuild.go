@@ -1,6 +1,7 @@
 package disk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -43,10 +44,7 @@ func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, add func(*DB) error, progress 
 	if err := errors.Join(file.Sync(), d.forgetCommits()); err != nil {
 		return err
 	}
-	if err := os.Rename(partial, d.file(rebuiltName)); err != nil {
-		return err
-	}
-	return d.FinishRebuild()
+	return cmp.Or(os.Rename(partial, d.file(rebuiltName)), d.FinishRebuild())
 }
 
 func fill(path string, rows []foundRow, pairs []foundPair, ledger *Ledger, add func(*DB) error, progress func()) (err error) {
@@ -94,11 +92,14 @@ func (d *Dir) FinishRebuild() error {
 	if !exists(d.file(rebuiltName)) {
 		return nil
 	}
-	if err := errors.Join(d.sync(), d.move(damagedName)); err != nil {
+	err := syncDir(d.Path)
+	if err == nil && exists(d.Database()) {
+		err = d.rename(d.Database(), d.file(damagedName))
+	} else if err == nil {
+		err = os.RemoveAll(d.Database() + walSuffix) // it must not be applied to the next database
+	}
+	if err != nil {
 		return err
 	}
-	if err := os.Rename(d.file(rebuiltName), d.Database()); err != nil {
-		return err
-	}
-	return d.sync()
+	return d.rename(d.file(rebuiltName), d.Database())
 }

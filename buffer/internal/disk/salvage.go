@@ -40,43 +40,23 @@ type foundPair struct {
 	id  int64
 }
 
-// OpenSalvage searches a database and its WAL, as far as they exist, and
-// changes neither. It calls progress often.
+// OpenSalvage searches a database and its WAL, if it has one, and changes
+// neither. It calls progress often.
 func OpenSalvage(path string, progress func()) (*Salvage, error) {
-	db, dbErr := openIfThere(path)
-	wal, walErr := openIfThere(path + walSuffix)
-	var s *Salvage
-	err := errors.Join(dbErr, walErr)
-	if err == nil {
-		s, err = search(db, wal, progress)
-	}
+	db, err := os.Open(path)
 	if err != nil {
-		db.Close()
-		wal.Close()
 		return nil, err
 	}
-	s.files = slices.DeleteFunc([]*os.File{db, wal}, func(f *os.File) bool { return f == nil })
-	return s, nil
-}
-
-func openIfThere(path string) (*os.File, error) {
-	file, err := os.Open(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return file, err
-}
-
-// search takes nil for a file that is missing.
-func search(db, wal *os.File, progress func()) (*Salvage, error) {
-	s := &Salvage{}
+	s := &Salvage{files: []*os.File{db}}
 	versions := []pages{{db: db, count: uint32((fileSize(db) + PageSize - 1) / PageSize)}}
-	if wal != nil {
-		versions = append(versions, versions[0].withWAL(wal))
+	if wal, err := os.Open(path + walSuffix); err == nil {
+		s.files, versions = append(s.files, wal), append(versions, versions[0].withWAL(wal))
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, errors.Join(err, s.Close())
 	}
 	for i := range versions {
 		if err := s.add(&versions[i], progress); err != nil {
-			return nil, err
+			return nil, errors.Join(err, s.Close())
 		}
 	}
 	s.dropSuperseded()

@@ -30,6 +30,7 @@ func (d *Dir) Space() (Space, error) {
 // HoldBallast sets space aside. On a full disk SQLite cannot even delete, and
 // giving the ballast up lets it. Without one the Store only recovers later.
 func (d *Dir) HoldBallast(size int64) {
+	d.BallastBytes = size
 	if info, err := os.Stat(d.file(ballastName)); err == nil && info.Size() == size {
 		return
 	}
@@ -40,11 +41,11 @@ func (d *Dir) HoldBallast(size int64) {
 }
 
 // DropBallast gives the ballast's space back.
-func (d *Dir) DropBallast() { _ = os.Remove(d.file(ballastName)) }
+func (d *Dir) DropBallast() { d.BallastBytes, _ = 0, os.Remove(d.file(ballastName)) }
 
-// LimitDamaged cuts the damaged database and its WAL down to size in all, and
-// returns what they take.
-func (d *Dir) LimitDamaged(size int64) (kept int64) {
+// LimitDamaged cuts the damaged database and its WAL down to size in all.
+func (d *Dir) LimitDamaged(size int64) {
+	var kept int64
 	for _, path := range []string{d.file(damagedName), d.file(damagedName) + walSuffix} {
 		info, err := os.Stat(path)
 		switch {
@@ -58,5 +59,5 @@ func (d *Dir) LimitDamaged(size int64) (kept int64) {
 			kept = size
 		}
 	}
-	return kept
+	d.DamagedBytes = kept
 }

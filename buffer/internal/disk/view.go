@@ -1,11 +1,14 @@
 package disk
 
 import (
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"io/fs"
 	"os"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // View is a Source that reads through SQLite.
@@ -15,14 +18,10 @@ type View struct {
 }
 
 // Inspect opens a database that no process is writing, and changes no file.
-func Inspect(path string) (*View, Ledger, error) {
-	// SQLite's word for a missing or forbidden file names no cause.
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, Ledger{}, err
-	}
-	info, err := file.Stat()
-	file.Close()
+// One that was in use must have reached the noted commit.
+func Inspect(path string, noted uint64) (*View, Ledger, error) {
+	info, err := os.Stat(path)
+	err = cmp.Or(err, os.NewSyscallError("read "+path, unix.Access(path, unix.R_OK))) // SQLite would name no cause
 	switch {
 	case err != nil:
 		return nil, Ledger{}, err
@@ -42,8 +41,8 @@ func Inspect(path string) (*View, Ledger, error) {
 		return nil, Ledger{}, err
 	}
 	ledger, err := inspect(c)
-	if err == nil && ledger.Open && !hasWAL {
-		err = fmt.Errorf("%w: its WAL is missing or unreadable", ErrDamaged)
+	if err == nil && ledger.Open && (!hasWAL || ledger.Commit < noted) {
+		err = fmt.Errorf("%w: its WAL is missing, unreadable or cut short", ErrDamaged)
 	}
 	if err != nil {
 		c.close()
@@ -53,12 +52,9 @@ func Inspect(path string) (*View, Ledger, error) {
 }
 
 func inspect(c *conn) (Ledger, error) {
-	var application, version int64
-	var err error
-	if application, err = c.number("PRAGMA application_id"); err != nil {
-		return Ledger{}, err
-	}
-	if version, err = c.number("PRAGMA user_version"); err != nil {
+	application, applicationErr := c.number("PRAGMA application_id")
+	version, versionErr := c.number("PRAGMA user_version")
+	if err := cmp.Or(applicationErr, versionErr); err != nil {
 		return Ledger{}, err
 	}
 	switch {
@@ -83,6 +79,18 @@ func walLooksWhole(path string) bool {
 	var header [walHeaderSize]byte
 	_, err = wal.ReadAt(header[:], 0)
 	return err == nil && binary.BigEndian.Uint32(header[:])&^1 == walMagic
+}
+
+// Check has SQLite verify the file's structure. It reads every page.
+func (v *View) Check() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	var result string
+	err := v.conn.each("PRAGMA quick_check(1)", nil, []any{&result}, nil)
+	if err == nil && result != "ok" {
+		err = fmt.Errorf("%w: %s", ErrDamaged, result)
+	}
+	return err
 }
 
 // After implements Source.

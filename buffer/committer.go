@@ -1,0 +1,197 @@
+package buffer
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/recovery"
+	"github.com/pulsegate/pulsegate/buffer/internal/writer"
+)
+
+// committer moves what memory holds to the files. Its methods need mu.
+type committer struct {
+	memory *memory
+	ping   chan struct{} // never closed
+
+	mu       sync.Mutex // held for a whole commit
+	files    recovery.Files
+	writer   writer.Writer
+	ledger   disk.Ledger // as last written
+	measured time.Time
+}
+
+// commit writes the present group.
+func (c *committer) commit(everything bool) error {
+	m := c.memory.lock()
+	group := m.takeGroup()
+	m.mu.Unlock()
+	err := c.writeAll(everything)
+	if errors.Is(err, disk.ErrDamaged) || errors.Is(err, disk.ErrDeleted) {
+		err = c.recover(err)
+		if err == nil {
+			err = c.writeAll(everything)
+		}
+	}
+	if disk.IsFull(err) {
+		c.makeRoom()
+	}
+	err = c.explain(err)
+
+	m.lock()
+	failedBefore, limit := m.failure != nil, max(0, min(m.quota.Damaged, m.quota.ThinTo()-m.logBytes()-m.quota.Memory))
+	m.failure = err
+	m.schedule.End(time.Now(), group.load.Unacked+m.group.load.Unacked, err != nil)
+	m.mu.Unlock()
+	group.finish(err)
+	m.wakeCommitter() // to set the timer
+	if err != nil && !failedBefore {
+		c.files.Log.Error("the buffer cannot write; QoS 1 and 2 are refused until it can", "dir", c.files.Path, "error", err)
+	} else if err == nil && failedBefore {
+		c.files.Log.Info("the buffer can write again", "dir", c.files.Path)
+	}
+	if c.files.DamagedBytes > limit { // it has only what the log does not need yet
+		c.files.LimitDamaged(limit)
+	}
+	return err
+}
+
+// explain names the common causes plainly, which SQLite does not.
+func (c *committer) explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case disk.IsFull(err):
+		err = errors.New("the disk is full")
+	case errors.Is(err, syscall.EROFS) || errors.Is(unix.Access(c.files.Path, unix.W_OK), syscall.EROFS):
+		err = errors.New("the filesystem is read-only")
+	}
+	return fmt.Errorf("%w: %w", ErrUnavailable, err)
+}
+
+// writeAll writes all that waits in memory, which may be more than one group.
+func (c *committer) writeAll(everything bool) error {
+	if err := c.connect(); err != nil {
+		return err
+	}
+	m := c.memory.lock()
+	j := m.newJob(c.ledger)
+	m.takeWrites(j, c.ledger, everything)
+	m.mu.Unlock()
+	return c.write(j)
+}
+
+// writeLedger commits nothing new: only the totals, and a cleanup if asked.
+func (c *committer) writeLedger(cleanup bool) error {
+	m := c.memory.lock()
+	j := m.newJob(c.ledger)
+	m.mu.Unlock()
+	j.Force, j.Cleanup, j.Lanes[Priority].Trim, j.Lanes[Normal].Trim = true, cleanup, cleanup, cleanup
+	return c.write(j)
+}
+
+// write runs j, and brings memory into line with what became of it.
+func (c *committer) write(j *writer.Job) error {
+	err := c.writer.Write(c.files.DB, j)
+	if err == nil && j.Written > 0 {
+		c.ledger = j.Ledger
+		c.files.NoteCommit(c.ledger.Commit)
+	}
+	m := c.memory.lock()
+	m.finishJob(j, c.ledger, err)
+	m.exhausted = c.writer.Exhausted
+	for i := range m.lanes {
+		if m.lanes[i].Waiting == 0 {
+			c.writer.Drained(i)
+		}
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	if j.Dropped.Count > 0 {
+		c.findOldest()
+	}
+	if j.Cleanup && c.files.BallastBytes > j.Quota.Ballast {
+		c.measure()
+	}
+	if j.Released || j.Cleanup && !j.Again && c.files.DB.FileSizes()+c.files.BallastBytes > j.Quota.Size {
+		// Only a checkpoint gives back what was released. If it fails, the WAL merely stays large.
+		if err := c.files.DB.ShrinkWAL(); err == nil {
+			_ = c.writeLedger(false)
+		}
+	}
+	return nil
+}
+
+// makeRoom deletes what is acknowledged from a database whose disk is full.
+// Each step that works makes the next likelier to; the retry will tell.
+func (c *committer) makeRoom() {
+	var worthwhile bool
+	c.memory.locked(func() { worthwhile = c.memory.untrimmed() })
+	c.files.LimitDamaged(0)
+	if worthwhile || c.files.DB == nil {
+		c.files.DropBallast()
+	}
+	if c.files.DB == nil {
+		return
+	}
+	if worthwhile {
+		_ = c.files.DB.Checkpoint()
+		_ = c.writeLedger(true)
+	}
+	_ = c.files.DB.Checkpoint()
+}
+
+// measure looks for deleted files, and fits the quota to the filesystem.
+func (c *committer) measure() {
+	c.measured = time.Now()
+	var unused int64
+	m, db := c.memory, c.files.DB
+	if db != nil && db.Deleted() {
+		m.locked(func() { m.ledgerStale, m.group.load.Hurried = true, true }) // that commit deals with it
+	} else if db != nil {
+		_ = c.files.Lock()       // in case only that was deleted; tried again at the next look
+		_, unused, _ = db.Size() // a commit will meet the same error
+	}
+	space, err := c.files.Space()
+	if err != nil {
+		return
+	}
+	m.lock()
+	m.quota.Fit(m.logBytes()+unused, space.Available, space.Total)
+	m.health.inRAM = space.InRAM
+	ballast := m.quota.Ballast
+	m.mu.Unlock()
+	if db != nil && c.files.BallastBytes != ballast && space.Available > ballast {
+		c.files.HoldBallast(ballast)
+	}
+}
+
+// findOldest looks up the first waiting record of each lane. Damage that it
+// meets is left for a reader to find.
+func (c *committer) findOldest() {
+	for i := range c.memory.lanes {
+		l, acked := &c.memory.lanes[i], uint64(0)
+		c.memory.locked(func() { acked = l.Acked })
+		b, _ := disk.RecordsAfter(c.files.Source(), uint8(i), acked)
+		c.memory.locked(func() {
+			if len(b.Data) > 0 && l.Acked == acked {
+				l.Oldest = b.FirstStamp()
+			}
+		})
+	}
+}
+
+// release takes mu itself.
+func (c *committer) release() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.memory.timer.Stop()
+	return c.files.Close()
+}

@@ -1,0 +1,102 @@
+// Package drops counts the messages that were given up, until events report them.
+package drops
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// The buffer's own causes in a dropped event.
+const (
+	Full        = "buffer_full"
+	ReportsFull = "reports_full"
+	DiskFailing = "disk_failing"
+)
+
+var words = map[string]string{
+	Full:        "the buffer was full, so QoS 0 messages were dropped",
+	ReportsFull: "the room for verdicts and events was full, so some were dropped",
+	DiskFailing: "the disk was failing and memory was full, so messages were dropped",
+}
+
+// Counter is not safe for concurrent use.
+type Counter struct {
+	Clock      *clock.Clock
+	Total      int64
+	Unreported map[string]disk.Drops // by cause
+	Unsaved    bool                  // Unreported differs from what the disk has
+
+	since, reported time.Time // the first unreported drop, and the last event
+}
+
+// Add counts d.
+func (c *Counter) Add(cause string, d disk.Drops) {
+	if len(c.Unreported) == 0 {
+		c.Unreported, c.since = map[string]disk.Drops{}, time.Now()
+	}
+	c.Total += d.Count
+	c.Unreported[cause], c.Unsaved = c.Unreported[cause].Plus(c.Clock, d), true
+}
+
+// Due returns when the next events are, or zero. Drops come in floods, so they
+// are gathered into few events: fewer still while nobody takes those that wait.
+func (c *Counter) Due(online bool) time.Time {
+	if len(c.Unreported) == 0 {
+		return time.Time{}
+	}
+	every := time.Hour
+	if online {
+		every = 10 * time.Second
+	}
+	return schedule.Later(c.since.Add(time.Second), c.reported.Add(every))
+}
+
+// Events takes the unreported drops.
+func (c *Counter) Events() (events []*report.Event[clock.Stamp]) {
+	for _, cause := range slices.Sorted(maps.Keys(c.Unreported)) {
+		d := c.Unreported[cause]
+		events = append(events, &report.Event[clock.Stamp]{
+			Type: report.Dropped, Time: c.Clock.Stamp(), From: d.From, To: d.To, Cause: cause, Count: d.Count,
+			Message: fmt.Sprintf("%s: %d in all", cmp.Or(words[cause], "messages were dropped ("+cause+")"), d.Count),
+		})
+		c.reported, c.Unsaved = time.Now(), true
+	}
+	c.Unreported = nil
+	return events
+}
+
+// Save returns the stored form of the unreported drops. Those of a full buffer
+// go in the ledger instead, which thinning amends within its own transaction.
+func (c *Counter) Save() (value []byte) {
+	c.Unsaved = false
+	for _, cause := range slices.Sorted(maps.Keys(c.Unreported)) {
+		if cause != Full {
+			value, _ = binary.Append(field.AppendBytes(value, cause), binary.BigEndian, c.Unreported[cause]) // its size is fixed
+		}
+	}
+	return value
+}
+
+// Load reads what Save returned.
+func (c *Counter) Load(value []byte) error {
+	for r := (field.Reader{Rest: value}); len(r.Rest) > 0; {
+		var d disk.Drops
+		cause := string(r.Bytes())
+		if _, err := binary.Decode(r.Take(uint64(binary.Size(d))), binary.BigEndian, &d); err != nil {
+			return fmt.Errorf("read the unreported drops: %w", err)
+		}
+		c.Add(cause, d)
+		c.Total -= d.Count // the ledger has counted them
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package lane
+
+import (
+	"slices"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+)
+
+// Write is a lane's part of one transaction.
+type Write struct {
+	Pieces   []Piece
+	Trim     bool     // delete the rows that are acknowledged
+	Trimmed  uint64   // how far that has got
+	ThinUpTo uint64   // later records are in memory too
+	Thinned  []uint64 // the positions that the transaction dropped
+}
+
+// Piece is a part of a segment that becomes a row. If it is Sealed, it takes
+// the place of the rows after the position Replaces.
+type Piece struct {
+	batch.Batch
+	Sealed         bool
+	Replaces, Last uint64
+	end            Place
+}
+
+// FirstUnwritten returns the first records that the disk still needs, if any.
+func (l *Lane) FirstUnwritten() batch.Batch {
+	for _, g := range l.segments {
+		if g.unwritten.offset < len(g.whole.Data) {
+			return g.from(g.unwritten)
+		}
+	}
+	return batch.Batch{Base: batch.Mark{Position: l.Last}}
+}
+
+// Untrimmed reports whether the disk may hold rows that are acknowledged.
+func (l *Lane) Untrimmed() bool { return l.trimmed < min(l.Acked, l.stored) }
+
+// UnsavedAcks is about how many stored records a crash would send again.
+func (l *Lane) UnsavedAcks() int64 { return int64(min(l.Acked, l.stored) - l.saved) }
+
+// Begin returns a Write of nothing new, and the totals that go with it.
+func (l *Lane) Begin() (Write, disk.LaneTotals) {
+	totals := l.LaneTotals
+	totals.Waiting -= int64(l.Last - l.FirstUnwritten().Base.Position)
+	return Write{Trimmed: l.trimmed, ThinUpTo: l.MemoryStart()}, totals
+}
+
+// Take adds to w all that the disk needs, compressed tightly if that is worthwhile or asked for.
+func (l *Lane) Take(w *Write, tight bool) {
+	if g := l.growing(); g != nil && (tight || len(g.whole.Data)-g.unacked.offset >= mergeSize || len(g.whole.Data)-g.unwritten.offset >= bulkSize) {
+		l.seal()
+	}
+	w.ThinUpTo = l.Last
+	for _, g := range l.segments {
+		p := Piece{Batch: g.from(g.unacked), Sealed: g.sealed, Replaces: g.whole.Base.Position, Last: g.end.Position, end: Place{g, g.tip()}}
+		if !g.sealed {
+			p.Batch, w.ThinUpTo = g.from(g.unwritten), g.whole.Base.Position
+		}
+		if len(p.Data) > 0 {
+			w.Pieces = append(w.Pieces, p)
+		}
+	}
+}
+
+func (l *Lane) markWritten(upTo Place) {
+	if g := upTo.segment; upTo.offset > g.unwritten.offset {
+		l.Unwritten -= int64(upTo.offset - g.unwritten.offset)
+		g.unwritten = upTo.cursor
+	}
+}
+
+// Finish notes that w is done, and which totals the disk now has. It returns
+// how many of the thinned records were still waiting.
+func (l *Lane) Finish(w Write, saved disk.LaneTotals) (dropped int64) {
+	l.Bytes, l.saved, l.trimmed = saved.Bytes, saved.Acked, w.Trimmed
+	for _, p := range w.Pieces {
+		l.markWritten(p.end)
+		l.stored = max(l.stored, p.Last)
+		l.segments = slices.DeleteFunc(l.segments, func(g *segment) bool { return p.Sealed && g == p.end.segment })
+	}
+	thinned := slices.DeleteFunc(w.Thinned, func(position uint64) bool { return position <= l.Acked })
+	if len(thinned) > 0 {
+		slices.Sort(thinned)
+		l.inFlight = slices.DeleteFunc(l.inFlight, func(f inFlight) bool {
+			_, found := slices.BinarySearch(thinned, f.position)
+			return found
+		})
+	}
+	l.Waiting -= int64(len(thinned))
+	return int64(len(thinned))
+}

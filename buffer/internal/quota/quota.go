@@ -1,0 +1,38 @@
+// Package quota shares out the buffer's size limit. docs/buffer.md has the table.
+package quota
+
+// Quota holds each part's share, in bytes.
+type Quota struct {
+	Size, WAL, Ballast, DeadLetters, State int64
+
+	Memory            int64 // unwritten, and so one transaction
+	Reports, Retained int64 // beyond the log's room
+	Damaged           int64 // borrowed from the log, while that has it to spare
+	Boots             int   // how many of the latest keep their dates, whatever refers to them
+	Log               int64
+	Room              int64 // Log, or as much of it as the filesystem allows
+}
+
+// New shares out size.
+func New(size int64) Quota {
+	q := Quota{
+		Size: size, WAL: min(size/32, 1<<20), Memory: min(size/16, 4<<20), Ballast: min(size/64, 256<<10), Boots: int(min(size>>12, 4096)),
+		Reports: size / 32, Retained: size / 64, DeadLetters: size / 64, State: size / 8, Damaged: size / 4,
+	}
+	// A key costs its index and its gap in a page too, so the tables get more than they are told.
+	q.Log = size - q.WAL - 2*q.Memory - q.Ballast - q.Reports - q.Retained - (q.DeadLetters+q.State)*3/2
+	q.Room = q.Log
+	return q
+}
+
+// Fit stops the log from growing into the filesystem's last tenth. It never
+// has to give up what it holds, and may always take a mebibyte.
+func (q *Quota) Fit(held, available, total int64) {
+	q.Room = min(q.Log, max(1<<20, held+max(0, available-total/10-q.WAL)))
+}
+
+// ThinAbove is where thinning starts: early, so that devices need not wait for it.
+func (q *Quota) ThinAbove() int64 { return q.Room / 100 * 96 }
+
+// ThinTo is where it stops.
+func (q *Quota) ThinTo() int64 { return q.Room / 100 * 94 }

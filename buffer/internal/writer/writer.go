@@ -1,0 +1,164 @@
+// Package writer turns what memory holds into one transaction, which also
+// deletes what is acknowledged and thins a full log.
+package writer
+
+import (
+	"errors"
+	"math"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
+	"github.com/pulsegate/pulsegate/buffer/internal/quota"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// Job is one transaction: what memory held when it began, and what came of it.
+type Job struct {
+	Ledger  disk.Ledger
+	Quota   quota.Quota
+	Lanes   [disk.Lanes]lane.Write
+	Edits   map[tables.Key]tables.Edit
+	Wanted  int64 // room that a Change waits for
+	Cleanup bool
+	Force   bool // write the ledger even if no row changes
+
+	Written  int64 // bytes; zero if there was nothing to write
+	Again    bool  // cleanup is left over
+	Released bool  // the last unused pages went back to the filesystem
+	Dropped  disk.Drops
+
+	db *disk.DB
+}
+
+func (j *Job) used() int64 { return j.Ledger.Lanes[0].Bytes + j.Ledger.Lanes[1].Bytes }
+
+// Writer is for one goroutine at a time.
+type Writer struct {
+	Clock      *clock.Clock
+	BeforeSync func() error
+	Exhausted  bool // thinning has found nothing more that may go
+
+	thinners [disk.Lanes]thinner
+	scratch  []byte
+}
+
+// Write runs j, if it has anything to write.
+func (w *Writer) Write(db *disk.DB, j *Job) error {
+	if len(j.Lanes[0].Pieces)+len(j.Lanes[1].Pieces)+len(j.Edits) == 0 && !j.Force && !j.Cleanup && j.Wanted == 0 {
+		return nil
+	}
+	j.db = db
+	err := errors.Join(db.LimitWAL(j.Quota.WAL), db.Begin())
+	if err == nil {
+		err = w.fill(j)
+	}
+	changed := j.Force || db.Changed()
+	if err == nil && changed && w.BeforeSync != nil {
+		err = w.BeforeSync()
+	}
+	if err == nil && changed {
+		j.Written, err = db.Commit(&j.Ledger)
+	}
+	if err != nil || !changed {
+		db.Rollback()
+	}
+	if err != nil {
+		w.Rescan()
+	}
+	return err
+}
+
+// fill frees pages before it takes any, so that the file need not grow.
+func (w *Writer) fill(j *Job) error {
+	for i := range j.Lanes {
+		if err := j.trim(i); err != nil {
+			return err
+		}
+	}
+	for key, e := range j.Edits {
+		var err error
+		if e.Deleted {
+			err = j.db.Delete(key.Table, key.Name)
+		} else {
+			err = j.db.Put(key.Table, key.Name, e.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	for i := range j.Lanes {
+		for _, p := range j.Lanes[i].Pieces {
+			if err := w.insert(j, i, p); err != nil {
+				return err
+			}
+		}
+	}
+	if err := w.thin(j); err != nil || !j.Cleanup {
+		return err
+	}
+	return j.releaseUnused()
+}
+
+// trim deletes acknowledged rows: so many at a time that no commit takes long.
+func (j *Job) trim(i int) error {
+	if !j.Lanes[i].Trim {
+		return nil
+	}
+	const enough = 4 << 20
+	freed, err := j.remove(i, 0, j.Ledger.Lanes[i].Acked, enough)
+	if freed >= enough {
+		j.Again = true
+	} else {
+		j.Lanes[i].Trimmed = j.Ledger.Lanes[i].Acked
+	}
+	return err
+}
+
+func (j *Job) remove(i int, after, upTo uint64, enough int64) (int64, error) {
+	freed, err := j.db.Remove(uint8(i), after, upTo, enough)
+	j.Ledger.Lanes[i].Bytes = max(0, j.Ledger.Lanes[i].Bytes-freed)
+	return freed, err
+}
+
+func (w *Writer) insert(j *Job, i int, p lane.Piece) error {
+	codec := batch.Quick
+	if p.Sealed {
+		codec = batch.Tight
+		_, err := j.remove(i, p.Replaces, p.Last, math.MaxInt64)
+		if err != nil || len(p.Data) == 0 {
+			return err
+		}
+	}
+	row := disk.Row{Lane: uint8(i), First: p.Base.Position + 1, Batch: p.Pack(w.scratch[:0], codec)}
+	for e := range p.All {
+		qos0, topic := batch.Peek(e.Body)
+		row.Last = e.Position
+		if qos0 {
+			row.QoS0, w.Exhausted = row.QoS0+1, false
+		}
+		w.thinners[i].learn(topic, e)
+	}
+	if cap(row.Batch) <= 2*lane.SegmentSize {
+		w.scratch = row.Batch
+	}
+	j.Ledger.Lanes[i].Bytes += row.Cost()
+	return j.db.Insert(row)
+}
+
+// releaseUnused gives pages back to the filesystem once most of the log has
+// gone. Sooner, it would have to move the pages that are still in use.
+func (j *Job) releaseUnused() error {
+	const worthwhile = 64 * disk.PageSize
+	size, unused, err := j.db.Size()
+	overQuota := size > j.Quota.Size-j.Quota.WAL-j.Quota.Memory
+	if err != nil || unused < worthwhile || unused < 8*j.used() && !overQuota {
+		return err
+	}
+	if unused >= j.Quota.Memory+worthwhile {
+		unused, j.Again = j.Quota.Memory, true
+	}
+	j.Released = !j.Again
+	return j.db.Release(unused)
+}

@@ -1,0 +1,171 @@
+package buffer
+
+import (
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/lane"
+	"github.com/pulsegate/pulsegate/buffer/internal/quota"
+	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
+)
+
+// memory is what the next commit will write. Its parts share one lock, which
+// makes a Change atomic. Its methods need that lock, and do no I/O.
+type memory struct {
+	clock          *clock.Clock
+	readOnly       bool
+	wake, appended chan struct{} // never closed
+
+	mu       sync.Mutex
+	lanes    [laneCount]lane.Lane
+	tables   tables.Pending
+	drops    drops.Counter
+	quota    quota.Quota
+	schedule schedule.Schedule
+	health   health
+	group    *Commit
+	timer    *time.Timer
+	alarm    time.Time // when it fires
+
+	generation      uint64 // rises when rows lose records
+	wanted          int64  // room that a Change waits for
+	exhausted       bool   // thinning can make no more room
+	ledgerStale     bool   // commit even if no row changes
+	failure         error  // why the last commit failed
+	running, closed bool
+	epoch           clock.Epoch // the present boot's, as stored
+	announcements   []announcement
+}
+
+func (m *memory) lock() *memory {
+	m.mu.Lock()
+	return m
+}
+
+func (m *memory) locked(f func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	f()
+}
+
+func (m *memory) logBytes() int64 { return m.lanes[Priority].Bytes + m.lanes[Normal].Bytes }
+func (m *memory) unwrittenRecords() int64 {
+	return m.lanes[Priority].Unwritten + m.lanes[Normal].Unwritten
+}
+func (m *memory) unwritten() int64 { return m.unwrittenRecords() + m.tables.Unwritten }
+func (m *memory) untrimmed() bool {
+	return m.lanes[Priority].Untrimmed() || m.lanes[Normal].Untrimmed()
+}
+func (m *memory) pressure() bool { return m.failure == nil && m.unwritten() >= m.quota.Memory/2 }
+func (m *memory) wakeCommitter() { wake.Signal(m.wake) }
+
+func (m *memory) writable() error {
+	if m.closed || m.readOnly {
+		return ErrUnavailable
+	}
+	return m.failure
+}
+
+// add appends a record under a new id, and returns that.
+func (m *memory) add(to Lane, received clock.Stamp, body []byte) ID {
+	l := &m.lanes[to]
+	l.Add(l.Stream, l.Last+1, received, body)
+	wake.Signal(m.appended)
+	m.noteWrite(false)
+	return ID{Stream: l.Stream, N: l.Last}
+}
+
+func (m *memory) edit(op tables.Op, table Table, key string, value []byte) {
+	firstLazy := op == tables.PutLazy && m.tables.LazySince.IsZero()
+	m.tables.Apply(op, tables.Key{Table: uint8(table), Name: key}, value)
+	if op != tables.PutLazy {
+		m.noteWrite(true)
+	} else if firstLazy {
+		m.reschedule()
+	}
+}
+
+// noteWrite starts the group's deadlines. A write is required if the upstream cannot make it needless.
+func (m *memory) noteWrite(required bool) {
+	load := &m.group.load
+	if required && load.Required.IsZero() {
+		load.Required = time.Now()
+	}
+	if load.Opened.IsZero() {
+		load.Opened = time.Now()
+		m.reschedule()
+	} else if m.pressure() {
+		m.wakeCommitter()
+	}
+}
+
+func (m *memory) hurry() {
+	if !m.group.load.Hurried {
+		m.group.load.Hurried = true
+		m.wakeCommitter()
+	}
+}
+
+// takeGroup closes the present group to newcomers.
+func (m *memory) takeGroup() *Commit {
+	group := m.group
+	m.group = newCommit()
+	return group
+}
+
+// nextCommit asks the policy.
+func (m *memory) nextCommit(now time.Time) time.Time {
+	load := m.group.load
+	load.Pressure, load.Lazy = m.pressure(), m.tables.LazySince
+	for i := range m.lanes {
+		if b := m.lanes[i].FirstUnwritten(); len(b.Data) > 0 {
+			load.Oldest = schedule.Earlier(load.Oldest, now.Add(-m.clock.Age(b.FirstStamp()).Abs()))
+		}
+	}
+	return m.schedule.Next(load, now)
+}
+
+// reschedule sets the timer, if the committer now has work before it fires.
+func (m *memory) reschedule() {
+	now := time.Now()
+	if due := schedule.Earlier(m.nextCommit(now), m.dropsDue()); !due.IsZero() && (!m.alarm.After(now) || due.Before(m.alarm)) {
+		m.alarm = due
+		m.timer.Reset(due.Sub(now))
+	}
+}
+
+// manyAcks is how many acknowledged records make a cleanup urgent.
+const manyAcks = 1024
+
+// planCleanup runs after the cursor or the rows of l have moved, and reports whether the plan changed.
+func (m *memory) planCleanup(l *lane.Lane) bool {
+	const muchSpace = 256 << 10
+	return l.Untrimmed() && m.schedule.Acked(time.Now(), l.UnsavedAcks() >= manyAcks || l.Waiting == 0 && l.Bytes >= muchSpace)
+}
+
+// dropsUnsaved is how long a count of drops waits for a commit to join.
+const dropsUnsaved = time.Minute
+
+func (m *memory) noteDropped(cause string, d disk.Drops) {
+	if d.Count <= 0 {
+		return
+	}
+	first := !m.drops.Unsaved || len(m.drops.Unreported) == 0
+	m.drops.Add(cause, d)
+	if first {
+		m.schedule.CleanBy(time.Now().Add(dropsUnsaved))
+		m.reschedule()
+	}
+}
+
+func (m *memory) dropsDue() time.Time {
+	if m.reportsFull() { // they gather until the upstream is back
+		return time.Time{}
+	}
+	return m.drops.Due(m.lanes[Priority].Waiting == 0)
+}

@@ -1,0 +1,95 @@
+package buffer
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
+)
+
+// Run writes whatever falls due until ctx ends, and then all that is left. A
+// failing disk does not end it.
+func (s *Store) Run(ctx context.Context) error {
+	c, m := &s.committer, s.memory.lock()
+	m.running, m.ledgerStale = true, true
+	m.schedule.CleanBy(time.Now()) // max_size may have been lowered
+	m.mu.Unlock()
+	var pruner sync.WaitGroup
+	defer pruner.Wait()
+	pruner.Go(func() {
+		err := s.pruneEpochs(ctx)
+		if err != nil && ctx.Err() == nil {
+			c.files.Log.Warn("cannot forget old boots", "error", err)
+		}
+	})
+	for {
+		c.step()
+		s.announce()
+		select {
+		case <-m.wake:
+		case <-c.ping:
+		case <-s.clock.Changed():
+			m.locked(m.storeEpoch)
+		case <-ctx.Done():
+			_ = s.Flush() // Close tries again, and returns the error
+			return nil
+		}
+	}
+}
+
+// measureEvery is the least time between two looks at the filesystem.
+const measureEvery = time.Second
+
+// step does what is due, and sets the timer for the rest.
+func (c *committer) step() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.measured) >= measureEvery {
+		c.measure()
+	}
+	now, m := time.Now(), c.memory.lock()
+	if schedule.Due(m.dropsDue(), now) {
+		m.reportDrops()
+	}
+	if m.failure != nil && m.group.load.Hurried {
+		m.takeGroup().finish(m.failure)
+	}
+	due := schedule.Due(m.nextCommit(now), now)
+	if !due {
+		m.reschedule()
+	}
+	m.mu.Unlock()
+	if due {
+		_ = c.commit(false) // its group, the log and the warnings are told
+	}
+}
+
+// Flush commits everything now, lazy writes too, and waits for the result. It
+// does not need Run.
+func (s *Store) Flush() error {
+	if s.options.ReadOnly {
+		return ErrUnavailable
+	}
+	s.committer.mu.Lock()
+	defer s.committer.mu.Unlock()
+	return s.committer.commit(true)
+}
+
+// Ping returns nil if Run is alive, even if the disk fails. It waits while the disk hangs.
+func (s *Store) Ping(ctx context.Context) error {
+	select {
+	case s.committer.ping <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// answerPing is called in the middle of long work.
+func (c *committer) answerPing() {
+	select {
+	case <-c.ping:
+	default:
+	}
+}
