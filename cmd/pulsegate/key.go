@@ -14,7 +14,6 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 )
 
@@ -47,7 +46,7 @@ func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
 		return err
 	}
 	// The key is stored, so it is shown even if the gateway cannot be told.
-	applied := applyKeys(ctx, file)
+	applied := applyCredentials(ctx, file, file.Keys.File)
 	added := view.NewKey{Identity: c.Identity, Key: hex.EncodeToString(key)}
 	return errors.Join(applied, show(c.format, added, func(v view.View, added view.NewKey) { v.NewKey(added, file) }))
 }
@@ -86,7 +85,7 @@ func (c revokeKeyCommand) Run(ctx context.Context, path configPath) error {
 		return nil
 	})
 	if err == nil {
-		err = applyKeys(ctx, file)
+		err = applyCredentials(ctx, file, file.Keys.File)
 	}
 	if err == nil {
 		fmt.Printf("Revoked %s.\n", words.Plural(len(identities), "key"))
@@ -126,7 +125,7 @@ func (c importKeysCommand) Run(ctx context.Context, path configPath) error {
 		return nil
 	})
 	if err == nil {
-		err = applyKeys(ctx, file)
+		err = applyCredentials(ctx, file, file.Keys.File)
 	}
 	if err == nil {
 		fmt.Printf("Imported %s; %s already here.\n", words.Plural(changed, "key"), words.Count(len(incoming)-changed))
@@ -143,14 +142,6 @@ func editKeys(path configPath, change func(keys.Set) error) (*config.File, error
 		return nil, needsRoot(err)
 	}
 	return file, needsRoot(keys.Edit(file.Keys.File, file.StateDir, change))
-}
-
-func applyKeys(ctx context.Context, file *config.File) error {
-	err := control.Client{Dir: file.StateDir}.ReloadKeys(ctx, file.Keys.File)
-	if err != nil && !errors.Is(err, control.ErrNotRunning) {
-		return fmt.Errorf("%s is changed, but the running gateway still has the old keys: %w", file.Keys.File, err)
-	}
-	return nil
 }
 
 func needsRoot(err error) error {

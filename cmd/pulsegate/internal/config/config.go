@@ -16,7 +16,6 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
@@ -140,13 +139,6 @@ func (f *File) Name() string { return cmp.Or(f.ID, "local") }
 // BufferOptions returns what the config says about the buffer.
 func (f *File) BufferOptions() buffer.Options {
 	return buffer.Options{Dir: f.StateDir, Gateway: f.Name(), MaxSize: int64(f.Buffer.MaxSize), AckDelay: time.Duration(f.Buffer.AckDelay)}
-}
-
-// WithKeys returns a copy of c that has other keys.
-func (c *Config) WithKeys(set keys.Set) *Config {
-	changed := *c
-	changed.Edge.Keys = set
-	return &changed
 }
 
 func (l *loader) general() {

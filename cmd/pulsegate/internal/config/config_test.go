@@ -125,7 +125,8 @@ func TestChangesHideSecretsAndNameRestarts(t *testing.T) {
 	dir := t.TempDir()
 	before := load(t, dir, "id = 'a'\n[upstream]\nurls = ['mqtt://u:hunter2@one']\npassword = 'hunter2'")
 	after := load(t, dir, "id = 'b'\n[upstream]\nurls = ['mqtt://u:hunter3@two']\npassword = 'hunter3'\n[limits]\nmax_message = '1MiB'\n[[listener]]\naddress = ':1'")
-	changes, restart := before.Changes(after.WithKeys(map[string][]byte{"x": {1}}))
+	after.Edge.Keys = map[string][]byte{"x": {1}}
+	changes, restart := before.Changes(after)
 	text := strings.Join(changes, "\n")
 	for _, want := range []string{"limits.max_message: 256KiB -> 1MiB", "upstream.password: changed", "mqtt://two:1883", "keys: 1 added, 0 replaced, 0 revoked"} {
 		if !strings.Contains(text, want) || strings.Contains(text, "hunter") {

@@ -13,14 +13,22 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
+
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // ErrNotRunning means that no gateway listens on the socket.
 var ErrNotRunning = errors.New("the gateway is not running")
 
-// A frozen gateway accepts connections and never answers.
-const answerTimeout = 15 * time.Second
+var errStopped = errors.New("the gateway stopped before it had finished answering")
+
+const (
+	// A frozen gateway accepts connections and never answers.
+	answerTimeout  = 15 * time.Second
+	redialInterval = 20 * time.Millisecond
+)
 
 // Client talks to the gateway whose state_dir it names.
 type Client struct{ Dir string }
@@ -49,12 +57,6 @@ func (c Client) Forget(ctx context.Context, name string) error {
 // Reload has the gateway read its config again.
 func (c Client) Reload(ctx context.Context) (Reloaded, error) {
 	return ask[Reloaded](ctx, c, "POST /reload", nil)
-}
-
-// ReloadKeys has the gateway read its key file again, which must be path.
-func (c Client) ReloadKeys(ctx context.Context, path string) error {
-	_, err := ask[struct{}](ctx, c, "POST /reload-keys", url.Values{"path": {path}})
-	return err
 }
 
 // Events passes each recent Entry to line and, with follow, waits for more.
@@ -144,7 +146,7 @@ func (c Client) send(ctx context.Context, route string, query url.Values) (*http
 	}
 	transport := &http.Transport{
 		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, c.Dir) },
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
@@ -158,6 +160,21 @@ func (c Client) send(ctx context.Context, route string, query url.Values) (*http
 	return response, nil
 }
 
+// dial waits for a gateway that runs without a socket to remake it, or to exit.
+func (c Client) dial(ctx context.Context) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	for {
+		conn, err := dial(ctx, c.Dir)
+		if !nobodyListens(err) || !c.Running() {
+			return conn, err
+		}
+		if !wake.After(ctx, redialInterval) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
 func (c Client) explain(err error) error {
 	switch {
 	case nobodyListens(err):
@@ -166,8 +183,8 @@ func (c Client) explain(err error) error {
 		return fmt.Errorf("this user may not reach the gateway in %s; run the command with sudo", c.Dir)
 	case errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("the gateway did not answer in %v; look at its log, and restart it if it is stuck", answerTimeout)
-	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF):
-		return errors.New("the gateway stopped before it had finished answering")
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET), errors.Is(err, syscall.EPIPE):
+		return errStopped
 	}
 	return err
 }

@@ -16,7 +16,7 @@ type Gateway interface {
 	// Entries sends the recent entries and, with follow, each new one until ctx ends.
 	Entries(ctx context.Context, follow bool, send func([]Entry) error) error
 	Reload() ([]string, error)
-	ReloadKeys(path string) error
+	ReloadCredentials(path string) error
 }
 
 // HandleGateway adds the gateway's requests to mux.
@@ -34,8 +34,8 @@ func HandleGateway(mux *http.ServeMux, g Gateway) {
 		changes, err := g.Reload()
 		return Reloaded{Changes: append([]string{}, changes...)}, err
 	})
-	handle(mux, "POST /reload-keys", func(r *http.Request) (struct{}, error) {
-		return struct{}{}, g.ReloadKeys(r.FormValue("path"))
+	handle(mux, "POST /reload-credentials", func(r *http.Request) (struct{}, error) {
+		return struct{}{}, g.ReloadCredentials(r.FormValue("path"))
 	})
 	handleLines(mux, "GET /events", func(r *http.Request, lines *json.Encoder, flush func() error) error {
 		return g.Entries(r.Context(), r.FormValue("follow") == "true", func(entries []Entry) error {

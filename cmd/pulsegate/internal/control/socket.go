@@ -8,11 +8,17 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 )
 
-const socketName = "control.sock"
+const (
+	socketName = "control.sock"
+	// How long a deleted socket stays so. Commands wait for it meanwhile.
+	mendInterval = time.Second
+)
 
 // socketIn names the socket through an open folder, because a socket's address
 // holds only 107 bytes and state_dir may be longer.
@@ -20,57 +26,143 @@ func socketIn(dir *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/%s", d
 
 // Server is the listening end of the control socket.
 type Server struct {
-	dir      *os.File
-	listener net.Listener
+	path   string
+	socket *socket
+
+	mu    sync.Mutex
+	marks []*os.File
+}
+
+// socket is one listener, in the folder that state_dir was at the time.
+type socket struct {
+	net.Listener
+	dir  *os.File
+	file fs.FileInfo // nil for the spare
 }
 
 // Listen opens the socket in dir. The caller holds dir's lock, so a socket that
 // is already there is a dead one.
 func Listen(dir string) (*Server, error) {
-	folder, err := os.Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	listener, err := listenIn(folder)
-	if err != nil {
-		listener, err = listenSpare(folder)
-	}
-	if err != nil {
-		folder.Close()
+	s := &Server{path: filepath.Join(dir, socketName)}
+	var err error
+	if s.socket, err = listen(s.path); err != nil {
 		return nil, fmt.Errorf("open the control socket in %s: %w", dir, err)
 	}
-	return &Server{dir: folder, listener: listener}, nil
+	return s, nil
 }
 
-func listenIn(dir *os.File) (net.Listener, error) {
-	path := socketIn(dir)
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+func listen(path string) (*socket, error) {
+	dir, err := mark(path)
+	if err != nil {
+		dir, err = os.Open(filepath.Dir(path)) // a filesystem without locks
 	}
-	listener, err := net.Listen("unix", path)
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Chmod(path, 0o660); err != nil {
-		return nil, errors.Join(err, listener.Close())
+	s := &socket{dir: dir}
+	if s.Listener, s.file, err = listenIn(dir); err != nil {
+		s.Listener, err = listenSpare(dir)
 	}
-	return listener, nil
+	if err != nil {
+		return nil, errors.Join(err, dir.Close())
+	}
+	return s, nil
 }
 
-// Serve answers requests until ctx ends.
+func listenIn(dir *os.File) (net.Listener, fs.FileInfo, error) {
+	path := socketIn(dir)
+	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, nil, err
+	}
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+	if err != nil {
+		return nil, nil, err
+	}
+	file, err := os.Lstat(path)
+	if err = errors.Join(err, os.Chmod(path, 0o660)); err != nil {
+		return nil, nil, errors.Join(err, listener.Close())
+	}
+	listener.SetUnlinkOnClose(false) // by then the name may be its successor's
+	return listener, file, nil
+}
+
+// reachable reports whether a command that looks for path finds s.
+func (s *socket) reachable(path string) bool {
+	held := s.file
+	if held == nil {
+		held, _ = s.dir.Stat()
+		path = filepath.Dir(path)
+	}
+	found, err := os.Stat(path)
+	return err == nil && os.SameFile(held, found)
+}
+
+// Serve answers requests until ctx ends, and remakes the socket if it is deleted.
 func (s *Server) Serve(ctx context.Context, handler http.Handler) error {
+	var accepting sync.WaitGroup
+	defer accepting.Wait()
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
-	if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
-		return fmt.Errorf("control socket: %w", err)
+	defer server.Close()
+	failed := make(chan error, 1)
+	accept := func(listener net.Listener) {
+		accepting.Go(func() {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+				select {
+				case failed <- fmt.Errorf("control socket: %w", err):
+				default:
+				}
+			}
+		})
 	}
-	return nil
+	accept(s.socket)
+	tick := time.NewTicker(mendInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-tick.C:
+		}
+		if s.socket.reachable(s.path) {
+			continue
+		}
+		// If state_dir is gone too, the buffer remakes it, and a later try succeeds.
+		if fresh, err := listen(s.path); err == nil {
+			s.socket.Close()
+			s.socket.dir.Close()
+			s.socket = fresh
+			accept(fresh)
+		}
+	}
 }
 
-// Close removes the socket.
+// DependOn marks the files whose editors must reach this gateway before they
+// report success. It replaces the earlier list.
+func (s *Server) DependOn(paths []string) {
+	var marks []*os.File
+	for _, path := range paths {
+		if folder, err := mark(path); err == nil { // the socket's own mark remains
+			marks = append(marks, folder)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, folder := range s.marks {
+		folder.Close()
+	}
+	s.marks = marks
+}
+
+// Close removes the socket and the marks.
 func (s *Server) Close() error {
-	s.listener.Close()
-	return s.dir.Close()
+	s.DependOn(nil)
+	if s.socket.file != nil && s.socket.reachable(s.path) {
+		_ = os.Remove(s.path) // one that stays is replaced at the next start
+	}
+	s.socket.Close()
+	return s.socket.dir.Close()
 }
 
 func dial(ctx context.Context, dir string) (net.Conn, error) {

@@ -80,6 +80,9 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
+	if c, err = g.openSocket(c); err != nil {
+		return err
+	}
 	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher})
 	if err != nil {
 		return err
@@ -87,11 +90,6 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
 		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health, Changed: g.wake,
 	})
-	g.socket, err = control.Listen(c.File.StateDir)
-	if err != nil {
-		return err
-	}
-	g.opened = append(g.opened, g.socket)
 	if page := c.Web; page.Address != "" {
 		page.Log, page.Counters = g.Log, g.counters()
 		g.page, err = web.Listen(page, pageSource{g})
@@ -117,6 +115,21 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 	}
 	g.opened = append(g.opened, g.store)
 	return nil
+}
+
+// openSocket returns c with the credentials read again. Until now a command that
+// changed them found no gateway to tell.
+func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
+	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
+		return nil, err
+	}
+	g.opened = append(g.opened, g.socket)
+	g.socket.DependOn(c.File.CredentialFiles())
+	if c, err = c.WithCredentials(); err != nil {
+		return nil, err
+	}
+	g.adopt(c)
+	return c, nil
 }
 
 func (g *Gateway) edgeConfig(c *config.Config) edge.Config {

@@ -50,12 +50,20 @@ func (b *box) configure(more string) {
 func (b *box) open(source clock.Source) (*Gateway, error) {
 	c, err := config.Load(b.path())
 	rig.Check(b.t, err)
-	return Open(c, Options{Log: slog.New(slog.DiscardHandler), Level: new(slog.LevelVar), Clock: clock.New(source)})
+	return Open(c, options(source))
+}
+
+func options(source clock.Source) Options {
+	return Options{Log: slog.New(slog.DiscardHandler), Level: new(slog.LevelVar), Clock: clock.New(source)}
 }
 
 func (b *box) start(source clock.Source) {
 	g, err := b.open(source)
 	rig.Check(b.t, err)
+	b.run(g)
+}
+
+func (b *box) run(g *Gateway) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error, 1)
 	go func() { done <- g.Run(ctx) }()
@@ -164,11 +172,11 @@ func TestKeyIsRevokedWhileTheConfigIsBroken(t *testing.T) {
 	b.start(clocktest.Boot(1, noon))
 	device := b.connect()
 	b.configure("[limits]\nnonsense = 1")
-	rig.Check(t, b.Client.ReloadKeys(t.Context(), rig.WriteFile(t, filepath.Join(b.Dir, "keys"), "")))
+	rig.Check(t, b.ApplyCredentials(t.Context(), rig.WriteFile(t, filepath.Join(b.Dir, "keys"), "")))
 	if err := device.Ping(); err == nil || !b.warns("no_keys") {
 		t.Error("the revoked device is still served")
 	}
-	if err := b.Client.ReloadKeys(t.Context(), b.path()); err == nil {
+	if err := b.ApplyCredentials(t.Context(), b.path()); err == nil {
 		t.Error("a change to some other file was taken for a change of keys")
 	}
 }

@@ -3,10 +3,10 @@ package gateway
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 )
 
 // applied is the config in force. It is replaced, and never changed.
@@ -56,27 +56,27 @@ func (g *Gateway) reload(current *config.Config) ([]string, error) {
 	g.store.Reconfigure(options.MaxSize, options.AckDelay)
 	g.broker.Reconfigure(g.edgeConfig(next))
 	g.bridge.Reconfigure(next.Bridge)
+	g.socket.DependOn(next.File.CredentialFiles())
 	g.adopt(next)
 	return changes, nil
 }
 
-// ReloadKeys applies the key file alone, so that a key can be revoked while the
-// config is half edited. The caller names the file that it changed.
-func (g *Gateway) ReloadKeys(path string) error {
+// ReloadCredentials applies the key and password files alone, so that a device
+// can be revoked while the config is half edited. The caller names the file that
+// it changed.
+func (g *Gateway) ReloadCredentials(path string) error {
 	g.reloading.Lock()
 	defer g.reloading.Unlock()
 	defer g.wake()
 	next := *g.applied.Load()
-	inUse := next.File.Keys.File
-	if !sameFile(path, inUse) {
-		return fmt.Errorf("it reads them from %s until it is reloaded", inUse)
+	before, inUse := next.Config, next.File.CredentialFiles()
+	if !slices.ContainsFunc(inUse, func(used string) bool { return sameFile(used, path) }) {
+		return fmt.Errorf("the config in force names only %s", strings.Join(inUse, " and "))
 	}
-	set, err := keys.Read(inUse)
-	if err != nil {
+	var err error
+	if next.Config, err = before.WithCredentials(); err != nil {
 		return err
 	}
-	before := next.Config
-	next.Config = before.WithKeys(set)
 	g.broker.Reconfigure(g.edgeConfig(next.Config))
 	g.applied.Store(&next)
 	changes, _ := before.Changes(next.Config)
