@@ -25,10 +25,7 @@ func (listener *Listener) fillDefaults() {
 
 func (l *loader) broker() {
 	f := l.File
-	l.Edge = edge.Config{Gateway: f.Name(), Shared: f.Keys.Shared, Limits: l.limits()}
-	if l.Bridge.Routes != nil {
-		l.Edge.Route = l.Bridge.Routes.Up
-	}
+	l.Edge = edge.Config{Gateway: f.Name(), Shared: f.Keys.Shared}
 	for i, listener := range f.Listeners {
 		key := fmt.Sprintf("listener[%d]", i)
 		l.Edge.Listeners = append(l.Edge.Listeners, l.listener(key, listener))
@@ -37,7 +34,15 @@ func (l *loader) broker() {
 			l.refuse(key+".address", "an earlier listener already has %q", listener.Address)
 		}
 	}
-	for i, access := range f.Access {
+	set, err := keys.Load(f.Keys.File)
+	l.Edge.Keys = set
+	if err != nil {
+		l.problems = append(l.problems, err) // it names the key file's own line
+	}
+}
+
+func (l *loader) access() (rules []edge.Rule) {
+	for i, access := range l.File.Access {
 		key := fmt.Sprintf("access[%d]", i)
 		l.check(key+".devices", edge.Rule{Devices: access.Devices}.Check())
 		if access.Devices != nil && len(access.Devices) == 0 {
@@ -45,13 +50,9 @@ func (l *loader) broker() {
 		}
 		l.check(key+".publish", edge.Rule{Publish: access.Publish}.Check())
 		l.check(key+".subscribe", edge.Rule{Subscribe: access.Subscribe}.Check())
-		l.Edge.Access = append(l.Edge.Access, edge.Rule(access))
+		rules = append(rules, edge.Rule(access))
 	}
-	set, err := keys.Load(f.Keys.File)
-	l.Edge.Keys = set
-	if err != nil {
-		l.problems = append(l.problems, err) // it names the key file's own line
-	}
+	return rules
 }
 
 func (l *loader) listener(key string, written Listener) edge.Listener {

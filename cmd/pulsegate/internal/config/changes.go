@@ -25,7 +25,7 @@ func settings(into map[string]setting, key string, v reflect.Value) map[string]s
 		for field, value := range v.Fields() {
 			settings(into, join(key, field.Tag.Get("toml")), value)
 		}
-	case t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct:
+	case repeated(t):
 		for i := range v.Len() {
 			settings(into, fmt.Sprintf("%s[%d]", key, i), v.Index(i))
 		}

@@ -10,13 +10,12 @@ import (
 	"io/fs"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/watch"
@@ -40,7 +39,15 @@ type Config struct {
 	Web      web.Config
 	// Expiring is the certificate of ours that expires first, if there is one.
 	Expiring Certificate
+	// Named maps the files that make up the config, as it names them, to their paths.
+	Named map[string]string
 
+	// Overrides are the settings changed by command, which File includes.
+	Overrides Overrides
+	// OverridesErr says why the stored ones are not in force, if they are not.
+	OverridesErr error
+
+	written *Config                      // without the overrides, if there are any
 	digests map[string][sha256.Size]byte // of the files that it names, by key
 }
 
@@ -61,13 +68,13 @@ func Load(path string) (*Config, error) {
 		l.general()
 		l.upstream()
 		l.broker()
-		l.liveness()
+		l.policy()
 		l.http()
 	}
 	if len(l.problems) > 0 {
-		return nil, errors.Join(l.problems...)
+		return nil, l.err()
 	}
-	return l.Config, nil
+	return l.withStoredOverrides(), nil
 }
 
 // Locate reads only as much as it takes to find the gateway and its keys, so
@@ -79,7 +86,7 @@ func Locate(path string) (*File, error) {
 	}
 	// A misspelt state_dir or keys.file must not send a command to the default one.
 	if len(l.problems) > 0 && l.misplaced {
-		return nil, errors.Join(l.problems...)
+		return nil, l.err()
 	}
 	return l.File, nil
 }
@@ -95,23 +102,30 @@ func read(path string) (*loader, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := textfile.Read(path)
+	layers, err := readLayers(path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
 		return nil, fmt.Errorf("%w; run the command with sudo", err)
-	case err != nil && (path != DefaultPath || !errors.Is(err, fs.ErrNotExist)):
+	case err != nil:
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
 	f := defaults()
-	l := &loader{source{path: path, text: text}, &Config{Path: path, File: f, digests: map[string][sha256.Size]byte{}}}
-	if err := l.decode(f); err != nil {
-		return nil, err
+	l := &loader{Config: &Config{Path: path, File: f, Named: map[string]string{}, digests: map[string][sha256.Size]byte{}}}
+	for _, layer := range layers {
+		if err := l.decode(f, layer); err != nil {
+			return nil, err
+		}
 	}
 	if f.StateDir == "" {
 		l.refuse("state_dir", "it cannot be empty")
-		return nil, errors.Join(l.problems...)
+		return nil, l.err()
 	}
-	f.StateDir = l.resolve(f.StateDir)
+	if f.ID != "" {
+		f.ID, err = expandID(f.ID)
+		unknown := !l.check("id", err)
+		l.misplaced = l.misplaced || unknown && strings.Contains(f.StateDir+f.Keys.File, "{id}")
+	}
+	f.StateDir = l.absolute(f.StateDir)
 	f.Keys.File = cmp.Or(l.resolve(f.Keys.File), filepath.Join(f.StateDir, "keys"))
 	if len(f.Listeners) == 0 {
 		f.Listeners = []Listener{{}}
@@ -143,9 +157,7 @@ func (f *File) BufferOptions() buffer.Options {
 
 func (l *loader) general() {
 	f := l.File
-	if f.ID != "" {
-		l.check("id", topic.CheckLevel(f.ID))
-	} else if len(f.Upstream.URLs) > 0 {
+	if f.ID == "" && len(f.Upstream.URLs) > 0 {
 		l.refuse("upstream.urls", `an upstream needs this gateway's id; put id = "gw-01", say, above the first [header]`)
 	}
 	l.LogLevel = choose(l, "log_level", f.LogLevel, map[string]slog.Level{
@@ -153,6 +165,17 @@ func (l *loader) general() {
 	})
 	within(l, "buffer.max_size", f.Buffer.MaxSize, buffer.MinSize, 1<<50)
 	within(l, "buffer.ack_delay", f.Buffer.AckDelay, 0, Duration(time.Second))
+}
+
+// policy builds the settings that overrides can change. It reads no file.
+func (l *loader) policy() {
+	l.Bridge.Routes, l.Bridge.MaxCommand = l.routes(), int(min(l.File.Limits.MaxMessage, largestPacket))
+	if l.Bridge.Routes != nil {
+		l.Edge.Route = l.Bridge.Routes.Up
+	}
+	l.Edge.Limits, l.Edge.Access = l.limits(), l.access()
+	l.Watch = watch.Config{}
+	l.liveness()
 }
 
 func (l *loader) http() {

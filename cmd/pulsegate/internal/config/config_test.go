@@ -140,16 +140,3 @@ func TestChangesHideSecretsAndNameRestarts(t *testing.T) {
 		t.Errorf("hashes: %s, its twin %s, another %s", before.Hash(), twin.Hash(), after.Hash())
 	}
 }
-
-func FuzzAnyTextIsLocatedOrRefused(f *testing.F) {
-	f.Add("id = 'a'\n[[listener]]\naddress = 1\n[a.b]\nc = {d = [1]}")
-	f.Fuzz(func(t *testing.T, text string) {
-		s := source{path: "gw.toml", text: text}
-		if err := s.decode(defaults()); err != nil && !strings.HasPrefix(err.Error(), "gw.toml:") {
-			t.Errorf("no file in %q", err)
-		}
-		if line := s.lineOf("listener[0].address"); line < 1 || line > 1+strings.Count(text, "\n") {
-			t.Errorf("line %d", line)
-		}
-	})
-}

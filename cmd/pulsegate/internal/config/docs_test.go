@@ -63,7 +63,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 
 func TestReferenceHasEveryKeyAndNoOther(t *testing.T) {
 	heading := regexp.MustCompile("^#+ (?:`\\[+([\\w.]+))?")
-	keys, table := newSchema(), ""
+	keys, table := fileSchema(), ""
 	documented := map[string]bool{}
 	for line := range strings.Lines(readDoc(t, root+"docs/configuration.md")) {
 		if match := heading.FindStringSubmatch(line); match != nil {

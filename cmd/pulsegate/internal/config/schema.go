@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agnivade/levenshtein"
 )
@@ -14,10 +15,15 @@ import (
 // schema maps every dotted key, such as "listener.address", to its Go type.
 type schema map[string]reflect.Type
 
-func newSchema() schema {
+var fileSchema = sync.OnceValue(func() schema {
 	s := schema{}
 	s.add("", reflect.TypeFor[File]())
 	return s
+})
+
+// repeated reports whether t is the type of a table such as [[route]].
+func repeated(t reflect.Type) bool {
+	return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct
 }
 
 func (s schema) add(table string, t reflect.Type) {
@@ -43,7 +49,7 @@ func split(key string) (table, name string) {
 
 // header returns a table as it is written: "[buffer]" or "[[listener]]".
 func (s schema) header(table string) string {
-	if s[table].Kind() == reflect.Slice {
+	if repeated(s[table]) {
 		return "[[" + table + "]]"
 	}
 	return "[" + table + "]"

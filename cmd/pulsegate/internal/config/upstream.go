@@ -17,7 +17,8 @@ import (
 
 func (l *loader) upstream() {
 	u, c := l.File.Upstream, &l.Bridge
-	*c = bridge.Config{Gateway: l.File.Name(), Routes: l.routes(), MaxCommand: int(min(l.File.Limits.MaxMessage, largestPacket))}
+	u.ClientID, u.Username = l.expand(u.ClientID), l.expand(u.Username)
+	*c = bridge.Config{Gateway: l.File.Name()}
 	for _, text := range u.URLs {
 		if url, err := transport.ParseURL(string(text)); l.check("upstream.urls", err) {
 			c.URLs = append(c.URLs, url)
@@ -54,6 +55,7 @@ func (l *loader) upstream() {
 
 func (l *loader) upstreamKey() dial.PSK {
 	u := l.File.Upstream
+	u.PSKIdentity = l.expand(u.PSKIdentity)
 	psk := dial.PSK{Identity: u.PSKIdentity, Handshake: pskHandshake}
 	var err error
 	switch text := l.secret("upstream.psk", u.PSK, u.PSKFile); {

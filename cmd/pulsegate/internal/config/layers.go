@@ -1,0 +1,90 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+// DropInDir returns the folder whose *.toml files are laid over the config at path.
+func DropInDir(path string) string { return strings.TrimSuffix(path, ".toml") + ".d" }
+
+// readLayers returns the config and its drop-in files, in order of their names.
+func readLayers(path string) ([]layer, error) {
+	text, err := textfile.Read(path)
+	if err != nil && (path != DefaultPath || !errors.Is(err, fs.ErrNotExist)) {
+		return nil, err
+	}
+	layers := []layer{{path: path, text: text}}
+	entries, err := os.ReadDir(DropInDir(path))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, entry := range entries {
+		// Editors and package managers leave hidden files and other endings behind.
+		if name := entry.Name(); strings.HasSuffix(name, ".toml") && !strings.HasPrefix(name, ".") {
+			dropIn := layer{path: filepath.Join(DropInDir(path), name)}
+			if dropIn.text, err = textfile.Read(dropIn.path); err != nil {
+				return nil, err
+			}
+			layers = append(layers, dropIn)
+		}
+	}
+	return layers, nil
+}
+
+// field returns the part of file that a dotted key names.
+func field(file *File, key string) reflect.Value {
+	v := reflect.ValueOf(file).Elem()
+	for name := range strings.SplitSeq(key, ".") {
+		for described, value := range v.Fields() {
+			if described.Tag.Get("toml") == name {
+				v = value
+			}
+		}
+	}
+	return v
+}
+
+// takeRepeated takes the repeated tables out of file, so that the next layer's can be told from them.
+func takeRepeated(file *File) map[string]reflect.Value {
+	taken := map[string]reflect.Value{}
+	for key, t := range fileSchema() {
+		if repeated(t) {
+			tables := field(file, key)
+			taken[key] = tables.Slice3(0, tables.Len(), tables.Len())
+			tables.SetZero()
+		}
+	}
+	return taken
+}
+
+// restoreRepeated puts them back, and returns how many now stand before the new layer's.
+func restoreRepeated(file *File, taken map[string]reflect.Value, replace bool) (offsets map[string]int) {
+	offsets = map[string]int{}
+	for key, earlier := range taken {
+		if tables := field(file, key); !replace || tables.IsNil() {
+			tables.Set(reflect.AppendSlice(earlier, tables))
+			offsets[key] = earlier.Len()
+		}
+	}
+	return offsets
+}
+
+// shift turns a key such as "route[0].filter" in one layer into its name in the whole config.
+func shift(key string, offsets map[string]int) string {
+	table, rest, _ := strings.Cut(key, "[")
+	digits, rest, _ := strings.Cut(rest, "]")
+	index, err := strconv.Atoi(digits)
+	if err != nil {
+		return key
+	}
+	return fmt.Sprintf("%s[%d]%s", table, offsets[table]+index, rest)
+}

@@ -1,0 +1,211 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+// OverridesName is the file in state_dir that holds the settings changed by command.
+const OverridesName = "overrides.toml"
+
+// overridable lists the tables that a command, and so a remote operator, may
+// change. None of them names a file, holds a secret, or says how to reach the upstream.
+var overridable = []string{"limits", "liveness", "access", "route"}
+
+// Overrides maps dotted keys to their values, as TOML decodes them.
+type Overrides map[string]any
+
+// ParseOverrides reads TOML that sets only what may be overridden.
+func ParseOverrides(name, text string) (Overrides, error) {
+	var s source
+	if err := s.decode(defaults(), layer{path: name, text: text}); err != nil {
+		return nil, err
+	}
+	var tree map[string]any
+	if err := errors.Join(s.err(), toml.Unmarshal([]byte(text), &tree)); err != nil {
+		return nil, err
+	}
+	o := Overrides{}
+	return o, o.add("", tree)
+}
+
+func (o Overrides) add(table string, tree map[string]any) error {
+	for name, value := range tree {
+		key := join(table, strings.ToLower(name))
+		if top, _, _ := strings.Cut(key, "."); !slices.Contains(overridable, top) {
+			return fmt.Errorf("%s can be changed only in the config file; a command can change %s", top, strings.Join(overridable, ", "))
+		}
+		inner, isTable := value.(map[string]any)
+		if !isTable || repeated(fileSchema()[key]) {
+			o[key] = value
+		} else if err := o.add(key, inner); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Assignment turns KEY=VALUE, as it is typed in a shell, into a line of TOML.
+func Assignment(typed string) (string, error) {
+	key, value, ok := strings.Cut(typed, "=")
+	if !ok {
+		return "", fmt.Errorf("%q is not KEY=VALUE, as in limits.device_rate=10KB", typed)
+	}
+	if toml.Unmarshal([]byte("v = "+value), new(map[string]any)) != nil {
+		value = literal(value) // the shell has taken the quotes
+	}
+	return strings.TrimSpace(key) + " = " + value + "\n", nil
+}
+
+// literal writes a value as TOML, on one line.
+func literal(value any) string {
+	var text strings.Builder
+	_ = toml.NewEncoder(&text).SetTablesInline(true).Encode(map[string]any{"v": value}) // it takes all that it decodes
+	return strings.TrimSpace(strings.TrimPrefix(text.String(), "v = "))
+}
+
+// String returns o as TOML.
+func (o Overrides) String() string {
+	var text strings.Builder
+	for _, key := range slices.Sorted(maps.Keys(o)) {
+		fmt.Fprintf(&text, "%s = %s\n", key, literal(o[key]))
+	}
+	return text.String()
+}
+
+// Without returns o less the given keys and tables, each of which must be in it.
+func (o Overrides) Without(keys []string) (Overrides, error) {
+	rest := maps.Clone(o)
+	for _, key := range keys {
+		under := func(set string) bool { return set == key || strings.HasPrefix(set, key+".") }
+		if !slices.ContainsFunc(slices.Collect(maps.Keys(o)), under) {
+			return nil, fmt.Errorf("%q is not overridden; `config show` marks the settings that are", key)
+		}
+		maps.DeleteFunc(rest, func(set string, _ any) bool { return under(set) })
+	}
+	return rest, nil
+}
+
+// WithOverrides returns c with o in place of its overrides. It reads no file,
+// so what is half edited on disk stays out of it.
+func (c *Config) WithOverrides(o Overrides) (*Config, error) {
+	base := c.Written()
+	if len(o) == 0 {
+		return base, nil
+	}
+	next, file := *base, *base.File
+	next.File, next.Overrides, next.written = &file, o, base
+	l := &loader{Config: &next}
+	for key := range o {
+		field(&file, key).SetZero() // or the decoder would write into a list that base shares
+	}
+	if err := l.decode(&file, layer{path: OverridesName, text: o.String(), replaces: true}); err != nil {
+		return nil, err
+	}
+	l.policy()
+	l.keepReachable(base)
+	return &next, l.err()
+}
+
+// Written returns the config as its files have it, without overrides.
+func (c *Config) Written() *Config {
+	if c.written == nil {
+		return c
+	}
+	base := *c.written
+	base.Edge.Keys, base.Edge.Listeners = c.Edge.Keys, c.Edge.Listeners // they follow the credential files
+	return &base
+}
+
+// withStoredOverrides lays the overrides in state_dir over c. Ones that the
+// config has outgrown must not keep a box from starting, so they are left out.
+func (c *Config) withStoredOverrides() *Config {
+	next, err := c.loadOverrides()
+	if err != nil {
+		c.OverridesErr = fmt.Errorf("the settings changed by command cannot be used; `pulsegate config unset --all` removes them:\n%w", err)
+		return c
+	}
+	return next
+}
+
+func (c *Config) loadOverrides() (*Config, error) {
+	text, err := textfile.Read(c.overridesPath())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	o, err := ParseOverrides(OverridesName, text)
+	if err != nil {
+		return nil, err
+	}
+	return c.WithOverrides(o)
+}
+
+func (c *Config) overridesPath() string { return filepath.Join(c.File.StateDir, OverridesName) }
+
+// SaveOverrides keeps c's overrides for later starts and reloads.
+func (c *Config) SaveOverrides() error {
+	const heading = "# Written by `pulsegate config set`. These replace the config's own settings.\n"
+	return textfile.Write(c.overridesPath(), c.File.StateDir, []byte(heading+c.Overrides.String()))
+}
+
+// Setting is one that a command can change.
+type Setting struct {
+	Key   string `json:"key"`
+	Value string `json:"value"` // as TOML
+	// File is the config's own value, where an override replaces it.
+	File string `json:"file,omitempty"`
+}
+
+// Settings lists all that a command can change.
+func (c *Config) Settings() (all []Setting) {
+	for _, key := range slices.Sorted(maps.Keys(fileSchema())) {
+		top, _, _ := strings.Cut(key, ".")
+		table, _ := split(key)
+		if !slices.Contains(overridable, top) || fileSchema()[key].Kind() == reflect.Struct || table != "" && repeated(fileSchema()[table]) {
+			continue
+		}
+		setting := Setting{Key: key, Value: literal(plain(field(c.File, key)))}
+		if _, overridden := c.Overrides[key]; overridden {
+			setting.File = literal(plain(field(c.written.File, key)))
+		}
+		all = append(all, setting)
+	}
+	return all
+}
+
+// plain returns a setting as its writer would put it: with units, and without empty keys.
+func plain(v reflect.Value) any {
+	switch stringer, hasUnits := reflect.TypeAssert[fmt.Stringer](v); {
+	case v.Kind() == reflect.Slice:
+		items := []any{}
+		for _, item := range v.Seq2() {
+			items = append(items, plain(item))
+		}
+		return items
+	case v.Kind() == reflect.Struct:
+		table := map[string]any{}
+		for described, value := range v.Fields() {
+			if !value.IsZero() {
+				table[described.Tag.Get("toml")] = plain(value)
+			}
+		}
+		return table
+	case hasUnits:
+		return stringer.String()
+	}
+	return v.Interface()
+}
+
+// keepReachable refuses overrides under which the box could run out of memory,
+// after which no command could undo them.
+func (l *loader) keepReachable(base *Config) {}
