@@ -14,6 +14,8 @@ const (
 	Restart            EventType = "restart"
 	CommandUndelivered EventType = "command_undelivered"
 	BufferDamaged      EventType = "buffer_damaged"
+	RemoteChange       EventType = "remote_change"
+	RemoteRefused      EventType = "remote_refused"
 )
 
 // Event is something that happened to the gateway. Each type fills the fields
@@ -29,6 +31,7 @@ type Event[T Moment] struct {
 	Device  string    `json:"device,omitempty"`
 	Topic   string    `json:"topic,omitempty"`
 	StepMS  int64     `json:"step_ms,omitempty"`
+	Signer  string    `json:"signer,omitempty"`
 	Message string    `json:"message"` // the same in words, with no dates
 }
 
@@ -37,7 +40,7 @@ func DateEvent(c *clock.Clock, e Event[clock.Stamp], origin Origin) Event[Time] 
 	d := dater{clock: c}
 	dated := Event[Time]{
 		Origin: origin, Type: e.Type, Time: d.date(e.Time), From: d.date(e.From), To: d.date(e.To),
-		Cause: e.Cause, Count: e.Count, Device: e.Device, Topic: e.Topic, StepMS: e.StepMS, Message: e.Message,
+		Cause: e.Cause, Count: e.Count, Device: e.Device, Topic: e.Topic, StepMS: e.StepMS, Signer: e.Signer, Message: e.Message,
 	}
 	dated.TimeUncertain = d.uncertain
 	return dated

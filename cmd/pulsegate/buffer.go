@@ -31,8 +31,8 @@ type bufferCommand struct {
 
 type showBufferCommand struct{ format }
 
-func (c showBufferCommand) Run(ctx context.Context, path configPath) error {
-	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+func (c showBufferCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return withBuffer(ctx, gateway.ReadOnly, func(buffer control.Client) error {
 		backlog, err := buffer.Backlog(ctx)
 		if err != nil {
 			return err
@@ -45,8 +45,8 @@ type exportBufferCommand struct {
 	JSON bool `hidden:""` // it prints nothing else
 }
 
-func (exportBufferCommand) Run(ctx context.Context, path configPath) error {
-	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+func (exportBufferCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return withBuffer(ctx, gateway.ReadOnly, func(buffer control.Client) error {
 		total, err := buffer.BacklogCount(ctx)
 		if err != nil {
 			return err
@@ -75,8 +75,8 @@ func (exportBufferCommand) Run(ctx context.Context, path configPath) error {
 
 type deadLettersCommand struct{ format }
 
-func (c deadLettersCommand) Run(ctx context.Context, path configPath) error {
-	return withBuffer(ctx, path, gateway.ReadOnly, func(buffer control.Client) error {
+func (c deadLettersCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return withBuffer(ctx, gateway.ReadOnly, func(buffer control.Client) error {
 		var count int
 		err := buffer.DeadLetters(ctx, showLines(c.format, &count, view.View.DeadLetter))
 		if err == nil && count == 0 && !c.JSON {
@@ -91,11 +91,11 @@ type deadLetterChoice struct {
 	All bool     `help:"Every dead letter."`
 }
 
-func (c deadLetterChoice) act(ctx context.Context, path configPath, done string, on func(control.Client, context.Context, []string) (control.Counted, error)) error {
+func (c deadLetterChoice) act(ctx context.Context, withBuffer bufferAccess, done string, on func(control.Client, context.Context, []string) (control.Counted, error)) error {
 	if c.All == (len(c.IDs) > 0) {
 		return errors.New("give either ids from `pulsegate buffer dead`, or --all")
 	}
-	return withBuffer(ctx, path, gateway.Writable, func(buffer control.Client) error {
+	return withBuffer(ctx, gateway.Writable, func(buffer control.Client) error {
 		count, err := on(buffer, ctx, c.IDs)
 		if err == nil {
 			fmt.Printf("%s %s.\n", done, words.Plural(count.Messages, "dead letter"))
@@ -106,22 +106,22 @@ func (c deadLetterChoice) act(ctx context.Context, path configPath, done string,
 
 type retryCommand struct{ deadLetterChoice }
 
-func (c retryCommand) Run(ctx context.Context, path configPath) error {
-	return c.act(ctx, path, "Queued", control.Client.Retry)
+func (c retryCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return c.act(ctx, withBuffer, "Queued", control.Client.Retry)
 }
 
 type dropCommand struct{ deadLetterChoice }
 
-func (c dropCommand) Run(ctx context.Context, path configPath) error {
-	return c.act(ctx, path, "Deleted", control.Client.Drop)
+func (c dropCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return c.act(ctx, withBuffer, "Deleted", control.Client.Drop)
 }
 
 type importBufferCommand struct {
 	File string `arg:"" type:"existingfile" help:"The database; 'pulsegate buffer' lists those that were set aside."`
 }
 
-func (c importBufferCommand) Run(ctx context.Context, path configPath) error {
-	return withBuffer(ctx, path, gateway.Writable, func(buffer control.Client) error {
+func (c importBufferCommand) Run(ctx context.Context, withBuffer bufferAccess) error {
+	return withBuffer(ctx, gateway.Writable, func(buffer control.Client) error {
 		count, err := buffer.Import(ctx, c.File)
 		if err == nil {
 			fmt.Printf("Imported %s.\n", words.Plural(count.Messages, "message"))
@@ -130,8 +130,11 @@ func (c importBufferCommand) Run(ctx context.Context, path configPath) error {
 	})
 }
 
-// withBuffer gives use the running gateway's buffer, or else the stopped one's.
-func withBuffer(ctx context.Context, path configPath, mode gateway.Mode, use func(control.Client) error) error {
+// bufferAccess gives use a client that reaches a buffer.
+type bufferAccess func(ctx context.Context, mode gateway.Mode, use func(control.Client) error) error
+
+// withBuffer reaches the running gateway's buffer, or else the stopped one's.
+func (path configPath) withBuffer(ctx context.Context, mode gateway.Mode, use func(control.Client) error) error {
 	file, err := config.Locate(string(path))
 	if err != nil {
 		return err

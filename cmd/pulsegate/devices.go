@@ -2,7 +2,9 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
@@ -39,11 +41,14 @@ type forgetDeviceCommand struct {
 }
 
 func (c forgetDeviceCommand) Run(ctx context.Context, gateway control.Client) error {
-	for _, name := range c.Names {
-		if err := gateway.Forget(ctx, name); err != nil {
-			return err
-		}
+	forgotten, err := gateway.Forget(ctx, c.Names)
+	for _, name := range forgotten.Removed {
 		fmt.Printf("Forgot %s. It returns to the roster if it is heard again.\n", words.Safe(name))
 	}
-	return nil
+	if len(forgotten.Absent) > 0 {
+		return fmt.Errorf("%w %s; `pulsegate devices` lists them", errNoSuchDevice, strings.Trim(fmt.Sprintf("%q", forgotten.Absent), "[]"))
+	}
+	return err
 }
+
+var errNoSuchDevice = errors.New("no device is named")

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -39,6 +40,9 @@ type commandLine struct {
 	Sub     subCommand     `cmd:"" help:"Print the messages on some topics, with the flags of mosquitto_sub."`
 	Monitor monitorCommand `cmd:"" help:"Follow a fleet of gateways on their upstream broker."`
 
+	Settings settingsCommand `cmd:"" name:"config" help:"Show or override limits, liveness, access and routes."`
+	Remote   remoteCommand   `cmd:"" help:"Run a command on gateways, through their upstream broker."`
+
 	Generate generateCommand `cmd:"" hidden:"" help:"Print the man page or shell completion."`
 }
 
@@ -54,16 +58,24 @@ func main() {
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
 		kong.BindTo(ctx, (*context.Context)(nil)),
 		kong.BindToProvider(configPath.gateway),
+		kong.BindToProvider(func(path configPath) bufferAccess { return path.withBuffer }),
 		mosquittoStyle(os.Args[1:]),
 	)
 	command, err := parser.Parse(os.Args[1:])
 	if err != nil {
 		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
 	}
-	if err := command.Run(configPath(line.Config)); err != nil {
-		if errors.Is(err, errTimedOut) {
-			fail(exitTimedOut, err)
-		}
+	if strings.HasPrefix(command.Command(), "remote ") {
+		err = line.Remote.relay(ctx, command)
+	} else {
+		err = command.Run(configPath(line.Config))
+	}
+	switch {
+	case errors.Is(err, errTimedOut):
+		fail(exitTimedOut, err)
+	case errors.Is(err, errUnanswered):
+		fail(exitUnanswered, err)
+	case err != nil:
 		fail(1, err)
 	}
 }

@@ -16,9 +16,11 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-type runCommand struct{}
+type runCommand struct {
+	Syslog bool `help:"Log to syslog in place of standard error."`
+}
 
-func (runCommand) Run(ctx context.Context, path configPath) error {
+func (r runCommand) Run(ctx context.Context, path configPath) error {
 	hangup := make(chan os.Signal, 1)
 	signal.Notify(hangup, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // the gateway outlives whatever reads its log
@@ -28,7 +30,12 @@ func (runCommand) Run(ctx context.Context, path configPath) error {
 		return err
 	}
 	options := gateway.Options{Version: version, Level: new(slog.LevelVar)}
-	options.Log = logging.ToStderr(options.Level)
+	sink := logging.Stderr()
+	if r.Syslog {
+		sink = logging.Syslog()
+	}
+	options.RecentLog = new(logging.Recent)
+	options.Log = logging.New(sink, options.Level, options.RecentLog)
 	options.Clock, err = clock.System()
 	if err != nil {
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/watch"
@@ -37,8 +38,11 @@ type Config struct {
 	Bridge   bridge.Config
 	Watch    watch.Config
 	Web      web.Config
+	// Operators may manage the gateway remotely.
+	Operators []remote.Operator
 	// Expiring is the certificate of ours that expires first, if there is one.
 	Expiring Certificate
+	DropIns  []string
 	// Named maps the files that make up the config, as it names them, to their paths.
 	Named map[string]string
 
@@ -47,8 +51,9 @@ type Config struct {
 	// OverridesErr says why the stored ones are not in force, if they are not.
 	OverridesErr error
 
-	written *Config                      // without the overrides, if there are any
-	digests map[string][sha256.Size]byte // of the files that it names, by key
+	idSource string                       // the id as it is written
+	written  *Config                      // without the overrides, if there are any
+	digests  map[string][sha256.Size]byte // of the files that it names, by key
 }
 
 // Certificate says when the certificate in a file expires.
@@ -120,6 +125,10 @@ func read(path string) (*loader, error) {
 		l.refuse("state_dir", "it cannot be empty")
 		return nil, l.err()
 	}
+	for _, dropIn := range layers[1:] {
+		l.DropIns = append(l.DropIns, dropIn.path)
+	}
+	l.idSource = f.ID
 	if f.ID != "" {
 		f.ID, err = expandID(f.ID)
 		unknown := !l.check("id", err)

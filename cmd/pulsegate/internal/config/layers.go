@@ -88,3 +88,25 @@ func shift(key string, offsets map[string]int) string {
 	}
 	return fmt.Sprintf("%s[%d]%s", table, offsets[table]+index, rest)
 }
+
+// layerNotes says where the config in force is not simply the main file's text.
+func (c *Config) layerNotes() (notes []string) {
+	if c.IDFromBox() {
+		notes = append(notes, fmt.Sprintf("On this box the id %q is %q.", c.idSource, c.File.ID))
+	}
+	for _, path := range c.DropIns {
+		notes = append(notes, fmt.Sprintf("%s is read as well.", path))
+	}
+	for _, setting := range c.Settings() {
+		if setting.File != "" {
+			notes = append(notes, fmt.Sprintf("%s is overridden: it is %s, and the file has %s.", setting.Key, setting.Value, setting.File))
+		}
+	}
+	if c.OverridesErr != nil {
+		notes = append(notes, strings.ReplaceAll(c.OverridesErr.Error(), "\n", " "))
+	}
+	return notes
+}
+
+// IDFromBox reports whether another box would have another id under the same config.
+func (c *Config) IDFromBox() bool { return c.idSource != c.File.ID }

@@ -16,6 +16,7 @@ import (
 // Notes lists what is valid, and probably not what the writer wants.
 func (c *Config) Notes() (notes []string) {
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
+	notes = c.layerNotes()
 	if len(c.Bridge.URLs) == 0 {
 		note("There is no upstream, so messages are only buffered.")
 	}

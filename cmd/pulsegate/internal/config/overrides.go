@@ -12,6 +12,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
 
@@ -158,23 +159,15 @@ func (c *Config) SaveOverrides() error {
 	return textfile.Write(c.overridesPath(), c.File.StateDir, []byte(heading+c.Overrides.String()))
 }
 
-// Setting is one that a command can change.
-type Setting struct {
-	Key   string `json:"key"`
-	Value string `json:"value"` // as TOML
-	// File is the config's own value, where an override replaces it.
-	File string `json:"file,omitempty"`
-}
-
 // Settings lists all that a command can change.
-func (c *Config) Settings() (all []Setting) {
+func (c *Config) Settings() (all []control.Setting) {
 	for _, key := range slices.Sorted(maps.Keys(fileSchema())) {
 		top, _, _ := strings.Cut(key, ".")
 		table, _ := split(key)
 		if !slices.Contains(overridable, top) || fileSchema()[key].Kind() == reflect.Struct || table != "" && repeated(fileSchema()[table]) {
 			continue
 		}
-		setting := Setting{Key: key, Value: literal(plain(field(c.File, key)))}
+		setting := control.Setting{Key: key, Value: literal(plain(field(c.File, key)))}
 		if _, overridden := c.Overrides[key]; overridden {
 			setting.File = literal(plain(field(c.written.File, key)))
 		}

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 
@@ -42,7 +43,7 @@ func TestOverridesMeanWhatTheFileWouldAndOutlastARestart(t *testing.T) {
 
 	rig.Check(t, c.SaveOverrides())
 	restarted := load(t, dir, file)
-	if !slices.Contains(restarted.Settings(), Setting{"limits.device_rate", "'10KB'", "'0'"}) || restarted.Hash() != want.Hash() {
+	if !slices.Contains(restarted.Settings(), control.Setting{Key: "limits.device_rate", Value: "'10KB'", File: "'0'"}) || restarted.Hash() != want.Hash() {
 		t.Errorf("after a restart: %v", restarted.Settings())
 	}
 	rest, err := restarted.Overrides.Without([]string{"limits", "route"})

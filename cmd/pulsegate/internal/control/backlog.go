@@ -40,7 +40,12 @@ func HandleBuffer(mux *http.ServeMux, store *buffer.Store, c *clock.Clock) {
 }
 
 func handleExport[T any](mux *http.ServeMux, pattern string, all func() iter.Seq2[T, error], convert func(T) Message) {
-	handleLines(mux, pattern, func(_ *http.Request, lines *json.Encoder, _ func() error) error {
+	handleLines(mux, pattern, func(r *http.Request, lines *json.Encoder, _ func() error) error {
+		convert := convert
+		if r.FormValue("payloads") == "false" {
+			whole := convert
+			convert = func(item T) Message { return whole(item).withoutContent() }
+		}
 		for item, err := range all() {
 			if err == nil {
 				err = lines.Encode(convert(item))
@@ -94,6 +99,11 @@ type Message struct {
 	// A dead letter also says why and when it became one.
 	Reason string      `json:"reason,omitempty"`
 	Died   report.Time `json:"died,omitzero"`
+}
+
+func (m Message) withoutContent() Message {
+	m.Payload, m.PayloadBase64, m.CorrelationData, m.UserProperties = nil, nil, nil, nil
+	return m
 }
 
 func export(c *clock.Clock, r buffer.Record) Message {

@@ -31,7 +31,11 @@ const (
 )
 
 // Client talks to the gateway whose state_dir it names.
-type Client struct{ Dir string }
+type Client struct {
+	Dir string
+	// Transport, if it is set, carries the requests in place of the socket.
+	Transport http.RoundTripper
+}
 
 // Status returns the gateway at a glance.
 func (c Client) Status(ctx context.Context) (Status, error) {
@@ -48,10 +52,9 @@ func (c Client) Device(ctx context.Context, name string) (Device, error) {
 	return ask[Device](ctx, c, "GET /device", url.Values{"name": {name}})
 }
 
-// Forget takes a device off the roster.
-func (c Client) Forget(ctx context.Context, name string) error {
-	_, err := ask[struct{}](ctx, c, "POST /forget", url.Values{"name": {name}})
-	return err
+// Forget takes devices off the roster.
+func (c Client) Forget(ctx context.Context, names []string) (Removed, error) {
+	return ask[Removed](ctx, c, "POST /forget", url.Values{"name": names})
 }
 
 // Reload has the gateway read its config again.
@@ -132,21 +135,27 @@ func (c Client) lines(ctx context.Context, route string, query url.Values, line 
 			return err
 		}
 	}
-	if failure := response.Trailer.Get(errorTrailer); failure != "" {
-		return errors.New(failure)
-	}
-	return nil
+	_, err = StreamResult(response.Trailer)
+	return err
+}
+
+// NewRequest returns the request for a route such as "GET /status".
+func NewRequest(ctx context.Context, route string, query url.Values) (*http.Request, error) {
+	method, path, _ := strings.Cut(route, " ")
+	return http.NewRequestWithContext(ctx, method, "http://pulsegate"+path+"?"+query.Encode(), http.NoBody)
 }
 
 func (c Client) send(ctx context.Context, route string, query url.Values) (*http.Response, error) {
-	method, path, _ := strings.Cut(route, " ")
-	request, err := http.NewRequestWithContext(ctx, method, "http://pulsegate"+path+"?"+query.Encode(), nil)
+	request, err := NewRequest(ctx, route, query)
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
+	transport := c.Transport
+	if transport == nil {
+		transport = &http.Transport{
+			DisableKeepAlives: true,
+			DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return c.dial(ctx) },
+		}
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {

@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 )
@@ -27,13 +28,8 @@ func HandleGateway(mux *http.ServeMux, g Gateway) {
 		device, ok := g.Device(r.FormValue("name"))
 		return device, known(ok, r)
 	})
-	handle(mux, "POST /forget", func(r *http.Request) (struct{}, error) {
-		return struct{}{}, known(g.Forget(r.FormValue("name")), r)
-	})
-	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) {
-		changes, err := g.Reload()
-		return Reloaded{Changes: append([]string{}, changes...)}, err
-	})
+	handle(mux, "POST /forget", func(r *http.Request) (Removed, error) { return Remove(r.URL.Query()["name"], g.Forget), nil })
+	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) { return reloaded(g.Reload()) })
 	handle(mux, "POST /reload-credentials", func(r *http.Request) (struct{}, error) {
 		return struct{}{}, g.ReloadCredentials(r.FormValue("path"))
 	})
@@ -69,6 +65,14 @@ func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request
 
 // An error in mid-stream comes too late for the status line.
 const errorTrailer = "Pulsegate-Error"
+
+// StreamResult reads from a handler's header whether it wrote lines, and whether it failed midway.
+func StreamResult(header http.Header) (lines bool, err error) {
+	if failure := header.Get(errorTrailer); failure != "" {
+		err = errors.New(failure)
+	}
+	return header.Get("Trailer") == errorTrailer, err
+}
 
 func handleLines(mux *http.ServeMux, pattern string, stream func(r *http.Request, lines *json.Encoder, flush func() error) error) {
 	mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {

@@ -22,6 +22,8 @@ type Status struct {
 	report.Health
 	Listeners   []Listener `json:"listeners"`
 	Connections int        `json:"connections"`
+	Remote      *Remote    `json:"remote,omitempty"`
+	Overrides   []string   `json:"overrides,omitempty"` // the keys that differ from the config file
 }
 
 // Listener is an open port.

@@ -19,6 +19,8 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/watch"
@@ -28,10 +30,11 @@ import (
 
 // Options are what a gateway needs beside its config.
 type Options struct {
-	Version string
-	Log     *slog.Logger
-	Level   *slog.LevelVar // of Log, which follows the config
-	Clock   *clock.Clock
+	Version   string
+	Log       *slog.Logger
+	Level     *slog.LevelVar  // of Log, which follows the config
+	RecentLog *logging.Recent // of Log
+	Clock     *clock.Clock
 }
 
 // Gateway is a whole gateway, with its ports open.
@@ -40,14 +43,16 @@ type Gateway struct {
 	name    string
 	started clock.Stamp
 
-	store   *buffer.Store
-	network *netwatch.Watcher
-	watcher *watch.Watcher
-	broker  *edge.Broker
-	bridge  *bridge.Bridge
-	socket  *control.Server
-	page    *web.Server // nil without [http]
-	opened  []io.Closer
+	store    *buffer.Store
+	network  *netwatch.Watcher
+	watcher  *watch.Watcher
+	broker   *edge.Broker
+	bridge   *bridge.Bridge
+	socket   *control.Server
+	remote   *remote.Server
+	commands *http.ServeMux // for the socket and for remote requests
+	page     *web.Server    // nil without [http]
+	opened   []io.Closer
 
 	wired   atomic.Bool // reports can be handed to the parts above
 	feed    feed
@@ -60,7 +65,7 @@ type Gateway struct {
 // Open takes the state directory and opens every port, or fails and holds none.
 func Open(c *config.Config, o Options) (*Gateway, error) {
 	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), changed: make(chan struct{}, 1)}
-	g.adopt(c)
+	g.adopt(c, nil)
 	if err := g.open(c); err != nil {
 		return nil, errors.Join(err, g.close())
 	}
@@ -90,6 +95,8 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
 		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health, Changed: g.wake,
 	})
+	g.commands = g.newCommands()
+	g.remote = g.newRemote(c, g.commands)
 	if page := c.Web; page.Address != "" {
 		page.Log, page.Counters = g.Log, g.counters()
 		g.page, err = web.Listen(page, pageSource{g})
@@ -128,7 +135,7 @@ func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
 	if c, err = c.WithCredentials(); err != nil {
 		return nil, err
 	}
-	g.adopt(c)
+	g.adopt(c, nil)
 	return c, nil
 }
 
@@ -153,18 +160,21 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.reportRestart()
 
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.supervise, g.serveCommands}
+	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.remote.Run, g.supervise, g.serveCommands}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}
 	return errors.Join(runInOrder(ctx, parts), g.close())
 }
 
-func (g *Gateway) serveCommands(ctx context.Context) error {
+func (g *Gateway) serveCommands(ctx context.Context) error { return g.socket.Serve(ctx, g.commands) }
+
+func (g *Gateway) newCommands() *http.ServeMux {
 	mux := http.NewServeMux()
 	control.HandleGateway(mux, g)
 	control.HandleBuffer(mux, g.store, g.Clock)
-	return g.socket.Serve(ctx, mux)
+	control.HandleManager(mux, manager{g})
+	return mux
 }
 
 // Ping says why the broker or the buffer is not making progress, if it is not.

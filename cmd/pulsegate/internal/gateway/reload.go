@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 )
 
 // applied is the config in force. It is replaced, and never changed.
@@ -16,8 +17,8 @@ type applied struct {
 	refusal error // of the last reload, if that failed
 }
 
-func (g *Gateway) adopt(c *config.Config) {
-	g.applied.Store(&applied{Config: c, hash: c.Hash()})
+func (g *Gateway) adopt(c *config.Config, refusal error) {
+	g.applied.Store(&applied{Config: c, hash: c.Hash(), refusal: refusal})
 	g.Level.Set(c.LogLevel)
 }
 
@@ -32,7 +33,7 @@ func (g *Gateway) Reload() ([]string, error) {
 	if err != nil {
 		current.refusal = err
 		g.applied.Store(&current)
-		g.Log.Error("reload refused; the old config stays", "cause", err)
+		g.Log.Error("reload refused; the old config stays", "cause", logging.Confidential{Err: err})
 		return nil, fmt.Errorf("reload refused, and the old config stays:\n%w", err)
 	}
 	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
@@ -41,6 +42,9 @@ func (g *Gateway) Reload() ([]string, error) {
 
 func (g *Gateway) reload(current *config.Config) ([]string, error) {
 	next, err := config.Load(current.Path)
+	if err == nil {
+		err = next.OverridesErr
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -48,17 +52,22 @@ func (g *Gateway) reload(current *config.Config) ([]string, error) {
 	if len(needRestart) > 0 {
 		return nil, fmt.Errorf("changing %s needs a restart: systemctl restart pulsegate", strings.Join(needRestart, " and "))
 	}
+	return changes, g.apply(next, nil)
+}
+
+func (g *Gateway) apply(next *config.Config, refusal error) error {
 	// This is the one step that can refuse, so it comes first.
 	if err := g.watcher.Reconfigure(next.Watch); err != nil {
-		return nil, err
+		return err
 	}
 	options := next.File.BufferOptions()
 	g.store.Reconfigure(options.MaxSize, options.AckDelay)
 	g.broker.Reconfigure(g.edgeConfig(next))
+	g.remote.Authorize(next.Operators)
 	g.bridge.Reconfigure(next.Bridge)
 	g.socket.DependOn(next.File.CredentialFiles())
-	g.adopt(next)
-	return changes, nil
+	g.adopt(next, refusal)
+	return nil
 }
 
 // ReloadCredentials applies the key and password files alone, so that a device

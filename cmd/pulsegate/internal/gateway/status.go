@@ -18,6 +18,7 @@ func (g *Gateway) Status() control.Status {
 		Gateway: g.name, Started: report.WallTime(g.Clock, g.started),
 		Uplink: g.bridge.Uplink(), Health: g.health(), Connections: g.broker.Stats().Connections,
 	}
+	g.managedStatus(&status)
 	listeners := g.applied.Load().Edge.Listeners
 	for i, address := range g.broker.Addrs() {
 		status.Listeners = append(status.Listeners, control.Listener{Address: address.String(), Security: string(listeners[i].Security)})
@@ -44,6 +45,9 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 	if c.refusal != nil {
 		// The cause may quote the config, which is not for the upstream to see.
 		warn("reload_refused", "The last reload was refused, so the config on disk is not the one in force. `pulsegate reload` says why.")
+	}
+	if c.OverridesErr != nil {
+		warn("overrides_ignored", "The settings changed by command no longer fit the config, and are not in force. `pulsegate check` says why, and `pulsegate config unset --all` removes them.")
 	}
 	onlyPSK := !slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Security != edge.PSK })
 	if onlyPSK && len(c.Edge.Keys) == 0 {

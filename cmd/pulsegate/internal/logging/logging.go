@@ -4,29 +4,20 @@ package logging
 import (
 	"bytes"
 	"context"
-	"fmt"
-	"io"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
-
-	"github.com/coreos/go-systemd/v22/journal"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
-// ToStderr returns a logger on standard error. Under systemd each line carries
-// its level for the journal in place of a time.
-func ToStderr(level slog.Leveler) *slog.Logger {
-	toJournal, _ := journal.StderrIsJournalStream()
-	return New(os.Stderr, level, toJournal)
-}
+// ToStderr returns a logger on standard error.
+func ToStderr(level slog.Leveler) *slog.Logger { return New(Stderr(), level, nil) }
 
 // New returns a logger that writes one line a record: the message, then its
-// attributes as key=value.
-func New(w io.Writer, level slog.Leveler, toJournal bool) *slog.Logger {
-	out := &output{w: w, toJournal: toJournal, repeats: map[string]*repeat{}}
+// attributes as key=value. recent may be nil.
+func New(sink Sink, level slog.Leveler, recent *Recent) *slog.Logger {
+	out := &output{sink: sink, recent: recent, repeats: map[string]*repeat{}}
 	attrs := slog.NewTextHandler(&out.attrs, &slog.HandlerOptions{Level: level, ReplaceAttr: dropBuiltIn})
 	return slog.New(handler{attrs, out})
 }
@@ -66,8 +57,8 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 }
 
 type output struct {
-	w         io.Writer
-	toJournal bool
+	sink   Sink
+	recent *Recent
 
 	mu      sync.Mutex
 	attrs   bytes.Buffer
@@ -75,28 +66,13 @@ type output struct {
 }
 
 func (o *output) write(record slog.Record, attrs []byte) error {
-	var line []byte
-	if o.toJournal {
-		line = fmt.Appendf(line, "<%d>", priority(record.Level))
-	} else {
-		line = fmt.Appendf(line, "%s %-5s ", record.Time.Format("2006-01-02 15:04:05.000"), record.Level)
-	}
-	line = append(line, words.Safe(record.Message)...)
-	if len(attrs) > 0 {
-		line = append(append(line, ": "...), attrs...)
-	}
-	_, err := o.w.Write(append(line, '\n'))
-	return err
+	o.recent.add(record, attrs)
+	return o.sink(record, text(record, attrs))
 }
 
-func priority(level slog.Level) journal.Priority {
-	switch {
-	case level >= slog.LevelError:
-		return journal.PriErr
-	case level >= slog.LevelWarn:
-		return journal.PriWarning
-	case level >= slog.LevelInfo:
-		return journal.PriInfo
+func text(record slog.Record, attrs []byte) string {
+	if len(attrs) == 0 {
+		return words.Safe(record.Message)
 	}
-	return journal.PriDebug
+	return words.Safe(record.Message) + ": " + string(attrs)
 }

@@ -11,7 +11,7 @@ import (
 
 func TestDeviceTextCannotForgeALine(t *testing.T) {
 	var out strings.Builder
-	New(&out, slog.LevelInfo, true).With("listener", ":8883").Warn("refused", "device", "a\n<3>forged\x1b[0m")
+	New(Journal(&out), slog.LevelInfo, nil).With("listener", ":8883").Warn("refused", "device", "a\n<3>forged\x1b[0m")
 	if want := `<4>refused: listener=:8883 device="a\n<3>forged\x1b[0m"` + "\n"; out.String() != want {
 		t.Errorf("got %q, want %q", out.String(), want)
 	}
@@ -31,7 +31,7 @@ func (b *lockedBuilder) Write(p []byte) (int, error) {
 func TestRepeatedErrorCannotFloodOrHideOthers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out lockedBuilder
-		log := New(&out, slog.LevelInfo, true)
+		log := New(Journal(&out), slog.LevelInfo, nil)
 		for i := range 1000 {
 			log.Error("disk failed", "try", i)
 		}

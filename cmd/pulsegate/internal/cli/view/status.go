@@ -64,6 +64,7 @@ func (v View) Status(s control.Status) {
 		ports = append(ports, l.Address+" ("+l.Security+")")
 	}
 	v.field("Broker", "", words.Plural(s.Connections, "connection")+" on "+strings.Join(ports, ", "))
+	v.managed(s)
 	for _, warning := range s.Warnings {
 		fmt.Fprintln(v.out)
 		v.field("Warning", report.Late, warning.Code+": "+warning.Message)

@@ -1,0 +1,52 @@
+package remote
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"regexp"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+)
+
+// These let a command that was written for the control socket work remotely.
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// Capture returns the request that a command makes, without sending it.
+func Capture(command func(control.Client) error) (route string, query url.Values, err error) {
+	captured := errors.New("captured")
+	err = command(control.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+		route, query = r.Method+" "+r.URL.Path, r.URL.Query()
+		return nil, captured
+	})})
+	if _, ok := allowed[route]; !ok || !errors.Is(err, captured) {
+		return "", nil, cmp.Or(err, errors.New("this command does not work remotely"))
+	}
+	return route, query, nil
+}
+
+// In JSON, what could move a terminal's cursor: ESC, and the C1 controls.
+var escapes = regexp.MustCompile(`(?i)\\u00(1b|[89][0-9a-f])|[\x{80}-\x{9f}]`)
+
+// Client returns a client that gives a as the answer to any request. The views
+// escape what devices say, but take a gateway's own words as they are.
+func (a Answer) Client() control.Client {
+	body := escapes.ReplaceAllFunc(a.Body, func([]byte) []byte { return []byte(`\ufffd`) })
+	return control.Client{Transport: roundTripper(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, nil
+	})}
+}
+
+// JSON returns the body as one value, in which lines are an array.
+func (a Answer) JSON() []byte {
+	if !a.Lines {
+		return a.Body
+	}
+	return bytes.Join([][]byte{[]byte("["), bytes.ReplaceAll(bytes.TrimSpace(a.Body), []byte("\n"), []byte(",")), []byte("]")}, nil)
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/alecthomas/kong"
+	"golang.org/x/term"
+
+	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
+)
+
+type remoteCommand struct {
+	URL           string          `short:"L" required:"" env:"PULSEGATE_URL" placeholder:"URL" help:"The gateways' upstream broker: mqtt, mqtts, ws or wss."`
+	SignWith      string          `required:"" env:"PULSEGATE_SIGN_WITH" placeholder:"KEY" help:"Your OpenSSH private key, or its .pub file to sign through the agent."`
+	Gateway       []string        `short:"g" required:"" sep:"none" placeholder:"PATTERN" help:"A gateway's id, or a pattern such as 'site-*'. May be repeated."`
+	Wait          config.Duration `default:"15s" help:"How long to wait for answers."`
+	Expires       config.Duration `default:"7d" help:"How long the request stays valid for a gateway that is offline."`
+	KnownGateways string          `placeholder:"FILE" help:"Where the gateways' keys are pinned (default: known_gateways, beside your key)."`
+	TrustNewKey   bool            `help:"Accept a gateway whose key has changed, as after its box was replaced."`
+	brokerFlags
+
+	// Each of these makes one request of its control.Client.
+	Status   statusCommand   `cmd:"" help:"Show the uplink, the backlog, the devices and any warnings."`
+	Devices  devicesCommand  `cmd:"" help:"List devices, show the evidence on one, or forget some."`
+	Events   eventsCommand   `cmd:"" help:"Show verdicts and events."`
+	Logs     logsCommand     `cmd:"" help:"Show the last lines of the log."`
+	Buffer   remoteBuffer    `cmd:"" help:"Show the backlog, and manage dead letters."`
+	Keys     remoteKeys      `cmd:"" name:"key" help:"Revoke pre-shared keys."`
+	Users    remoteUsers     `cmd:"" name:"user" help:"Revoke users."`
+	Settings settingsCommand `cmd:"" name:"config" help:"Show or override limits, liveness, access and routes."`
+	Requests requestsCommand `cmd:"" help:"Show the last remote changes, and what became of them."`
+}
+
+func (*remoteCommand) Help() string {
+	return "It runs on your own machine and needs no config file. A gateway answers only if\n" +
+		"your public key is in its remote.authorized_keys.\n\n" +
+		"    pulsegate remote --url mqtts://broker.example --sign-with ~/.ssh/id_ed25519 \\\n" +
+		"        --gateway 'site-*' key revoke pump-3"
+}
+
+// relay runs the chosen command on each gateway. It runs it once to learn its
+// request, and then once on each answer, to print it as it would on the box.
+func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
+	run := func(client control.Client) error {
+		return line.Run(client, bufferAccess(func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) }))
+	}
+	route, query, err := remote.Capture(run)
+	if err != nil {
+		return err
+	}
+	if query.Get("follow") == "true" {
+		return errors.New("--follow works only on the box; `pulsegate monitor` follows a fleet")
+	}
+	call, err := c.call()
+	if err != nil {
+		return err
+	}
+	call.Route, call.Query = route, query
+	printer := &answerPrinter{run: run, json: wantsJSON(line), changes: call.Changes(), found: map[string]bool{}, view: view.To(os.Stdout, os.Stdout)}
+	call.Answered = printer.print
+	silent, err := call.Run(ctx)
+	if err := call.Known.Save(); err != nil {
+		fmt.Fprintf(os.Stderr, "pulsegate: the gateways' keys were not pinned (%v); give --known-gateways a file that you can write\n", err)
+	}
+	return printer.finish(silent, err, c.Gateway)
+}
+
+func wantsJSON(line *kong.Context) bool {
+	for _, flag := range line.Flags() {
+		if flag.Name == "json" {
+			return line.FlagValue(flag) == true
+		}
+	}
+	return false
+}
+
+func (c *remoteCommand) call() (call remote.Call, err error) {
+	call = remote.Call{Patterns: c.Gateway, TrustNew: c.TrustNewKey, Wait: time.Duration(c.Wait), Expires: time.Duration(c.Expires)}
+	for _, pattern := range c.Gateway {
+		if err := remote.CheckPattern(pattern); err != nil {
+			return call, fmt.Errorf("--gateway: %w", err)
+		}
+	}
+	broker, err := transport.ParseURL(c.URL)
+	if err != nil {
+		return call, fmt.Errorf("--url: %w", err)
+	}
+	if call.Broker, err = c.options(broker); err != nil {
+		return call, err
+	}
+	call.Broker.Clean, call.Broker.ClientID = true, cmp.Or(c.ID, "pulsegate-remote-"+rand.Text()[:6])
+	if call.Signer, err = remote.LoadSigner(c.SignWith, c.askPassphrase); err != nil {
+		return call, fmt.Errorf("--sign-with: %w", err)
+	}
+	known := cmp.Or(c.KnownGateways, filepath.Join(filepath.Dir(c.SignWith), "known_gateways"))
+	call.Known, err = remote.LoadKnown(known, broker.Address())
+	return call, err
+}
+
+func (c *remoteCommand) askPassphrase() ([]byte, error) {
+	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	if err != nil {
+		return nil, errors.New("it has a passphrase, and there is no terminal to ask on; add it to the agent with ssh-add")
+	}
+	defer terminal.Close()
+	fmt.Fprintf(terminal, "Passphrase for %s: ", c.SignWith)
+	defer fmt.Fprintln(terminal)
+	return term.ReadPassword(int(terminal.Fd()))
+}
+
+type logsCommand struct {
+	Lines int `short:"n" default:"50" help:"How many, up to 500."`
+	format
+}
+
+func (c logsCommand) Run(ctx context.Context, gateway control.Client) error {
+	lines, err := gateway.Logs(ctx, c.Lines)
+	if err != nil {
+		return err
+	}
+	return show(c.format, lines, view.View.Logs)
+}
+
+type requestsCommand struct{ format }
+
+func (c requestsCommand) Run(ctx context.Context, gateway control.Client) error {
+	changes, err := gateway.RemoteChanges(ctx)
+	if err != nil {
+		return err
+	}
+	return show(c.format, changes, view.View.RemoteChanges)
+}
+
+type remoteKeys struct {
+	Revoke remoteRevokeKeys `cmd:"" help:"Remove keys, and end their connections."`
+}
+
+type remoteRevokeKeys struct {
+	Identities []string `arg:"" name:"identity" help:"Whose keys to remove."`
+	format
+}
+
+func (c remoteRevokeKeys) Run(ctx context.Context, gateway control.Client) error {
+	removed, err := gateway.RevokeKeys(ctx, c.Identities)
+	if err != nil {
+		return err
+	}
+	return show(c.format, removed, func(v view.View, r control.Removed) { v.Revoked(r, "key") })
+}
+
+type remoteUsers struct {
+	Revoke remoteRevokeUsers `cmd:"" help:"Remove users, and end their connections."`
+}
+
+type remoteRevokeUsers struct {
+	Users []string `arg:"" name:"user" help:"The users."`
+	format
+}
+
+func (c remoteRevokeUsers) Run(ctx context.Context, gateway control.Client) error {
+	removed, err := gateway.RevokeUsers(ctx, c.Users)
+	if err != nil {
+		return err
+	}
+	return show(c.format, removed, func(v view.View, r control.Removed) { v.Revoked(r, "user") })
+}
+
+type remoteBuffer struct {
+	Show  showBufferCommand  `cmd:"" default:"withargs" help:"Show what waits for the upstream: count, age, and by device."`
+	Dead  deadLettersCommand `cmd:"" help:"List the dead letters, without their payloads."`
+	Retry retryCommand       `cmd:"" help:"Put dead letters back in the backlog."`
+	Drop  dropCommand        `cmd:"" help:"Delete dead letters for good."`
+}

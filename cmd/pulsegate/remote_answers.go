@@ -1,0 +1,168 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
+)
+
+// errUnanswered has its own exit code, since the request may yet be carried out.
+var errUnanswered = errors.New("not answered")
+
+const exitUnanswered = 3
+
+// answerPrinter prints what each gateway says, and works out how the command ends.
+type answerPrinter struct {
+	run     func(control.Client) error
+	view    view.View
+	json    bool
+	changes bool // so an answer counts only under the pinned key
+
+	answered, failed int
+	// found says of each name that was to be removed whether any gateway had it.
+	found map[string]bool
+}
+
+// answerLine is what --json prints for each gateway.
+type answerLine struct {
+	Gateway string `json:"gateway"`
+	// Result is done, failed, unconfirmed, waiting or unknown.
+	Result      string          `json:"result"`
+	Key         remote.Trust    `json:"key,omitempty"`
+	Fingerprint string          `json:"fingerprint,omitempty"`
+	Error       string          `json:"error,omitempty"`
+	Answer      json.RawMessage `json:"answer,omitempty"`
+}
+
+func (p *answerPrinter) print(a remote.Answer) {
+	if a.Err == nil && !json.Valid(a.JSON()) {
+		a.Err = errors.New("the answer is not JSON")
+	}
+	line := answerLine{Gateway: a.Gateway, Result: "done", Key: a.Trust, Fingerprint: a.Fingerprint}
+	if !p.json {
+		p.heading(a)
+		if a.Err == nil {
+			a.Err = p.run(a.Client())
+		}
+	}
+	if errors.Is(a.Err, errNoSuchDevice) { // which is judged over all gateways
+		p.view.Say("Not here: %v.", a.Err)
+		a.Err = nil
+	}
+	switch {
+	case a.Err != nil:
+		line.Result, line.Error = "failed", a.Err.Error()
+	case p.changes && a.Trust == remote.Changed:
+		line.Result, line.Answer = "unconfirmed", a.JSON()
+	default:
+		line.Answer = a.JSON()
+		p.tally(a.Body)
+	}
+	p.answered++
+	if line.Result != "done" {
+		p.failed++
+	}
+	if p.json {
+		printLine(line)
+	} else if a.Err != nil {
+		fmt.Println("Failed:", words.SafeLines(a.Err.Error()))
+	}
+}
+
+func (p *answerPrinter) heading(a remote.Answer) {
+	if p.answered > 0 {
+		fmt.Println()
+	}
+	fmt.Printf("== %s\n", words.Safe(a.Gateway))
+	switch a.Trust {
+	case remote.New:
+		fmt.Printf("First contact; its key is now pinned: %s\n", a.Fingerprint)
+	case remote.Changed:
+		p.view.Say("UNVERIFIED: this answer is signed with %s, which is not the pinned key. "+
+			"If the box was replaced or emptied, add --trust-new-key. If not, the broker may have forged it.", a.Fingerprint)
+	}
+}
+
+func (p *answerPrinter) tally(body []byte) {
+	var r control.Removed
+	if !p.changes || json.Unmarshal(body, &r) != nil {
+		return
+	}
+	for _, name := range r.Absent {
+		if !p.found[name] {
+			p.found[name] = false
+		}
+	}
+	for _, name := range r.Removed {
+		p.found[name] = true
+	}
+}
+
+func printLine(line answerLine) {
+	var text bytes.Buffer
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	_ = encoder.Encode(line) // the answer has been checked
+	fmt.Print(&text)
+}
+
+// finish names the gateways that have not answered, and returns the command's error.
+func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []string) error {
+	if errors.Is(err, context.Canceled) && len(silent) > 0 {
+		err = nil // the operator has stopped waiting
+	}
+	p.printSilent(silent)
+	total := words.Plural(p.answered+len(silent), "gateway")
+	nowhere := slices.DeleteFunc(slices.Sorted(maps.Keys(p.found)), func(name string) bool { return p.found[name] })
+	switch {
+	case err != nil:
+		return err
+	case p.answered+len(silent) == 0:
+		return fmt.Errorf("no gateway on this broker matches %s; if the broker keeps no retained messages, give each id in full once", strings.Join(patterns, " or "))
+	case p.failed > 0:
+		return fmt.Errorf("%s of %s failed, or could not be verified", words.Count(p.failed), total)
+	case len(silent) > 0:
+		return fmt.Errorf("%w by %s of %s", errUnanswered, words.Count(len(silent)), total)
+	case len(nowhere) > 0:
+		return fmt.Errorf("no gateway has %q", nowhere)
+	case p.answered > 1 && !p.json:
+		fmt.Fprintf(os.Stderr, "\nAll %s answered.\n", total)
+	}
+	return nil
+}
+
+func (p *answerPrinter) printSilent(silent []remote.Silent) {
+	if p.json {
+		for _, s := range silent {
+			printLine(answerLine{Gateway: s.Gateway, Result: map[bool]string{true: "waiting", false: "unknown"}[s.Waiting]})
+		}
+		return
+	}
+	list := func(waiting bool, heading, advice string) {
+		some := slices.DeleteFunc(slices.Clone(silent), func(s remote.Silent) bool { return s.Waiting != waiting })
+		if len(some) == 0 {
+			return
+		}
+		fmt.Println()
+		p.view.Say("%s", heading)
+		for _, s := range some {
+			p.view.Item(strings.TrimSpace(s.Gateway + "  " + words.Code(s.State)))
+		}
+		p.view.Say("%s", advice)
+	}
+	list(true, "No answer yet from:", "The request waits at the broker for as long as that keeps the gateway's session. "+
+		"Later, the command `requests` shows whether a change has run.")
+	list(false, "No answer, and the request will not run later, at:", "Check the id, and that remote.authorized_keys is set there. "+
+		"A gateway has to have been connected once since it was set.")
+}

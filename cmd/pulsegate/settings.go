@@ -1,0 +1,81 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+type settingsCommand struct {
+	Show  showSettingsCommand  `cmd:"" default:"withargs" help:"Show the settings that can be changed, and mark those that differ from the file."`
+	Set   setSettingsCommand   `cmd:"" help:"Override settings at once, and keep them across restarts."`
+	Unset unsetSettingsCommand `cmd:"" help:"Return settings to the file's values."`
+}
+
+type showSettingsCommand struct{ format }
+
+func (c showSettingsCommand) Run(ctx context.Context, gateway control.Client) error {
+	settings, err := gateway.Settings(ctx)
+	if err != nil {
+		return err
+	}
+	return show(c.format, settings, view.View.Settings)
+}
+
+type setSettingsCommand struct {
+	Assignments []string `arg:"" optional:"" name:"key=value" help:"Such as limits.device_rate=10KB."`
+	From        string   `placeholder:"FILE" help:"Take the settings from a TOML file."`
+	format
+
+	text string
+}
+
+// AfterApply reads the file once, however many gateways get it.
+func (c *setSettingsCommand) AfterApply() (err error) {
+	if (c.From == "") == (len(c.Assignments) == 0) {
+		return errors.New("give either KEY=VALUE or --from FILE")
+	}
+	if c.text = ""; c.From != "" {
+		c.text, err = textfile.Read(c.From)
+	}
+	for _, typed := range c.Assignments {
+		line, failure := config.Assignment(typed)
+		c.text, err = c.text+line, errors.Join(err, failure)
+	}
+	return err
+}
+
+func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) error {
+	// Only the settings are sent: no comment, and no table that may hold a secret.
+	overrides, err := config.ParseOverrides(cmp.Or(c.From, "arguments"), c.text)
+	if err != nil {
+		return err
+	}
+	changed, err := gateway.Override(ctx, overrides.String())
+	if err != nil {
+		return err
+	}
+	return show(c.format, changed, view.View.Changed)
+}
+
+type unsetSettingsCommand struct {
+	Keys []string `arg:"" optional:"" name:"key" help:"Keys or whole tables, such as limits.device_rate or route."`
+	All  bool     `help:"Every override."`
+	format
+}
+
+func (c unsetSettingsCommand) Run(ctx context.Context, gateway control.Client) error {
+	if c.All == (len(c.Keys) > 0) {
+		return errors.New("give either keys from `config show`, or --all")
+	}
+	changed, err := gateway.ClearOverrides(ctx, c.Keys)
+	if err != nil {
+		return err
+	}
+	return show(c.format, changed, view.View.Changed)
+}
