@@ -26,6 +26,8 @@ type Origin struct {
 	ID            string `json:"id,omitempty"`
 	Gateway       string `json:"gateway,omitempty"`
 	TimeUncertain bool   `json:"time_uncertain,omitempty"`
+	// Roster is that of the gateway's Health when it made a verdict.
+	Roster string `json:"roster,omitempty"`
 }
 
 // Report is one entry for the priority lane. Exactly one field is set.

@@ -32,6 +32,12 @@ type Health struct {
 	Devices           map[State]int `json:"devices"`
 	CertificateExpiry Time          `json:"certificate_expiry,omitzero"` // the soonest
 	Warnings          []Warning     `json:"warnings"`
+	Silences          []Silence     `json:"silences,omitempty"`
+	// Roster changes when the gateway starts with empty state, and so knows no
+	// device any more. It is empty if the state is older than 0.2.0.
+	Roster string `json:"roster,omitempty"`
+	// DeviceTopics are where heartbeats land upstream, with {device} for the name.
+	DeviceTopics []string `json:"device_topics,omitempty"`
 }
 
 // BufferHealth describes the backlog.

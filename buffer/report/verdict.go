@@ -35,6 +35,7 @@ const (
 	Throttled          Cause = "throttled"
 	NeverSeen          Cause = "never_seen"
 	GatewayUnreachable Cause = "gateway_unreachable" // only a monitor says this
+	GatewayReplaced    Cause = "gateway_replaced"    // and this
 )
 
 // Verdict is a judgement on one device, with the reasons for it.
@@ -50,6 +51,8 @@ type Verdict[T Moment] struct {
 	// could not be corrected later.
 	Evidence []string `json:"evidence"`
 	PeriodMS int64    `json:"period_ms,omitempty"` // zero until it is known
+	Via      string   `json:"via,omitempty"`       // what cuts it off
+	Incident string   `json:"incident,omitempty"`  // the id of the one that it is a member of
 }
 
 // DateVerdict gives v its wall times.
@@ -58,7 +61,7 @@ func DateVerdict(c *clock.Clock, v Verdict[clock.Stamp], origin Origin) Verdict[
 	dated := Verdict[Time]{
 		Origin: origin, Device: v.Device, State: v.State, Cause: v.Cause,
 		Since: d.date(v.Since), Decided: d.date(v.Decided), LastSeen: d.date(v.LastSeen),
-		Evidence: append([]string{}, v.Evidence...), PeriodMS: v.PeriodMS,
+		Evidence: append([]string{}, v.Evidence...), PeriodMS: v.PeriodMS, Via: v.Via, Incident: v.Incident,
 	}
 	dated.TimeUncertain = d.uncertain
 	return dated
