@@ -1,6 +1,6 @@
 # Only Go and make are needed for build, demo and test.
 
-VERSION ?= 0.1.0
+VERSION ?= $(shell sed -n 's/^const release = "\(.*\)"/\1/p' cmd/pulsegate/version.go)
 
 # One set of flags everywhere, so that every target shares one build cache.
 export CGO_ENABLED := 0

@@ -55,6 +55,27 @@ stage() {
 	find "$work/stage" -type f -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
 }
 
+# size_in_bytes IPK rewrites Installed-Size. nfpm gives it in KiB, as dpkg wants,
+# but opkg reads bytes, and so would fill a flash that is too small.
+size_in_bytes() (
+	mkdir "$work/ipk" "$work/ipk/control"
+	cd "$work/ipk"
+	pack() { tar --format=gnu --owner=0 --group=0 --numeric-owner --mtime="@$SOURCE_DATE_EPOCH" -c "$@" | gzip -9n; }
+	tar -xzf "$1"
+	tar -xzpf control.tar.gz -C control
+	sed -i "s/^Installed-Size:.*/Installed-Size: $(gzip -dc data.tar.gz | wc -c)/" control/control
+	(cd control && pack ./*) >control.tar.gz
+	pack ./debian-binary ./control.tar.gz ./data.tar.gz >"$1"
+	rm -r "$work/ipk"
+)
+
+# file_for_index APK ARCH moves it to where an apk repository keeps it.
+file_for_index() {
+	version=${1##*/pulsegate_}
+	mkdir -p "$work/out/$2"
+	mv "$1" "$work/out/$2/pulsegate-${version%"_$2.apk"}.apk"
+}
+
 dist=$1
 shift
 [ $# -gt 0 ] || fail "no architecture is named"
@@ -67,7 +88,7 @@ export SOURCE_DATE_EPOCH
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 trap 'exit 1' INT TERM
-mkdir "$work/out"
+mkdir "$work/new" "$work/out"
 
 nfpm=$(go -C packaging/nfpm tool -n nfpm)
 stage
@@ -75,6 +96,8 @@ for target; do
 	system=${target%%/*} arch=${target#*/}
 	program=$(binary "$(go_target "$arch")")
 	ln -f "$program" "$work/stage/pulsegate"
+	sed "s/@SHA256@/$(sha256sum <"$program")/" packaging/openwrt/postinst >"$work/stage/openwrt/postinst"
+	touch -d "@$SOURCE_DATE_EPOCH" "$work/stage/openwrt/postinst"
 	case $system in
 	debian) formats=deb ;;
 	openwrt) formats="ipk apk" ;;
@@ -83,13 +106,20 @@ for target; do
 	for format in $formats; do
 		# nfpm rewrites an architecture's name unless the format's own section gives it.
 		sed "s/@ARCH@/${arch%:*}/" packaging/nfpm/common.yaml "packaging/$system/nfpm.yaml" >"$work/recipe.yaml"
-		(cd "$work/stage" && "$nfpm" package --config ../recipe.yaml --packager "$format" --target ../out) >"$work/log" 2>&1 ||
+		(cd "$work/stage" && "$nfpm" package --config ../recipe.yaml --packager "$format" --target ../new) >"$work/log" 2>&1 ||
 			fail "nfpm failed on $target: $(cat "$work/log")"
+		package=$(echo "$work"/new/*)
+		[ "$format" != ipk ] || size_in_bytes "$package"
+		if [ "$format" = apk ]; then
+			file_for_index "$package" "${arch%:*}"
+		else
+			mv "$package" "$work/out"
+		fi
 	done
 done
 
-(cd "$work/out" && sha256sum pulsegate_* >SHA256SUMS)
+(cd "$work/out" && find -- * -type f | sort | xargs sha256sum >../SHA256SUMS)
 mkdir -p "$dist"
-rm -f "$dist"/pulsegate_*.deb "$dist"/pulsegate_*.ipk "$dist"/pulsegate_*.apk
-mv "$work"/out/* "$dist"
+rm -f "$dist"/pulsegate_*.deb "$dist"/pulsegate_*.ipk "$dist"/*/pulsegate-*.apk
+cp -R "$work"/out/* "$work/SHA256SUMS" "$dist"
 cat "$dist/SHA256SUMS"

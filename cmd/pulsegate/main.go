@@ -17,9 +17,6 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 )
 
-// version is set by the Makefile.
-var version = "0.1.0-dev"
-
 // commandLine is the whole grammar. A command's Run method may take a
 // context.Context, which ends at SIGINT or SIGTERM, the configPath, and a
 // control.Client for the gateway that runs on that config.

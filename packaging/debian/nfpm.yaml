@@ -1,6 +1,8 @@
 # Continues ../nfpm/common.yaml.
   - {src: pulsegate.toml, dst: /etc/pulsegate/pulsegate.toml, type: config|noreplace, file_info: {mode: 0640}}
   - {src: pulsegate.service, dst: /usr/lib/systemd/system/pulsegate.service}
+  - {src: monitor.env, dst: /etc/pulsegate/monitor.env, type: config|noreplace, file_info: {mode: 0640}}
+  - {src: pulsegate-monitor.service, dst: /usr/lib/systemd/system/pulsegate-monitor.service}
   - {src: pulsegate.1.gz, dst: /usr/share/man/man1/pulsegate.1.gz}
   - {src: pulsegate.bash, dst: /usr/share/bash-completion/completions/pulsegate}
   - {src: changelog.gz, dst: /usr/share/doc/pulsegate/changelog.gz}

@@ -16,6 +16,7 @@ license: MIT
 contents:
   - {src: pulsegate, dst: /usr/bin/pulsegate, file_info: {mode: 0755}}
   - {dst: /etc/pulsegate, type: dir, file_info: {mode: 0750}}
+  - {dst: /etc/pulsegate/pulsegate.d, type: dir, file_info: {mode: 0755}}
   - {src: copyright, dst: /usr/share/doc/pulsegate/copyright}
   - {src: third-party-licences.gz, dst: /usr/share/doc/pulsegate/third-party-licences.gz}
   - {src: alerts.yml, dst: /usr/share/pulsegate/alerts.yml}
