@@ -15,8 +15,8 @@ func TestPrefixesAreRemappedAndAStrayRecordGoesUnchanged(t *testing.T) {
 		{Direction: route.Down, Filter: "+/set", LocalPrefix: "gate/", UpstreamPrefix: "orders/{id}/"},
 	})
 	must(t, err)
-	local, ok := routes.LocalName("orders/gw/d/set")
-	equal(t, "down", []any{local, ok}, []any{"gate/d/set", true})
+	local, ok := routes.Down("orders/gw/d/set")
+	equal(t, "down", []any{local.Topic, ok}, []any{"gate/d/set", true})
 
 	broker := mock.Start(t, mock.Script{})
 	f := newFixture(t, Config{Routes: routes}, broker.Address)

@@ -79,7 +79,8 @@ func (r *Receiver) Receive(d link.Delivery) {
 	case <-r.ended:
 		return
 	}
-	local, routed := r.Routes.LocalName(d.Topic)
+	to, routed := r.Routes.Down(d.Topic)
+	local := to.Topic
 	digest := digestOf(&d)
 	admitted := r.History.admit(digest, d.Retain)
 	switch {

@@ -38,7 +38,7 @@ func (c *client3) connect(context.Context) error {
 		SetConnectionLostHandler(func(_ mqtt.Client, err error) { l.lost(err) }).
 		SetDefaultPublishHandler(func(_ mqtt.Client, m mqtt.Message) {
 			// m.Ack would go through other goroutines, where a DISCONNECT overtakes it.
-			l.deliver(message.Message{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}, m.MessageID())
+			l.deliver(message.Message{Topic: m.Topic(), Payload: m.Payload(), QoS: m.Qos(), Retain: m.Retained()}, m.MessageID(), m.Duplicate())
 		})
 	if will := o.Will; will != nil {
 		options.SetBinaryWill(will.Topic, will.Payload, will.QoS, will.Retain)
@@ -56,7 +56,7 @@ func (c *client3) connect(context.Context) error {
 	return nil
 }
 
-func (c *client3) subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error) {
+func (c *client3) subscribe(ctx context.Context, qos byte, _ bool, filters []string) (refused []string, err error) {
 	wanted := map[string]byte{}
 	for _, filter := range filters {
 		wanted[filter] = qos

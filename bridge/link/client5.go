@@ -92,14 +92,14 @@ func (c *client5) receive(received paho.PublishReceived) (bool, error) {
 	if properties.UTF8 || properties.Expires || len(p.ContentType)+len(p.ResponseTopic)+len(p.CorrelationData)+len(p.User) > 0 {
 		m.Properties = &properties
 	}
-	c.link.deliver(m, in.PacketID)
+	c.link.deliver(m, in.PacketID, in.Duplicate())
 	return true, nil
 }
 
-func (c *client5) subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error) {
+func (c *client5) subscribe(ctx context.Context, qos byte, asBridge bool, filters []string) (refused []string, err error) {
 	request := &paho.Subscribe{}
 	for _, filter := range filters {
-		request.Subscriptions = append(request.Subscriptions, paho.SubscribeOptions{Topic: filter, QoS: qos})
+		request.Subscriptions = append(request.Subscriptions, paho.SubscribeOptions{Topic: filter, QoS: qos, NoLocal: asBridge, RetainAsPublished: asBridge})
 	}
 	suback, err := c.paho.Subscribe(ctx, request)
 	if suback == nil {

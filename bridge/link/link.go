@@ -61,6 +61,9 @@ type Delivery struct {
 	message.Message
 	// Oversize is the size of a packet over MaxIncoming, whose payload and properties were skipped.
 	Oversize int
+	// ID is the packet identifier, and Duplicate says that the broker has sent the packet before.
+	ID        uint16
+	Duplicate bool
 	// Ack tells the broker. Call it in the order of arrival.
 	Ack func()
 }
@@ -84,7 +87,7 @@ type Ack struct {
 // client is what differs between the two libraries.
 type client interface {
 	connect(context.Context) error
-	subscribe(ctx context.Context, qos byte, filters []string) (refused []string, err error)
+	subscribe(ctx context.Context, qos byte, asBridge bool, filters []string) (refused []string, err error)
 	unsubscribe(ctx context.Context, filters []string) error
 }
 
@@ -190,7 +193,13 @@ func (l *Link) acknowledge(ack Ack) {
 
 // Subscribe waits for SUBACK, and returns the filters that the broker refused.
 func (l *Link) Subscribe(ctx context.Context, qos byte, filters ...string) (refused []string, err error) {
-	return l.client.subscribe(ctx, qos, filters)
+	return l.client.subscribe(ctx, qos, false, filters)
+}
+
+// Follow is Subscribe at QoS 1 for a bridge. On MQTT 5 it leaves out this
+// link's own publishes, and keeps the retain flag of live messages.
+func (l *Link) Follow(ctx context.Context, filters ...string) (refused []string, err error) {
+	return l.client.subscribe(ctx, 1, true, filters)
 }
 
 // Unsubscribe waits for UNSUBACK.
@@ -198,7 +207,7 @@ func (l *Link) Unsubscribe(ctx context.Context, filters ...string) error {
 	return l.client.unsubscribe(ctx, filters)
 }
 
-func (l *Link) deliver(m message.Message, id uint16) {
+func (l *Link) deliver(m message.Message, id uint16, duplicate bool) {
 	qos := m.QoS
 	ack := func() {
 		switch qos {
@@ -208,7 +217,7 @@ func (l *Link) deliver(m message.Message, id uint16) {
 			l.wire.answer(packets.PUBREC<<4, id)
 		}
 	}
-	delivery := Delivery{Message: m, Oversize: l.wire.in.nextOversize(), Ack: ack}
+	delivery := Delivery{Message: m, Oversize: l.wire.in.nextOversize(), ID: id, Duplicate: duplicate, Ack: ack}
 	if l.options.Receive != nil {
 		l.busy.Store(true)
 		l.options.Receive(delivery)

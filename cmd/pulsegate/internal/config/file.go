@@ -80,6 +80,7 @@ type Route struct {
 	UpstreamPrefix string   `toml:"upstream_prefix"`
 	Priority       bool     `toml:"priority"`
 	Expiry         Duration `toml:"expiry"`
+	Once           bool     `toml:"once"`
 }
 
 // Buffer bounds the use of the disk.

@@ -80,7 +80,7 @@ func (l *loader) routes() *route.Table {
 	for _, r := range l.File.Routes {
 		written = append(written, route.Route{
 			Direction: route.Direction(r.Direction), Filter: r.Filter, LocalPrefix: r.LocalPrefix, UpstreamPrefix: r.UpstreamPrefix,
-			Priority: r.Priority, Expiry: time.Duration(r.Expiry),
+			Priority: r.Priority, Expiry: time.Duration(r.Expiry), Once: r.Once,
 		})
 	}
 	routes, err := route.NewTable(l.File.Name(), written)
