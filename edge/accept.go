@@ -1,11 +1,9 @@
 package edge
 
 import (
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"math"
-	"net"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -94,7 +92,7 @@ func socketBudget() int {
 
 func (b *Broker) admit(p *port, socket *poll.Socket) {
 	c := &conn{broker: b, port: p, socket: socket, stream: socket, phase: accepted}
-	if p.config.Security == Plain {
+	if p.config.Security == Plain && !p.config.WebSocket {
 		c.phase = awaitingConnect
 	}
 	c.pending = b.admission.Add(c, socket.Remote.Addr(), b.timers.Tick(b.settings.Limits.ConnectTimeout))
@@ -108,6 +106,7 @@ func (b *Broker) admit(p *port, socket *poll.Socket) {
 func (b *Broker) leaveAdmission(c *conn) {
 	if c.pending != nil {
 		b.admission.Remove(c.pending)
+		c.abandonLogin()
 		c.pending = nil
 	}
 }
@@ -123,22 +122,12 @@ func (b *Broker) startHandshake(p *admission.Pending[*conn]) {
 			b.admission.Finished(p)
 			c.socket.Lend(nil)
 			c.phase, c.stream, c.credential = awaitingConnect, stream, proof
-			if certified, ok := stream.(*tls.Conn); ok && err == nil && listener != c.port.config {
+			if certified := c.tlsConn(); certified != nil && err == nil && listener != c.port.config {
 				err = c.port.config.TLS.VerifyConnection(certified.ConnectionState())
 			}
 			b.finishHandshake(c, err)
 		})
 	})
-}
-
-// handshake runs off the loop.
-func (s *settings) handshake(socket net.Conn, l *Listener) (net.Conn, credential, error) {
-	if l.Security == TLS {
-		stream, name, err := admission.HandshakeTLS(socket, l.TLS)
-		return stream, credential{identity: name}, err
-	}
-	stream, identity, err := admission.HandshakePSK(socket, l.MinTLS, s.Keys)
-	return stream, credential{identity: identity, key: s.Keys[identity], shared: s.isShared(identity)}, err
 }
 
 func (b *Broker) checkPending(c *conn) {
@@ -161,7 +150,7 @@ func (b *Broker) finishHandshake(c *conn, err error) {
 	if err != nil {
 		b.stats.HandshakeFailures++
 		admission.LogFailure(b.log.With("from", c.socket.Remote, "listener", c.port.config.Address), err)
-		c.stream = c.socket
+		c.dropStream()
 		b.end(c, EndedByGateway, nil)
 		return
 	}

@@ -2,7 +2,7 @@
 //
 // One goroutine, the loop, owns every connection and session. In each round it
 // reads the sockets that are ready, asks the store for one sync, and writes once
-// to each connection that has output. Only TLS handshakes and the
+// to each connection that has output. Only handshakes, password hashes and the
 // wait for the disk run elsewhere.
 package edge
 
@@ -21,6 +21,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/retained"
 	"github.com/pulsegate/pulsegate/edge/session"
@@ -46,6 +47,7 @@ type Broker struct {
 	stats    counters
 
 	admission *admission.Queue[*conn]
+	logins    *login.Checker
 	sessions  *session.Table
 	retained  retained.Store
 	journal   *journal.Journal
@@ -69,6 +71,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		observer:  cmp.Or[Observer](deps.Observer, noObserver{}),
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
+		logins:    login.NewChecker(),
 		journal:   journal.New(deps.Store),
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
@@ -149,6 +152,7 @@ func (b *Broker) Run(ctx context.Context) error {
 	watcher.Go(func() { b.journal.Watch(ctx.Done(), b.poller.Wake) })
 	b.loop(ctx)
 	watcher.Wait()
+	b.logins.Close()
 	return b.shutDown()
 }
 

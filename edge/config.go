@@ -8,6 +8,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/login"
+	"github.com/pulsegate/pulsegate/edge/wsconn"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -22,7 +24,7 @@ type Config struct {
 	Listeners []Listener
 	// Keys holds each PSK identity's key.
 	Keys map[string][]byte
-	// Shared lists the identities that many devices use.
+	// Shared lists the identities and users that many devices use.
 	Shared []string
 	// Access grants more than a device's own topics.
 	Access []Rule
@@ -50,9 +52,18 @@ type Listener struct {
 	Address  string   // default ":8883"
 	Security Security // default PSK
 	MinTLS   uint16   // a crypto/tls version; default TLS 1.2
-	// AccessAll lifts topic confinement.
-	AccessAll bool
-	// TLS holds a TLS listener's Certificates and ClientCAs. The broker always
+	Access   access.Mode
+
+	// With Users, a client has to log in, unless Anonymous admits it with no user name.
+	Users     login.Users
+	Anonymous bool
+	// TrustUsername takes a client's word for its user, where there are no Users.
+	TrustUsername bool
+
+	WebSocket bool
+	Origins   wsconn.Origins
+
+	// TLS holds a TLS listener's Certificates. With ClientCAs, the broker
 	// requires a verified client certificate, whose common name, or else first
 	// DNS name, names the device. VerifyConnection, if set, is also asked
 	// about live connections on Reconfigure, which is how a CRL ends them.
@@ -100,6 +111,12 @@ func (l Limits) WithDefaults() Limits {
 	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
 	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 20*time.Second) // a handshake over lossy Wi-Fi can take that long
 	return l
+}
+
+// AdmitsAnyone reports whether a client needs no key, certificate or password.
+func (l Listener) AdmitsAnyone() bool {
+	unproven := l.Security == Plain || l.Security == TLS && l.TLS.ClientCAs == nil
+	return unproven && (l.Users == nil || l.Anonymous)
 }
 
 func (l Listener) withDefaults() Listener {

@@ -42,8 +42,9 @@ type conn struct {
 	broker     *Broker
 	port       *port
 	socket     *poll.Socket
-	stream     net.Conn                  // the socket, or TLS over it
+	stream     net.Conn                  // the socket, or TLS or WebSocket over it
 	pending    *admission.Pending[*conn] // until CONNECT
+	login      *pendingLogin
 	credential credential
 	session    *session.Session // while connected
 	presence   Presence         // may be nil
@@ -90,7 +91,7 @@ func (c *conn) name() string {
 	if c.session != nil {
 		return c.session.Device
 	}
-	return c.credential.identity
+	return cmp.Or(c.credential.identity, c.credential.username)
 }
 
 // Wake implements session.Conn.
@@ -254,8 +255,9 @@ func (b *Broker) release(c *conn) {
 	b.timers.Stop(&c.timer)
 	b.conns.remove(c)
 	b.ledger.Add(ledger.ReadAhead, -int64(c.socket.Ahead()))
+	c.dropStream()
 	c.socket.Release()
-	c.out, c.stream, c.replies = nil, c.socket, fifo.Queue[reply]{} // an observer may keep c
+	c.out, c.replies = nil, fifo.Queue[reply]{} // an observer may keep c
 }
 
 // connections are all the accepted sockets, and the lists of those that need attention.

@@ -2,24 +2,24 @@ package edge
 
 import (
 	"crypto/rand"
-	"errors"
 	"fmt"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
-// Bytes in a client id or a device's name. Both are kept for a month, and the
-// name becomes part of a topic.
-const maxNameLength = 1024
-
 func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	request, err := b.reader.decoder.Connect(f)
 	c.version, c.bridge = request.Version, request.Bridge
+	if err != nil {
+		return err
+	}
+	err = b.logIn(c, &request)
 	if err != nil {
 		return err
 	}
@@ -32,18 +32,16 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 		request.ClientID = "auto-" + rand.Text()[:16]
 		answer.AssignedID = request.ClientID
 	}
-	key, err := b.identify(c, request.ClientID)
+	key, client, err := b.settings.identify(c, request.ClientID)
 	if err != nil {
 		return err
 	}
-	if request.Will != nil {
-		err = checkTopicName(request.Will.Topic)
-		if err == nil {
-			err = b.authorise(c, key, "publish", request.Will.Topic)
-		}
-		if err != nil {
-			return fmt.Errorf("its will's topic: %w", err)
-		}
+	if b.settings.provenName(c) == "" && key.Login != key.ClientID && b.sessions.HasCertified(key.Device) {
+		return errNameTaken(key.ClientID)
+	}
+	will, err := b.acceptWill(c, &client, &request)
+	if err != nil {
+		return fmt.Errorf("its will's topic: %w", err)
 	}
 	expiry := min(request.SessionExpiry, limits.SessionExpiry)
 	if c.version != wire.V5 && !request.Clean {
@@ -52,8 +50,9 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 		answer.SessionExpiry = expiry
 	}
 
-	if c.port.config.Security == TLS {
-		b.evictUnproven(key.Device)
+	certified := c.port.config.Security == TLS && c.credential.identity != ""
+	if certified {
+		b.evictUnproven(c.credential.identity)
 	}
 	if old := b.sessions.Get(key); old != nil && old.Conn != nil {
 		if err := b.takeOver(c, connOf(old)); err != nil {
@@ -78,13 +77,28 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	if c.keepalive > 0 {
 		b.timers.After(&c.timer, c.keepalive*3/2)
 	}
-	terms := session.Terms{Expiry: expiry, Certified: c.port.config.Security == TLS, Unconfined: c.port.config.AccessAll}
-	if request.Will != nil {
-		terms.Will = &session.Will{Message: *request.Will, Delay: request.WillDelay, Identity: c.credential.identity, Key: c.credential.key}
-	}
-	b.attach(c, s, terms)
+	b.attach(c, s, session.Terms{Expiry: expiry, Will: will, Certified: certified, Client: client})
 	b.reply(c, reply{kind: packets.Connack, packet: answer.Encode(c.version), after: safe})
 	return nil
+}
+
+// acceptWill returns the will to keep, if there is one.
+func (b *Broker) acceptWill(c *conn, who *access.Client, request *wire.Connect) (*session.Will, error) {
+	if request.Will == nil {
+		return nil, nil
+	}
+	err := checkTopicName(request.Will.Topic)
+	if err == nil {
+		err = b.authorise(c, who, "publish", request.Will.Topic)
+	}
+	switch proof := &c.credential; {
+	case c.isNotTold(err):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	default:
+		return &session.Will{Message: *request.Will, Delay: request.WillDelay, Identity: proof.identity, Key: proof.key, Hash: proof.hash}, nil
+	}
 }
 
 func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
@@ -112,44 +126,6 @@ func (b *Broker) detach(c *conn) {
 	}
 	c.session, c.presence, c.rate = nil, nil, nil
 	s.Detach()
-}
-
-// identify names the device, and so its session.
-func (b *Broker) identify(c *conn, clientID string) (session.Key, error) {
-	key := session.Key{Device: clientID, ClientID: clientID, Plain: c.port.config.Security == Plain}
-	switch {
-	case c.credential.namesDevice():
-		key.Device = c.credential.identity
-	case b.settings.hasOwnKey(clientID) || b.sessions.HasCertified(clientID):
-		return key, because(packets.ErrNotAuthorized, fmt.Sprintf("the client id %q is a device with a key or certificate of its own", clientID))
-	}
-	if len(key.Device) > maxNameLength || len(clientID) > maxNameLength {
-		return key, packets.ErrClientIdentifierTooLong
-	}
-	// Where no topic depends on the name, any client id will do.
-	if err := topic.CheckLevel(key.Device); err != nil && (c.credential.namesDevice() || !c.port.config.AccessAll) {
-		return key, because(packets.ErrClientIdentifierNotValid, fmt.Sprintf("%q cannot name a device: %v", key.Device, err))
-	}
-	return key, nil
-}
-
-// evictUnproven ends the sessions that took a name by their client id, now that
-// a certificate has proved it.
-func (b *Broker) evictUnproven(name string) {
-	for _, plain := range []bool{false, true} {
-		key := session.Key{Device: name, ClientID: name, Plain: plain}
-		s := b.sessions.Get(key)
-		if s == nil || s.Certified || b.settings.hasOwnKey(name) {
-			continue
-		}
-		s.CancelWill()
-		if s.Conn != nil {
-			b.revoke(connOf(s), errors.New("its name now has a certificate"))
-		}
-		if b.sessions.Get(key) == s {
-			s.Discard(true)
-		}
-	}
 }
 
 func (b *Broker) handleDisconnect(c *conn, f wire.Frame) error {

@@ -20,6 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -69,7 +70,7 @@ func startGateway(t testing.TB, adjust ...func(*gateway)) *gateway {
 	g.config = Config{
 		Gateway: "gw", Version: "1.2.3",
 		Listeners: []Listener{
-			{Address: "127.0.0.1:0", Security: Plain, AccessAll: true},
+			{Address: "127.0.0.1:0", Security: Plain, Access: access.All},
 			{Address: "127.0.0.1:0", Security: Plain},
 			{Address: "127.0.0.1:0"},
 		},

@@ -67,7 +67,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		if err := checkTopicName(p.Topic); err != nil {
 			return err
 		}
-		if err := b.authorise(c, s.Key, "publish", p.Topic); err != nil {
+		if err := b.authorise(c, s.Client(), "publish", p.Topic); err != nil {
 			return b.refuse(c, &p, err)
 		}
 		c.lastTopic = b.upstreamRoute(strings.Clone(p.Topic))

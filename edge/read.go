@@ -104,6 +104,8 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		b.makeWait(c, b.flow.awaitingStore.Push)
 	case errors.Is(err, errPredecessor):
 		b.makeWait(c, b.awaitPredecessor)
+	case errors.Is(err, errLoginPending):
+		b.makeWait(c, func(*conn) {}) // the answer resumes it
 	case errors.Is(err, errTurnOver):
 		b.conns.readable.add(c)
 	case err != nil:
@@ -185,6 +187,9 @@ func notConnect(first byte) error {
 	const tlsHandshakeRecord = 22
 	if first == tlsHandshakeRecord {
 		return wire.Violation("the client speaks TLS, and this listener's security is plain")
+	}
+	if first == 'G' { // as in GET
+		return wire.Violation("the client speaks HTTP: a WebSocket needs a listener with websocket = true")
 	}
 	return packets.ErrProtocolViolationRequireFirstConnect
 }

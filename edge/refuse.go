@@ -5,6 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
@@ -17,23 +18,29 @@ func noRoom(err error) error { return because(packets.ErrQuotaExceeded, err.Erro
 
 // authorise says why a client may not publish or subscribe, as verb says, to a
 // topic or filter that is well formed.
-func (b *Broker) authorise(c *conn, key session.Key, verb, wanted string) error {
+func (b *Broker) authorise(c *conn, who *access.Client, verb, wanted string) error {
 	if b.tooDeep(wanted) {
-		b.log.Warn("refused a topic with more levels than limits.max_topic_levels", "device", key.Device)
+		b.log.Warn("refused a topic with more levels than limits.max_topic_levels", "device", who.Device)
 		code := packets.ErrTopicNameInvalid
 		if verb == "subscribe" {
 			code = packets.ErrTopicFilterInvalid
 		}
 		return because(code, "a topic has more levels than limits.max_topic_levels")
 	}
-	if !b.allows(access.Client{Device: key.Device, Unconfined: c.port.config.AccessAll}, verb, wanted) {
-		b.noteRefusal(c, key, verb, wanted)
+	if !b.allows(who, verb, wanted) {
+		b.noteRefusal(c, who, verb, wanted)
 		return because(packets.ErrNotAuthorized, "the device may not "+verb+" to that topic")
 	}
 	return nil
 }
 
-func (b *Broker) allows(who access.Client, verb, wanted string) bool {
+// isNotTold reports whether a refusal is one that Mosquitto keeps from a client.
+// Devices that were made for it would try again for ever, and deliver nothing.
+func (c *conn) isNotTold(cause error) bool {
+	return cause != nil && c.port.config.Access == access.Rules && wire.ReasonOf(cause) == packets.ErrNotAuthorized.Code
+}
+
+func (b *Broker) allows(who *access.Client, verb, wanted string) bool {
 	if verb == "publish" {
 		return b.settings.policy.MayPublish(who, wanted)
 	}
@@ -76,20 +83,23 @@ func (b *Broker) tooDeep(name string) bool {
 }
 
 // noteRefusal logs what was refused, and what would allow it.
-func (b *Broker) noteRefusal(c *conn, key session.Key, verb, wanted string) {
+func (b *Broker) noteRefusal(c *conn, who *access.Client, verb, wanted string) {
 	b.stats.AccessRefusals++
 	wanted = strings.Clone(wanted) // it points into the read buffer
-	ownIfShared := b.allows(access.Client{Device: key.ClientID}, verb, wanted)
+	ifShared := *who
+	ifShared.Device = topic.EscapeLevel(who.ID)
 	switch {
 	case verb == "publish" && b.settings.policy.Reserved(wanted):
-		b.log.Warn("refused a topic that only the gateway may publish to", "device", key.Device, "topic", wanted)
-	case ownIfShared && c.credential.key != nil:
+		b.log.Warn("refused a topic that only the gateway may publish to", "device", who.Device, "topic", wanted)
+	case b.settings.policy.Denies(who, wanted):
+		b.log.Warn("refused a topic that a rule denies", "device", who.Device, "user", who.User, "action", verb, "topic", wanted)
+	case b.allows(&ifShared, verb, wanted) && (c.credential.key != nil || c.credential.hash != ""):
 		b.log.Warn("refused a topic that is named after the client id: if many devices use this identity, add it to keys.shared",
-			"device", key.Device, "client_id", key.ClientID, "action", verb, "topic", wanted,
-			"allow_with", access.Suggest(key.Device, verb, wanted))
+			"device", who.Device, "client_id", who.ID, "action", verb, "topic", wanted,
+			"allow_with", access.Suggest(who, verb, wanted))
 	default:
 		b.log.Warn("refused a topic that is not the device's own",
-			"device", key.Device, "action", verb, "topic", wanted, "allow_with", access.Suggest(key.Device, verb, wanted))
+			"device", who.Device, "action", verb, "topic", wanted, "allow_with", access.Suggest(who, verb, wanted))
 	}
 }
 
@@ -98,7 +108,7 @@ func (b *Broker) noteRefusal(c *conn, key session.Key, verb, wanted string) {
 func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
 	switch {
 	case p.QoS == 0:
-	case c.version != wire.V5:
+	case c.version != wire.V5 && !c.isNotTold(cause):
 		return cause
 	case p.QoS == 1:
 		b.reply(c, reply{kind: packets.Puback, id: p.ID, reason: wire.ReasonOf(cause)})

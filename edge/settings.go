@@ -1,9 +1,7 @@
 package edge
 
 import (
-	"bytes"
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -19,11 +17,12 @@ import (
 type settings struct {
 	Config
 	policy *access.Policy
+	named  map[string]bool // devices whose name no client id may take
 }
 
 // Reconfigure applies config to all that follows. When it returns, connections
-// whose key or certificate no longer admits them have ended, and subscriptions
-// that access no longer allows are gone. A listener is known by its address and
+// whose key, password or certificate no longer admits them have ended, and
+// subscriptions that access no longer allows are gone. A listener is known by its address and
 // security: adding or removing one needs a restart.
 func (b *Broker) Reconfigure(config Config) {
 	type check struct {
@@ -36,30 +35,31 @@ func (b *Broker) Reconfigure(config Config) {
 
 	b.mu.Lock()
 	b.timers.Now = b.timers.Clock.Now()
-	oldKeys := b.settings.Keys
+	old := b.settings
 	b.apply(config)
-	for identity, key := range oldKeys {
-		if b.settings.revoked(credential{identity: identity, key: key}) {
-			b.observer.Revoked(identity, b.timers.Now)
-		}
+	for _, device := range b.settings.revokedSince(old) {
+		b.observer.Revoked(device, b.timers.Now)
 	}
 	for _, c := range b.conns.byFD {
 		if c == nil || c.phase != awaitingConnect && c.phase != connected {
 			continue
 		}
-		if stream, ok := c.stream.(*tls.Conn); ok {
+		if stream := c.tlsConn(); stream != nil {
 			checks = append(checks, check{conn: c, listener: c.port.config, stream: stream})
 		}
-		if err := b.settings.stillAdmits(c); err != nil {
+		err := b.settings.stillAdmits(c)
+		if err == nil && c.session != nil {
+			err = b.settings.reidentify(c)
+		}
+		if err != nil {
 			b.revoke(c, err)
 		} else if c.session != nil {
 			c.lastTopic = topicRoute{}
-			c.session.ApplyAccess(c.port.config.AccessAll)
 			b.applyDeviceRate(c)
 		}
 	}
 	for s := range b.sessions.All() {
-		if s.Will != nil && b.settings.revoked(credential{identity: s.Will.Identity, key: s.Will.Key}) {
+		if s.Will != nil && b.settings.revoked(credential{identity: s.Will.Identity, key: s.Will.Key, username: s.Login, hash: s.Will.Hash}) {
 			s.CancelWill()
 		}
 	}
@@ -85,6 +85,7 @@ func (b *Broker) Reconfigure(config Config) {
 func (b *Broker) apply(config Config) {
 	config.Limits = config.Limits.WithDefaults()
 	b.settings = &settings{Config: config, policy: access.NewPolicy(config.Gateway, config.Access)}
+	b.settings.named = b.settings.ownNames()
 	limits := &config.Limits
 	b.sessions.Config = session.Config{
 		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
@@ -114,51 +115,18 @@ func (b *Broker) apply(config Config) {
 	}
 }
 
-// prepareListener fills in defaults, and makes a TLS listener demand certificates.
+// prepareListener fills in defaults, and makes a TLS listener verify its clients.
 func prepareListener(l Listener, clock *clock.Clock) (*Listener, error) {
 	l = l.withDefaults()
 	switch l.Security {
 	case PSK, Plain:
 	case TLS:
-		// With no ClientCAs, crypto/tls would trust every public authority.
-		if l.TLS == nil || l.TLS.ClientCAs == nil {
-			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate, a key and a client CA", l.Address)
+		if l.TLS == nil || l.TLS.ClientCAs == nil && l.Users == nil && !l.Anonymous {
+			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate and a key, and a client CA or users", l.Address)
 		}
-		l.TLS = admission.RequireCertificates(l.TLS, l.MinTLS, clock)
+		l.TLS = admission.ServerTLS(l.TLS, l.MinTLS, clock)
 	default:
 		return nil, fmt.Errorf("listener %s: security is %q, not psk, tls or plain", l.Address, l.Security)
 	}
 	return &l, nil
-}
-
-// credential is what a handshake proved.
-type credential struct {
-	identity string // a PSK identity, or the name in a certificate
-	key      []byte
-	shared   bool
-}
-
-// namesDevice is false where the client id does.
-func (c credential) namesDevice() bool { return c.identity != "" && !c.shared }
-
-func (s *settings) isShared(identity string) bool { return slices.Contains(s.Shared, identity) }
-
-func (s *settings) hasOwnKey(name string) bool { return s.Keys[name] != nil && !s.isShared(name) }
-
-func (s *settings) revoked(proof credential) bool {
-	return proof.key != nil && !bytes.Equal(s.Keys[proof.identity], proof.key)
-}
-
-// stillAdmits says why c could not connect now as it did, if it could not.
-func (s *settings) stillAdmits(c *conn) error {
-	proof := c.credential
-	switch {
-	case s.revoked(proof):
-		return errors.New("its key was revoked or replaced")
-	case proof.key != nil && proof.shared != s.isShared(proof.identity):
-		return errors.New("its identity entered or left keys.shared")
-	case c.session != nil && !proof.namesDevice() && s.hasOwnKey(c.session.Device):
-		return errors.New("its name now has a key of its own")
-	}
-	return nil
 }

@@ -75,10 +75,13 @@ func TestNamesCannotBeBorrowedOrStretched(t *testing.T) {
 	for _, conn := range []net.Conn{g.dialPSK("apm"), g.dial(openPort), g.dial(confinedPort)} {
 		expectRefusal(t, tryConnect(conn, mqtt.Options{ClientID: "plc"}), mqtt.TypeConnack, 5)
 	}
-	for _, id := range []string{"+", "#", "plc/x", "a\nb", strings.Repeat("x", maxNameLength+1)} {
+	for _, id := range []string{"+", "#", "a\nb", strings.Repeat("x", maxNameLength+1)} {
 		expectRefusal(t, tryConnect(g.dialPSK("apm"), mqtt.Options{ClientID: id, V5: true}), mqtt.TypeConnack, 0x85)
 	}
-	expectRefusal(t, tryConnect(g.dialPSK("a/b"), mqtt.Options{ClientID: "c"}), mqtt.TypeConnack, 2)
+	g.device("a/b", "c").publish(msg("gate/a%2Fb/heartbeat", "", 1))
+	expectRefusal(t, tryConnect(g.dialPSK("apm"), mqtt.Options{ClientID: "a%2Fb"}), mqtt.TypeConnack, 5)
+	stretched := g.connectOver(g.dialPSK("apm"), mqtt.Options{ClientID: "plc/x", V5: true})
+	expectRefusal(t, stretched.Publish(msg("gate/plc/x/y", "", 1)), mqtt.TypePuback, 0x87)
 	g.device("pump", "plc") // the same client id is another session
 	check(t, plc.Ping())
 }

@@ -63,7 +63,7 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) error {
 	filter, shared, _ := session.SplitShare(request.Filter)
 	isNew := !s.Subscribed(request.Filter)
 	if isNew {
-		if err := b.authorise(c, s.Key, "subscribe", filter); err != nil {
+		if err := b.authorise(c, s.Client(), "subscribe", filter); err != nil {
 			return err
 		}
 		if err := s.CheckSubscribe(request.Filter); err != nil {
@@ -78,7 +78,9 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) error {
 	if !shared && (request.RetainHandling == retainedAlways || request.RetainHandling == retainedIfNew && isNew) {
 		visited := b.retained.Match(filter, func(m *kept.Message) {
 			b.reader.work += retainedWork
-			sub.Deliver(m, true)
+			if s.MayReceive(m.Topic) {
+				sub.Deliver(m, true)
+			}
 		})
 		b.reader.work += visited
 		b.sessions.TrimQueues()

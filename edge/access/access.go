@@ -1,77 +1,64 @@
-// Package access decides which topics a device may publish and subscribe to.
+// Package access decides which topics a client may publish to and read.
 package access
 
 import (
 	"fmt"
-	"path"
-	"slices"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
-// Placeholder stands for the device's name in a rule's filters.
-const Placeholder = "{device}"
-
 // A Mosquitto that bridges to this broker says here, and by its will, whether it
 // is connected.
 const bridgeStates = "$SYS/broker/connection/+/state"
 
-// Rule grants topics to devices.
-type Rule struct {
-	// Devices holds path.Match patterns. A rule with none is for every device.
-	Devices []string
-	// Publish and Subscribe hold topic filters, which may use {device}.
-	Publish, Subscribe []string
-}
+// Mode says what a listener's clients may do before any rule grants them more.
+type Mode uint8
 
-var ownTopics = Rule{
-	Publish:   []string{"gate/{device}/#"},
-	Subscribe: []string{"gate/{device}/#", "cmd/{device}/#"},
-}
-
-// Check says why r cannot be used, if it cannot.
-func (r Rule) Check() error {
-	for _, pattern := range r.Devices {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("device pattern %q: %w", pattern, err)
-		}
-	}
-	for _, filter := range slices.Concat(r.Publish, r.Subscribe) {
-		if err := topic.CheckFilter(filter); err != nil {
-			return fmt.Errorf("filter %q: %w", filter, err)
-		}
-	}
-	return nil
-}
-
-func (r Rule) covers(device string) bool {
-	return len(r.Devices) == 0 || slices.ContainsFunc(r.Devices, func(pattern string) bool {
-		matched, _ := path.Match(pattern, device) // a bad pattern grants nothing
-		return matched
-	})
-}
+// The modes.
+const (
+	// Own grants each device its own topics.
+	Own Mode = iota
+	// All grants every topic that no rule denies.
+	All
+	// Rules grants nothing. As under a Mosquitto ACL, the client is not told
+	// what it may not do: any subscription is granted, and then filtered.
+	Rules
+)
 
 // Client is the one who asks.
 type Client struct {
-	Device     string
-	Unconfined bool // its listener has access = "all"
+	Device   string
+	User     string // empty if it is anonymous
+	ID       string
+	Listener string // its address
+	Mode     Mode
 }
 
 // Policy is a set of rules. It never changes, so it is safe for concurrent use.
 type Policy struct {
-	rules   []Rule
-	reports string
+	own            *rule
+	main, fallback ruleSet
+	denies         bool
+	reports        string
 }
 
-// NewPolicy grants each device its own topics and what the rules add.
+// NewPolicy returns the policy of a gateway with these rules, which have passed Check.
 func NewPolicy(gateway string, rules []Rule) *Policy {
-	reports := report.Root + "/#"
+	p := &Policy{own: compile(ownTopics), reports: report.Root + "/#"}
 	if gateway != "" {
-		reports = report.Root + "/" + gateway + "/#"
+		p.reports = report.Root + "/" + gateway + "/#"
 	}
-	return &Policy{rules: append([]Rule{ownTopics}, rules...), reports: reports}
+	for _, r := range rules {
+		if r.Fallback {
+			p.fallback.add(compile(r))
+		} else {
+			p.main.add(compile(r))
+		}
+		p.denies = p.denies || len(r.Deny) > 0
+	}
+	return p
 }
 
 // Reserved reports whether only the gateway itself may publish to name.
@@ -80,56 +67,93 @@ func (p *Policy) Reserved(name string) bool {
 }
 
 // MayPublish reports whether c may publish to name, or leave a will there.
-func (p *Policy) MayPublish(c Client, name string) bool {
-	return !p.Reserved(name) && p.grants(c, name, func(r Rule) []string { return r.Publish })
+func (p *Policy) MayPublish(c *Client, name string) bool {
+	return !p.Reserved(name) && p.allows(c, publish, name)
 }
 
-// MaySubscribe reports whether c may read every topic that filter selects.
-func (p *Policy) MaySubscribe(c Client, filter string) bool {
-	return p.grants(c, filter, func(r Rule) []string { return r.Subscribe })
+// MaySubscribe reports whether c may hold a subscription to filter.
+func (p *Policy) MaySubscribe(c *Client, filter string) bool {
+	return c.Mode == Rules || p.allows(c, subscribe, filter)
 }
 
-func (p *Policy) grants(c Client, wanted string, filtersOf func(Rule) []string) bool {
-	if c.Unconfined {
+// MayRead reports whether c may be sent a message on name.
+func (p *Policy) MayRead(c *Client, name string) bool { return p.allows(c, subscribe, name) }
+
+// MayDeliver is MayRead for a message that matches a subscription which c may
+// hold. It runs for each delivery, and mostly the subscription has settled it.
+func (p *Policy) MayDeliver(c *Client, name string) bool {
+	return c.Mode != Rules && !p.denies || p.MayRead(c, name)
+}
+
+// Denies reports whether a denial stands in c's way, so that no grant would help.
+func (p *Policy) Denies(c *Client, wanted string) bool {
+	return p.main.judge(c, publish, wanted) == denied
+}
+
+// allows judges a topic name, or all that a filter selects.
+func (p *Policy) allows(c *Client, action action, wanted string) bool {
+	switch p.main.judge(c, action, wanted) {
+	case denied:
+		return false
+	case granted:
 		return true
 	}
-	// A name that is not one plain level would reach into others' topics.
-	if topic.CheckLevel(c.Device) != nil {
-		return false
+	if c.Mode == All || c.Mode == Own && p.own.grants(c, action, wanted) {
+		return true
 	}
-	for _, rule := range p.rules {
-		if !rule.covers(c.Device) {
-			continue
-		}
-		for _, filter := range filtersOf(rule) {
-			if strings.HasPrefix(c.Device, "$") && strings.HasPrefix(filter, Placeholder) {
-				continue // a device named $SYS does not own $SYS/#
-			}
-			if selects(filter, c.Device, wanted) {
-				return true
-			}
-		}
-	}
-	return false
+	return p.fallback.judge(c, action, wanted) == granted
 }
 
-// selects fills in the device's name on the stack: this runs for each publish
-// to a new topic.
-func selects(filter, device, wanted string) bool {
-	before, after, found := strings.Cut(filter, Placeholder)
-	switch {
-	case !found:
-		return topic.Match(filter, wanted)
-	case !strings.Contains(after, Placeholder):
-		return topic.Match(before+device+after, wanted)
-	}
-	return topic.Match(strings.ReplaceAll(filter, Placeholder, device), wanted)
+type verdict uint8
+
+const (
+	undecided verdict = iota
+	granted
+	denied
+)
+
+// ruleSet keeps rules by user, since an ACL may have one for each of thousands.
+type ruleSet struct {
+	anyUser []*rule
+	byUser  map[string][]*rule // "" has those for anonymous clients
 }
 
-// Suggest returns the rule that would let device publish or subscribe, as verb
-// says, to wanted. It is on one line, for the log.
-func Suggest(device, verb, wanted string) string {
-	return fmt.Sprintf("[[access]] devices = [%q] %s = [%q]", literalPattern.Replace(device), verb, wanted)
+func (s *ruleSet) add(r *rule) {
+	if len(r.users) == 0 {
+		s.anyUser = append(s.anyUser, r)
+	}
+	for _, user := range r.users {
+		if s.byUser == nil {
+			s.byUser = map[string][]*rule{}
+		}
+		s.byUser[user] = append(s.byUser[user], r)
+	}
+}
+
+func (s *ruleSet) judge(c *Client, action action, wanted string) verdict {
+	result := undecided
+	for _, rules := range [...][]*rule{s.anyUser, s.byUser[c.User]} {
+		for _, r := range rules {
+			switch {
+			case !r.covers(c):
+			case r.deny.selects(c, wanted):
+				return denied
+			case result == undecided && r.grants(c, action, wanted):
+				result = granted
+			}
+		}
+	}
+	return result
+}
+
+// Suggest returns the rule that would let c publish or subscribe, as verb says,
+// to wanted. It is on one line, for the log.
+func Suggest(c *Client, verb, wanted string) string {
+	who := fmt.Sprintf("devices = [%q]", literalPattern.Replace(c.Device))
+	if c.Mode == Rules && c.User != "" {
+		who = fmt.Sprintf("users = [%q]", c.User)
+	}
+	return fmt.Sprintf("[[access]] %s %s = [%q]", who, verb, wanted)
 }
 
 var literalPattern = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)

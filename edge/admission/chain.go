@@ -48,12 +48,22 @@ func (v chainVerifier) verify(state tls.ConnectionState) (err error) {
 	return v.config.VerifyConnection(state)
 }
 
-// RequireCertificates returns a copy of config that admits only verified clients.
-// Its VerifyConnection may be asked again about a live connection.
-func RequireCertificates(config *tls.Config, minVersion uint16, clock *clock.Clock) *tls.Config {
+// ServerTLS returns a copy of config that, if it has ClientCAs, admits only
+// verified clients. Its VerifyConnection may be asked again about a live connection.
+func ServerTLS(config *tls.Config, minVersion uint16, clock *clock.Clock) *tls.Config {
 	strict := config.Clone()
 	strict.ClientAuth, strict.VerifyConnection = tls.RequireAnyClientCert, chainVerifier{config, clock}.verify
+	if config.ClientCAs == nil { // with which x509 would trust every public authority
+		strict.ClientAuth, strict.VerifyConnection = tls.NoClientCert, refuseCertificate
+	}
 	strict.MinVersion = minVersion
 	strict.SessionTicketsDisabled = true // so that each connection shows a chain that is good now
 	return strict
+}
+
+func refuseCertificate(state tls.ConnectionState) error {
+	if len(state.PeerCertificates) > 0 {
+		return errors.New("the listener no longer has a ca_file")
+	}
+	return nil
 }

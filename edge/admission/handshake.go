@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	"github.com/pulsegate/pulsegate/edge/wsconn"
 )
 
 // HandshakePSK runs the server's side of TLS-PSK, and returns the identity proved.
@@ -23,10 +24,11 @@ func HandshakePSK(socket net.Conn, minVersion uint16, keys map[string][]byte) (n
 	return stream, stream.ConnectionState().Identity, err
 }
 
-// HandshakeTLS returns the name in the client's certificate.
+// HandshakeTLS returns the name in the client's certificate, if one is asked for.
 func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error) {
 	stream := tls.Server(socket, config)
-	if err := stream.Handshake(); err != nil {
+	err := stream.Handshake()
+	if err != nil || config.ClientAuth == tls.NoClientCert {
 		return stream, "", err
 	}
 	switch leaf := stream.ConnectionState().PeerCertificates[0]; {
@@ -44,9 +46,14 @@ func LogFailure(log *slog.Logger, err error) {
 		log, err = log.With("identity", failure.Identity), failure.Err
 	}
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
+	page, foreign := errors.AsType[*wsconn.OriginError](err)
 	switch {
+	case foreign:
+		log.Warn("refused a web page: to admit it, add its origin to the listener's origins", "origin", page.Origin)
+	case errors.Is(err, wsconn.ErrNotWebSocket):
+		log.Warn("refused a client that does not speak WebSocket, as this listener does", "reason", err)
 	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
-		log.Debug("a client left during the TLS handshake")
+		log.Debug("a client left during the handshake")
 	// crypto/tls has no type for this error.
 	case errors.Is(err, tlspsk.ErrOldVersion), strings.Contains(err.Error(), "offered only unsupported versions"):
 		log.Warn(`refused an old TLS client: to admit it, lower the listener's min_tls, as in min_tls = "1.0"`, "reason", err)

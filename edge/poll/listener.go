@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +21,11 @@ type Listener struct {
 func Listen(address string) (*Listener, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // whose sockets hide TCP_INFO and the keepalive options
-	opened, err := config.Listen(context.Background(), "tcp", address)
+	network := "tcp"
+	if strings.HasPrefix(address, "0.0.0.0:") {
+		network = "tcp4" // or it would serve IPv6 too, which may be public where IPv4 is not
+	}
+	opened, err := config.Listen(context.Background(), network, address)
 	if err != nil {
 		return nil, err
 	}

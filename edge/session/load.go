@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
@@ -86,13 +88,23 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 
 func (l *loader) session(number uint64, value *journal.Fields) bool {
 	flags, expiry, left, sentBelow := value.Number(), value.Number(), value.Stamp(), value.Number()
-	device, clientID, ok := strings.Cut(string(value.Rest), "\x00")
-	key := Key{device, clientID, flags&plainFlag != 0}
-	if value.Failed || !ok || l.sessions[key] != nil {
+	var names [5]string // 0.1.0 wrote only the first two
+	count := copy(names[:], strings.Split(string(value.Rest), "\x00"))
+	key := Key{Device: names[0], ClientID: names[1], Login: names[2], Plain: flags&plainFlag != 0}
+	if key.Device == key.ClientID {
+		key.Device = topic.EscapeLevel(key.Device) // which 0.1.0 did not
+	}
+	if value.Failed || count < 2 || l.sessions[key] != nil {
 		return false
 	}
 	s := l.add(key, number)
-	s.Expiry, s.unconfined = time.Duration(expiry)*time.Millisecond, flags&unconfinedFlag != 0
+	s.Expiry = time.Duration(expiry) * time.Millisecond
+	s.client = access.Client{Device: key.Device, ID: key.ClientID, User: names[3], Listener: names[4]}
+	if flags&accessAllFlag != 0 {
+		s.client.Mode = access.All
+	} else if flags&accessRulesFlag != 0 {
+		s.client.Mode = access.Rules
+	}
 	s.left, s.absenceStored = left, !left.IsZero()
 	if left.IsZero() {
 		s.left = l.Timers.Stamp()

@@ -3,6 +3,7 @@ package session
 import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
@@ -196,19 +197,19 @@ func (t *Table) otherMember(d *Delivery) *Subscription {
 		return nil
 	}
 	if g, ok := t.groups.Get(d.via.share); ok {
-		return g.pick(d.Kept.QoS)
+		return g.pick(&d.Kept.Message)
 	}
 	return nil
 }
 
 // ApplyAccess takes from s whatever it may no longer read. An absent session
 // waits until it returns, since it may come by another listener.
-func (s *Session) ApplyAccess(unconfined bool) {
+func (s *Session) ApplyAccess(client access.Client) {
 	policy, q := s.table.Policy, &s.queue
-	if s.checkedBy == policy && s.unconfined == unconfined {
+	if s.checkedBy == policy && s.client == client {
 		return
 	}
-	s.checkedBy, s.unconfined = policy, unconfined
+	s.checkedBy, s.client = policy, client
 	for key, sub := range s.subscriptions {
 		if !policy.MaySubscribe(s.Client(), sub.group.filter) {
 			s.table.Log.Warn("removed a subscription that access no longer allows", "device", s.Device, "topic", key)
@@ -216,13 +217,13 @@ func (s *Session) ApplyAccess(unconfined bool) {
 		}
 	}
 	for i := q.inFlight.Len() - 1; i >= q.resent; i-- {
-		if d := &q.inFlight.Items()[i]; !d.Released && !policy.MaySubscribe(s.Client(), d.Kept.Topic) {
+		if d := &q.inFlight.Items()[i]; !d.Released && !policy.MayRead(s.Client(), d.Kept.Topic) {
 			s.drop(q.removeInFlight(i), droppedAccess)
 		}
 	}
 	for range q.waiting.Len() {
 		d := q.waiting.Pop()
-		if policy.MaySubscribe(s.Client(), d.Kept.Topic) {
+		if policy.MayRead(s.Client(), d.Kept.Topic) {
 			q.waiting.Push(d)
 		} else {
 			s.drop(d, droppedAccess)

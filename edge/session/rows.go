@@ -3,10 +3,12 @@ package session
 import (
 	"encoding/binary"
 	"encoding/hex"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
@@ -27,9 +29,10 @@ const (
 
 // The flags of a session, a subscription and a delivery.
 const (
-	unconfinedFlag = 1 << iota
+	accessAllFlag = 1 << iota
 	certifiedFlag
 	plainFlag
+	accessRulesFlag
 )
 
 const (
@@ -69,7 +72,9 @@ func receivedRow(session uint64, id uint16) string {
 	return sessionRow(session) + rowKey(receivedMark, uint64(id))
 }
 
-func (k Key) rowSize() int64 { return int64(len(k.Device) + len(k.ClientID) + ledger.RowOverhead) }
+func (k Key) rowSize() int64 {
+	return int64(len(k.Device) + len(k.ClientID) + 2*len(k.Login) + ledger.RowOverhead)
+}
 
 func subscriptionRowSize(filter string) int64 { return int64(len(filter) + ledger.RowOverhead) }
 
@@ -92,9 +97,10 @@ func (s *Session) store(put putFunc) {
 			sentBelow = flight[len(flight)-1].sequence + 1
 		}
 	}
-	s.table.row = journal.AppendNumbers(s.table.row[:0], flagIf(s.unconfined, unconfinedFlag)|flagIf(s.Certified, certifiedFlag)|flagIf(s.Plain, plainFlag),
-		uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
-	s.table.row = append(append(append(s.table.row, s.Device...), 0), s.ClientID...)
+	flags := flagIf(s.client.Mode == access.All, accessAllFlag) | flagIf(s.client.Mode == access.Rules, accessRulesFlag) |
+		flagIf(s.Certified, certifiedFlag) | flagIf(s.Plain, plainFlag)
+	s.table.row = journal.AppendNumbers(s.table.row[:0], flags, uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
+	s.table.row = append(s.table.row, strings.Join([]string{s.Device, s.ClientID, s.Login, s.client.User, s.client.Listener}, "\x00")...)
 	put(buffer.Sessions, sessionRow(s.number), s.table.row)
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -25,9 +26,10 @@ const (
 
 // Key holds the device's name, so that none can take another's session. Plain
 // listeners have sessions of their own: a shared key must not reach those of the
-// programs on the box.
+// programs on the box. Nor may one user reach another's.
 type Key struct {
 	Device, ClientID string
+	Login            string // the user, if it gave a password
 	Plain            bool
 }
 
@@ -43,17 +45,18 @@ type Will struct {
 	Delay    time.Duration
 	Identity string // with Key, the pre-shared key of the connection that left it
 	Key      []byte
-	rowSize  int64 // zero unless it is stored
+	Hash     login.Hash // of the password of that connection
+	rowSize  int64      // zero unless it is stored
 }
 
 // Session is one client's state. Only its methods change it.
 type Session struct {
 	Key
-	Conn       Conn // nil while absent
-	Expiry     time.Duration
-	Will       *Will
-	Certified  bool
-	unconfined bool
+	Conn      Conn // nil while absent
+	Expiry    time.Duration
+	Will      *Will
+	Certified bool
+	client    access.Client
 
 	table         *Table
 	number        uint64 // names its rows; zero if it ends with its connection
@@ -78,9 +81,10 @@ type Session struct {
 func (s *Session) Stored() bool { return s.number != 0 }
 
 // Client returns who s is to an access policy.
-func (s *Session) Client() access.Client {
-	return access.Client{Device: s.Device, Unconfined: s.unconfined}
-}
+func (s *Session) Client() *access.Client { return &s.client }
+
+// MayReceive reports whether s may be sent a topic that one of its subscriptions selects.
+func (s *Session) MayReceive(name string) bool { return s.table.Policy.MayDeliver(&s.client, name) }
 
 // AwaitSync asks for a sync, if s is stored.
 func (s *Session) AwaitSync() journal.SyncPoint { return s.table.Journal.AwaitIf(s.Stored()) }
@@ -91,15 +95,16 @@ func (s *Session) hasStoredContent() bool {
 
 // Terms are what an accepted CONNECT sets.
 type Terms struct {
-	Expiry                time.Duration
-	Will                  *Will
-	Certified, Unconfined bool
+	Expiry    time.Duration
+	Will      *Will
+	Certified bool
+	Client    access.Client
 }
 
 // Attach gives s to a connection.
 func (s *Session) Attach(c Conn, terms Terms) {
 	t := s.table
-	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Unconfined != s.unconfined
+	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Client != s.client
 	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.Expiry-t.Timers.Age(s.left) > ampleExpiry
 
 	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
@@ -108,7 +113,7 @@ func (s *Session) Attach(c Conn, terms Terms) {
 	s.setCertified(terms.Certified)
 	s.CancelWill() // [MQTT-3.1.3-9]
 	s.Will = terms.Will
-	s.ApplyAccess(terms.Unconfined)
+	s.ApplyAccess(terms.Client)
 	for id := range s.received {
 		s.received[id] = false
 	}
@@ -200,7 +205,7 @@ func (s *Session) setCertified(certified bool) {
 // not if the client itself wanted no more of it.
 func (s *Session) Discard(expired bool) {
 	t := s.table
-	delete(t.sessions, s.Key)
+	t.remove(s)
 	t.Ledger.Add(ledger.Sessions, -1)
 	t.Timers.Stop(&s.timer)
 	s.setIdle(false)

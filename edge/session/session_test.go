@@ -87,7 +87,7 @@ func (f fixture) step(random *rand.Rand) {
 	key, filter := Key{Device: fmt.Sprint(random.IntN(8))}, []string{"a", "+", "#", "$share/g/a"}[random.IntN(4)]
 	s := f.Get(key)
 	if s == nil || s.Conn == nil {
-		terms := Terms{Expiry: time.Duration(random.IntN(3)) * time.Hour, Unconfined: true, Will: &Will{Message: message.Message{Topic: "w"}, Delay: time.Minute}}
+		terms := Terms{Expiry: time.Duration(random.IntN(3)) * time.Hour, Client: access.Client{Mode: access.All}, Will: &Will{Message: message.Message{Topic: "w"}, Delay: time.Minute}}
 		s, _, _, err := f.Open(key, random.IntN(4) == 0, terms.Expiry > 0)
 		if err == nil {
 			s.Attach(idleConn{}, terms)

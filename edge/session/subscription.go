@@ -169,7 +169,7 @@ func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session)
 	for _, g := range cached.groups {
 		visited += len(g.members)
 		if g.shared {
-			sub := g.pick(m.QoS)
+			sub := g.pick(m)
 			if sub != nil {
 				t.targets = append(t.targets, Target{sub.session, sub.deliveryOf(m)})
 			}
@@ -178,7 +178,7 @@ func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session)
 		for _, sub := range g.members {
 			s, d := sub.session, sub.deliveryOf(m)
 			switch {
-			case sub.NoLocal && s == publisher, d.QoS == 0 && s.Conn == nil:
+			case sub.NoLocal && s == publisher, d.QoS == 0 && s.Conn == nil, !s.MayReceive(m.Topic):
 			case s.matched == t.published:
 				t.targets[s.target].merge(d)
 			default:
@@ -192,13 +192,14 @@ func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session)
 
 // pick chooses who gets a shared subscription's next message: in turn among the
 // members that keep up, else the one least behind, else an absent one.
-func (g *group) pick(qos byte) *Subscription {
+func (g *group) pick(m *message.Message) *Subscription {
 	var best *Subscription
 	for i := range g.members {
 		sub := g.members[(g.next+i)%len(g.members)]
 		switch s := sub.session; {
+		case !s.MayReceive(m.Topic):
 		case s.Conn == nil:
-			if best == nil && min(qos, sub.QoS) > 0 {
+			if best == nil && min(m.QoS, sub.QoS) > 0 {
 				best = sub
 			}
 		case best == nil || best.session.Conn == nil || s.queue.waiting.Len() < best.session.queue.waiting.Len():

@@ -5,8 +5,10 @@ import (
 	"iter"
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/index"
@@ -43,8 +45,9 @@ type Table struct {
 	Config
 	counts    Counts
 	sessions  map[Key]*Session
-	certified map[string]int // sessions of each device that has a certificate
-	idle      list.List      // absent sessions with nothing queued, longest absent first
+	loggedIn  map[string][]*Session // those with a Login, by client id
+	certified map[string]int        // sessions of each device that has a certificate
+	idle      list.List             // absent sessions with nothing queued, longest absent first
 	groups    *index.Index[*group]
 
 	targets              []Target // of the message being published
@@ -55,7 +58,10 @@ type Table struct {
 
 // NewTable returns an empty table. Its Config must be set before use.
 func NewTable(deps Deps) *Table {
-	return &Table{Deps: deps, sessions: map[Key]*Session{}, certified: map[string]int{}, groups: index.New[*group]()}
+	return &Table{
+		Deps: deps, sessions: map[Key]*Session{}, loggedIn: map[string][]*Session{},
+		certified: map[string]int{}, groups: index.New[*group](),
+	}
 }
 
 // Get returns a session, or nil.
@@ -69,6 +75,13 @@ func (t *Table) Counts() Counts { return t.counts }
 
 // HasCertified reports whether a device has a session made with a certificate.
 func (t *Table) HasCertified(device string) bool { return t.certified[device] > 0 }
+
+// NamedByClientID returns the sessions whose client id is name, and names their device.
+func (t *Table) NamedByClientID(name string) []*Session {
+	device := topic.EscapeLevel(name)
+	found := append(slices.Clone(t.loggedIn[name]), t.Get(Key{Device: device, ClientID: name}), t.Get(Key{Device: device, ClientID: name, Plain: true}))
+	return slices.DeleteFunc(found, func(s *Session) bool { return s == nil || s.Device != device })
+}
 
 // Open returns the absent session that a CONNECT resumes, or else a new one.
 // CONNACK must wait for the sync point.
@@ -110,8 +123,20 @@ func (t *Table) add(key Key, number uint64) *Session {
 	s.timer.Fire = s.checkAbsence
 	s.chargeRow(key.rowSize())
 	t.sessions[key] = s
+	if key.Login != "" {
+		t.loggedIn[key.ClientID] = append(t.loggedIn[key.ClientID], s)
+	}
 	t.Ledger.Add(ledger.Sessions, 1)
 	return s
+}
+
+func (t *Table) remove(s *Session) {
+	delete(t.sessions, s.Key)
+	if others := slices.DeleteFunc(t.loggedIn[s.ClientID], func(other *Session) bool { return other == s }); len(others) > 0 {
+		t.loggedIn[s.ClientID] = others
+	} else {
+		delete(t.loggedIn, s.ClientID)
+	}
 }
 
 // StoreAbsences writes down when each session left, for a shutdown.

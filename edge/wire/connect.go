@@ -19,13 +19,14 @@ const bridgeFlag = 0x80
 
 // Connect is a CONNECT packet. It shares no memory with the frame.
 type Connect struct {
-	Version   Version
-	ClientID  string
-	Clean     bool
-	Keepalive time.Duration
-	Will      *message.Message
-	WillDelay time.Duration
-	Bridge    bool // it wants no echo of its own messages, and retain flags as published
+	Version            Version
+	ClientID           string
+	Username, Password string // empty if absent
+	Clean              bool
+	Keepalive          time.Duration
+	Will               *message.Message
+	WillDelay          time.Duration
+	Bridge             bool // it wants no echo of its own messages, and retain flags as published
 
 	// MQTT 5 only. Those that are absent have their default.
 	SessionExpiry  time.Duration
@@ -58,6 +59,8 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 	c := Connect{
 		Version:        version,
 		ClientID:       strings.Clone(params.ClientIdentifier),
+		Username:       string(params.Username),
+		Password:       string(params.Password),
 		Clean:          params.Clean,
 		Bridge:         pk.ProtocolVersion&bridgeFlag != 0,
 		Keepalive:      seconds(uint32(params.Keepalive)),
@@ -94,10 +97,9 @@ func protocolOf(body []byte) (Version, error) {
 }
 
 // tidyConnect31 returns a copy without what only MQTT 3.1 allows: flags that
-// mean nothing, and a user name or password that is announced but absent. The
-// broker has no use for those two, so they go in any case.
+// mean nothing, and a user name or password that is announced but absent.
 func tidyConnect31(body []byte) []byte {
-	const cleanFlag, willFlag, willFlags = 0x02, 0x04, 0x3c
+	const cleanFlag, willFlag, willFlags, passwordFlag, usernameFlag = 0x02, 0x04, 0x3c, 0x40, 0x80
 	at := stringSize(body) + 1
 	if at >= len(body) {
 		return body
@@ -109,6 +111,12 @@ func tidyConnect31(body []byte) []byte {
 	rest := skip(body, at+3)
 	for range fields {
 		rest = skip(rest, stringSize(rest))
+	}
+	for _, flag := range []byte{usernameFlag, passwordFlag} {
+		if body[at]&flag == 0 || len(rest) < 2 || stringSize(rest) > len(rest) {
+			break
+		}
+		keep, rest = keep|flag, rest[stringSize(rest):]
 	}
 	tidy := bytes.Clone(body[:len(body)-len(rest)])
 	tidy[at] &= keep

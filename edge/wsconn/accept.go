@@ -47,7 +47,7 @@ func Accept(stream net.Conn, o Options) (*Conn, error) {
 	}
 	request, err := readRequest(reply.buffers.Reader)
 	if limited.N == 0 {
-		return nil, fmt.Errorf("the HTTP request is longer than %d KiB", maxRequest>>10)
+		return nil, fmt.Errorf("%w: its HTTP request is longer than %d KiB", ErrNotWebSocket, maxRequest>>10)
 	}
 	if err != nil {
 		return nil, err
@@ -79,7 +79,11 @@ func readRequest(from *bufio.Reader) (*http.Request, error) {
 	if first[0] < 'A' || first[0] > 'Z' {
 		return nil, ErrNotWebSocket
 	}
-	return http.ReadRequest(from)
+	request, err := http.ReadRequest(from)
+	if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+		err = fmt.Errorf("%w: %w", ErrNotWebSocket, err)
+	}
+	return request, err
 }
 
 // response is as much of an HTTP server as one upgrade needs.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/access"
 )
 
 func (listener *Listener) fillDefaults() {
@@ -42,24 +43,24 @@ func (l *loader) broker() {
 }
 
 func (l *loader) access() (rules []edge.Rule) {
-	for i, access := range l.File.Access {
+	for i, written := range l.File.Access {
 		key := fmt.Sprintf("access[%d]", i)
-		l.check(key+".devices", edge.Rule{Devices: access.Devices}.Check())
-		if access.Devices != nil && len(access.Devices) == 0 {
+		l.check(key+".devices", edge.Rule{Devices: written.Devices}.Check())
+		if written.Devices != nil && len(written.Devices) == 0 {
 			l.refuse(key+".devices", "the list is empty; name some devices, or leave it out to mean all of them")
 		}
-		l.check(key+".publish", edge.Rule{Publish: access.Publish}.Check())
-		l.check(key+".subscribe", edge.Rule{Subscribe: access.Subscribe}.Check())
-		rules = append(rules, edge.Rule(access))
+		l.check(key+".publish", edge.Rule{Publish: written.Publish}.Check())
+		l.check(key+".subscribe", edge.Rule{Subscribe: written.Subscribe}.Check())
+		rules = append(rules, edge.Rule{Devices: written.Devices, Publish: written.Publish, Subscribe: written.Subscribe})
 	}
 	return rules
 }
 
 func (l *loader) listener(key string, written Listener) edge.Listener {
 	listener := edge.Listener{
-		Address:   written.Address,
-		Security:  choose(l, key+".security", written.Security, map[string]edge.Security{"psk": edge.PSK, "tls": edge.TLS, "plain": edge.Plain}),
-		AccessAll: choose(l, key+".access", written.Access, map[string]bool{"own": false, "all": true}),
+		Address:  written.Address,
+		Security: choose(l, key+".security", written.Security, map[string]edge.Security{"psk": edge.PSK, "tls": edge.TLS, "plain": edge.Plain}),
+		Access:   choose(l, key+".access", written.Access, map[string]access.Mode{"own": access.Own, "all": access.All}),
 		MinTLS: choose(l, key+".min_tls", written.MinTLS, map[string]uint16{
 			"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
 		}),

@@ -1,0 +1,70 @@
+package edge
+
+import (
+	"errors"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/pulsegate/pulsegate/edge/login"
+	"github.com/pulsegate/pulsegate/edge/wire"
+)
+
+var errLoginPending = errors.New("its password is being checked")
+
+// pendingLogin is a password check that a CONNECT waits for.
+type pendingLogin struct {
+	hash     login.Hash // that it is checked against
+	cancel   func()
+	accepted bool
+}
+
+// logIn checks the password in a CONNECT. After errLoginPending, the same
+// CONNECT is handled again once the answer is in.
+func (b *Broker) logIn(c *conn, request *wire.Connect) error {
+	l := c.port.config
+	c.credential.username = request.Username
+	hash := l.Users[request.Username]
+	switch {
+	case l.Users == nil, c.credential.hash != "", request.Username == "" && l.Anonymous:
+		return nil
+	case request.Username == "":
+		return because(packets.ErrNotAuthorized, "it gave no user name, and the listener has a password_file")
+	case c.login == nil:
+		b.startLogin(c, request, hash)
+		if !c.login.accepted {
+			return errLoginPending
+		}
+	}
+	answer := c.login
+	c.login = nil
+	switch {
+	case hash == "":
+		return because(packets.ErrNotAuthorized, "the user is unknown: add it with `pulsegate user add`")
+	case !answer.accepted || answer.hash != hash: // there may have been a reload meanwhile
+		return because(packets.ErrNotAuthorized, "the password is wrong")
+	}
+	c.credential.hash = hash
+	return nil
+}
+
+func (b *Broker) startLogin(c *conn, request *wire.Connect, hash login.Hash) {
+	pending := &pendingLogin{hash: hash}
+	attempt := login.Attempt{Host: c.socket.Remote.Addr(), User: request.Username, Password: request.Password, Users: c.port.config.Users}
+	c.login = pending
+	pending.accepted, pending.cancel = b.logins.Check(attempt, func(accepted bool) {
+		b.mailbox.post(func() {
+			pending.accepted = accepted
+			if c.phase == awaitingConnect {
+				b.retryConnect(c)
+			}
+		})
+	})
+}
+
+// abandonLogin is for a connection that has no more use for the answer.
+func (c *conn) abandonLogin() {
+	if c.login != nil && c.login.cancel != nil {
+		c.login.cancel()
+	}
+	c.login = nil
+}
