@@ -21,6 +21,9 @@ type packageRelease struct{ dir, version string }
 var packageArchs = []string{"DEB_ARCHS=amd64", "OPENWRT_ARCHS=x86_64", "YOCTO_ARCHS=aarch64:amd64"}
 
 func (r packageRelease) file(suffix string) string {
+	if arch, ok := strings.CutSuffix(suffix, ".apk"); ok {
+		return filepath.Join(r.dir, arch, "pulsegate-"+r.version+".apk")
+	}
 	return filepath.Join(r.dir, "pulsegate_"+r.version+"_"+suffix)
 }
 
@@ -34,12 +37,16 @@ func buildPackages(t *testing.T, source, version, umask string) packageRelease {
 func TestPackage(t *testing.T) {
 	// All is built before the parallel tests start, so that the compiler does not disturb them.
 	old, next := buildPackages(t, rig.Root(t), "1.0.0", "022"), buildPackages(t, rig.Root(t), "1.0.1", "022")
+	first := buildFirstRelease(t)
 	t.Run("SameBytesFromAnotherFolderUmaskAndTime", func(t *testing.T) { packageIsReproducible(t, old) })
 	t.Run("DebPassesLintian", func(t *testing.T) {
 		rig.Run(t, "lintian", "--allow-root", "--fail-on", "error,warning", old.file("amd64.deb"))
 	})
 	t.Parallel()
 	for name, test := range map[string]func(t *testing.T, old, next packageRelease){
+		"DebFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageDebFromFirstRelease(t, first, next) },
+		"IpkFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageIpkFromFirstRelease(t, first, next) },
+		"MonitorUnderSystemd":    packageMonitorUnderSystemd,
 		"DebIsWhole":             packageDebIsWhole,
 		"UnknownArchIsRefused":   packageUnknownArchIsRefused,
 		"DebUnderSystemd":        packageDebUnderSystemd,

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -76,8 +77,14 @@ func packageOpenWrtScripts(t *testing.T, format string, old, next packageRelease
 	b := newOpenWrtBox(t)
 	b.bootBusyBox()
 	b.unpack(old.file("x86_64." + format))
+	b.sh("syslogd -O /syslog; until [ -S /dev/log ]; do sleep 0.1; done")
 	b.sh(install)
 	b.waitVersion(old)
+	rig.Eventually(t, "each line in syslog with its level", func() bool {
+		log := b.sh("cat /syslog")
+		return regexp.MustCompile(`daemon.info pulsegate.*pulsegate started`).MatchString(log) && regexp.MustCompile(`daemon.warn .*no_keys`).MatchString(log)
+	})
+	b.expect("cat /tmp/procd.log", "")
 	b.sh("/etc/init.d/pulsegate enabled")
 	b.expect("stat -c %U /proc/$(pidof pulsegate); grep ^respawn /tmp/procd.params", "pulsegate\nrespawn 3600 3 0")
 	b.addKey()
@@ -89,6 +96,11 @@ func packageOpenWrtScripts(t *testing.T, format string, old, next packageRelease
 		b.sh(afterUpgrade)
 	}
 	b.checkUpgrade(next, "/etc/init.d/pulsegate restart", func() {
+		b.unpack(next.file("x86_64." + format))
+		if full := b.try("truncate -s 9000000 /usr/bin/pulsegate; " + afterUpgrade); full.Code == 0 || !strings.Contains(full.Stderr, "not whole") {
+			t.Errorf("a truncated program was installed: %+v", full)
+		}
+		b.expect("pidof pulsegate | wc -w", "1")
 		upgrade()
 		b.waitVersion(next)
 		// Then sysupgrade: only the listed files are kept, without their folders, and /var is lost.
@@ -104,7 +116,9 @@ func packageOpenWrtScripts(t *testing.T, format string, old, next packageRelease
 	b.waitVersion(next)
 	b.publish("heartbeat", "a config without state_dir finds the same keys\n")
 
-	b.sh("/etc/init.d/pulsegate stop; /etc/init.d/pulsegate disable")
+	// A gateway that takes its time to stop.
+	b.expect("pid=$(pidof pulsegate); kill -STOP $pid; (sleep 1.5; kill -CONT $pid) >/dev/null 2>&1 & /etc/init.d/pulsegate stop; cat /proc/$pid/cmdline", "")
+	b.sh("/etc/init.d/pulsegate disable")
 	upgrade()
 	b.expect("ls /etc/rc.d; pidof pulsegate", "")
 
@@ -130,8 +144,10 @@ func packageOpenWrtStructure(t *testing.T, r, _ packageRelease) {
 		t.Errorf("the ipk holds:\n%s", got)
 	}
 	packageHas(t, rig.Run(t, "sh", "-c", `tar -xzOf "$0" ./data.tar.gz | tar -tz`, ipk), files...)
-	packageHas(t, rig.Run(t, "sh", "-c", `tar -xzOf "$0" ./control.tar.gz | tar -xzO ./control ./conffiles`, ipk),
+	packageHas(t, rig.Run(t, "sh", "-c", `echo; tar -xzOf "$0" ./control.tar.gz | tar -xzO ./control ./conffiles`, ipk),
 		"Package: pulsegate\n", "Architecture: x86_64\n", "Version: "+r.version+"\n", "\n/etc/pulsegate/pulsegate.toml\n")
+	unpacked := strings.TrimSpace(rig.Run(t, "sh", "-c", `tar -xzOf "$0" ./data.tar.gz | gzip -d | wc -c`, ipk))
+	packageHas(t, rig.Run(t, "sh", "-c", `tar -xzOf "$0" ./control.tar.gz | tar -xzO ./control`, ipk), "Installed-Size: "+unpacked+"\n")
 
 	// An apk is two gzip streams, and the first names the hash of the second.
 	whole, err := os.ReadFile(apk)

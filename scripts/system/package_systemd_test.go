@@ -3,6 +3,7 @@
 package system
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -162,4 +163,33 @@ func packageYoctoUnderSystemd(t *testing.T, old, next packageRelease) {
 	b.expect("systemctl is-enabled pulsegate || systemctl is-active pulsegate", "disabled\ninactive")
 	b.sh("systemctl enable --now pulsegate; /control/prerm remove")
 	b.expect("systemctl is-enabled pulsegate || systemctl is-active pulsegate || grep -c ^sensor: /var/lib/pulsegate/keys", "disabled\ninactive\n1")
+}
+
+func packageMonitorUnderSystemd(t *testing.T, old, next packageRelease) {
+	b := newDebianBox(t)
+	b.boot()
+	b.sh("dpkg --install " + b.bring(old.file("amd64.deb")))
+	b.expect("systemctl is-enabled pulsegate-monitor || systemctl is-active pulsegate-monitor", "disabled\ninactive")
+	b.expect("systemd-analyze verify --man=no pulsegate-monitor.service 2>&1", "")
+	b.sh("systemd-analyze security --threshold=20 pulsegate-monitor")
+
+	broker := rig.StartMosquitto(t, rig.MosquittoOptions{Host: b.host})
+	b.sh(fmt.Sprintf(`printf 'id = "site-{hostname}"\nupstream.urls = ["%s"]\n' >/etc/pulsegate/pulsegate.d/site.toml
+		hostname box-7
+		systemctl restart pulsegate
+		sed -i 's|^#PULSEGATE_URL=.*|PULSEGATE_URL=%[1]s|' /etc/pulsegate/monitor.env
+		systemctl enable --now pulsegate-monitor`, broker.Port.URL()))
+	rig.Eventually(t, "the gateway in the monitor's journal", func() bool {
+		return strings.Contains(b.sh("journalctl --unit pulsegate-monitor"), "site-box-7")
+	})
+	packageHas(t, b.host.Run("ss", "-Hltn"), "127.0.0.1:9884 ")
+	b.sh("ls /var/lib/pulsegate-monitor/monitor-*.db")
+
+	pid := b.sh(packageMainPID + "-monitor")
+	b.sh("dpkg --install " + b.bring(next.file("amd64.deb")))
+	if now := b.sh(packageMainPID + "-monitor"); now == pid || now == "0" {
+		t.Errorf("the monitor's process was %s before the upgrade, and is %s", pid, now)
+	}
+	b.sh("rm /etc/pulsegate/pulsegate.d/site.toml; dpkg --purge pulsegate")
+	b.expect("systemctl is-active pulsegate-monitor || find /etc /var/lib -xdev -name 'pulsegate*'", "inactive")
 }
