@@ -40,6 +40,8 @@ type Stats struct {
 	Commands    int64 // messages that came down
 	Connections int64
 	InFlight    int64 // publishes, now
+
+	Bytes, BytesPerDay int64 // of IP packets on the uplink, in both directions
 }
 
 // environment is what all parts of a bridge share, under every configuration.
@@ -50,6 +52,8 @@ type environment struct {
 	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error) // nil but in tests
 
 	warnings       *status.Warnings
+	meter          dial.Meter
+	continuity     continuity
 	history        *command.History
 	networkChanged <-chan struct{}
 	healthChanged  chan struct{}
@@ -82,7 +86,7 @@ type Bridge struct {
 func New(config Config, deps Deps) *Bridge {
 	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
 	b.env = &environment{
-		Deps: deps, instance: rand.Text()[:10], timing: realTiming,
+		Deps: deps, instance: rand.Text()[:10], timing: realTiming, continuity: continuity{deps: deps},
 		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, history: command.NewHistory(deps.Store),
 		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}
@@ -93,7 +97,7 @@ func New(config Config, deps Deps) *Bridge {
 
 // Run keeps the uplink up until ctx ends, then says goodbye to the broker.
 func (b *Bridge) Run(ctx context.Context) error {
-	if err := errors.Join(b.state.load(), b.env.history.Load()); err != nil {
+	if err := errors.Join(b.state.load(), b.env.continuity.load(), b.env.history.Load()); err != nil {
 		b.env.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
 	for ctx.Err() == nil {
@@ -144,5 +148,7 @@ func (b *Bridge) Warnings() []report.Warning { return b.env.warnings.List() }
 
 // Stats returns the counters.
 func (b *Bridge) Stats() Stats {
-	return Stats{Forwarded: b.env.forwarded.Load(), Commands: b.env.commands.Load(), Connections: b.env.connections.Load(), InFlight: b.env.inFlight.Load()}
+	s := Stats{Forwarded: b.env.forwarded.Load(), Commands: b.env.commands.Load(), Connections: b.env.connections.Load(), InFlight: b.env.inFlight.Load()}
+	s.Bytes, s.BytesPerDay = b.env.meter.Read(time.Now())
+	return s
 }

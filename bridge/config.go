@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"reflect"
@@ -13,7 +12,6 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/transport"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Config describes the upstream. A zero field means its default.
@@ -74,13 +72,9 @@ func (c Config) Validate() error {
 func (c Config) dial() dial.Config {
 	return dial.Config{
 		URLs: c.URLs, Protocol: c.Protocol, ClientID: c.ClientID, Username: c.Username, Password: c.Password,
-		TLS: c.TLS, PSK: c.PSK, Proxy: c.Proxy, KeepAlive: c.KeepAlive, MaxIncoming: c.MaxCommand, NoRetain: c.Limits.NoRetain,
+		TLS: c.TLS, PSK: c.PSK, Proxy: c.Proxy, KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry,
+		ConnectGap: c.Limits.ConnectGap, MaxIncoming: c.MaxCommand, NoRetain: c.Limits.NoRetain,
 	}
-}
-
-// Check tries each URL step by step, and returns an error if any fails.
-func Check(ctx context.Context, config Config, network dial.Network, c *clock.Clock, step func(dial.Step)) error {
-	return dial.New(config.withDefaults().dial(), dial.Deps{Network: network, Clock: c}, dial.DefaultTiming).Check(ctx, step)
 }
 
 func (c Config) withDefaults() Config {

@@ -21,7 +21,7 @@ func TestValidateNamesTheFault(t *testing.T) {
 		"not both":                   {PSK: psk, TLS: dial.TLS{CA: []byte("x")}},
 		"nothing would be encrypted": {PSK: psk, URLs: []transport.URL{{Scheme: "mqtt"}}},
 		"no certificate":             {TLS: dial.TLS{CA: []byte("x")}},
-		"and its key":                {TLS: dial.TLS{Certificate: []byte("x")}},
+		"no certificate in PEM":      {TLS: dial.TLS{Certificate: []byte("x")}},
 	} {
 		if err := config.Validate(); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)

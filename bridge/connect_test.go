@@ -118,7 +118,10 @@ func TestCheckNamesTheStepThatFails(t *testing.T) {
 	} {
 		var steps []string
 		f := newFixture(t, Config{TLS: c.tls}, c.url)
-		err := Check(t.Context(), f.config, f.network, f.clock, func(s dial.Step) {
+		err := Check(t.Context(), f.config, f.network, f.clock, func(s Step) {
+			if s.Topic != "" {
+				return
+			}
 			steps = append(steps, s.Name)
 			if s.Err != nil {
 				steps[len(steps)-1] += "!"

@@ -12,6 +12,7 @@ type Limits struct {
 	PacketSize int
 	NoRetain   bool // clear every retain flag
 
+	ConnectGap              time.Duration
 	bytesPerSecond          int
 	topicBytes, topicLevels int
 }

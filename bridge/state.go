@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -119,6 +120,13 @@ func (s *state) showDown(f *dial.Failure, url string, since clock.Stamp) {
 	s.deps.Changed()
 }
 
+// downFor is the age of the present outage. Across a restart without one, it is only the time since the start.
+func (s *state) downFor() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.deps.Clock.Age(s.since)
+}
+
 func (s *state) inOutage() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,6 +137,9 @@ func (s *state) inOutage() bool {
 func (s *state) up(c *dial.Conn) {
 	now := s.deps.Clock.Stamp()
 	shown := report.Uplink{State: report.UplinkUp, URL: c.URL.String(), Protocol: c.Version().String(), Interface: c.Interface}
+	if c.Version() == link.V5 {
+		shown.SessionExpirySeconds = new(int64(c.SessionExpiry / time.Second))
+	}
 	s.mu.Lock()
 	ended := s.outage
 	s.shown, s.since = shown, now

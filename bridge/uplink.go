@@ -41,13 +41,15 @@ type uplink struct {
 	retry     backoff.Backoff
 	shortcuts *rate.Limiter
 	duplicate *duplicateDetector
+	// sessionLost is set by a CONNACK without a session, until a connection works and can report it.
+	sessionLost bool
 }
 
 func newUplink(env *environment, config Config, state *state) *uplink {
 	t := env.timing
 	u := &uplink{
 		env: env, config: config, state: state, carried: newCarryOver(config, t),
-		dialer:    dial.New(config.dial(), dial.Deps{Network: env.Network, Clock: env.Clock, Log: env.Log, Lookup: env.lookup}, t.ofDialer()),
+		dialer:    dial.New(config.dial(), dial.Deps{Network: env.Network, Clock: env.Clock, Log: env.Log, Meter: &env.meter, Lookup: env.lookup}, t.ofDialer()),
 		retry:     backoff.Backoff{First: t.firstRetry, Max: config.MaxBackoff},
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
 		duplicate: &duplicateDetector{instance: env.instance, config: config, warnings: env.warnings, yield: backoff.Backoff{First: t.firstYield, Max: 5 * time.Minute}},
@@ -124,7 +126,7 @@ func (u *uplink) awaitChange(ctx context.Context) {
 func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Conn {
 	will := statusMessage(u.identity(u.env.connections.Load() + 1))
 	options := link.Options{
-		SessionExpiry: u.config.SessionExpiry, Will: will, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
+		Will: will, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
 		Receive: func(d link.Delivery) {
 			if d.Topic == will.Topic {
 				u.duplicate.sawStatus(d.Payload)
@@ -147,8 +149,14 @@ func (u *uplink) identity(connection int64) report.Status {
 // serve runs a session on conn, closes it, and returns the wait before the next attempt.
 func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *command.Receiver) time.Duration {
 	u.warnOfTerms(conn.Version() == link.V5, conn.Retain)
+	away := u.state.downFor()
+	u.sessionLost = u.sessionLost || !conn.SessionPresent
 	s := newSession(u.env, u.config, u.carried, conn.Link, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
-		up:             func() { u.state.up(conn) },
+		up: func() {
+			u.state.up(conn)
+			u.env.continuity.connected(conn, u.config, u.sessionLost, away)
+			u.sessionLost = false
+		},
 		statusAccepted: func() { u.duplicate.announced.Store(true) },
 	})
 	ctx, end := context.WithCancelCause(parent)
@@ -162,7 +170,7 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	})
 	forget := time.AfterFunc(duplicateMemory, u.duplicate.forget)
 	defer forget.Stop()
-	u.duplicate.look(ctx, conn, u.env.timing.silence)
+	u.duplicate.look(ctx, conn, u.env.timing.silence+4*conn.RoundTrip)
 
 	err := s.run(ctx)
 	if errors.Is(err, link.ErrSilent) || errors.Is(err, errIgnored) {
@@ -210,6 +218,7 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 	if f.Cause == dial.TimedOut {
 		ago = time.Since(conn.Heard())
 		s.sender.window.TimedOut()
+		u.dialer.Stalled(conn, s.sender.delivered)
 	}
 	u.state.down(f, url, ago)
 	if f.Cause == dial.TimedOut || !s.sender.delivered && !stable && !f.OfPath() {

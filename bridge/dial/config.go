@@ -25,14 +25,16 @@ type Config struct {
 	PSK                PSK
 	Proxy              transport.URL
 
-	KeepAlive   time.Duration
-	MaxIncoming int  // the largest packet that may come down
-	NoRetain    bool // the broker refuses a retained will
+	KeepAlive     time.Duration
+	SessionExpiry time.Duration
+	ConnectGap    time.Duration // the least time between two connections with one client id
+	MaxIncoming   int           // the largest packet that may come down
+	NoRetain      bool          // the broker refuses a retained will
 }
 
 // Timing holds the waits that are not settings. Tests shorten them.
 type Timing struct {
-	Dial       time.Duration // for one URL, from DNS to CONNACK
+	Dial       time.Duration // the least wait for each answer, from DNS to CONNACK
 	Probe      time.Duration // for TCP over a preferred interface
 	Settle     time.Duration // before a link that came back is tried
 	FirstProbe time.Duration // before a preferred URL or interface is tried
@@ -105,9 +107,9 @@ func (c Config) transport(now func() time.Time) (transport.Options, error) {
 		}
 	}
 	if len(c.TLS.Certificate)+len(c.TLS.Key) > 0 {
-		pair, err := tls.X509KeyPair(c.TLS.Certificate, c.TLS.Key)
+		pair, err := transport.KeyPair(c.TLS.Certificate, c.TLS.Key)
 		if err != nil {
-			return options, fmt.Errorf("the client certificate and its key: %w", err)
+			return options, err
 		}
 		// Cloud brokers name authorities that did not sign it, and still expect it.
 		options.TLS.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) { return &pair, nil }

@@ -5,11 +5,13 @@ package dial
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
@@ -23,6 +25,7 @@ type Deps struct {
 	Network Network
 	Clock   *clock.Clock
 	Log     *slog.Logger
+	Meter   *Meter
 	// Lookup replaces DNS, if it is set.
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
 }
@@ -39,12 +42,10 @@ type Dialer struct {
 
 	brokers  map[transport.URL]*broker
 	probes   backoff.Backoff
-	firstURL int // where the next round of attempts begins
-	timeouts int // rounds in a row that ended so
-	// captive is an interface that made a TCP connection which led nowhere. It is
-	// used only if there is no other.
-	captive string
-	last    endpoint // of the latest TCP connection
+	firstURL int  // where the next round of attempts begins
+	failed   bool // the last round did
+
+	experience experience
 }
 
 // broker is what has been learned about one URL.
@@ -58,12 +59,9 @@ func New(config Config, deps Deps, timing Timing) *Dialer {
 	paths := &pathTable{network: deps.Network, seen: map[netip.Addr][]Path{}}
 	d := &Dialer{
 		config: config, deps: deps, timing: timing, paths: paths,
-		resolver: &resolver{paths: paths, lookup: deps.Lookup, cache: map[string][]netip.Addr{}},
+		resolver: &resolver{paths: paths, meter: deps.Meter, lookup: deps.Lookup, cache: map[string]answer{}},
 		passed:   func(transport.Stage, string) {}, brokers: map[transport.URL]*broker{},
 		probes: backoff.Backoff{First: timing.FirstProbe, Max: 5 * time.Minute},
-	}
-	if deps.Lookup == nil {
-		d.resolver.lookup = (&net.Resolver{PreferGo: true, Dial: d.resolver.dialNameServer}).LookupNetIP
 	}
 	for _, url := range config.URLs {
 		d.brokers[url] = &broker{}
@@ -77,65 +75,76 @@ func (d *Dialer) PathGained() bool { return d.paths.gained() }
 // SkipOnce makes the next Dial begin with the URL after c's.
 func (d *Dialer) SkipOnce(c *Conn) { d.firstURL = c.urlIndex + 1 }
 
+// Stalled notes that c timed out, so that the next connection tries another
+// address family or interface, smaller packets, and in the end longer waits.
+func (d *Dialer) Stalled(c *Conn, delivered bool) {
+	weight := 2
+	if delivered {
+		weight = 1
+	}
+	d.experience.stalled(c.endpoint, time.Since(c.started), weight, time.Now())
+}
+
 // Dial tries each URL once, and returns nil if all fail. It completes o from
 // the config. A failure of the first URL goes to primaryFailed, and others to the log.
 func (d *Dialer) Dial(ctx context.Context, o link.Options, primaryFailed func(url string, f *Failure)) *Conn {
-	o.ClientID = d.config.ClientID
-	timeout := d.timing.Dial
-	if d.timeouts%3 == 2 {
-		timeout *= 4 // perhaps the link is only very slow
-	}
+	o.ClientID, o.SessionExpiry = d.config.ClientID, d.config.SessionExpiry
 	urls, first := d.config.URLs, d.firstURL
 	d.firstURL = 0
-	var captive string
+	mayBeSlow, reached := false, false
 	for i := range urls {
 		index := (first + i) % len(urls)
-		attempt, cancel := context.WithTimeout(ctx, timeout)
-		conn, err := d.connect(attempt, urls[index], o)
-		cancel()
+		conn, err := d.connect(ctx, urls[index], o)
 		if err == nil {
-			d.timeouts, conn.urlIndex = 0, index
+			d.experience.timeouts, d.experience.roundTrip, d.failed, conn.urlIndex = 0, conn.RoundTrip, false, index
 			return conn
 		}
 		if ctx.Err() != nil {
-			break
+			return nil
 		}
+		stage, _ := errors.AsType[*transport.Error](err)
+		reached = reached || stage == nil || stage.Stage != transport.DNS && stage.Stage != transport.TCP
+		mayBeSlow = mayBeSlow || d.mayBeSlow(err)
 		f := Explain(err, d.deps.Clock)
-		if f.mayBeCaptive() {
-			captive = cmp.Or(captive, d.last.Interface)
-		}
 		if index > 0 {
 			d.deps.Log.Warn("a fallback URL failed", "url", urls[index], "cause", f.Cause, "detail", f.Detail)
-			continue
-		}
-		primaryFailed(urls[index].String(), f)
-		if f.Cause == TimedOut {
-			d.timeouts++
+		} else {
+			primaryFailed(urls[index].String(), f)
 		}
 	}
-	d.captive = captive
+	d.failed = true
+	if mayBeSlow {
+		d.experience.timeouts++
+	}
+	if !reached {
+		d.experience.outage()
+	}
 	return nil
 }
 
-// probeOptions are those of a connection that leaves the gateway's session alone.
-func (d *Dialer) probeOptions() link.Options {
-	return link.Options{ClientID: d.config.ClientID + "-check", Clean: true}
+// mayBeSlow reports whether a longer wait might have prevented err.
+func (d *Dialer) mayBeSlow(err error) bool {
+	network, ok := errors.AsType[net.Error](err)
+	return ok && network.Timeout() || Explain(err, d.deps.Clock).Cause == TimedOut
 }
 
 // connect opens a session at url, on the newest protocol that the broker speaks.
 func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options) (*Conn, error) {
 	o.Version, o.KeepAlive, o.MaxIncoming = versions[d.config.Protocol], d.config.KeepAlive, d.config.MaxIncoming
-	o.Username, o.Password = d.config.Username, d.config.Password
-	if url.Username != "" {
-		o.Username, o.Password = url.Username, cmp.Or(url.Password, o.Password)
-	}
+	o.Username, o.Password = cmp.Or(url.Username, d.config.Username), cmp.Or(url.Password, d.config.Password)
 	b := d.brokers[url]
 	if o.Will != nil {
 		o.Will.Retain = !d.config.NoRetain && !b.noRetain
 	}
+	// Each answer has its own wait. This one only ends a peer that trickles.
+	ctx, cancel := context.WithTimeout(ctx, 20*d.experience.wait(d.timing.Dial))
+	defer cancel()
 	conn := &Conn{URL: url, dialer: d}
 	var err error
 	conn.Link, err = b.versions.Connect(ctx, o, func() (net.Conn, error) { return d.open(ctx, conn) })
+	if err != nil && ctx.Err() == nil {
+		d.noteFailure(conn, err)
+	}
 	old := o.Version == link.V311 || b.versions.FellBack()
 	switch {
 	case link.RefusedWith(err, link.RetainUnsupported) && o.Will != nil && o.Will.Retain:
@@ -147,12 +156,37 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 	case link.RefusedWith(err, link.QoSUnsupported):
 		return nil, Failed(Rejected, "the broker takes only QoS 0, so it cannot confirm that a message arrived")
 	case err != nil && old && o.Will != nil && Explain(err, d.deps.Clock).Cause == Closed:
-		return nil, Failed(Closed, "the broker closed the connection without answering CONNECT; on MQTT 3.1.1 that may be how it refuses the will, which needs QoS 1 and, unless no_retain = true, retained messages")
+		return nil, Failed(Closed, "the broker closed the connection without answering CONNECT; %s", willAdvice(o.Will.Topic))
+	case link.RefusedWith(err, link.BadClientID) && strings.ContainsAny(o.ClientID, NATSForbids):
+		return nil, Failed(Rejected, "the broker said: %v; NATS takes no dot or space in a client id such as %q, so give the gateway an id without them", err, o.ClientID)
 	case err != nil:
 		return nil, err
 	}
 	b.noRetain, conn.Interface, conn.started = !conn.Retain, conn.endpoint.Interface, time.Now()
+	conn.RoundTrip, conn.Slack = conn.tcp.establish(), d.experience.slack()
 	return conn, nil
+}
+
+// NATSForbids are the characters that NATS refuses in a client id, and in a topic. Its
+// later versions take the dot in a topic.
+const NATSForbids = ". "
+
+func willAdvice(topic string) string {
+	if strings.ContainsAny(topic, NATSForbids) {
+		return fmt.Sprintf("NATS does that for a dot or a space in a topic, as in %q, so give the gateway an id without them", topic)
+	}
+	return "on MQTT 3.1.1 that may be how it refuses the will, which needs QoS 1 and, unless no_retain = true, retained messages"
+}
+
+// noteFailure learns from a handshake that failed on an open TCP connection.
+func (d *Dialer) noteFailure(conn *Conn, err error) {
+	switch f := Explain(err, d.deps.Clock); {
+	case conn.tcp == nil:
+	case d.mayBeSlow(err):
+		d.experience.stalled(conn.endpoint, 0, 0, time.Now())
+	case f.mayBeCaptive():
+		d.experience.avoid(conn.endpoint, time.Now())
+	}
 }
 
 // open dials conn.URL, and notes the endpoint that it reached.
@@ -166,26 +200,38 @@ func (d *Dialer) open(ctx context.Context, conn *Conn) (net.Conn, error) {
 	}
 	options.Passed = d.passed
 	options.TCP = func(ctx context.Context, host string, port uint16) (net.Conn, error) {
-		addrs, err := d.resolver.resolve(ctx, host)
+		var err error
+		conn.tcp, conn.endpoint, err = d.reach(ctx, host, port)
 		if err != nil {
 			return nil, err
 		}
-		d.passed(transport.DNS, fmt.Sprint(addrs))
-		endpoints, err := d.paths.endpoints(addrs, port)
-		if err != nil {
-			return nil, &transport.Error{Stage: transport.TCP, Err: err}
-		}
-		others := slices.DeleteFunc(slices.Clone(endpoints), func(e endpoint) bool { return e.Interface == d.captive })
-		if len(others) > 0 {
-			endpoints = others
-		}
-		conn.tcp, conn.endpoint, err = race(ctx, endpoints)
-		d.last = conn.endpoint
-		if err != nil {
-			return nil, err
-		}
-		d.passed(transport.TCP, fmt.Sprintf("%v over %s", conn.endpoint.remote, conn.endpoint.Interface))
 		return conn.tcp, nil
 	}
 	return transport.Dial(ctx, conn.URL, options)
+}
+
+// reach makes a TCP connection to host.
+func (d *Dialer) reach(ctx context.Context, host string, port uint16) (tcp *socket, at endpoint, err error) {
+	wait := d.experience.wait(d.timing.Dial)
+	addrs, err := d.resolver.resolve(ctx, host, wait, d.failed || len(d.experience.routes) > 0)
+	if err != nil {
+		return nil, at, err
+	}
+	d.passed(transport.DNS, fmt.Sprint(slices.SortedFunc(slices.Values(addrs), netip.Addr.Compare)))
+	remotes := make([]netip.AddrPort, len(addrs))
+	for i, addr := range addrs {
+		remotes[i] = netip.AddrPortFrom(addr, port)
+	}
+	endpoints, err := d.paths.endpoints(remotes)
+	if err != nil {
+		return nil, at, &transport.Error{Stage: transport.TCP, Err: err}
+	}
+	for _, tier := range d.experience.tiers(endpoints, time.Now()) {
+		tcp, at, err = d.connectTCP(ctx, tier, wait)
+		if err == nil {
+			d.passed(transport.TCP, fmt.Sprintf("%v over %s", at.remote, at.Interface))
+			break
+		}
+	}
+	return tcp, at, err
 }

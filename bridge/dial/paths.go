@@ -10,17 +10,10 @@ import (
 	"slices"
 	"sync"
 	"syscall"
-	"time"
-
-	"github.com/pulsegate/pulsegate/bridge/transport"
 )
 
-const (
-	// The head start of each attempt over the next (RFC 8305, 5).
-	attemptDelay = 250 * time.Millisecond
-	// The addresses whose paths are followed. A name that rotates must not grow the table.
-	maxDestinations = 32
-)
+// The addresses whose paths are followed. A name that rotates must not grow the table.
+const maxDestinations = 32
 
 // endpoint is one address of the broker, over one interface.
 type endpoint struct {
@@ -76,21 +69,26 @@ func (t *pathTable) gained() (gained bool) {
 	return gained
 }
 
+// reachable reports whether any interface with a carrier has a route to dst.
+func (t *pathTable) reachable(dst netip.Addr) bool {
+	return slices.ContainsFunc(t.paths(dst.Unmap()), func(p Path) bool { return p.Carrier })
+}
+
 // endpoints lists the ways to addrs in the order to try them, or says why there is none.
-func (t *pathTable) endpoints(addrs []netip.Addr, port uint16) ([]endpoint, error) {
+func (t *pathTable) endpoints(addrs []netip.AddrPort) ([]endpoint, error) {
 	var endpoints []endpoint
-	none := Failed(NoRoute, "there is no route to %v", addrs[0])
+	none := Failed(NoRoute, "there is no route to %v", addrs[0].Addr())
 	// Two addresses, one of each family, get every interface before the next two get any.
 	for pair := range slices.Chunk(addrs, 2) {
 		start := len(endpoints)
 		rank := map[endpoint]int{}
 		for _, addr := range pair {
-			for i, path := range t.paths(addr) {
+			for i, path := range t.paths(addr.Addr()) {
 				if !path.Carrier {
 					none = Failed(NoCarrier, "%s has no carrier", path.Interface)
 					continue
 				}
-				e := endpoint{path, netip.AddrPortFrom(addr, port), i > 0}
+				e := endpoint{path, addr, i > 0}
 				endpoints, rank[e] = append(endpoints, e), i
 			}
 		}
@@ -102,68 +100,37 @@ func (t *pathTable) endpoints(addrs []netip.Addr, port uint16) ([]endpoint, erro
 	return endpoints, nil
 }
 
-// race tries the endpoints at short intervals, and keeps the first that connects.
-func race(ctx context.Context, endpoints []endpoint) (*net.TCPConn, endpoint, error) {
-	type result struct {
-		conn     net.Conn
-		endpoint endpoint
-		err      error
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	results, running := make(chan result), 0
-	defer func() {
-		for cancel(); running > 0; running-- {
-			if loser := <-results; loser.err == nil {
-				loser.conn.Close()
-			}
-		}
-	}()
-	var firstErr error
-	for len(endpoints) > 0 || running > 0 {
-		var next <-chan time.Time
-		if len(endpoints) > 0 {
-			e := endpoints[0]
-			endpoints, running, next = endpoints[1:], running+1, time.After(attemptDelay)
-			go func() {
-				conn, err := e.dial(ctx, "tcp")
-				results <- result{conn, e, err}
-			}()
-		}
-		select {
-		case <-next:
-		case r := <-results:
-			running--
-			if r.err == nil {
-				return r.conn.(*net.TCPConn), r.endpoint, nil
-			}
-			if firstErr == nil || errors.Is(r.err, syscall.ECONNREFUSED) {
-				firstErr = r.err
-			}
-		}
-	}
-	return nil, endpoint{}, &transport.Error{Stage: transport.TCP, Err: firstErr}
-}
-
-func (e endpoint) dial(ctx context.Context, network string) (net.Conn, error) {
+// dial opens a socket to e. On TCP, neither side sends segments above the given size.
+func (e endpoint) dial(ctx context.Context, network string, segment int) (net.Conn, error) {
 	// MQTT's keep-alive does the job of TCP's, which would cost a packet every 15 s.
 	dialer := net.Dialer{KeepAlive: -1}
 	// Even the first path may exist only for its source address, by a routing rule.
-	switch source := netip.AddrPortFrom(e.Source, 0); {
-	case !source.IsValid():
-	case network == "udp":
-		dialer.LocalAddr = net.UDPAddrFromAddrPort(source)
-	default:
-		dialer.LocalAddr = net.TCPAddrFromAddrPort(source)
+	source := e.Source
+	if source.Is6() && source.IsLinkLocalUnicast() {
+		source = source.WithZone(e.Interface)
 	}
-	if e.forced {
-		dialer.Control = func(_, _ string, socket syscall.RawConn) error {
-			// Before Linux 5.7 this needs CAP_NET_RAW. The source address alone
-			// still selects the interface where there are rules for it.
-			if err := bindToDevice(socket, e.Interface); !errors.Is(err, syscall.EPERM) {
-				return err
-			}
+	switch local := netip.AddrPortFrom(source, 0); {
+	case !local.IsValid():
+	case network == "udp":
+		dialer.LocalAddr = net.UDPAddrFromAddrPort(local)
+	default:
+		dialer.LocalAddr = net.TCPAddrFromAddrPort(local)
+	}
+	dialer.Control = func(_, _ string, socket syscall.RawConn) error {
+		if network == "tcp" && !e.remote.Addr().IsLoopback() {
+			// If this fails, the kernel's own size serves on all but broken paths.
+			_ = socket.Control(func(fd uintptr) { _ = syscall.SetsockoptInt(int(fd), syscall.IPPROTO_TCP, syscall.TCP_MAXSEG, segment) })
+		}
+		if !e.forced {
 			return nil
 		}
+		// Before Linux 5.7 this needs CAP_NET_RAW. The source address alone
+		// still selects the interface where there are rules for it.
+		err := bindToDevice(socket, e.Interface)
+		if errors.Is(err, syscall.EPERM) {
+			return nil
+		}
+		return err
 	}
 	return dialer.DialContext(ctx, network, e.remote.String())
 }

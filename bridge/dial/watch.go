@@ -26,7 +26,7 @@ type Conn struct {
 	dialer   *Dialer
 	urlIndex int
 	endpoint endpoint
-	tcp      *net.TCPConn
+	tcp      *socket
 	started  time.Time
 	pinned   bool // to its interface; belongs to watchPath
 }
@@ -36,7 +36,7 @@ func (c *Conn) DiscardUnsent() { _ = c.tcp.SetLinger(0) }
 
 // Reachable reports whether any interface has a path to the connection's address.
 func (c *Conn) Reachable() bool {
-	return slices.ContainsFunc(c.dialer.paths.paths(c.endpoint.remote.Addr()), func(p Path) bool { return p.Carrier })
+	return c.dialer.paths.reachable(c.endpoint.remote.Addr())
 }
 
 // Watch returns a *Failure once the connection's path is gone, ErrPreferred once
@@ -152,9 +152,7 @@ func (c *Conn) awaitPreferred(ctx context.Context, improved <-chan struct{}) err
 
 func (c *Conn) preferredURLWorks(ctx context.Context) bool {
 	for _, url := range c.dialer.config.URLs[:c.urlIndex] {
-		// A broker that turns away the probe's client id is alive.
-		err := c.dialer.probe(ctx, url)
-		if err == nil || link.RefusedWith(err, link.NotAuthorized, link.BadClientID) {
+		if c.dialer.answers(ctx, url) {
 			c.dialer.deps.Log.Info("moving back to a preferred URL", "url", url)
 			return true
 		}
@@ -167,18 +165,15 @@ func (c *Conn) preferredInterfaceWorks(ctx context.Context) bool {
 	if len(better) == 0 {
 		return false
 	}
-	attempt, cancel := context.WithTimeout(ctx, d.timing.Probe)
-	defer cancel()
-	tcp, reached, err := race(attempt, better)
+	tcp, reached, err := d.connectTCP(ctx, better, d.timing.Probe+2*c.RoundTrip)
 	if err != nil {
 		return false
 	}
 	tcp.Close()
-	if reached.Interface == d.captive {
-		d.captive = ""
-		err := d.probe(ctx, c.URL)
-		if err != nil && Explain(err, d.deps.Clock).mayBeCaptive() {
-			d.captive = reached.Interface
+	if d.experience.avoids(reached) {
+		delete(d.experience.routes, reached.route())
+		if !c.leadsToBroker(ctx) {
+			d.experience.avoid(reached, time.Now())
 			return false
 		}
 	}
@@ -186,13 +181,15 @@ func (c *Conn) preferredInterfaceWorks(ctx context.Context) bool {
 	return true
 }
 
-// probe connects and leaves, without disturbing our session.
-func (d *Dialer) probe(ctx context.Context, url transport.URL) error {
-	ctx, cancel := context.WithTimeout(ctx, d.timing.Dial)
-	defer cancel()
-	conn, err := d.connect(ctx, url, d.probeOptions())
-	if err == nil {
-		conn.Disconnect(ctx)
+// leadsToBroker reports whether a new connection gets to the broker, and not to a captive portal.
+// TLS proves that without a CONNECT, which some brokers would take for the gateway's own.
+func (c *Conn) leadsToBroker(ctx context.Context) bool {
+	if !c.URL.Secure() {
+		return c.dialer.answers(ctx, c.URL)
 	}
-	return err
+	stream, err := c.dialer.open(ctx, &Conn{URL: c.URL})
+	if err == nil {
+		stream.Close()
+	}
+	return err == nil
 }

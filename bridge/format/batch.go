@@ -106,6 +106,12 @@ func (b *Batch) Finish(gateway string) []byte {
 	return b.out.Bytes()
 }
 
+// EmptyBatch returns a valid batch that holds no message.
+func EmptyBatch(gateway string) []byte {
+	b := Batch{header: batchHeader{Topics: []string{}, N: []int64{}, MS: []int64{}, Topic: []int{}, Size: []int{}}}
+	return b.Finish(gateway)
+}
+
 // ParseBatch reads what Batch wrote. The items are in order, with valid topics.
 func ParseBatch(data []byte) (gateway string, items []Item, err error) {
 	h, body, err := openBatch(data)

@@ -26,7 +26,7 @@ func (c *client3) connect(context.Context) error {
 	l, o := c.link, c.link.options
 	options := mqtt.NewClientOptions().
 		AddBroker("tcp://broker:1883"). // never dialled
-		SetCustomOpenConnectionFn(func(*url.URL, mqtt.ClientOptions) (net.Conn, error) { return packetConn{l.wire}, nil }).
+		SetCustomOpenConnectionFn(func(*url.URL, mqtt.ClientOptions) (net.Conn, error) { return packetConn{l.wire, &o}, nil }).
 		SetProtocolVersion(uint(o.Version)).
 		SetClientID(o.ClientID).SetUsername(o.Username).SetPassword(o.Password).SetCleanSession(o.Clean).
 		SetKeepAlive(o.KeepAlive).SetPingTimeout(math.MaxInt64).
@@ -90,13 +90,34 @@ func (c *client3) await(ctx context.Context, token mqtt.Token) error {
 }
 
 // packetConn suits paho.mqtt.golang, whose every Write is one packet.
-type packetConn struct{ *wire }
+type packetConn struct {
+	*wire
+	options *Options
+}
 
 func (c packetConn) Write(packet []byte) (int, error) {
-	if !bytes.Equal(packet, pingPacket) { // the link does its own pinging
+	switch {
+	case bytes.Equal(packet, pingPacket): // the link does its own pinging
+	case packet[0] == packets.Connect<<4 && c.options.Username == "" && c.options.Password != "":
+		return len(packet), c.connectWithToken(packet)
+	default:
 		c.send(packet)
 	}
 	return len(packet), nil
+}
+
+// connectWithToken adds the password that paho leaves out when there is no user
+// name. MQTT 3.1.1 allows that with an empty name.
+func (c packetConn) connectWithToken(packet []byte) error {
+	decoded, err := packets.ReadPacket(bytes.NewReader(packet))
+	if err != nil {
+		return err
+	}
+	connect := decoded.(*packets.ConnectPacket)
+	connect.UsernameFlag, connect.PasswordFlag, connect.Password = true, true, []byte(c.options.Password)
+	c.Lock()
+	defer c.Unlock()
+	return connect.Write(c.wire)
 }
 
 // noStore keeps nothing. The library's default would keep each message that came down.

@@ -70,6 +70,12 @@ func (c *client5) connect(ctx context.Context) error {
 	if p.MaximumQoS != nil {
 		l.MaxQoS = *p.MaximumQoS
 	}
+	if p.SessionExpiryInterval != nil {
+		l.SessionExpiry = time.Duration(*p.SessionExpiryInterval) * time.Second
+	}
+	if p.TopicAliasMaximum != nil {
+		l.TopicAliases = int(*p.TopicAliasMaximum)
+	}
 	if p.ServerKeepAlive != nil && *p.ServerKeepAlive > 0 {
 		l.KeepAlive = time.Duration(*p.ServerKeepAlive) * time.Second
 	}

@@ -44,6 +44,8 @@ type Options struct {
 	SessionExpiry      time.Duration // MQTT 5
 	KeepAlive          time.Duration
 	Will               *message.Message // without properties
+	// UseAliases shortens the topics of publishes, where the broker allows it.
+	UseAliases bool
 
 	// MaxIncoming bounds the packets that are held in memory. Zero is MQTT's own limit.
 	MaxIncoming int
@@ -76,6 +78,8 @@ type Terms struct {
 	MaxQoS         byte
 	Retain         bool
 	KeepAlive      time.Duration
+	SessionExpiry  time.Duration
+	TopicAliases   int
 }
 
 // Ack is the broker's final answer to a publish.
@@ -95,6 +99,11 @@ type client interface {
 // belong to one goroutine; the rest is safe for concurrent use.
 type Link struct {
 	Terms
+	// RoundTrip is that of CONNECT, and Slack multiplies the waits for the broker's
+	// answers. They are the dialer's to set.
+	RoundTrip time.Duration
+	Slack     int
+
 	options Options
 	client  client
 	wire    *wire
@@ -109,6 +118,7 @@ type Link struct {
 	err      error
 	inFlight idSet
 	lastID   uint16
+	aliases  *aliases // nil if none are used
 	acks     []Ack
 }
 
@@ -120,7 +130,7 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 		o.IncomingNow = func() int { return o.MaxIncoming }
 	}
 	l := &Link{
-		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive},
+		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive, SessionExpiry: o.SessionExpiry},
 		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
 		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
@@ -140,6 +150,11 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	if err != nil {
 		l.Close()
 		return nil, err
+	}
+	if o.UseAliases && l.TopicAliases > 0 {
+		l.mu.Lock()
+		l.aliases = newAliases(l.TopicAliases)
+		l.mu.Unlock()
 	}
 	l.workers.Go(l.keepAlive)
 	return l, nil
@@ -184,6 +199,9 @@ func (l *Link) acknowledge(ack Ack) {
 	known := l.inFlight.remove(ack.ID)
 	if known {
 		l.acks = append(l.acks, ack)
+		if l.aliases != nil {
+			l.aliases.answered(ack)
+		}
 	}
 	l.mu.Unlock()
 	if known {

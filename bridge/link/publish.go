@@ -3,6 +3,7 @@ package link
 import (
 	"errors"
 	"math"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/packet"
@@ -15,15 +16,16 @@ const requestIDs = 1023
 // it. Above QoS 0, an Ack with the returned id follows unless the link ends.
 // The caller keeps within the Terms.
 func (l *Link) Publish(m *message.Message) (id uint16, err error) {
-	id, err = l.claimID(m.QoS)
+	p := packet.Publish{Message: *m}
+	err = l.prepare(&p)
 	if err == nil {
-		err = l.wire.publish(&packet.Publish{Message: *m, ID: id}, l.Version())
+		err = l.wire.publish(&p, l.Version())
 	}
 	if err != nil {
 		l.fail(err)
 		return 0, err
 	}
-	return id, nil
+	return p.ID, nil
 }
 
 func (w *wire) publish(p *packet.Publish, v Version) error {
@@ -37,9 +39,18 @@ func (w *wire) publish(p *packet.Publish, v Version) error {
 	return nil
 }
 
-func (l *Link) claimID(qos byte) (uint16, error) {
+// prepare gives p its identifier and alias.
+func (l *Link) prepare(p *packet.Publish) (err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	p.ID, err = l.claimID(p.QoS)
+	if l.aliases != nil {
+		l.aliases.apply(p, time.Now())
+	}
+	return err
+}
+
+func (l *Link) claimID(qos byte) (uint16, error) {
 	if l.err != nil || qos == 0 {
 		return 0, l.err
 	}
@@ -53,7 +64,11 @@ func (l *Link) claimID(qos byte) (uint16, error) {
 	return 0, errors.New("every packet identifier is in use")
 }
 
-// PacketSize returns the bytes that publishing m takes, as Maximum Packet Size counts them.
+// PacketSize returns the most bytes that publishing m takes, as Maximum Packet Size counts them.
 func (l *Link) PacketSize(m *message.Message) int {
-	return (&packet.Publish{Message: *m}).Size(l.Version())
+	size := (&packet.Publish{Message: *m}).Size(l.Version())
+	if l.aliases != nil {
+		size += aliasOverhead
+	}
+	return size
 }

@@ -175,6 +175,14 @@ func (t *Table) Down(upstream string) (Destination, bool) {
 // Subscriptions returns the filters to ask the upstream for. No two overlap. The caller must not change them.
 func (t *Table) Subscriptions() []string { return t.subscriptions }
 
+// Publications returns the upstream filters of the routes that go up.
+func (t *Table) Publications() (filters []string) {
+	for _, r := range t.up {
+		filters = append(filters, r.upstream())
+	}
+	return filters
+}
+
 // Subscription returns the one of them that selects an upstream topic, or "".
 func (t *Table) Subscription(upstream string) string {
 	for _, filter := range t.subscriptions {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 
 	"github.com/coder/websocket"
 )
@@ -55,6 +56,7 @@ func upgrade(ctx context.Context, conn net.Conn, u URL) (net.Conn, string, error
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 	defer client.CloseIdleConnections()
+	u.Host, _, _ = strings.Cut(u.Host, "%") // an IPv6 zone means nothing to the server
 	target := "ws://" + u.Address() + u.Path
 	if u.Query != "" {
 		target += "?" + u.Query

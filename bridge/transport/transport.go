@@ -8,6 +8,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"net"
+	"strings"
 )
 
 // Options say how to reach a broker. The zero value dials directly and trusts
@@ -103,7 +104,12 @@ func (o Options) secure(ctx context.Context, conn net.Conn, u URL) (net.Conn, st
 		return secured, "pre-shared key", err
 	}
 	config := cmp.Or(o.TLS, &tls.Config{}).Clone()
-	config.ServerName = cmp.Or(config.ServerName, u.Host)
+	host, _, _ := strings.Cut(u.Host, "%") // an IPv6 zone is no part of the name
+	config.ServerName = cmp.Or(config.ServerName, host)
+	if config.RootCAs != nil {
+		config.InsecureSkipVerify = true // verifyPrivate does all of it
+		config.VerifyConnection = func(state tls.ConnectionState) error { return verifyPrivate(config, state.PeerCertificates) }
+	}
 	client := tls.Client(conn, config)
 	if err := client.HandshakeContext(ctx); err != nil {
 		return nil, "", err

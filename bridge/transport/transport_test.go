@@ -25,7 +25,7 @@ func TestParseURL(t *testing.T) {
 		"me:secret@a:1883":           "starts with mqtt://",
 		"tcp://me:secret@a":          `"tcp" is not one of`,
 		"mqtt://me:secret@a:65536":   "from 1 to 65535",
-		"mqtt://me:secret%@a":        "not a URL",
+		"mqtt://me:secret@a b":       "not a URL",
 		"mqtt://me:secret@":          "no host",
 		"mqtt://a/secret":            "can have a path",
 	} {

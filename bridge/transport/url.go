@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -25,10 +26,18 @@ var defaultPorts = map[string]string{"mqtt": "1883", "mqtts": "8883", "ws": "80"
 // ParseURL reads a broker's address. Its errors never repeat the text, which
 // may hold a password.
 func ParseURL(text string) (URL, error) {
-	if !strings.Contains(text, "://") {
+	scheme, rest, ok := strings.Cut(strings.TrimSpace(text), "://")
+	if !ok || strings.ContainsAny(scheme, ":@") {
 		return URL{}, errors.New("a broker's URL starts with mqtt://, mqtts://, ws:// or wss://")
 	}
-	parsed, err := url.Parse(text)
+	user, password, rest, err := cutCredentials(rest, strings.HasPrefix(strings.ToLower(scheme), "ws"))
+	if err != nil {
+		return URL{}, err
+	}
+	if strings.Contains(rest, "#") {
+		return URL{}, errors.New("a broker's URL cannot have a part after #")
+	}
+	parsed, err := url.Parse(scheme + "://" + bareZone.ReplaceAllString(rest, "$1%25$2"))
 	if err != nil {
 		return URL{}, errors.New("it is not a URL like mqtts://broker.example:8883")
 	}
@@ -46,8 +55,7 @@ func ParseURL(text string) (URL, error) {
 	if err != nil || port == 0 {
 		return URL{}, errors.New("the port must be from 1 to 65535")
 	}
-	u := URL{Scheme: parsed.Scheme, Host: parsed.Hostname(), Port: uint16(port), Username: parsed.User.Username()}
-	u.Password, _ = parsed.User.Password()
+	u := URL{Scheme: parsed.Scheme, Host: parsed.Hostname(), Port: uint16(port), Username: user, Password: password}
 	switch {
 	case u.webSocket():
 		u.Path, u.Query = cmp.Or(parsed.EscapedPath(), "/mqtt"), parsed.RawQuery
@@ -55,6 +63,41 @@ func ParseURL(text string) (URL, error) {
 		return URL{}, errors.New("only a ws:// or wss:// URL can have a path")
 	}
 	return u, nil
+}
+
+var (
+	// An IPv6 zone as ip(8) shows it, without the escape of RFC 6874.
+	bareZone = regexp.MustCompile(`^(\[[0-9A-Fa-f:.]+)%(?:25)?([^\]]+\])`)
+	// All that comes before a query's first value, after a path.
+	beforeQueryValue = regexp.MustCompile(`^[^?#]*/[^?#]*\?[^@]*?=`)
+)
+
+// cutCredentials takes the user and password from the start of what follows the scheme.
+// They end at the last @, so they may be written as they are. net/url would end them
+// at a /, ? or #, and take the start of a password for a port.
+func cutCredentials(text string, hasPath bool) (user, password, rest string, err error) {
+	head := text
+	if hasPath {
+		head = cmp.Or(beforeQueryValue.FindString(text), text)
+	}
+	at := strings.LastIndexByte(head, '@')
+	if at < 0 {
+		return "", "", text, nil
+	}
+	if hasPath && strings.ContainsAny(text[:at], "/?") {
+		return "", "", "", errors.New("it is not clear where the host begins; in a password write / as %2F and ? as %3F, and in a path write @ as %40")
+	}
+	user, password, _ = strings.Cut(text[:at], ":")
+	return unescape(user), unescape(password), text[at+1:], nil
+}
+
+// unescape takes text with a stray % as it stands.
+func unescape(text string) string {
+	plain, err := url.PathUnescape(text)
+	if err != nil {
+		return text
+	}
+	return plain
 }
 
 // String leaves out the user, the password and the query, where tokens travel.

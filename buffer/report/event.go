@@ -16,6 +16,7 @@ const (
 	Incident           EventType = "incident"
 	Stall              EventType = "stall"
 	Silenced           EventType = "silence"
+	SessionLost        EventType = "session_lost"
 	BufferDamaged      EventType = "buffer_damaged"
 	RemoteChange       EventType = "remote_change"
 	RemoteRefused      EventType = "remote_refused"

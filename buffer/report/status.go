@@ -30,7 +30,8 @@ type Health struct {
 	ConfigHash        string        `json:"config_hash"`
 	Buffer            BufferHealth  `json:"buffer"`
 	Devices           map[State]int `json:"devices"`
-	CertificateExpiry Time          `json:"certificate_expiry,omitzero"` // the soonest
+	CertificateExpiry Time          `json:"certificate_expiry,omitzero"`    // the soonest
+	UplinkBytesPerDay int64         `json:"uplink_bytes_per_day,omitempty"` // IP packets, both ways; absent for the first minute
 	Warnings          []Warning     `json:"warnings"`
 	Silences          []Silence     `json:"silences,omitempty"`
 	// Roster changes when the gateway starts with empty state, and so knows no
@@ -62,6 +63,8 @@ type Uplink struct {
 	Protocol  string      `json:"protocol,omitempty"`
 	Interface string      `json:"interface,omitempty"`
 	RTTMS     float64     `json:"rtt_ms,omitempty"`
+	// SessionExpirySeconds is how long the broker keeps commands for an absent gateway, on MQTT 5.
+	SessionExpirySeconds *int64 `json:"session_expiry_seconds,omitempty"`
 }
 
 // UplinkState is up only while an MQTT session is known to work.

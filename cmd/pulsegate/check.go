@@ -7,7 +7,6 @@ import (
 	"log/slog"
 
 	"github.com/pulsegate/pulsegate/bridge"
-	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/netwatch"
@@ -15,7 +14,7 @@ import (
 )
 
 type checkCommand struct {
-	Upstream bool `help:"Also try DNS, TCP, TLS and CONNECT, without disturbing a running gateway."`
+	Upstream bool `help:"Also try DNS, TCP, TLS and CONNECT, and send a test message on each route."`
 	format
 }
 
@@ -52,8 +51,11 @@ func (c checkCommand) tryUpstream(ctx context.Context, upstream bridge.Config, c
 	if err != nil {
 		return err
 	}
-	return bridge.Check(ctx, upstream, network, systemClock, func(s dial.Step) {
-		step := view.Step{URL: s.URL, Step: s.Name, OK: s.Err == nil, Detail: s.Detail}
+	return bridge.Check(ctx, upstream, network, systemClock, func(s bridge.Step) {
+		step := view.Step{URL: s.URL, Step: s.Name, OK: s.Err == nil, Detail: s.Detail, Topic: s.Topic}
+		if s.Topic != "" {
+			step.Confirmed = &s.Confirmed
+		}
 		if s.Err != nil {
 			step.Error = s.Err.Error()
 		}

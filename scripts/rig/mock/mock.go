@@ -58,8 +58,9 @@ type Broker struct {
 	Address string
 	script  Script
 
-	mu  sync.Mutex
-	log Log
+	mu       sync.Mutex
+	log      Log
+	sessions map[string]bool // by client id
 }
 
 // Conn is one client, with what its CONNECT said.
@@ -68,6 +69,7 @@ type Conn struct {
 	At         time.Time
 	V5, Clean  bool
 	WillRetain bool
+	ClientID   string
 	Connect    []byte // the packet's body
 
 	conn     net.Conn
@@ -92,7 +94,7 @@ func Start(t testing.TB, script Script) *Broker {
 
 // Serve is Start on a given listener.
 func Serve(t testing.TB, listener net.Listener, script Script) *Broker {
-	b := &Broker{Address: listener.Addr().String(), script: script}
+	b := &Broker{Address: listener.Addr().String(), script: script, sessions: map[string]bool{}}
 	var workers sync.WaitGroup
 	workers.Go(func() {
 		for {
@@ -119,6 +121,14 @@ func (b *Broker) Log() Log {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.log // its slices only grow
+}
+
+// LoseSessions is a restart without persistence. Until then, CONNACK tells a
+// client that has connected before, without a clean start, that its session is present.
+func (b *Broker) LoseSessions() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	clear(b.sessions)
 }
 
 // Last returns the newest connection.
@@ -216,6 +226,11 @@ func (b *Broker) handle(c *Conn, header byte, body []byte) Answer {
 
 func (b *Broker) connect(c *Conn, body []byte) (result Answer) {
 	c.Number, c.Connect, c.V5, c.Clean, c.WillRetain = len(b.log.Conns)+1, body, body[6] == 5, body[7]&0x02 != 0, body[7]&0x20 != 0
+	id := body[10:]
+	if c.V5 {
+		id = id[1+id[0]:]
+	}
+	c.ClientID = string(id[2 : 2+binary.BigEndian.Uint16(id)])
 	b.log.Conns = append(b.log.Conns, c)
 	if b.script.Connect != nil {
 		result = b.script.Connect(c)
@@ -224,6 +239,12 @@ func (b *Broker) connect(c *Conn, body []byte) (result Answer) {
 		return result
 	}
 	connack := []byte{0, byte(result)}
+	if result == Accept {
+		if b.sessions[c.ClientID] && !c.Clean {
+			connack[0] = 1
+		}
+		b.sessions[c.ClientID] = !c.Clean
+	}
 	if c.V5 && (result == Accept || result >= 0x80) {
 		connack = append(append(connack, byte(len(b.script.Connack))), b.script.Connack...)
 	}

@@ -20,6 +20,7 @@ func (c *Config) Notes() (notes []string) {
 	if len(c.Bridge.URLs) == 0 {
 		note("There is no upstream, so messages are only buffered.")
 	}
+	c.upstreamNotes(note)
 	for _, listener := range c.Edge.Listeners {
 		host, _, _ := net.SplitHostPort(listener.Address)
 		if listener.Security == edge.Plain && host != "localhost" && !net.ParseIP(host).IsLoopback() {

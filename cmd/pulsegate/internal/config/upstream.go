@@ -5,9 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/transport"
@@ -39,6 +42,7 @@ func (l *loader) upstream() {
 	set("upstream.cert_file", func() {
 		c.TLS.Certificate, c.TLS.Key = l.content("upstream.cert_file", u.CertFile), l.content("upstream.key_file", u.KeyFile)
 		l.noteExpiry(u.CertFile, c.TLS.Certificate)
+		l.upstreamKeyPair(c.TLS)
 	})
 	set("upstream.server_name", func() { c.TLS.ServerName = u.ServerName })
 	set("upstream.alpn", func() { c.TLS.ALPN = u.ALPN })
@@ -51,6 +55,45 @@ func (l *loader) upstream() {
 	set("upstream.max_inflight", func() { c.Limits.InFlight = u.MaxInflight })
 	set("upstream.max_packet", func() { c.Limits.PacketSize = int(within(l, "upstream.max_packet", u.MaxPacket, 0, largestPacket)) })
 	c.Limits.NoRetain = u.NoRetain
+}
+
+// upstreamKeyPair blames the line of the file that is at fault.
+func (l *loader) upstreamKeyPair(t dial.TLS) {
+	switch u := l.File.Upstream; {
+	case u.CertFile != "" && u.KeyFile == "":
+		l.refuse("upstream.cert_file", "a client certificate needs its key_file")
+	case u.CertFile == "" && u.KeyFile != "":
+		l.refuse("upstream.key_file", "a private key needs its cert_file")
+	case t.Certificate != nil && t.Key != nil:
+		_, err := transport.KeyPair(t.Certificate, t.Key)
+		if _, ok := errors.AsType[*transport.KeyError](err); ok {
+			l.check("upstream.key_file", err)
+		}
+	}
+}
+
+// upstreamNotes lists what is valid in [upstream], and probably not what the writer wants.
+func (c *Config) upstreamNotes(note func(format string, args ...any)) {
+	b := c.Bridge
+	someSecure := slices.ContainsFunc(b.URLs, transport.URL.Secure)
+	for _, url := range b.URLs {
+		if service := cloud.FixedTopics(url.Host); service != "" {
+			note("%s is %s, which takes only its own topics and cannot be an upstream.", url.Host, service)
+		}
+		local := url.Host == "localhost" || net.ParseIP(url.Host).IsLoopback()
+		if url.Secure() || local && !someSecure {
+			continue
+		}
+		if b.Password+url.Password != "" {
+			note("The password goes to %s in clear text: that URL is not encrypted.", url)
+		}
+		if len(b.PSK.Key)+len(b.TLS.CA)+len(b.TLS.Certificate) > 0 {
+			note("The pre-shared key or certificates are not used for %s: that URL is not encrypted, and its broker is not verified.", url)
+		}
+	}
+	if len(b.URLs) > 0 && b.Protocol != dial.MQTT5 && strings.ContainsAny(b.Gateway, dial.NATSForbids) {
+		note("If the upstream is NATS, the id %q will not work: it refuses a dot or a space.", b.Gateway)
+	}
 }
 
 func (l *loader) upstreamKey() dial.PSK {

@@ -36,6 +36,7 @@ func (g *Gateway) counters() []web.Counter {
 		counter("messages_sent_total", "Publishes to local subscribers.", func() int64 { return g.broker.Stats().PublishesSent }),
 		counter("messages_refused_total", "Publishes that the buffer could not make safe.", func() int64 { return g.store.Stats().Refused }),
 		counter("messages_forwarded_total", "Messages that the upstream acknowledged.", func() int64 { return g.bridge.Stats().Forwarded }),
+		counter("uplink_bytes_total", "Bytes of IP packets on the uplink, in both directions.", func() int64 { return g.bridge.Stats().Bytes }),
 		counter("commands_total", "Messages that came down from the upstream.", func() int64 { return g.bridge.Stats().Commands }),
 		counter("access_refusals_total", "Publishes and subscriptions that no rule allows.", func() int64 { return g.broker.Stats().AccessRefusals }),
 		counter("handshake_failures_total", "TLS handshakes that failed.", func() int64 { return g.broker.Stats().HandshakeFailures }),

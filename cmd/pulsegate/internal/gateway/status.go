@@ -31,6 +31,7 @@ func (g *Gateway) health() report.Health {
 	warnings := slices.Concat(g.store.Warnings(), g.bridge.Warnings(), g.broker.Warnings(), g.watcher.Warnings(), g.warnings(c))
 	return report.Health{
 		Version: g.Version, ConfigHash: c.hash, Buffer: g.store.Stats().BufferHealth, Devices: g.watcher.Counts(),
+		UplinkBytesPerDay: g.bridge.Stats().BytesPerDay,
 		CertificateExpiry: report.Time{Time: c.Expiring.NotAfter}, Warnings: append([]report.Warning{}, warnings...),
 	}
 }

@@ -33,6 +33,7 @@ var (
 	gatewayInfo = newMetric("gateway_info", "What the gateway runs.", "gateway", "version", "config_hash")
 	uplinkUp    = newMetric("uplink_up", "1 while the gateway has a working session upstream.", "gateway")
 	uplinkDown  = newMetric("uplink_down_seconds", "How long the uplink has been down, and why; absent while it is up.", "gateway", "cause")
+	uplinkBytes = newMetric("uplink_daily_bytes", "Bytes of IP packets on the uplink in a day, in both directions.", "gateway")
 	uplinkRTT   = newMetric("uplink_rtt_seconds", "The round trip to the upstream broker.", "gateway")
 	devices     = newMetric("devices", "Devices in each state.", "gateway", "state")
 	warning     = newMetric("warning", "1 for each warning that stands.", "gateway", "code")
@@ -101,6 +102,7 @@ func collectHealth(send sender, name string, health report.Health) {
 	send(bufferOldest, float64(health.Buffer.OldestAgeSeconds), name)
 	send(bufferDropped, float64(health.Buffer.Dropped), name)
 	send(deadLetters, float64(health.Buffer.DeadLetters), name)
+	send(uplinkBytes, float64(health.UplinkBytesPerDay), name)
 	send(bufferWear, float64(health.Buffer.BytesWrittenPerDay), name)
 	if !health.CertificateExpiry.IsZero() {
 		send(certificate, float64(health.CertificateExpiry.Unix()), name)

@@ -2,7 +2,6 @@ package view
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
@@ -16,13 +15,17 @@ type Checked struct {
 	Upstream []Step   `json:"upstream,omitempty"`
 }
 
-// Step is one stage on the way to an upstream broker.
+// Step is one stage on the way to an upstream broker, or one route.
 type Step struct {
 	URL    string `json:"url"`
 	Step   string `json:"step"`
 	OK     bool   `json:"ok"`
 	Detail string `json:"detail,omitempty"`
 	Error  string `json:"error,omitempty"`
+
+	// Of a route, whose Step is "up" or "down".
+	Topic     string `json:"topic,omitempty"`
+	Confirmed *bool  `json:"confirmed,omitempty"`
 }
 
 // Checked says that the config is valid, and what in it deserves a second look.
@@ -39,9 +42,14 @@ func (v View) LastStep(steps []Step) {
 	if len(steps) == 1 || steps[len(steps)-2].URL != step.URL {
 		fmt.Fprintf(v.out, "\n%s\n", words.Safe(step.URL))
 	}
-	if step.OK {
+	switch {
+	case !step.OK:
+		v.field(step.Step, report.Failed, "failed: "+step.Error)
+	case step.Confirmed == nil:
 		v.field(step.Step, report.Online, "ok "+step.Detail)
-	} else {
-		v.field(step.Step, report.Failed, strings.Join([]string{"failed:", step.Error, step.Detail}, " "))
+	case *step.Confirmed:
+		v.field(step.Step, report.Online, "confirmed "+step.Topic+": "+step.Detail)
+	default:
+		v.field(step.Step, report.Late, "unconfirmed "+step.Topic+": "+step.Detail)
 	}
 }

@@ -57,6 +57,9 @@ func (v View) field(label string, state report.State, text string) {
 func (v View) Status(s control.Status) {
 	v.field("Gateway", "", fmt.Sprintf("%s, version %s, running for %s", s.Gateway, s.Version, v.age(s.Started)))
 	v.uplink(s.Uplink)
+	if s.UplinkBytesPerDay > 0 {
+		v.field("", "", "uses "+words.Bytes(s.UplinkBytesPerDay)+" a day")
+	}
 	v.buffer(s.Buffer)
 	v.field("Devices", "", words.Devices(s.Devices))
 	var ports []string
