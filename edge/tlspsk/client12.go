@@ -16,7 +16,8 @@ func (hs *client12) run() error {
 		hs.readKeyExchange,
 		hs.sendKeyExchange,
 		hs.sendFinished,
-		hs.readFinished,
+		hs.readChangeCipherSpec,
+		hs.checkFinished,
 	)
 }
 
@@ -31,7 +32,7 @@ func (hs *client12) checkDowngrade() error {
 	return nil
 }
 
-// checkExtensions requires none of them, except where the suite is unsafe without.
+// checkExtensions requires none of them.
 func (hs *client12) checkExtensions() error {
 	hello, reply, s := hs.clientHello, hs.serverHello, hs.c.suite
 	switch {
@@ -41,8 +42,6 @@ func (hs *client12) checkExtensions() error {
 		return faultf(alertUnsupportedExtension, "the server sent an extension that was not offered for %s", tls.VersionName(hs.c.version))
 	case reply.encryptThenMAC && s.cipher != aesCBC:
 		return faultf(alertIllegalParameter, "the server chose encrypt-then-MAC with %s", s.name) // RFC 7366, Section 3
-	case !reply.encryptThenMAC && s.needsEncryptThenMAC():
-		return faultf(alertHandshakeFailure, "%w: the server chose %s without encrypt-then-MAC", ErrNoCommonSuite, s.name)
 	}
 	return nil
 }

@@ -23,7 +23,6 @@ func clientError(p *pair) error {
 }
 
 func TestIllegalServerHellos(t *testing.T) {
-	sha256CBC := setup{version: tls.VersionTLS12, suite: TLS_PSK_WITH_AES_128_CBC_SHA256}
 	retryFor := func(group uint16) func(*serverHello) {
 		return func(h *serverHello) {
 			h.random, h.acceptsKey, h.keyShare.group = []byte(helloRetryRandom), false, group
@@ -40,7 +39,6 @@ func TestIllegalServerHellos(t *testing.T) {
 		"1.2 named the new way":       {setup{}, func(h *serverHello) { h.selectedVersion = tls.VersionTLS12 }, alertIllegalParameter},
 		"suite not offered":           {gcm12, func(h *serverHello) { h.suite = legacy12.suite }, alertIllegalParameter},
 		"suite of another version":    {setup{}, func(h *serverHello) { h.suite = gcm12.suite }, alertIllegalParameter},
-		"SHA-2 CBC, MAC first":        {sha256CBC, func(h *serverHello) { h.encryptThenMAC = false }, alertHandshakeFailure},
 		"encrypt-then-MAC with AEAD":  {gcm12, func(h *serverHello) { h.encryptThenMAC = true }, alertIllegalParameter},
 		"limit not offered":           {gcm12, func(h *serverHello) { h.limits.maxFragmentCode = 1 }, alertUnsupportedExtension},
 		"1.3 extension in 1.2":        {gcm12, func(h *serverHello) { h.acceptsKey = true }, alertUnsupportedExtension},

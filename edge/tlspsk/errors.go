@@ -11,12 +11,17 @@ var (
 	ErrNotTLS = errors.New("the peer does not speak TLS")
 	// ErrOldVersion means that the peer's newest version is below MinVersion.
 	ErrOldVersion = errors.New("the peer's TLS version is too old")
-	// ErrNoCommonSuite is also the fate of a client that knows only certificates.
+	// ErrNoCommonSuite means that the two ends share no cipher suite.
 	ErrNoCommonSuite = errors.New("no pre-shared-key cipher suite in common")
+	// ErrCertificatesOnly is the ErrNoCommonSuite of a client that has no use for a key.
+	ErrCertificatesOnly = fmt.Errorf("%w, as the client knows only certificates", ErrNoCommonSuite)
 	// ErrUnknownIdentity is known only to the server. The client sees a wrong key.
 	ErrUnknownIdentity = errors.New("unknown identity")
 	// ErrWrongKey means that the two ends do not hold the same key for the identity.
 	ErrWrongKey = errors.New("wrong key")
+	// ErrZerosDropped is the ErrWrongKey of a client that holds the right key, and
+	// uses it without its leading zero bytes, as libmosquitto does before 1.4.15.
+	ErrZerosDropped = fmt.Errorf("%w: the client dropped its leading zero bytes", ErrWrongKey)
 )
 
 // maxReportedIdentity keeps an unauthenticated peer from filling the log through an error.

@@ -43,7 +43,7 @@ func allSetups() (all []setup) {
 		for _, s := range suites {
 			if s.fits(version) {
 				all = append(all, setup{version, s.id, false})
-				if s.cipher == aesCBC && !s.needsEncryptThenMAC() {
+				if s.cipher == aesCBC {
 					all = append(all, setup{version, s.id, true})
 				}
 			}

@@ -151,6 +151,15 @@ func (c *Conn) skipEarlyData(body []byte) bool {
 
 // nextRecord takes one whole record, with its header, from the inbox.
 func (c *Conn) nextRecord(scratch []byte) ([]byte, error) {
+	record, err := c.peekRecord(scratch)
+	if err == nil {
+		c.inbox.read += len(record)
+	}
+	return record, err
+}
+
+// peekRecord waits for one whole record, and leaves it in the inbox.
+func (c *Conn) peekRecord(scratch []byte) ([]byte, error) {
 	if err := c.fill(recordHeaderLen, scratch); err != nil {
 		return nil, err
 	}
@@ -162,9 +171,7 @@ func (c *Conn) nextRecord(scratch []byte) ([]byte, error) {
 	if err := c.fill(size, scratch); err != nil {
 		return nil, err
 	}
-	record := c.inbox.unread()[:size:size]
-	c.inbox.read += size
-	return record, nil
+	return c.inbox.unread()[:size:size], nil
 }
 
 // checkHeader refuses a record before we wait for its body.

@@ -3,6 +3,7 @@ package tlspsk
 import (
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/hmac"
 	"crypto/sha256"
 	"crypto/sha512"
 	"crypto/tls"
@@ -51,6 +52,8 @@ type cipherState struct {
 	aead cipher.AEAD
 	cbc  cbcMode
 	mac  hash.Hash
+	// For reading MAC-then-encrypt, where the length of the content is a secret.
+	constantTimeMAC *constantTimeMAC
 
 	nonce  [nonceLen]byte
 	header [13]byte
@@ -90,7 +93,7 @@ func (h *halfConn) state(newCBC func(cipher.Block, []byte) cipher.BlockMode) *ci
 	st, key := new(cipherState), h.key[:h.suite.keyLen]
 	if h.suite.cipher == aesCBC {
 		st.cbc = newCBC(must(aes.NewCipher(key)), h.iv[:]).(cbcMode)
-		st.mac = h.newMAC()
+		st.mac = hmac.New(h.suite.macHash, h.secret[:h.suite.macLen])
 	} else {
 		st.aead = h.suite.newAEAD(key)
 	}

@@ -5,10 +5,8 @@ import (
 	"crypto/cipher"
 	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha1"
 	"crypto/subtle"
 	"crypto/tls"
-	"hash"
 )
 
 // maxPadding counts the byte that gives the padding's length.
@@ -18,26 +16,6 @@ type cbcMode interface {
 	cipher.BlockMode
 	SetIV([]byte)
 }
-
-func (h *halfConn) newMAC() hash.Hash {
-	key := h.secret[:h.suite.macLen]
-	if h.suite.macLen == sha1.Size {
-		return hmac.New(newSteadySHA1, key)
-	}
-	return hmac.New(h.suite.hash, key)
-}
-
-// steadySHA1 is SHA-1 whose Sum takes the same time however full the last block is.
-type steadySHA1 struct{ constantTimeHash }
-
-type constantTimeHash interface {
-	hash.Hash
-	ConstantTimeSum([]byte) []byte
-}
-
-func newSteadySHA1() hash.Hash { return steadySHA1{sha1.New().(constantTimeHash)} }
-
-func (s steadySHA1) Sum(b []byte) []byte { return s.ConstantTimeSum(b) }
 
 // recordMAC is the MAC of RFC 5246, Section 6.2.3.1. It is valid until the next call.
 func (h *halfConn) recordMAC(st *cipherState, header, content []byte) []byte {
@@ -122,24 +100,26 @@ func (h *halfConn) openEncryptThenMAC(st *cipherState, record []byte) ([]byte, e
 // about the padding of a forged record: that is the Lucky 13 attack. So it does
 // not branch on the padding, and hashes as many blocks whatever its length.
 func (h *halfConn) openMACThenEncrypt(st *cipherState, record []byte) ([]byte, error) {
-	padded, ok := h.decryptCBC(st, record[recordHeaderLen:], sha1.Size+1)
+	macLen := h.suite.macLen
+	padded, ok := h.decryptCBC(st, record[recordHeaderLen:], macLen+1)
 	if !ok {
 		return nil, errBadRecord
 	}
-	room := len(padded) - sha1.Size
+	room := len(padded) - macLen
 	padding, good := checkPadding(padded, room)
 	length := room - padding
 
 	// Visit every place where the MAC could be, so that the cache does not show where it was.
-	var claimed [sha1.Size]byte
-	for at := max(0, room-maxPadding); at < room; at++ {
-		subtle.ConstantTimeCopy(subtle.ConstantTimeEq(int32(at), int32(length)), claimed[:], padded[at:at+sha1.Size])
+	shortest, claimed := max(0, room-maxPadding), make([]byte, maxHashLen)[:macLen]
+	for at := shortest; at < room; at++ {
+		subtle.ConstantTimeCopy(subtle.ConstantTimeEq(int32(at), int32(length)), claimed, padded[at:at+macLen])
 	}
 
-	computed := h.recordMAC(st, record, padded[:length])
-	st.mac.Write(padded[length:room]) // the blocks that longer content would have cost
-
-	if good&subtle.ConstantTimeCompare(computed, claimed[:]) != 1 {
+	if st.constantTimeMAC == nil {
+		st.constantTimeMAC = newConstantTimeMAC(h.suite.macHash(), h.secret[:macLen])
+	}
+	computed := st.constantTimeMAC.sum(h.pseudoHeader(st, record, length), padded[:room-1], shortest, length)
+	if good&subtle.ConstantTimeCompare(computed, claimed) != 1 {
 		return nil, errBadRecord
 	}
 	return padded[:length], nil

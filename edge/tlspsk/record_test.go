@@ -5,8 +5,8 @@ import (
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hmac"
-	"crypto/sha1"
-	"hash"
+	"crypto/tls"
+	"fmt"
 	"slices"
 	"testing"
 )
@@ -55,63 +55,68 @@ func TestReplayReorderAndReflectionAreRefused(t *testing.T) {
 	})
 }
 
-// paddedRecord builds legacy12's first record with any padding, apart from the code under test.
-func paddedRecord(content []byte, padding int, damage func(plain []byte)) []byte {
-	keys := fixedKeys(legacy12)
-	mac := hmac.New(sha1.New, keys.mac[:sha1.Size])
+// paddedRecord builds a first record of TLS 1.2 with any padding, apart from the code under test.
+func paddedRecord(s setup, content []byte, padding int, damage func(plain []byte)) []byte {
+	keys, suite := fixedKeys(s), suiteByID(s.suite)
+	mac := hmac.New(suite.macHash, keys.mac[:suite.macLen])
 	mac.Write(make([]byte, 8))
 	mac.Write(clearRecord(recordApplicationData, content...))
 	plain := append(mac.Sum(bytes.Clone(content)), bytes.Repeat([]byte{byte(padding - 1)}, padding)...)
 	damage(plain)
 	iv := make([]byte, aes.BlockSize)
-	cipher.NewCBCEncrypter(must(aes.NewCipher(keys.key[:16])), iv).CryptBlocks(plain, plain)
+	cipher.NewCBCEncrypter(must(aes.NewCipher(keys.key[:suite.keyLen])), iv).CryptBlocks(plain, plain)
 	return clearRecord(recordApplicationData, append(iv, plain...)...)
 }
 
-// countingHash counts the bytes hashed and the sums taken.
-type countingHash struct {
-	hash.Hash
-	work [2]int
+// tracingHash notes the size of each write, and each look at its state.
+type tracingHash struct {
+	statefulHash
+	trace []int
 }
 
-func (h *countingHash) Write(b []byte) (int, error) {
-	h.work[0] += len(b)
-	return h.Hash.Write(b)
+func (h *tracingHash) Write(b []byte) (int, error) {
+	h.trace = append(h.trace, len(b))
+	return h.statefulHash.Write(b)
 }
 
-func (h *countingHash) Sum(b []byte) []byte {
-	h.work[1]++
-	return h.Hash.Sum(b)
+func (h *tracingHash) AppendBinary(b []byte) ([]byte, error) {
+	h.trace = append(h.trace, -1)
+	return h.statefulHash.AppendBinary(b)
 }
 
 // TestPaddingIsNoOracle checks what Lucky 13 and POODLE feed on: records of one
 // length must cost the same hashing and fail in the same way, whatever their padding.
 func TestPaddingIsNoOracle(t *testing.T) {
-	const total = 20 * aes.BlockSize
-	works := map[[2]int]bool{}
-	open := func(record []byte) ([]byte, error) {
-		h := &keyedPair(legacy12).server.in
-		st := h.state(cipher.NewCBCDecrypter)
-		counter := &countingHash{Hash: st.mac}
-		st.mac = counter
-		defer func() { works[counter.work] = true }()
-		return h.openMACThenEncrypt(st, record)
-	}
-	for padding := 1; padding <= maxPadding; padding++ {
-		content := pattern(total - sha1.Size - padding)
-		if got, err := open(paddedRecord(content, padding, func([]byte) {})); err != nil || !bytes.Equal(got, content) {
-			t.Fatalf("padding of %d: %v", padding, err)
+	eachSetup(t, []setup{
+		legacy12,
+		{tls.VersionTLS12, TLS_PSK_WITH_AES_128_CBC_SHA256, true},
+		{tls.VersionTLS12, TLS_PSK_WITH_AES_256_CBC_SHA384, true},
+	}, func(t *testing.T, s setup) {
+		const total = 24 * aes.BlockSize
+		suite, traces := suiteByID(s.suite), map[string]bool{}
+		open := func(record []byte) ([]byte, error) {
+			h := &keyedPair(s).server.in
+			st, tracer := h.state(cipher.NewCBCDecrypter), &tracingHash{statefulHash: suite.macHash().(statefulHash)}
+			st.constantTimeMAC = newConstantTimeMAC(tracer, h.secret[:suite.macLen])
+			defer func() { traces[fmt.Sprint(tracer.trace)] = true }()
+			return h.openMACThenEncrypt(st, record)
 		}
-		for _, at := range []int{0, len(content), total - padding, total - (padding+1)/2, total - 1} {
-			_, err := open(paddedRecord(content, padding, func(plain []byte) { plain[at] ^= 1 }))
-			expectError(t, err, errBadRecord)
+		for padding := 1; padding <= maxPadding; padding++ {
+			content := pattern(total - suite.macLen - padding)
+			if got, err := open(paddedRecord(s, content, padding, func([]byte) {})); err != nil || !bytes.Equal(got, content) {
+				t.Fatalf("padding of %d: %v", padding, err)
+			}
+			for _, at := range []int{0, len(content), total - padding, total - (padding+1)/2, total - 1} {
+				_, err := open(paddedRecord(s, content, padding, func(plain []byte) { plain[at] ^= 1 }))
+				expectError(t, err, errBadRecord)
+			}
 		}
-	}
-	if len(works) != 1 {
-		t.Errorf("the hashing depends on the padding: %v", works)
-	}
+		if len(traces) != 1 {
+			t.Errorf("the hashing depends on the padding: %v", traces)
+		}
 
-	// Padding that is well formed, and leaves no room for a MAC.
-	_, err := open(paddedRecord(nil, 12, func(plain []byte) { copy(plain, bytes.Repeat([]byte{31}, 32)) }))
-	expectError(t, err, errBadRecord)
+		// Padding that is well formed, and leaves no room for a MAC.
+		_, err := open(paddedRecord(s, nil, 64-suite.macLen, func(plain []byte) { copy(plain, bytes.Repeat([]byte{63}, 64)) }))
+		expectError(t, err, errBadRecord)
+	})
 }

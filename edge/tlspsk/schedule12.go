@@ -150,11 +150,15 @@ func (hs *handshake12) sendFinished() error {
 	return c.flush()
 }
 
-func (hs *handshake12) readFinished() error {
+func (hs *handshake12) readChangeCipherSpec() error {
 	c := hs.c
 	if err := steps(c.checkFlightEnded, c.readChangeCipherSpec); err != nil {
 		return err
 	}
 	c.in.setKeys(c.version, c.suite, hs.theirs)
+	return nil
+}
+
+func (hs *handshake12) checkFinished() error {
 	return blameKey(hs.receiveFinished(hs.prf.derive(verifyDataLen, hs.theirLabel, hs.transcriptHash())))
 }

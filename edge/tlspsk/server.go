@@ -1,6 +1,7 @@
 package tlspsk
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/rand"
 	"crypto/tls"
@@ -74,7 +75,11 @@ func (c *Conn) negotiate(hello *clientHello) error {
 		}
 	}
 	if c.suite == nil {
-		return &fault{alertHandshakeFailure, ErrNoCommonSuite}
+		cause := ErrNoCommonSuite
+		if hello.identities == nil && !slices.ContainsFunc(hello.suites, usesPreSharedKey) {
+			cause = ErrCertificatesOnly
+		}
+		return faultf(alertHandshakeFailure, "%w: it offers %s with %s", cause, tls.VersionName(newest), DescribeSuites(hello.suites))
 	}
 	return nil
 }
@@ -94,10 +99,8 @@ func (c *Conn) pickSuite(hello *clientHello) *suite {
 	if c.version == tls.VersionTLS13 && hello.identities == nil {
 		return nil
 	}
-	for _, s := range suites {
-		if s.fits(c.version) && c.config.allows(s) && slices.Contains(hello.suites, s.id) &&
-			(!s.needsEncryptThenMAC() || hello.encryptThenMAC) &&
-			(!s.ecdhe || hello.group12() != 0) {
+	for _, s := range preference(c.version, hello.suites, hardwareAES) {
+		if s.fits(c.version) && c.config.allows(s) && slices.Contains(hello.suites, s.id) && (!s.ecdhe || hello.group12() != 0) {
 			return s
 		}
 	}
@@ -136,6 +139,8 @@ func (c *Conn) lookUpKey(identity string) (key []byte, known bool) {
 // takes no longer than a known one. From 29 bytes on, or 31 without ECDHE, TLS 1.2's
 // premaster secret outgrows a block of SHA-256, and HMAC hashes it first.
 var decoyKey = sync.OnceValue(func() []byte { return newRandom()[:16] })
+
+func withoutLeadingZeros(key []byte) []byte { return bytes.TrimLeft(key, "\x00") }
 
 // validKey refuses the empty key, which anybody has, and one too long to encode.
 func validKey(key []byte) bool { return len(key) > 0 && len(key) <= math.MaxUint16 }

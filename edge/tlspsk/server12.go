@@ -1,6 +1,7 @@
 package tlspsk
 
 import (
+	"bytes"
 	"crypto/tls"
 	"errors"
 	"slices"
@@ -18,6 +19,7 @@ type server12 struct {
 	handshake12
 	ephemeral       *ephemeralKey // nil for a plain PSK suite
 	unknownIdentity bool
+	psk, shared     []byte
 }
 
 func (hs *server12) run() error {
@@ -112,23 +114,47 @@ func (hs *server12) readKeyExchange() error {
 	}
 	hs.c.identity = string(exchange.identity)
 
-	var shared []byte
 	if hs.ephemeral != nil {
-		if shared, err = hs.ephemeral.agree(exchange.public); err != nil {
+		if hs.shared, err = hs.ephemeral.agree(exchange.public); err != nil {
 			return err
 		}
 	}
 	psk, known := hs.c.lookUpKey(hs.c.identity)
-	hs.unknownIdentity = !known
-	hs.deriveKeys(psk, shared)
+	hs.psk, hs.unknownIdentity = psk, !known
+	hs.deriveKeys(hs.psk, hs.shared)
 	return nil
 }
 
 // authenticate reads the client's Finished, its first proof that it has the key.
 func (hs *server12) authenticate() error {
-	err := hs.readFinished()
-	if hs.unknownIdentity && (err == nil || errors.Is(err, ErrWrongKey)) {
+	if err := hs.readChangeCipherSpec(); err != nil {
+		return err
+	}
+	record, err := hs.c.peekRecord(nil)
+	if err != nil {
+		return err
+	}
+	if hs.psk[0] == 0 {
+		record = bytes.Clone(record) // it is about to be decrypted in place
+	}
+	err = hs.checkFinished()
+	switch wrongKey := errors.Is(err, ErrWrongKey); {
+	case hs.unknownIdentity && (err == nil || wrongKey):
 		return &fault{alertBadRecordMAC, ErrUnknownIdentity}
+	case wrongKey && hs.psk[0] == 0:
+		hs.c.abort(err) // first, so that the alert comes no later than for any other key
+		if hs.opensWith(withoutLeadingZeros(hs.psk), record) {
+			return &fault{alertBadRecordMAC, ErrZerosDropped}
+		}
 	}
 	return err
+}
+
+// opensWith reports whether the client protected its first record with psk.
+func (hs *server12) opensWith(psk, record []byte) bool {
+	c := hs.c
+	hs.deriveKeys(psk, hs.shared)
+	c.in.setKeys(c.version, c.suite, hs.theirs)
+	_, _, err := c.in.open(record)
+	return err == nil
 }

@@ -131,7 +131,7 @@ func (hs *server13) pickIdentity() error {
 	truncatedHash := hs.transcriptHash()
 	hs.transcript.Write(hello.raw[cut:])
 
-	cause := ErrUnknownIdentity
+	refusal, zerosDropped := &fault{alertDecryptError, ErrUnknownIdentity}, func() bool { return false }
 	for i := range min(len(hello.identities), maxIdentities) {
 		identity := string(hello.identities[i])
 		psk, known := c.lookUpKey(identity)
@@ -141,10 +141,17 @@ func (hs *server13) pickIdentity() error {
 			return nil
 		}
 		if known {
-			c.identity, cause = identity, ErrWrongKey
+			c.identity, refusal.err = identity, ErrWrongKey
+			zerosDropped = func() bool {
+				return psk[0] == 0 && hmac.Equal(earlyStage(withoutLeadingZeros(psk)).binder(truncatedHash), hello.binders[i])
+			}
 		}
 	}
-	return &fault{alertDecryptError, cause}
+	c.abort(refusal) // first, so that the alert comes no later for a key with zeros
+	if zerosDropped() {
+		refusal.err = ErrZerosDropped
+	}
+	return refusal
 }
 
 func (hs *server13) newServerHello(random []byte) *serverHello {

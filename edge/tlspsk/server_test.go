@@ -127,8 +127,8 @@ func TestNegotiation(t *testing.T) {
 		"certificates alone":        {offer(certificateSuite), setup{}},
 		"weak or foreign PSK":       {offer(rc4, tripleDES, null, dhePSK, rsaPSK), setup{}},
 		"SHA-2 CBC without encrypt-then-MAC": {func(h *clientHello) {
-			h.suites, h.encryptThenMAC = []uint16{0x00ae, 0x00af, 0xc037, 0xc038}, false
-		}, setup{}},
+			h.suites, h.encryptThenMAC = []uint16{0x00ae}, false
+		}, setup{version: tls.VersionTLS12, suite: 0x00ae}},
 		"an AEAD in TLS 1.0": {func(h *clientHello) {
 			h.suites, h.versions = []uint16{gcm12.suite}, []uint16{tls.VersionTLS10}
 		}, setup{}},

@@ -90,7 +90,7 @@ func TestRecordsAllocateNothing(t *testing.T) {
 			}))
 		}
 		// The CCM library allocates within itself.
-		if allocates := suiteByID(s.suite).cipher == aesCCM8; (least > 0) != allocates {
+		if allocates := slices.Contains([]cipherKind{aesCCM, aesCCM8}, suiteByID(s.suite).cipher); (least > 0) != allocates {
 			t.Errorf("%v allocations for a record", least)
 		}
 	})
