@@ -4,13 +4,11 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"math"
 	"net"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +19,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/certs"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -39,7 +38,7 @@ type brokerFlags struct {
 	PSK          string `group:"Security" xor:"psk" placeholder:"HEX" help:"The pre-shared key. Other users can see it in ps."`
 	PSKFile      string `group:"Security" xor:"psk" placeholder:"FILE" help:"A file that holds the key, alone or in lines of identity:hex."`
 	PSKIdentity  string `group:"Security" placeholder:"NAME" help:"Whose key it is."`
-	CAFile       string `group:"Security" name:"cafile" placeholder:"FILE" help:"Trust these certificate authorities in place of the system's."`
+	CAFile       string `group:"Security" name:"cafile" aliases:"capath" placeholder:"FILE" help:"Trust the certificate authorities in this file or folder, in place of the system's."`
 	Cert         string `group:"Security" and:"cert" placeholder:"FILE" help:"A client certificate."`
 	Key          string `group:"Security" and:"cert" placeholder:"FILE" help:"Its private key."`
 	ServerName   string `group:"Security" placeholder:"NAME" help:"The name on the broker's certificate, if that is not the host's."`
@@ -108,14 +107,11 @@ func (f *brokerFlags) presharedKey() (identity string, key []byte, err error) {
 func (f *brokerFlags) certificates() (*tls.Config, error) {
 	config := &tls.Config{ServerName: f.ServerName, NextProtos: strings.Fields(f.ALPN)}
 	if f.CAFile != "" {
-		pem, err := os.ReadFile(f.CAFile)
+		authorities, err := certs.ReadAuthorities(f.CAFile, certs.ForServers)
 		if err != nil {
 			return nil, fmt.Errorf("--cafile: %w", err)
 		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--cafile: %s holds no PEM certificate", f.CAFile)
-		}
+		config.RootCAs = certs.Pool(authorities)
 	}
 	if f.Cert != "" {
 		certificate, err := tls.LoadX509KeyPair(f.Cert, f.Key)

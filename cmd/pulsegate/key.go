@@ -3,7 +3,6 @@ package main
 import (
 	"bytes"
 	"context"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -18,37 +17,10 @@ import (
 )
 
 type keyCommand struct {
-	Add    addKeyCommand     `cmd:"" help:"Make a key for a device, and print it once."`
+	Add    addKeyCommand     `cmd:"" help:"Make keys for devices, and show them once."`
 	List   listKeysCommand   `cmd:"" help:"List the identities that have keys. No key is shown."`
 	Revoke revokeKeyCommand  `cmd:"" help:"Remove keys, and end their connections."`
 	Import importKeysCommand `cmd:"" help:"Add the keys in a Mosquitto psk_file."`
-}
-
-type addKeyCommand struct {
-	Identity string `arg:"" help:"The device's name, or an identity in keys.shared."`
-	Replace  bool   `help:"Replace its present key, and end the connections that use it."`
-	format
-}
-
-func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
-	if err := keys.CheckIdentity(c.Identity); err != nil {
-		return err
-	}
-	key := keys.Generate()
-	file, err := editKeys(path, func(set keys.Set) error {
-		if _, ok := set[c.Identity]; ok && !c.Replace {
-			return fmt.Errorf("%q already has a key; add --replace to give it a new one, which cuts off the device until it has that too", c.Identity)
-		}
-		set[c.Identity] = key
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	// The key is stored, so it is shown even if the gateway cannot be told.
-	applied := applyCredentials(ctx, file, file.Keys.File)
-	added := view.NewKey{Identity: c.Identity, Key: hex.EncodeToString(key)}
-	return errors.Join(applied, show(c.format, added, func(v view.View, added view.NewKey) { v.NewKey(added, file) }))
 }
 
 type listKeysCommand struct{ format }
@@ -129,6 +101,9 @@ func (c importKeysCommand) Run(ctx context.Context, path configPath) error {
 	}
 	if err == nil {
 		fmt.Printf("Imported %s; %s already here.\n", words.Plural(changed, "key"), words.Count(len(incoming)-changed))
+		if note := incoming.LeadingZerosNote(); note != "" {
+			fmt.Println(words.Hang("", note))
+		}
 	}
 	return err
 }

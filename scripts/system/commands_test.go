@@ -60,7 +60,7 @@ func TestKeysTakeEffectAtOnceAndStaySecret(t *testing.T) {
 	tryIt := rig.Cmd{Args: []string{"sh", "-c", regexp.MustCompile(`mosquitto_pub -h.*`).FindString(added)}}
 	rig.Must(t, tryIt)
 	commandRefuses(t, g.Try("key", "add", "Tom's $boiler"), "--replace")
-	commandRefuses(t, g.Try("key", "add", "a/b"), "cannot name a device")
+	commandRefuses(t, g.Try("key", "add", "a+b"), "cannot name a device")
 	g.Run("key", "add", "--replace", "Tom's $boiler")
 	if rig.Try(t, tryIt).Code == 0 {
 		t.Error("a replaced key still works")

@@ -53,19 +53,25 @@ func tlsMosquittoCommand(program string, port rig.Port, identity string, args ..
 
 func TestTLSRealClients(t *testing.T) {
 	t.Parallel()
-	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{tlsDevice}, PSKConfig: `min_tls = "1.0"`})
-	for _, peer := range tlsPeers(t) {
-		t.Run(peer.name, func(t *testing.T) {
-			tap := tlsNewTap(t, nil, g.PSK.Addr())
-			client := tlsConnect(t, peer.program, tap.port, tlsDevice)
-			publisher := client
-			if peer.expect.downOnly {
-				publisher = g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "publisher"})
-			}
-			tlsEcho(t, publisher, client)
-			rig.Check(t, client.Disconnect())
-			tap.observe().check(t, peer)
+	peers := tlsPeers(t)
+	// A Pi 4 and all 32-bit ARM have no AES instructions, which changes our choice of suite.
+	for _, aes := range []string{"on", "off"} {
+		g := rig.StartGateway(t, rig.GatewayOptions{
+			Identities: []string{tlsDevice}, PSKConfig: `min_tls = "1.0"`, Env: []string{"GODEBUG=cpu.aes=" + aes},
 		})
+		for _, peer := range peers {
+			t.Run("aes="+aes+"/"+peer.name, func(t *testing.T) {
+				tap := tlsNewTap(t, nil, g.PSK.Addr())
+				client := tlsConnect(t, peer.program, tap.port, tlsDevice)
+				publisher := client
+				if peer.expect.downOnly {
+					publisher = g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "publisher"})
+				}
+				tlsEcho(t, publisher, client)
+				rig.Check(t, client.Disconnect())
+				tap.observe().check(t, peer)
+			})
+		}
 	}
 }
 

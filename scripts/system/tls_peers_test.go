@@ -71,9 +71,10 @@ func tlsPeers(t *testing.T) []tlsPeer {
 	const (
 		v10, v11, v12, v13 = tls.VersionTLS10, tls.VersionTLS11, tls.VersionTLS12, tls.VersionTLS13
 
-		ecdhe  = tlspsk.TLS_ECDHE_PSK_WITH_CHACHA20_POLY1305_SHA256
-		cbc128 = tlspsk.TLS_PSK_WITH_AES_128_CBC_SHA
-		cbc256 = tlspsk.TLS_PSK_WITH_AES_256_CBC_SHA
+		ecdhe    = tlspsk.TLS_ECDHE_PSK_WITH_CHACHA20_POLY1305_SHA256
+		ecdheGCM = tlspsk.TLS_ECDHE_PSK_WITH_AES_128_GCM_SHA256 // mbedTLS lacks it
+		cbc128   = tlspsk.TLS_PSK_WITH_AES_128_CBC_SHA
+		cbc256   = tlspsk.TLS_PSK_WITH_AES_256_CBC_SHA
 	)
 	openssl := func(args ...string) tlsProgram { return tlsOpenSSL("openssl", args...) }
 	old := func(args ...string) tlsProgram { return tlsOpenSSL(rig.Tool(t, "openssl102/openssl"), args...) }
@@ -86,6 +87,8 @@ func tlsPeers(t *testing.T) []tlsPeer {
 		{"OpenSSL3 no config", openssl().withoutConfig(), v13, 0, usual},
 		{"OpenSSL3 AES", openssl("-ciphersuites", "TLS_AES_128_GCM_SHA256"), v13, tlspsk.TLS_AES_128_GCM_SHA256, usual},
 		{"OpenSSL3 ChaCha20", openssl("-ciphersuites", "TLS_CHACHA20_POLY1305_SHA256"), v13, tlspsk.TLS_CHACHA20_POLY1305_SHA256, usual},
+		{"OpenSSL3 CCM", openssl("-ciphersuites", "TLS_AES_128_CCM_SHA256"), v13, tlspsk.TLS_AES_128_CCM_SHA256, usual},
+		{"OpenSSL3 CCM_8", openssl("-ciphersuites", "TLS_AES_128_CCM_8_SHA256"), v13, tlspsk.TLS_AES_128_CCM_8_SHA256, usual},
 		{"OpenSSL3 P-384 first", openssl("-groups", "P-384:P-256"), v13, 0, tlsExpectation{retry: true}},
 		{"OpenSSL3 P-384 alone", openssl("-groups", "P-384"), v13, 0, usual},
 		{"OpenSSL3 psk_ke", openssl("-allow_no_dhe_kex", "-groups", "X448"), v13, 0, tlsExpectation{noKeyShare: true}},
@@ -109,10 +112,17 @@ func tlsPeers(t *testing.T) []tlsPeer {
 		{"mbedTLS CCM_8 1024", mbed("c0a8", "2"), v12, tlspsk.TLS_PSK_WITH_AES_128_CCM_8, usual},
 		{"mbedTLS CCM_8 512", mbed("c0a9", "1"), v12, tlspsk.TLS_PSK_WITH_AES_256_CCM_8, tlsExpectation{maxRecord: 512}},
 		{"wolfSSL 1.2", wolf("1.2"), v12, ecdhe, usual},
+		{"wolfSSL 1.2 GCM", wolf("1.2", "ECDHE-PSK-AES128-GCM-SHA256"), v12, ecdheGCM, usual},
 		{"wolfSSL 1.3", wolf("1.3"), v13, 0, usual},
 	}
+	// The first is all that Zephyr offers by default.
+	for name, suite := range map[string]uint16{
+		"PSK-AES128-CBC-SHA256": tlspsk.TLS_PSK_WITH_AES_128_CBC_SHA256, "PSK-AES256-CBC-SHA384": tlspsk.TLS_PSK_WITH_AES_256_CBC_SHA384,
+	} {
+		peers = append(peers, tlsPeer{"OpenSSL3 MAC-then-encrypt " + name, openssl("-tls1_2", "-no_etm", "-cipher", name), v12, suite, usual})
+	}
 	for _, suite := range tlspsk.CipherSuites() {
-		if !tlsIsSuite13(suite) {
+		if !tlsIsSuite13(suite) && suite != ecdheGCM {
 			peers = append(peers, tlsPeer{"mbedTLS " + tlspsk.CipherSuiteName(suite), mbed(fmt.Sprintf("%x", suite)), v12, suite, usual})
 		}
 		if !slices.ContainsFunc(peers, func(p tlsPeer) bool { return p.suite == suite }) {

@@ -18,14 +18,15 @@ type File struct {
 
 // Listener is one port for devices.
 type Listener struct {
-	Address  string `toml:"address"`
-	Security string `toml:"security"`
-	MinTLS   string `toml:"min_tls"`
-	Access   string `toml:"access"`
-	CertFile string `toml:"cert_file"`
-	KeyFile  string `toml:"key_file"`
-	CAFile   string `toml:"ca_file"`
-	CRLFile  string `toml:"crl_file"`
+	Address        string `toml:"address"`
+	Security       string `toml:"security"`
+	MinTLS         string `toml:"min_tls"`
+	Access         string `toml:"access"`
+	CertFile       string `toml:"cert_file"`
+	KeyFile        string `toml:"key_file"`
+	CAFile         string `toml:"ca_file"`
+	CRLFile        string `toml:"crl_file"`
+	RSAKeyExchange bool   `toml:"rsa_key_exchange"`
 }
 
 // Keys says where the pre-shared keys are.

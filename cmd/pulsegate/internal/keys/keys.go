@@ -10,7 +10,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -39,7 +41,7 @@ func Generate() []byte {
 
 // CheckIdentity says why identity cannot be given a key, if it cannot.
 func CheckIdentity(identity string) error {
-	err := topic.CheckLevel(identity)
+	err := topic.CheckLevel(strings.ReplaceAll(identity, "/", "_")) // the broker escapes a slash
 	switch {
 	case err != nil:
 	case len(identity) > maxIdentity:
@@ -58,10 +60,8 @@ func CheckIdentity(identity string) error {
 // perhaps after 0x.
 func ParseHex(text string) ([]byte, error) {
 	digits := strings.TrimPrefix(strings.ToLower(strings.Join(strings.Fields(text), "")), "0x")
-	key, err := hex.DecodeString(digits)
+	key, err := hex.DecodeString(evenDigits(digits))
 	switch {
-	case errors.Is(err, hex.ErrLength):
-		return nil, errors.New("the key has an odd number of hex digits")
 	case err != nil:
 		return nil, errors.New("the key must be written in hex (0-9, a-f)")
 	case len(key) == 0:
@@ -70,6 +70,37 @@ func ParseHex(text string) ([]byte, error) {
 		return nil, fmt.Errorf("the key is longer than %d bytes", maxKey)
 	}
 	return key, nil
+}
+
+// evenDigits reads an odd count as Mosquitto and its clients do: a zero byte for
+// each leading "00", and then the rest as a number.
+func evenDigits(digits string) string {
+	if len(digits)%2 == 0 {
+		return digits
+	}
+	if number := strings.TrimLeft(digits, "0"); len(number)%2 == 1 {
+		return "0" + digits
+	}
+	return digits[1:]
+}
+
+// LeadingZerosNote warns of the keys that an old client would use wrongly, if there are any.
+func (s Set) LeadingZerosNote() string {
+	var identities []string
+	for identity, key := range s {
+		if key[0] == 0 {
+			identities = append(identities, identity)
+		}
+	}
+	if identities == nil {
+		return ""
+	}
+	who := fmt.Sprintf("The key of %q starts", slices.Min(identities))
+	if len(identities) > 1 {
+		who = fmt.Sprintf("The keys of %q and %d more start", slices.Min(identities), len(identities)-1)
+	}
+	return who + " with 00. libmosquitto before 1.4.15 drops those bytes. If such a device is refused, " +
+		"the log says so: then remove the leading 00 from its key here."
 }
 
 // Read returns the keys in a file that must exist.
@@ -172,4 +203,29 @@ func parseLine(text string) (line, error) {
 		return line{}, err
 	}
 	return line{text: text, identity: identity, key: key, comment: comment}, nil
+}
+
+// ParseNames reads a list of identities, one a line, as an editor or a
+// spreadsheet saves it. Blank lines and comments are skipped.
+func ParseNames(path, text string) (names []string, err error) {
+	for n, line := range strings.Split(lineEnds.Replace(text), "\n") {
+		name := strings.TrimFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`",;`, r) })
+		if name == "" || name[0] == '#' {
+			continue
+		}
+		if strings.ContainsAny(name, ",;\t") {
+			return nil, fmt.Errorf("%s:%d: it has several columns; put one name on each line", path, n+1)
+		}
+		if strings.Contains(name, ":") {
+			return nil, fmt.Errorf("%s:%d: a name cannot hold a colon; `pulsegate key import` takes lines of identity:hex", path, n+1)
+		}
+		if err := CheckIdentity(name); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, n+1, err)
+		}
+		names = append(names, name)
+	}
+	if names == nil {
+		return nil, fmt.Errorf("%s holds no names; put one on each line", path)
+	}
+	return names, nil
 }

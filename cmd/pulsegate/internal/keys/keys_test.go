@@ -40,7 +40,6 @@ func TestErrorsNameTheLineAndNeverTheKey(t *testing.T) {
 	for text, want := range map[string]string{
 		"a:00\nb c0ffee\n":     "keys:2: expected identity:hex",
 		":c0ffee":              "keys:1: expected identity:hex",
-		"a:c0ffee1":            "keys:1: the key has an odd number",
 		"a:c0ffeezz":           "keys:1: the key must be written in hex",
 		"a:":                   "keys:1: the key is empty",
 		"a:c0ffee\n\na:c0ffef": `keys:3: "a" already has a different key`,
@@ -118,4 +117,27 @@ func FuzzRewritingKeepsEveryKey(f *testing.F) {
 			t.Errorf("%q became %q: %v", text, file.render(), err)
 		}
 	})
+}
+
+func TestOddDigitsAreReadAsMosquittoReadsThem(t *testing.T) {
+	for digits, want := range map[string]string{"c0ffee1": "0c0ffee1", "0ab": "ab", "00abc": "000abc", "000ab": "00ab", "7": "07"} {
+		if key, err := ParseHex(digits); err != nil || fmt.Sprintf("%x", key) != want {
+			t.Errorf("%s is %x, %v; want %s", digits, key, err, want)
+		}
+	}
+}
+
+func TestNamesAreReadAsPeopleSaveThem(t *testing.T) {
+	for text, want := range map[string]string{
+		"a\nb c\n":                             "[a b c] <nil>",
+		"# hall\r\n\"a\";\r\n;\r\n  site/b,\r": "[a site/b] <nil>",
+		"a\nb,hall":                            "[] list:2: it has several columns",
+		"a:c0ffee":                             "[] list:1: a name cannot hold a colon",
+		"a\n\nb+":                              `[] list:3: "b+" cannot name a device`,
+		"# nothing\n":                          "[] list holds no names",
+	} {
+		if got := fmt.Sprintln(ParseNames("list", text)); !strings.HasPrefix(got, want) {
+			t.Errorf("%q: got %s, want %s", text, got, want)
+		}
+	}
 }

@@ -1,4 +1,4 @@
-/* One more argument: the version, 1.2 or 1.3. */
+/* More arguments: VERSION [SUITE], 1.2 or 1.3 and a name. */
 #include <wolfssl/options.h>
 #include <wolfssl/ssl.h>
 
@@ -25,6 +25,7 @@ static void tls_connect(int fd, char **more_args) {
 	wolfSSL_Init();
 	WOLFSSL_CTX *context = wolfSSL_CTX_new(strcmp(more_args[0], "1.3") == 0 ? wolfTLSv1_3_client_method() : wolfTLSv1_2_client_method());
 	wolfSSL_CTX_set_psk_client_callback(context, credentials);
+	if (more_args[1] && wolfSSL_CTX_set_cipher_list(context, more_args[1]) != WOLFSSL_SUCCESS) fail("suite", 0);
 	ssl = wolfSSL_new(context);
 	wolfSSL_set_fd(ssl, fd);
 	checked("handshake", wolfSSL_connect(ssl));

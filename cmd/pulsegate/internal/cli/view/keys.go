@@ -36,6 +36,13 @@ func (v View) NewKey(key NewKey, file *config.File) {
 	v.Item(TryLine(file.Listeners[psk].Address, key, device, file.Liveness.HeartbeatTopic))
 }
 
+// NewKeys writes keys as a key file has them, and nothing else.
+func (v View) NewKeys(added []NewKey) {
+	for _, key := range added {
+		fmt.Fprintf(v.out, "%s:%s\n", key.Identity, key.Key)
+	}
+}
+
 // TryLine returns a shell command that sends one heartbeat to a PSK listener.
 func TryLine(address string, key NewKey, device, heartbeatTopic string) string {
 	host, port, _ := net.SplitHostPort(address)
