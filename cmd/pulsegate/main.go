@@ -29,6 +29,8 @@ type commandLine struct {
 	Devices devicesCommand `cmd:"" help:"List devices, show the evidence on one, or forget one."`
 	Events  eventsCommand  `cmd:"" help:"Show recent verdicts and events."`
 	Key     keyCommand     `cmd:"" help:"Add, list, revoke or import pre-shared keys."`
+	User    userCommand    `cmd:"" help:"Add, list or revoke users, who log in with a password."`
+	Migrate migrateCommand `cmd:"" help:"Print a config that behaves as a mosquitto.conf does."`
 	Check   checkCommand   `cmd:"" help:"Validate the config, and optionally try the upstream."`
 	Reload  reloadCommand  `cmd:"" help:"Apply the config and keys to the running gateway."`
 	Buffer  bufferCommand  `cmd:"" help:"Inspect or export the backlog, and manage dead letters."`

@@ -2,6 +2,7 @@ package access
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -45,6 +46,9 @@ func (r Rule) Check() error {
 		if _, err := path.Match(pattern, ""); err != nil {
 			return fmt.Errorf("device pattern %q: %w", pattern, err)
 		}
+	}
+	if slices.Contains(r.Users, "") {
+		return errors.New("a user's name cannot be empty; anonymous = true stands for clients that have none")
 	}
 	for _, filter := range slices.Concat(r.Publish, r.Subscribe, r.Deny) {
 		err := cmp.Or(topic.CheckFilter(filter), topic.CheckPlaceholders(filter, DevicePlaceholder, UserPlaceholder, ClientIDPlaceholder))

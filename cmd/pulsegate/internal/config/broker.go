@@ -35,6 +35,10 @@ func (l *loader) broker() {
 			l.refuse(key+".address", "an earlier listener already has %q", listener.Address)
 		}
 	}
+	listeners, faulty, err := f.withUsers(l.Edge.Listeners)
+	if l.check(fmt.Sprintf("listener[%d].password_file", faulty), err) {
+		l.Edge.Listeners = listeners
+	}
 	set, err := keys.Load(f.Keys.File)
 	l.Edge.Keys = set
 	if err != nil {
@@ -42,25 +46,11 @@ func (l *loader) broker() {
 	}
 }
 
-func (l *loader) access() (rules []edge.Rule) {
-	for i, written := range l.File.Access {
-		key := fmt.Sprintf("access[%d]", i)
-		l.check(key+".devices", edge.Rule{Devices: written.Devices}.Check())
-		if written.Devices != nil && len(written.Devices) == 0 {
-			l.refuse(key+".devices", "the list is empty; name some devices, or leave it out to mean all of them")
-		}
-		l.check(key+".publish", edge.Rule{Publish: written.Publish}.Check())
-		l.check(key+".subscribe", edge.Rule{Subscribe: written.Subscribe}.Check())
-		rules = append(rules, edge.Rule{Devices: written.Devices, Publish: written.Publish, Subscribe: written.Subscribe})
-	}
-	return rules
-}
-
 func (l *loader) listener(key string, written Listener) edge.Listener {
 	listener := edge.Listener{
 		Address:  written.Address,
 		Security: choose(l, key+".security", written.Security, map[string]edge.Security{"psk": edge.PSK, "tls": edge.TLS, "plain": edge.Plain}),
-		Access:   choose(l, key+".access", written.Access, map[string]access.Mode{"own": access.Own, "all": access.All}),
+		Access:   choose(l, key+".access", written.Access, map[string]access.Mode{"own": access.Own, "all": access.All, "rules": access.Rules}),
 		MinTLS: choose(l, key+".min_tls", written.MinTLS, map[string]uint16{
 			"1.0": tls.VersionTLS10, "1.1": tls.VersionTLS11, "1.2": tls.VersionTLS12, "1.3": tls.VersionTLS13,
 		}),
@@ -78,6 +68,7 @@ func (l *loader) listener(key string, written Listener) edge.Listener {
 	case listener.Security == edge.Plain && written.MinTLS != "1.2":
 		l.refuse(key+".min_tls", `a plain listener has no TLS; did you mean security = "psk"?`)
 	}
+	l.logins(key, written, &listener)
 	return listener
 }
 

@@ -14,8 +14,8 @@ import (
 
 // certificates returns the TLS settings of a listener that uses them.
 func (l *loader) certificates(key string, written Listener) *tls.Config {
-	if written.CertFile == "" || written.KeyFile == "" || written.CAFile == "" {
-		l.refuse(key+".security", `"tls" needs cert_file and key_file, and the ca_file that signs the devices' certificates`)
+	if written.CertFile == "" || written.KeyFile == "" {
+		l.refuse(key+".security", `"tls" needs cert_file and key_file`)
 		return nil
 	}
 	if written.MinTLS < "1.2" {

@@ -84,7 +84,7 @@ func (c *Config) Changes(next *Config) (changes, needRestart []string) {
 		needRestart = []string{"the password in http.password_file"}
 	}
 	slices.Sort(needRestart)
-	return append(changes, keyChanges(c.Edge.Keys, next.Edge.Keys)...), slices.Compact(needRestart)
+	return slices.Concat(changes, credentialChanges("keys", c.Edge.Keys, next.Edge.Keys, bytes.Equal), c.userChanges(next)), slices.Compact(needRestart)
 }
 
 // fixed lists the keys, beside those of [http], that hold until a restart.
@@ -97,12 +97,12 @@ func (s setting) String() string {
 	return s.value
 }
 
-func keyChanges(before, after map[string][]byte) []string {
+func credentialChanges[Secret any](what string, before, after map[string]Secret, equal func(a, b Secret) bool) []string {
 	var added, replaced int
 	for identity, key := range after {
 		if old, ok := before[identity]; !ok {
 			added++
-		} else if !bytes.Equal(old, key) {
+		} else if !equal(old, key) {
 			replaced++
 		}
 	}
@@ -110,5 +110,5 @@ func keyChanges(before, after map[string][]byte) []string {
 	if added+replaced+revoked == 0 {
 		return nil
 	}
-	return []string{fmt.Sprintf("keys: %s added, %s replaced, %s revoked", words.Count(added), words.Count(replaced), words.Count(revoked))}
+	return []string{fmt.Sprintf("%s: %s added, %s replaced, %s revoked", what, words.Count(added), words.Count(replaced), words.Count(revoked))}
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
@@ -114,6 +115,9 @@ func read(path string) (*loader, error) {
 	case err != nil:
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
+	if mosquitto.IsConfig(layers[0].text) {
+		return nil, fmt.Errorf("%s is a mosquitto.conf; `pulsegate migrate %[1]s --id NAME` prints a config that behaves the same", path)
+	}
 	f := defaults()
 	l := &loader{Config: &Config{Path: path, File: f, Named: map[string]string{}, digests: map[string][sha256.Size]byte{}}}
 	for _, layer := range layers {
@@ -141,6 +145,7 @@ func read(path string) (*loader, error) {
 	}
 	for i := range f.Listeners {
 		f.Listeners[i].fillDefaults()
+		f.Listeners[i].PasswordFile = l.resolve(f.Listeners[i].PasswordFile)
 	}
 	return l, nil
 }

@@ -30,6 +30,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 	ca := rig.NewCA(t)
 	issued := ca.Issue("gateway")
 	secret := rig.WriteFile(t, filepath.Join(t.TempDir(), "secret"), "00112233445566778899aabbccddeeff\n")
+	users := rig.WriteFile(t, filepath.Join(t.TempDir(), "users"), "")
 	standIns := map[string]string{"ca": ca.CertFile, "cert": issued.CertFile, "key": issued.KeyFile, "password": secret, "psk": secret}
 
 	pages, _ := filepath.Glob(root + "docs/*.md")
@@ -49,6 +50,9 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 		for _, text := range texts {
 			text = fileKey.ReplaceAllStringFunc(text, func(line string) string {
 				kind, _, _ := strings.Cut(line, "_")
+				if strings.HasSuffix(line, `users"`) {
+					return `password_file = "` + users + `"`
+				}
 				return kind + `_file = "` + standIns[kind] + `"`
 			})
 			if !regexp.MustCompile(`(?m)^id =`).MatchString(text) {

@@ -27,6 +27,12 @@ type Listener struct {
 	CAFile         string `toml:"ca_file"`
 	CRLFile        string `toml:"crl_file"`
 	RSAKeyExchange bool   `toml:"rsa_key_exchange"`
+
+	PasswordFile  string   `toml:"password_file"`
+	Anonymous     bool     `toml:"anonymous"`
+	TrustUsername bool     `toml:"trust_username"`
+	WebSocket     bool     `toml:"websocket"`
+	Origins       []string `toml:"origins"`
 }
 
 // Keys says where the pre-shared keys are.
@@ -35,11 +41,16 @@ type Keys struct {
 	Shared []string `toml:"shared"`
 }
 
-// Access grants devices more than their own topics.
+// Access grants topics to some clients, or denies them.
 type Access struct {
 	Devices   []string `toml:"devices"`
+	Users     []string `toml:"users"`
+	Anonymous bool     `toml:"anonymous"`
+	Listeners []string `toml:"listeners"`
 	Publish   []string `toml:"publish"`
 	Subscribe []string `toml:"subscribe"`
+	Deny      []string `toml:"deny"`
+	Fallback  bool     `toml:"fallback"`
 }
 
 // Upstream is the broker in the cloud.

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/liveness"
 )
 
@@ -21,6 +22,7 @@ func (l *loader) liveness() {
 	c.ReconnectWithin = time.Duration(within(l, "liveness.reconnect_within", w.ReconnectWithin, Duration(time.Second), decade))
 	c.ForgetAfter = time.Duration(within(l, "liveness.forget_after", w.ForgetAfter, Duration(time.Second), decade))
 	set := stepwise(l, c, liveness.Config.Check)
+	l.check("liveness.heartbeat_topic", topic.CheckPlaceholders(w.HeartbeatTopic, "{device}"))
 	set("liveness.heartbeat_topic", func() { c.HeartbeatTopic = w.HeartbeatTopic })
 	set("liveness.ignore", func() { c.Ignore = w.Ignore })
 	set("liveness.expected", func() { c.Expected = w.Expected })

@@ -20,6 +20,7 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/migrate"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
@@ -158,6 +159,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.announce(report.Report{Verdict: &verdict})
 	}
 	g.reportRestart()
+	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.Inject, g.Log)
 
 	// Each part may use those before it for as long as it runs.
 	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.remote.Run, g.supervise, g.serveCommands}

@@ -3,6 +3,7 @@ package gateway
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -53,6 +54,9 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 	onlyPSK := !slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Security != edge.PSK })
 	if onlyPSK && len(c.Edge.Keys) == 0 {
 		warn("no_keys", "No device can connect yet. `pulsegate key add NAME` admits one.")
+	}
+	if open := c.OpenToTheNetwork(); open != nil {
+		warn("open_listener", "Anyone who can reach %s is admitted. Give the listener a password_file, or keep it to 127.0.0.1.", strings.Join(open, " or "))
 	}
 	now, known := g.Clock.Wall(g.Clock.Stamp())
 	switch left := c.Expiring.NotAfter.Sub(now); {

@@ -1,0 +1,128 @@
+package migrate
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+	"github.com/pulsegate/pulsegate/edge"
+)
+
+// users copies a password file, less the lines that Mosquitto ignores, and
+// returns the copy's path.
+func (m *migration) users(path string) string {
+	if copied, ok := m.userFiles[path]; ok || path == "" {
+		return copied
+	}
+	text, err := textfile.Read(path)
+	if !m.check(err) {
+		return ""
+	}
+	users, unusable := passwords.Parse(path, text)
+	for _, err := range unusable {
+		m.note("%v. The line is left out.", err)
+	}
+	var content strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(users)) {
+		fmt.Fprintf(&content, "%s:%s\n", name, users[name])
+	}
+	m.userFiles[path] = m.files.add("users", content.String())
+	m.note("%s has the %s of %s. Change them with `pulsegate user` from now on.", m.userFiles[path], words.Plural(len(users), "user"), path)
+	return m.userFiles[path]
+}
+
+// keys copies the key file, which all PSK listeners have to agree on.
+func (m *migration) keys(listeners []*listener) {
+	var set keys.Set
+	var source string
+	for _, l := range listeners {
+		line := m.take(l.security, "psk_file")
+		if l.kind != edge.PSK {
+			continue
+		}
+		if line == nil {
+			m.check(fmt.Errorf("%s: there is no psk_file for it", l.options["psk_hint"]))
+			continue
+		}
+		path := m.path(l.security, "psk_file")
+		switch its := m.readKeys(path); {
+		case set == nil:
+			set, source = its, path
+		case !maps.EqualFunc(set, its, slices.Equal):
+			m.wouldGrantMore(line, "all PSK listeners take the same keys, and "+source+" has others; merge the two files")
+		}
+	}
+	if set == nil {
+		return
+	}
+	var content strings.Builder
+	for _, identity := range slices.Sorted(maps.Keys(set)) {
+		fmt.Fprintf(&content, "%s:%x\n", identity, set[identity])
+	}
+	copied := m.files.add("keys", content.String())
+	m.out.table("[keys]")
+	m.out.set("file", copied)
+	m.note("%s has the %s of %s. Change them with `pulsegate key` from now on. If many devices use one identity, list it in keys.shared, and each gets its own verdict.",
+		copied, words.Plural(len(set), "key"), source)
+	if note := set.LeadingZerosNote(); note != "" {
+		m.note("%s", note)
+	}
+}
+
+// Of two keys for one identity, Mosquitto takes the first.
+func (m *migration) readKeys(path string) keys.Set {
+	set := keys.Set{}
+	if path == "" {
+		return set
+	}
+	text, err := textfile.Read(path)
+	m.check(err)
+	for entry := range mosquitto.Entries(path, text) {
+		if entry.Name == "" || entry.Value == "" || set[entry.Name] != nil {
+			m.note("%s:%d: Mosquitto ignores this line, and so it is left out.", path, entry.Number)
+			continue
+		}
+		digits, _, _ := strings.Cut(entry.Value, "#")
+		key, err := keys.ParseHex(digits)
+		if err != nil {
+			m.check(fmt.Errorf("%s: %w", entry, err))
+		}
+		set[entry.Name] = key
+	}
+	return set
+}
+
+// readable returns the path of a certificate or private key. It stays where it
+// is, and is renewed there, unless the service could not read it.
+func (m *migration) readable(s mosquitto.Section, name string) string {
+	path := m.path(s, name)
+	if path == "" || m.files.serviceCanRead(path) {
+		return path
+	}
+	content, err := os.ReadFile(path)
+	if !m.check(err) {
+		return ""
+	}
+	copied := m.files.add(filepath.Base(path), string(content))
+	m.note("%s: the service may not read %s, so it gets a copy. When that is renewed, replace %s and reload.", s[name], path, copied)
+	return copied
+}
+
+// authorities returns the one file or folder that stands for both options.
+func (m *migration) authorities(s mosquitto.Section, file, folder string) string {
+	if s[file] == nil {
+		return m.path(s, folder)
+	}
+	if s[folder] != nil {
+		m.notCarried(s[folder], "ca_file takes a file or a folder, and it has "+file)
+	}
+	return m.readable(s, file)
+}

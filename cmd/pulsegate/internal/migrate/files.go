@@ -1,0 +1,114 @@
+package migrate
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+// files are what the config needs in the state directory. The service can read
+// them there, and revoke what is in them, and they outlast Mosquitto's package.
+type files struct {
+	dir     string
+	missing map[string]string // the content of each, by path
+}
+
+// add returns the path that content will have. A file that is there already is
+// never replaced, nor added to: it may admit others, or have lost a revoked key.
+func (f *files) add(name, content string) string {
+	for n := 1; ; n++ {
+		path := filepath.Join(f.dir, name)
+		if n > 1 {
+			path += fmt.Sprint("-", n)
+		}
+		if _, taken := f.missing[path]; taken {
+			continue
+		}
+		present, err := os.ReadFile(path)
+		if err != nil { // if that is not because it is missing, writing it fails too
+			if f.missing == nil {
+				f.missing = map[string]string{}
+			}
+			f.missing[path] = content
+			return path
+		}
+		if string(present) == content {
+			return path
+		}
+	}
+}
+
+// serviceCanRead takes the service to be the user who owns the state directory.
+func (f *files) serviceCanRead(path string) bool {
+	var service unix.Stat_t
+	if unix.Stat(f.dir, &service) != nil || service.Uid == 0 {
+		return true
+	}
+	path, _ = filepath.EvalSymlinks(path) // if that fails, so does Stat
+	for need := uint32(unix.S_IROTH); path != "/"; path, need = filepath.Dir(path), unix.S_IXOTH {
+		var file unix.Stat_t
+		switch {
+		case unix.Stat(path, &file) != nil:
+			return false
+		case file.Uid == service.Uid:
+			need <<= 6
+		case file.Gid == service.Gid:
+			need <<= 3
+		}
+		if file.Mode&need == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// Apply writes the files that the config names, and checks the config as the
+// gateway will. If that fails, it leaves none of them behind.
+func (p *Plan) Apply() (checked *config.Config, err error) {
+	if err := os.MkdirAll(p.files.dir, config.StateDirMode); err != nil {
+		return nil, err
+	}
+	var written []string
+	defer func() {
+		for _, path := range written {
+			if err != nil {
+				_ = os.Remove(path) // err says what matters
+			}
+		}
+	}()
+	for path, content := range p.files.missing {
+		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+			return nil, fmt.Errorf("%s is in the way, or cannot be read: %w", path, fs.ErrPermission)
+		}
+		if err := textfile.Edit(path, p.files.dir, func(string) (string, error) { return content, nil }); err != nil {
+			return nil, err
+		}
+		written = append(written, path)
+	}
+	return p.check()
+}
+
+func (p *Plan) check() (*config.Config, error) {
+	draft, err := os.CreateTemp(p.files.dir, "migrated-*.toml")
+	if err != nil {
+		return nil, err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.WriteString(p.Config)
+	if err := errors.Join(err, draft.Close()); err != nil {
+		return nil, err
+	}
+	checked, err := config.Load(draft.Name())
+	if err != nil {
+		return nil, errors.New(strings.ReplaceAll(err.Error(), draft.Name(), "the new config"))
+	}
+	return checked, nil
+}

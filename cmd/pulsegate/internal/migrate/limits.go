@@ -1,0 +1,96 @@
+package migrate
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+)
+
+const (
+	// Mosquitto takes all that MQTT can frame, 256 MiB, which no small box can hold.
+	unboundedMessage = 16 << 20
+	// message_size_limit counts the payload, and max_message the topic and properties too.
+	packetHeadroom = 1 << 10
+	largestPacket  = 256 << 20
+	smallestPacket = 64
+	// Mosquitto allows 200 slashes.
+	topicLevels = 201
+
+	day            = 24 * time.Hour
+	longestAbsence = 3650 * day
+)
+
+func (m *migration) limits(listeners []*listener) {
+	global := m.source.Global
+	m.out.table("[limits]")
+	m.out.set("max_message", config.Size(m.maxMessage()).String())
+	m.out.setNumber("max_connections", min(m.maxConnections(listeners), math.MaxInt32))
+	queued := m.number(global, "max_queued_messages")
+	if queued <= 0 && global["max_queued_messages"] != nil {
+		queued = math.MaxInt32
+	}
+	m.out.setNumber("max_queued", min(queued, math.MaxInt32))
+	if bytes := m.number(global, "max_queued_bytes"); bytes > 0 {
+		m.out.set("max_queued_bytes", config.Size(min(max(bytes, smallestPacket), 1<<30)).String())
+	}
+	m.out.setNumber("max_topic_levels", topicLevels)
+	m.out.set("session_expiry", config.Duration(m.sessionExpiry()).String())
+}
+
+func (m *migration) maxMessage() int64 {
+	global := m.source.Global
+	size := m.number(global, "max_packet_size")
+	payload := m.number(global, "message_size_limit")
+	switch {
+	case payload > 0 && (size <= 0 || payload+packetHeadroom < size):
+		size = payload + packetHeadroom
+		m.note("%s becomes max_message, which counts the topic too, so it is 1 KiB more. A client that exceeds it is disconnected.", global["message_size_limit"])
+	case size <= 0:
+		size = unboundedMessage
+		m.note("Mosquitto has no bound on a packet here, and max_message is now %s. Raise it if a device sends more.", config.Size(size))
+	}
+	return min(max(size, smallestPacket), largestPacket)
+}
+
+// maxConnections is zero if there is no bound over all listeners.
+func (m *migration) maxConnections(listeners []*listener) (total int64) {
+	bounded := 0
+	for _, l := range listeners {
+		if most := m.number(l.options, "max_connections"); most > 0 {
+			total, bounded = total+most, bounded+1
+		}
+	}
+	for _, l := range listeners {
+		if len(listeners) > 1 && m.number(l.options, "max_connections") > 0 {
+			m.notCarried(l.options["max_connections"], "limits.max_connections counts over all listeners")
+		}
+	}
+	if bounded < len(listeners) {
+		total = 0
+	}
+	overall := m.number(m.source.Global, "global_max_connections")
+	if overall > 0 && (total == 0 || overall < total) {
+		return overall
+	}
+	return total
+}
+
+var expiryUnits = map[byte]time.Duration{'s': time.Second, 'h': time.Hour, 'd': day, 'w': 7 * day, 'm': 30 * day, 'y': 365 * day}
+
+func (m *migration) sessionExpiry() time.Duration {
+	const option = "persistent_client_expiration"
+	text := m.word(m.source.Global, option)
+	if text == "" {
+		return longestAbsence
+	}
+	count, err := strconv.ParseUint(text[:len(text)-1], 10, 32)
+	unit := expiryUnits[text[len(text)-1]]
+	if err != nil || count == 0 || unit == 0 {
+		m.check(fmt.Errorf("%s: it takes a number and one of h, d, w, m or y", m.source.Global[option]))
+		return longestAbsence
+	}
+	return min(time.Duration(count), longestAbsence/unit) * unit
+}
