@@ -12,10 +12,8 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/status"
-	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -231,27 +229,4 @@ func TestRefusedBatchIsReadAndSentAgain(t *testing.T) {
 	eventually(t, "it is online, and has counted each once", func() bool {
 		return slices.Contains(statuses(t, broker, 1), "online") && f.Stats().Forwarded == int64(f.sent)
 	})
-}
-
-func TestFullDeadLettersPauseForwarding(t *testing.T) {
-	const warnDeadLettersFull = "dead_letters_full"
-	t.Parallel()
-	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "gate/x/y", 0x87) }))
-	f := bootFixture(t, t.TempDir(), clocktest.Boot(1, time.Now()), 4*buffer.MinSize, Config{}, broker.Address).start()
-	random := rand.NewChaCha8([32]byte{})
-	for f.warning(warnDeadLettersFull) == "" {
-		payload := make([]byte, 20<<10)
-		_, _ = random.Read(payload)
-		f.put(message.Message{Topic: "gate/x/y", Payload: payload, QoS: 1})
-		f.beats(1)
-		eventually(t, "it is set aside, or cannot be", func() bool { return f.store.Stats().Messages == 0 || f.warning(warnDeadLettersFull) != "" })
-	}
-	f.beats(5)
-	f.barrier(broker)
-	equal(t, "waiting", f.store.Stats().Waiting[buffer.Normal], 7)
-	_, err := f.store.DropDeadLetters()
-	must(t, err)
-	f.waitDrained()
-	equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(f.sent))
-	equal(t, "warning", f.warning(warnDeadLettersFull), "")
 }

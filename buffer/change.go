@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -21,10 +22,11 @@ const (
 
 // The buffer's own tables.
 const (
-	epochTable Table = iota + 128
-	deadLetterTable
+	epochTable         Table = iota + 128
+	oldDeadLetterTable       // only in format 1
 	dropsTable
 	damageTable
+	asideTable
 )
 
 // Change is a set of writes that is applied whole or not at all. The zero
@@ -40,6 +42,7 @@ type span struct{ from, to int }
 
 type appendOp struct {
 	lane           Lane
+	from           Sender
 	at             clock.Instant
 	body           span
 	qos0, retained bool
@@ -61,12 +64,24 @@ func (c *Change) Reset() {
 // Empty reports whether c holds no write.
 func (c *Change) Empty() bool { return len(c.appends) == 0 && len(c.edits) == 0 }
 
+// Sender is who a message is charged to: a Device, and its Group if it came
+// through a shared identity or a plain listener.
+type Sender = share.Sender
+
 // Append adds a message that device sent at the given instant to a lane.
 func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.Message) {
-	from := len(c.data)
-	c.data = batch.AppendBody(c.data, batch.KindMessage, device, m)
-	c.appends = append(c.appends, appendOp{lane: lane, at: at, body: span{from, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
+	c.AppendFrom(lane, Sender{Device: device}, at, m)
 }
+
+// AppendFrom is Append for a device that may be in a group.
+func (c *Change) AppendFrom(lane Lane, from Sender, at clock.Instant, m *message.Message) {
+	start := len(c.data)
+	c.data = batch.AppendBody(c.data, false, from.Device, from.Group, m)
+	c.appends = append(c.appends, appendOp{lane: lane, from: from, at: at, body: span{start, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
+}
+
+// DropAppends takes the messages for the upstream out of c, and leaves its other writes.
+func (c *Change) DropAppends() { c.appends = c.appends[:0] }
 
 // Put sets a key. Of several writes to one key before a commit, only the last
 // reaches the disk.

@@ -90,6 +90,7 @@ func (c *committer) writeAll(everything bool) error {
 func (c *committer) writeLedger(cleanup bool) error {
 	m := c.memory.lock()
 	j := m.newJob(c.ledger)
+	j.Edits = m.unwrittenAside()
 	m.mu.Unlock()
 	j.Force, j.Cleanup, j.Lanes[Priority].Trim, j.Lanes[Normal].Trim = true, cleanup, cleanup, cleanup
 	return c.write(j)

@@ -25,7 +25,7 @@ func (c *committer) resume(found recovery.Found) error {
 	for i, totals := range found.Lanes {
 		m.lanes[i] = lane.New(totals)
 	}
-	m.locked(func() { m.noteDropped(drops.Full, found.Thinned) })
+	m.locked(func() { m.noteDropped(drops.Full, "", found.Thinned) })
 	m.drops.Total = found.Dropped
 	if found.Damage == nil {
 		return nil
@@ -165,6 +165,7 @@ func (c *committer) recount(source disk.Source, cause error, uncounted bool) (er
 	if uncounted {
 		event.Message += "; the totals were " + event.Cause + " too, so there may be more"
 	}
+	m.tables.MayBeWritten()
 	m.drops.Total += event.Count
 	m.health.damage, m.health.damaged, m.exhausted = event, time.Now(), false
 	m.addEvent(event)

@@ -208,7 +208,7 @@ func TestNewerDatabaseIsSetAsideUntouchedAndImportedLater(t *testing.T) {
 	b.open()
 	b.restart()
 	b.wantWaiting(0)
-	aside := b.SetAside()
+	aside := b.AsideDatabases()
 	if len(aside) != 1 || !b.warns("buffer_set_aside") || b.warns("buffer_damaged") {
 		t.Fatalf("set aside %v, with %v", aside, b.Warnings())
 	}
@@ -232,7 +232,7 @@ func TestNewerDatabaseIsSetAsideUntouchedAndImportedLater(t *testing.T) {
 			t.Fatalf("%+v became %+v", r, got[i])
 		}
 	}
-	if b.diskUse("buffer.aside-1.db.imported") == 0 || len(b.SetAside()) > 0 {
+	if b.diskUse("buffer.aside-1.db.imported") == 0 || len(b.AsideDatabases()) > 0 {
 		t.Error("the file was not renamed")
 	}
 }

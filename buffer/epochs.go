@@ -56,10 +56,10 @@ func (s *Store) pruneEpochs(ctx context.Context) error {
 	if len(epochs) <= keep || len(epochs)%pruneEvery != 0 {
 		return nil
 	}
-	s.deadLetters.commands.Lock() // nothing may move between the log and the dead letters, or be imported
-	defer s.deadLetters.commands.Unlock()
+	s.importing.Lock()
+	defer s.importing.Unlock()
 	needed := map[clock.BootID]bool{s.clock.Boot(): true}
-	for r, err := range s.Backlog() {
+	for r, err := range s.Backlog() { // first, since records move from here to the dead letters
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}

@@ -47,7 +47,7 @@ func TestOldBootsAreForgottenUnlessAMessageNeedsThem(t *testing.T) {
 			b.open()
 		}
 		b.send(1, 1)
-		must(t, b.DeadLetter(b.drain(Normal)[0], "refused"))
+		must(t, b.SetAside("queue", b.drain(Normal)[0], "refused"))
 		b.drain(Priority)
 		reboot(2)
 		b.send(1, 1)

@@ -17,10 +17,10 @@ import (
 // Import appends what waits in another database, and its dead letters, and
 // returns how many messages that was. They keep their ids and receive times.
 // They lose the retain flag, or they would replace newer values upstream. A
-// file that SetAside lists is then renamed; no file is deleted.
+// file that AsideDatabases lists is then renamed; no file is deleted.
 func (s *Store) Import(ctx context.Context, path string) (int64, error) {
-	s.deadLetters.commands.Lock()
-	defer s.deadLetters.commands.Unlock()
+	s.importing.Lock()
+	defer s.importing.Unlock()
 	if sameFile(path, s.committer.files.Database()) {
 		return 0, fmt.Errorf("%s is the buffer that is in use", path)
 	}
@@ -29,6 +29,9 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	found, err := other.committer.files.Load(path, 0)
 	if err == nil {
 		err = other.committer.resume(found)
+	}
+	if err == nil {
+		err = other.loadAside()
 	}
 	if err != nil {
 		return 0, fmt.Errorf("import %s: %w", path, err)
@@ -46,7 +49,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		event.Message = "on import of " + path + ", " + event.Message
 		s.Report(report.Report{Event: &event})
 	}
-	aside := s.SetAside()
+	aside := s.AsideDatabases()
 	if i := slices.IndexFunc(aside, func(p string) bool { return sameFile(path, p) }); i >= 0 {
 		err = s.committer.files.MarkImported(aside[i])
 		aside = s.committer.files.Aside()
@@ -83,7 +86,8 @@ func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err er
 
 	for d, err := range other.DeadLetters() {
 		if err == nil {
-			err = s.putDeadLetter(&d)
+			s.putOvertaken(d)
+			err = s.flushIfPressed()
 		}
 		if err != nil {
 			return 0, fmt.Errorf("its dead letters: %w", err)
@@ -102,14 +106,21 @@ func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err er
 		m.mu.Lock()
 		m.lanes[r.Lane].Add(r.ID.Stream, r.ID.N, r.Received, body)
 		wake.Signal(m.appended)
-		pressure := m.unwritten() >= m.quota.Memory/2
 		m.mu.Unlock()
 		count++
-		if pressure {
-			if err := s.Flush(); err != nil {
-				return count, err
-			}
+		if err := s.flushIfPressed(); err != nil {
+			return count, err
 		}
 	}
 	return count, nil
+}
+
+func (s *Store) flushIfPressed() error {
+	m := s.memory.lock()
+	pressed := m.unwritten() >= m.quota.Memory/2
+	m.mu.Unlock()
+	if pressed {
+		return s.Flush()
+	}
+	return nil
 }

@@ -62,10 +62,8 @@ func TestVersion1Opens(t *testing.T) {
 	if !strings.Contains(string(reports[1].Payload), `"device":"plc","state":"failed","cause":"hung"`) {
 		t.Errorf("the verdict is %s", reports[1].Payload)
 	}
-	if n, err := b.RetryDeadLetters(); n != 1 || err != nil {
-		t.Fatalf("retried %d: %v", n, err)
-	}
-	wantRun(t, b.drain(Normal), 9, 10)
+	b.restart()
+	wantRun(t, b.readAside("\x00"+func() string { device, _ := heartbeat(9, 1); return device }()), 9, 10)
 }
 
 func TestImportBringsDatesAndDeadLettersButRetainsNothing(t *testing.T) {

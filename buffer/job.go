@@ -11,7 +11,7 @@ import (
 
 // newJob begins a transaction that writes nothing new.
 func (m *memory) newJob(saved disk.Ledger) *writer.Job {
-	j := &writer.Job{Quota: m.quota, Ledger: saved}
+	j := &writer.Job{Quota: m.quota, Ledger: saved, Aside: m.aside.bytes}
 	j.Ledger.Commit, j.Ledger.Open = saved.Commit+1, !m.closed
 	if m.running {
 		j.Ledger.Running, j.Ledger.Seen = !m.closed, m.clock.Stamp()
@@ -21,6 +21,16 @@ func (m *memory) newJob(saved disk.Ledger) *writer.Job {
 		j.Lanes[i], j.Ledger.Lanes[i] = m.lanes[i].Begin()
 	}
 	return j
+}
+
+// unwrittenAside returns the edits that any commit of the cursors must carry, for
+// those may have passed records that were set aside.
+func (m *memory) unwrittenAside() tables.Edits {
+	edits := m.tables.Table(uint8(asideTable))
+	if len(edits) > 0 {
+		m.tables.MayBeWritten()
+	}
+	return edits
 }
 
 // takeWrites adds to j all that waits.
@@ -33,7 +43,8 @@ func (m *memory) takeWrites(j *writer.Job, saved disk.Ledger, everything bool) {
 		}
 		m.tables.Apply(op, tables.Key{Table: uint8(dropsTable)}, value)
 	}
-	j.Edits, j.Cleanup, j.Wanted = m.tables.Take(lazy), cleanup, m.wanted
+	_, j.Edits = m.tables.Take(lazy)
+	j.Whole, j.Cleanup, j.Wanted = true, cleanup, m.wanted
 	j.Force = m.ledgerStale || m.failure != nil || m.drops.Total != saved.Dropped
 	m.wanted, m.ledgerStale = 0, false
 	nearlyFull := j.Wanted > 0 || m.logBytes()+m.unwritten() > m.quota.ThinAbove()
@@ -48,12 +59,14 @@ func (m *memory) takeWrites(j *writer.Job, saved disk.Ledger, everything bool) {
 
 // finishJob takes the outcome of j, and the ledger that the disk now has.
 func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
-	m.tables.Finish(j.Edits, err != nil)
 	if j.Again || j.Cleanup && err != nil {
 		m.schedule.CleanBy(time.Now())
 	}
 	if err != nil {
 		return
+	}
+	if j.Whole {
+		m.tables.Written()
 	}
 	dropped := disk.Drops{From: j.Dropped.From, To: j.Dropped.To}
 	for i := range m.lanes {
@@ -62,7 +75,7 @@ func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
 	}
 	if j.Dropped.Count > 0 {
 		m.generation, m.health.lastFull = m.generation+1, time.Now()
-		m.noteDropped(drops.Full, dropped)
+		m.noteDropped(drops.Full, "", dropped)
 	}
 	if j.Written > 0 {
 		m.health.meters.note(j.Written, m.logBytes(), m.lanes[Normal].Waiting == 0)

@@ -24,6 +24,7 @@ type memory struct {
 	mu       sync.Mutex
 	lanes    [laneCount]lane.Lane
 	tables   tables.Pending
+	aside    asideTotals
 	drops    drops.Counter
 	quota    quota.Quota
 	schedule schedule.Schedule
@@ -53,7 +54,9 @@ func (m *memory) locked(f func()) {
 	f()
 }
 
-func (m *memory) logBytes() int64 { return m.lanes[Priority].Bytes + m.lanes[Normal].Bytes }
+func (m *memory) logBytes() int64 {
+	return m.lanes[Priority].Bytes + m.lanes[Normal].Bytes + m.aside.bytes
+}
 func (m *memory) unwrittenRecords() int64 {
 	return m.lanes[Priority].Unwritten + m.lanes[Normal].Unwritten
 }
@@ -151,12 +154,13 @@ func (m *memory) planCleanup(l *lane.Lane) bool {
 // dropsUnsaved is how long a count of drops waits for a commit to join.
 const dropsUnsaved = time.Minute
 
-func (m *memory) noteDropped(cause string, d disk.Drops) {
+// noteDropped counts d. If those messages were one device's, it is named.
+func (m *memory) noteDropped(cause, device string, d disk.Drops) {
 	if d.Count <= 0 {
 		return
 	}
 	first := !m.drops.Unsaved || len(m.drops.Unreported) == 0
-	m.drops.Add(cause, d)
+	m.drops.Add(cause, device, d)
 	if first {
 		m.schedule.CleanBy(time.Now().Add(dropsUnsaved))
 		m.reschedule()

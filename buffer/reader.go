@@ -46,6 +46,9 @@ func (s *Store) Ack(lane Lane, position Position) {
 	}
 }
 
+// Disconnected says that the upstream is away, so that nobody waits for it to take a message.
+func (s *Store) Disconnected() {}
+
 // Next fills dst with the next records, and returns how many. It does not wait
 // for new ones, and sees a record before it is on disk. After an error, which
 // comes with no records, it may be called again.
@@ -134,26 +137,5 @@ func (s *Store) Backlog() iter.Seq2[Record, error] {
 				}
 			}
 		}
-	}
-}
-
-// Scan calls f for each key of a table that has been committed, in order, and
-// stops at its first error. f may keep the value.
-func (s *Store) Scan(t Table, f func(key string, value []byte) error) error {
-	for from := ""; ; {
-		var pairs []disk.Pair
-		err := s.committer.read(func(source disk.Source) (err error) {
-			pairs, err = source.Pairs(uint8(t), from)
-			return err
-		})
-		if err != nil || len(pairs) == 0 {
-			return err
-		}
-		for _, pair := range pairs {
-			if err := f(pair.Key, pair.Value); err != nil {
-				return err
-			}
-		}
-		from = pairs[len(pairs)-1].Key + "\x00"
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -68,28 +67,28 @@ type Record struct {
 	Device   string
 	Received clock.Stamp // to the microsecond
 	Own      bool        // a report of the gateway's, already on its upstream topic
+
+	group string
 }
+
+func (r *Record) sender() Sender { return Sender{Device: r.Device, Group: r.group} }
 
 // appendBody stores again a record that has been read.
 func (r *Record) appendBody(dst []byte) []byte {
-	if r.Own {
-		return batch.AppendBody(dst, batch.KindRendered, r.Device, &r.Message)
-	}
-	return batch.AppendBody(dst, batch.KindMessage, r.Device, &r.Message)
+	return batch.AppendBody(dst, r.Own, r.Device, r.group, &r.Message)
 }
 
 // decodeBody fills in the message, device and origin of a record that has its id.
 func (s *Store) decodeBody(record *Record, body []byte) (err error) {
-	r := field.Reader{Rest: body}
-	kind := r.Byte()
+	kind, device, group, rest := batch.Split(body)
 	record.Own = kind != batch.KindMessage
 	if kind == batch.KindReport {
 		var fields report.Report
-		err = json.Unmarshal(r.Rest, &fields)
+		err = json.Unmarshal(rest, &fields)
 		record.Message = fields.Render(s.clock, report.Origin{ID: record.ID.String(), Gateway: s.options.Gateway})
 	} else {
-		record.Device = string(r.Bytes())
-		record.Message, _, err = message.Decode(r.Rest)
+		record.Device, record.group = string(device), string(group)
+		record.Message, _, err = message.Decode(rest)
 	}
 	if err != nil {
 		return fmt.Errorf("read message %v: %w", record.ID, err)

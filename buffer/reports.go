@@ -23,7 +23,12 @@ func (s *Store) Report(r report.Report) {
 // NoteDropped counts messages that were given up elsewhere, and that were
 // received between from and to. They are reported in a dropped event.
 func (s *Store) NoteDropped(cause string, count int64, from, to clock.Stamp) {
-	s.memory.locked(func() { s.memory.noteDropped(cause, disk.Drops{Count: count, From: from, To: to}) })
+	s.NoteDroppedOf("", cause, count, from, to)
+}
+
+// NoteDroppedOf is NoteDropped for one device's messages. The event names the device that lost most of them.
+func (s *Store) NoteDroppedOf(device, cause string, count int64, from, to clock.Stamp) {
+	s.memory.locked(func() { s.memory.noteDropped(cause, device, disk.Drops{Count: count, From: from, To: to}) })
 }
 
 func reportBody(r report.Report) []byte {
@@ -37,9 +42,9 @@ func (m *memory) addReport(body []byte) string {
 	switch {
 	case m.closed || m.readOnly:
 	case m.failure != nil && m.unwrittenRecords() > m.quota.Memory+m.quota.Reports:
-		m.noteDropped(drops.DiskFailing, disk.Drops{Count: 1, From: now, To: now})
+		m.noteDropped(drops.DiskFailing, "", disk.Drops{Count: 1, From: now, To: now})
 	case m.reportsFull():
-		m.noteDropped(drops.ReportsFull, disk.Drops{Count: 1, From: now, To: now})
+		m.noteDropped(drops.ReportsFull, "", disk.Drops{Count: 1, From: now, To: now})
 	default:
 		return m.add(Priority, now, body).String()
 	}

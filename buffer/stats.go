@@ -51,7 +51,7 @@ func (s *Store) Stats() Stats {
 		Capacity: m.quota.Room, Refused: m.health.refused, Previous: m.health.previous,
 		Commits: m.health.meters.commits, BytesWritten: m.health.meters.written,
 	}
-	stats.Dropped, stats.DeadLetters = m.drops.Total, s.deadLetters.count.Load()
+	stats.Bytes, stats.Dropped, stats.DeadLetters = m.aside.bytes, m.drops.Total, m.aside.count
 	for i := range m.lanes {
 		if l := &m.lanes[i]; l.Waiting > 0 {
 			stats.Waiting[i] = l.Waiting
@@ -121,15 +121,17 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	for _, path := range m.health.aside {
 		warn("buffer_set_aside", "%s was set aside, and its messages are not being sent. Upgrade if it is from a newer version, then run `pulsegate buffer import`.", path)
 	}
-	if s.deadLetters.full.Load() {
-		warn("dead_letters_full", "There is no room for more dead letters, so forwarding has paused. See `pulsegate buffer`, then retry or drop them.")
-	}
 	return warnings
 }
 
-// SetAside lists the databases that wait for Import.
-func (s *Store) SetAside() []string {
+// AsideDatabases lists the databases that wait for Import.
+func (s *Store) AsideDatabases() []string {
 	m := s.memory.lock()
 	defer m.mu.Unlock()
 	return slices.Clone(m.health.aside)
+}
+
+// NoteWritten adds a sync of another file in the directory to the estimate of the disk's wear.
+func (s *Store) NoteWritten(bytes int64) {
+	s.memory.locked(func() { s.memory.health.meters.written += bytes })
 }

@@ -11,8 +11,11 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/aside"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/internal/quota"
@@ -24,11 +27,14 @@ import (
 // Store is one state directory's buffer. It is safe for concurrent use.
 // Its parts' locks are taken in the order in which they stand.
 type Store struct {
-	options     Options
-	clock       *clock.Clock
-	deadLetters deadLetters
-	committer   committer
-	memory      memory
+	options Options
+	clock   *clock.Clock
+	nudges  atomic.Uint64
+
+	importing sync.Mutex // keeps an import and the pruning of boots apart
+	aside     aside.Queues
+	committer committer
+	memory    memory
 }
 
 // Open locks a directory and opens the buffer in it, making both if need be.
@@ -46,7 +52,8 @@ func Open(options Options) (*Store, error) {
 }
 
 func newStore(options Options) *Store {
-	s := &Store{options: options, clock: options.Clock, deadLetters: deadLetters{sizes: map[ID]int64{}}}
+	s := &Store{options: options, clock: options.Clock}
+	s.aside.Table = asideRows{s}
 	s.memory = memory{
 		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1),
 		group: newCommit(), quota: quota.New(cmp.Or(options.MaxSize, DefaultMaxSize)), drops: drops.Counter{Clock: s.clock},
@@ -74,7 +81,7 @@ func (s *Store) open() error {
 	epochs, err := s.storedEpochs()
 	s.clock.Restore(epochs)
 	loadDrops := func(_ string, value []byte) error { return m.drops.Load(value) }
-	if err := errors.Join(err, s.Scan(deadLetterTable, s.deadLetters.load), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
+	if err := errors.Join(err, s.loadAside(), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
 		return err
 	}
 	c.findOldest()

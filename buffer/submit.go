@@ -56,7 +56,7 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		op := &c.appends[i]
 		received := s.clock.StampAt(op.at)
 		if dropCause != "" {
-			m.noteDropped(dropCause, disk.Drops{Count: 1, From: received, To: received})
+			m.noteDropped(dropCause, op.from.Device, disk.Drops{Count: 1, From: received, To: received})
 			continue
 		}
 		m.add(op.lane, received, c.bytes(op.body))

@@ -10,21 +10,42 @@ const (
 	KindMessage  = iota // a device's message
 	KindReport          // a report's fields, rendered when it is read
 	KindRendered        // a report that has become a message
+	KindGrouped         // the message of a device in a group
 )
 
-// AppendBody appends the body of a message or a rendered report.
-func AppendBody(dst []byte, kind byte, device string, m *message.Message) []byte {
-	return message.Append(field.AppendBytes(append(dst, kind), device), m)
+// AppendBody appends the body of a device's message, or of a rendered report.
+func AppendBody(dst []byte, rendered bool, device, group string, m *message.Message) []byte {
+	switch {
+	case rendered:
+		dst = append(dst, KindRendered)
+	case group != "":
+		dst = field.AppendBytes(append(dst, KindGrouped), group)
+	default:
+		dst = append(dst, KindMessage)
+	}
+	return message.Append(field.AppendBytes(dst, device), m)
+}
+
+// Split takes a body apart. For a report, rest is its fields; otherwise it is the message.
+func Split(body []byte) (kind byte, device, group, rest []byte) {
+	r := field.Reader{Rest: body}
+	kind = r.Byte()
+	if kind == KindGrouped {
+		kind, group = KindMessage, r.Bytes()
+	}
+	if kind != KindReport {
+		device = r.Bytes()
+	}
+	return kind, device, group, r.Rest
 }
 
 // Peek tells thinning what it needs to know of a body. The topic is nil unless it is retained.
 func Peek(body []byte) (qos0 bool, retainedTopic []byte) {
-	r := field.Reader{Rest: body}
-	if r.Byte() != KindMessage {
+	kind, _, _, rest := Split(body)
+	if kind != KindMessage {
 		return false, nil
 	}
-	r.Bytes()
-	topic, qos, retain := message.Peek(r.Rest)
+	topic, qos, retain := message.Peek(rest)
 	if !retain {
 		topic = nil
 	}

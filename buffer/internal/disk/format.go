@@ -198,10 +198,14 @@ func unseal(label, sealed []byte) ([]byte, error) {
 type Source interface {
 	// After returns the first row of a lane that ends beyond position.
 	After(lane uint8, position uint64) (row Row, ok bool, err error)
-	// Pairs returns the next few pairs of a table, in order, starting at from.
-	Pairs(table uint8, from string) ([]Pair, error)
+	Pairs(Query) ([]Pair, error)
 	Close() error
 }
 
-// pairsAtOnce keeps each read short, for a reader holds back checkpoints.
-const pairsAtOnce = 32
+// Query asks for pairs of a table, in order, starting at From.
+type Query struct {
+	Table  uint8
+	From   string
+	Limit  int
+	Values bool // else the keys alone, which are much quicker to read
+}

@@ -154,10 +154,10 @@ func (f foundRow) row() (Row, error) {
 }
 
 // Pairs implements Source.
-func (s *Salvage) Pairs(table uint8, from string) (pairs []Pair, err error) {
-	first := string(stateKey(table, from))
+func (s *Salvage) Pairs(q Query) (pairs []Pair, err error) {
+	first := string(stateKey(q.Table, q.From))
 	i := sort.Search(len(s.pairs), func(i int) bool { return s.pairs[i].key >= first })
-	for ; i < len(s.pairs) && s.pairs[i].key[0] == table && len(pairs) < pairsAtOnce; i++ {
+	for ; i < len(s.pairs) && s.pairs[i].key[0] == q.Table && len(pairs) < q.Limit; i++ {
 		pair, err := s.pairs[i].pair()
 		if err != nil {
 			return nil, err

@@ -78,7 +78,7 @@ func TestSalvageBringsBackNothingThatWasDeleted(t *testing.T) {
 		return errors.Join(err, removeErr)
 	})
 	s := salvage(t, db, wal)
-	pairs, err := s.Pairs(1, "")
+	pairs, err := s.Pairs(Query{Table: 1, Limit: 32, Values: true})
 	if row, _, _ := s.After(1, 0); row.Last != 300 || len(pairs) != 1 || pairs[0].Key != "299" || err != nil {
 		t.Errorf("row %d and %d pairs, %v", row.Last, len(pairs), err)
 	}
@@ -100,7 +100,7 @@ func FuzzSalvage(f *testing.F) {
 				t.Fatalf("row %d is not what was written", position)
 			}
 		}
-		_, err := s.Pairs(1, "")
+		_, err := s.Pairs(Query{Table: 1, Limit: 32, Values: true})
 		must(t, err)
 	})
 }

@@ -101,17 +101,21 @@ func (v *View) After(lane uint8, position uint64) (Row, bool, error) {
 }
 
 // Pairs implements Source.
-func (v *View) Pairs(table uint8, from string) (pairs []Pair, err error) {
+func (v *View) Pairs(q Query) (pairs []Pair, err error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	var key, sealed []byte
-	err = v.conn.each(`SELECT key, value FROM state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?`,
-		[]any{stateKey(table, from), stateKey(table+1, ""), pairsAtOnce}, []any{&key, &sealed}, func() error {
+	column := "NULL"
+	if q.Values {
+		column = "value"
+	}
+	err = v.conn.each(`SELECT key, `+column+` FROM state WHERE key >= ? AND key < ? ORDER BY key LIMIT ?`,
+		[]any{stateKey(q.Table, q.From), stateKey(q.Table+1, ""), q.Limit}, []any{&key, &sealed}, func() error {
 			value, err := unseal(key, sealed)
-			if err != nil {
+			if err != nil && q.Values {
 				return err
 			}
-			if len(key) == 0 || key[0] != table || string(key[1:]) < from {
+			if len(key) == 0 || key[0] != q.Table || string(key[1:]) < q.From {
 				return fmt.Errorf("%w: a table is out of order", ErrDamaged)
 			}
 			pairs = append(pairs, Pair{Key: string(key[1:]), Value: value})

@@ -21,9 +21,11 @@ const (
 	Full        = "buffer_full"
 	ReportsFull = "reports_full"
 	DiskFailing = "disk_failing"
+	Damaged     = "buffer_damaged"
 )
 
 var words = map[string]string{
+	Damaged:     "the buffer was damaged or deleted, so dead letters were lost",
 	Full:        "the buffer was full, so QoS 0 messages were dropped",
 	ReportsFull: "the room for verdicts and events was full, so some were dropped",
 	DiskFailing: "the disk was failing and memory was full, so messages were dropped",
@@ -36,16 +38,39 @@ type Counter struct {
 	Unreported map[string]disk.Drops // by cause
 	Unsaved    bool                  // Unreported differs from what the disk has
 
-	since, reported time.Time // the first unreported drop, and the last event
+	devices         map[string]byDevice // by cause
+	since, reported time.Time           // the first unreported drop, and the last event
 }
 
-// Add counts d.
-func (c *Counter) Add(cause string, d disk.Drops) {
+// byDevice counts the drops of the devices that lost most, in bounded memory.
+// A newcomer to a full list lowers every count (Misra and Gries), so none is ever too high.
+type byDevice map[string]int64
+
+func (b byDevice) add(device string, count int64) {
+	const maxDevices = 16
+	b[device] += count
+	if len(b) > maxDevices {
+		least := slices.Min(slices.Collect(maps.Values(b)))
+		for name := range b {
+			b[name] -= least
+		}
+		maps.DeleteFunc(b, func(_ string, n int64) bool { return n == 0 })
+	}
+}
+
+// Add counts d, which are one device's unless that is empty.
+func (c *Counter) Add(cause, device string, d disk.Drops) {
 	if len(c.Unreported) == 0 {
-		c.Unreported, c.since = map[string]disk.Drops{}, time.Now()
+		c.Unreported, c.devices, c.since = map[string]disk.Drops{}, map[string]byDevice{}, time.Now()
 	}
 	c.Total += d.Count
 	c.Unreported[cause], c.Unsaved = c.Unreported[cause].Plus(c.Clock, d), true
+	if c.devices[cause] == nil {
+		c.devices[cause] = byDevice{}
+	}
+	if device != "" {
+		c.devices[cause].add(device, d.Count)
+	}
 }
 
 // Due returns when the next events are, or zero. Drops come in floods, so they
@@ -65,10 +90,16 @@ func (c *Counter) Due(online bool) time.Time {
 func (c *Counter) Events() (events []*report.Event[clock.Stamp]) {
 	for _, cause := range slices.Sorted(maps.Keys(c.Unreported)) {
 		d := c.Unreported[cause]
-		events = append(events, &report.Event[clock.Stamp]{
+		event := &report.Event[clock.Stamp]{
 			Type: report.Dropped, Time: c.Clock.Stamp(), From: d.From, To: d.To, Cause: cause, Count: d.Count,
 			Message: fmt.Sprintf("%s: %d in all", cmp.Or(words[cause], "messages were dropped ("+cause+")"), d.Count),
-		})
+		}
+		for device, count := range c.devices[cause] {
+			if count > d.Count/2 {
+				event.Device, event.Message = device, fmt.Sprintf("%s, at least %d of them from %s", event.Message, count, device)
+			}
+		}
+		events = append(events, event)
 		c.reported, c.Unsaved = time.Now(), true
 	}
 	c.Unreported = nil
@@ -95,7 +126,7 @@ func (c *Counter) Load(value []byte) error {
 		if _, err := binary.Decode(r.Take(uint64(binary.Size(d))), binary.BigEndian, &d); err != nil {
 			return fmt.Errorf("read the unreported drops: %w", err)
 		}
-		c.Add(cause, d)
+		c.Add(cause, "", d)
 		c.Total -= d.Count // the ledger has counted them
 	}
 	return nil

@@ -4,6 +4,7 @@
 package recovery
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -186,6 +187,15 @@ func (f *Files) Connect() (err error) {
 		f.source = view
 	}
 	return err
+}
+
+// Copy is disk.Copy for the present database, if there is one.
+func (f *Files) Copy(to string) (finish func(context.Context) error, err error) {
+	if f.foreign {
+		return func(context.Context) error { return nil }, nil
+	}
+	db, _ := f.source.(*disk.DB)
+	return disk.Copy(db, f.path, to)
 }
 
 // Close closes the database and unlocks the directory.

@@ -1,8 +1,9 @@
-// Package tables gathers writes to the state tables until a commit takes them.
+// Package tables holds writes to the state tables until the database has them.
 package tables
 
 import (
 	"bytes"
+	"maps"
 	"time"
 )
 
@@ -27,25 +28,28 @@ const (
 type Edit struct {
 	Value   []byte
 	Deleted bool
-	isNew   bool // the disk has no such key
+	isNew   bool // nothing older has such a key
 }
+
+// Edits maps keys to their last writes.
+type Edits map[Key]Edit
 
 // size is about the memory that an edit takes.
 func (e Edit) size(key Key) int64 { return int64(len(key.Name) + len(e.Value) + 96) }
 
-// Pending holds the writes that the disk has not seen. It is not safe for concurrent use.
+// Pending holds the writes that the database lacks. It is not safe for concurrent use.
 type Pending struct {
-	Unwritten int64     // bytes of the edits, those being committed too
+	Unwritten int64     // their bytes
 	LazySince time.Time // of the oldest lazy write; zero if there is none
 
-	edits map[Key]Edit
-	lazy  map[Key][]byte
+	recent Edits // since the last Take
+	taken  Edits // older, and changed only by the committer's own calls
+	lazy   map[Key][]byte
 }
 
 // Apply takes one write, and copies its value.
 func (p *Pending) Apply(op Op, key Key, value []byte) {
-	old, waits := p.edits[key]
-	if op == PutLazy && !waits {
+	if _, waits := p.recent[key]; op == PutLazy && !waits {
 		if len(p.lazy) == 0 {
 			p.lazy, p.LazySince = map[Key][]byte{}, time.Now()
 		}
@@ -56,47 +60,74 @@ func (p *Pending) Apply(op Op, key Key, value []byte) {
 	if len(p.lazy) == 0 {
 		p.LazySince = time.Time{}
 	}
-	if waits {
+	e := Edit{Value: bytes.Clone(value), Deleted: op == Delete, isNew: op == PutNew}
+	p.Unwritten += e.size(key)
+	p.overwrite(&p.recent, key, e)
+}
+
+// overwrite lays e, which is already counted, over a layer. Deleting a new key leaves nothing.
+func (p *Pending) overwrite(layer *Edits, key Key, e Edit) {
+	if old, ok := (*layer)[key]; ok {
+		e.isNew = old.isNew
 		p.Unwritten -= old.size(key)
 	}
-	if op == Delete && old.isNew {
-		delete(p.edits, key)
-		return
+	switch {
+	case e.Deleted && e.isNew:
+		delete(*layer, key)
+		p.Unwritten -= e.size(key)
+	case *layer == nil:
+		*layer = Edits{key: e}
+	default:
+		(*layer)[key] = e
 	}
-	p.set(key, Edit{Value: bytes.Clone(value), Deleted: op == Delete, isNew: old.isNew || op == PutNew && !waits})
-	p.Unwritten += p.edits[key].size(key)
 }
 
-func (p *Pending) set(key Key, e Edit) {
-	if p.edits == nil {
-		p.edits = map[Key]Edit{}
-	}
-	p.edits[key] = e
-}
-
-// Take hands the edits to a commit, with the lazy ones if asked.
-func (p *Pending) Take(lazy bool) (taken map[Key]Edit) {
+// Take returns the edits since the last Take, with the lazy ones if asked, and
+// all that the database lacks. The committer may read both without the lock.
+func (p *Pending) Take(lazy bool) (recent, all Edits) {
 	if lazy {
 		for key, value := range p.lazy {
 			p.Apply(Put, key, value)
 		}
 	}
-	taken, p.edits = p.edits, nil
-	return taken
+	recent, p.recent = p.recent, nil
+	for key, e := range recent {
+		p.overwrite(&p.taken, key, e)
+	}
+	return recent, p.taken
 }
 
-// Finish ends a commit. The edits of one that failed go back, beneath any newer ones.
-func (p *Pending) Finish(taken map[Key]Edit, failed bool) {
-	for key, e := range taken {
-		newer, overtaken := p.edits[key]
-		if !failed || overtaken {
-			p.Unwritten -= e.size(key)
-		}
-		if overtaken {
-			e = Edit{Value: newer.Value, Deleted: newer.Deleted}
-		}
-		if failed {
-			p.set(key, e)
+// Written notes that the database has all that Take returned.
+func (p *Pending) Written() {
+	for key, e := range p.taken {
+		p.Unwritten -= e.size(key)
+	}
+	p.taken = nil
+}
+
+// MayBeWritten notes that the database may have any key that waits.
+func (p *Pending) MayBeWritten() {
+	for _, layer := range []Edits{p.taken, p.recent} {
+		for key, e := range layer {
+			layer[key] = Edit{Value: e.Value, Deleted: e.Deleted}
 		}
 	}
+}
+
+// Get returns the last write to a key, if the database lacks it.
+func (p *Pending) Get(key Key) (Edit, bool) {
+	e, ok := p.recent[key]
+	if !ok {
+		e, ok = p.taken[key]
+	}
+	return e, ok
+}
+
+// Table returns the writes to one table that the database lacks, but for lazy ones.
+func (p *Pending) Table(table uint8) Edits {
+	edits := Edits{}
+	maps.Copy(edits, p.taken)
+	maps.Copy(edits, p.recent)
+	maps.DeleteFunc(edits, func(key Key, _ Edit) bool { return key.Table != table })
+	return edits
 }

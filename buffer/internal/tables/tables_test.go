@@ -2,27 +2,43 @@ package tables
 
 import "testing"
 
-func TestFailedCommitGoesBackBeneathNewerWrites(t *testing.T) {
+func TestEditsWaitUntilTheyAreWritten(t *testing.T) {
 	var p Pending
 	a, b := Key{1, "a"}, Key{1, "b"}
 	p.Apply(Put, a, []byte("old"))
 	p.Apply(Put, b, []byte("old"))
-	taken := p.Take(false)
+	p.Take(false)
 	p.Apply(Put, a, []byte("newer"))
-	p.Finish(taken, true)
-	taken = p.Take(false)
-	p.Finish(taken, false)
-	if string(taken[a].Value) != "newer" || string(taken[b].Value) != "old" || p.Unwritten != 0 {
-		t.Errorf("took %v, and %d bytes are left", taken, p.Unwritten)
+	recent, all := p.Take(false)
+	p.Written()
+	if len(recent) != 1 || string(all[a].Value) != "newer" || string(all[b].Value) != "old" || p.Unwritten != 0 {
+		t.Errorf("took %v and %v, and %d bytes are left", recent, all, p.Unwritten)
 	}
 }
 
-func TestNewKeyThatIsDeletedLeavesNothing(t *testing.T) {
+func TestNewKeyThatIsDeletedLeavesNothingHoweverManyCommitsFail(t *testing.T) {
+	for failures := range 3 {
+		var p Pending
+		p.Apply(PutNew, Key{}, []byte("v"))
+		p.Apply(PutLazy, Key{}, []byte("w"))
+		for range failures {
+			p.Take(true)
+		}
+		p.Apply(Delete, Key{}, nil)
+		if _, all := p.Take(true); len(all) != 0 || p.Unwritten != 0 {
+			t.Errorf("took %v, and %d bytes are left", all, p.Unwritten)
+		}
+	}
+}
+
+func TestStoredKeyThatIsRemadeAndDeletedStaysDeleted(t *testing.T) {
 	var p Pending
-	p.Apply(PutNew, Key{}, []byte("v"))
-	p.Apply(PutLazy, Key{}, []byte("w"))
 	p.Apply(Delete, Key{}, nil)
-	if taken := p.Take(true); len(taken) != 0 || p.Unwritten != 0 {
-		t.Errorf("took %v, and %d bytes are left", taken, p.Unwritten)
+	p.Take(false)
+	p.Apply(PutNew, Key{}, []byte("v"))
+	p.Take(false)
+	p.Apply(Delete, Key{}, nil)
+	if _, all := p.Take(false); !all[Key{}].Deleted {
+		t.Errorf("took %v", all)
 	}
 }

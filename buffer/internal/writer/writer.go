@@ -19,8 +19,10 @@ type Job struct {
 	Ledger  disk.Ledger
 	Quota   quota.Quota
 	Lanes   [disk.Lanes]lane.Write
-	Edits   map[tables.Key]tables.Edit
+	Edits   tables.Edits
+	Aside   int64 // what dead letters take of the log's room
 	Wanted  int64 // room that a Change waits for
+	Whole   bool  // it has all that waits in memory
 	Cleanup bool
 	Force   bool // write the ledger even if no row changes
 
@@ -32,7 +34,7 @@ type Job struct {
 	db *disk.DB
 }
 
-func (j *Job) used() int64 { return j.Ledger.Lanes[0].Bytes + j.Ledger.Lanes[1].Bytes }
+func (j *Job) used() int64 { return j.Ledger.Lanes[0].Bytes + j.Ledger.Lanes[1].Bytes + j.Aside }
 
 // Writer is for one goroutine at a time.
 type Writer struct {

@@ -17,7 +17,7 @@ func HandleBuffer(mux *http.ServeMux, store *buffer.Store, c *clock.Clock) {
 		summary, err := store.Summarize(r.Context())
 		backlog := Backlog{
 			Tally: tally(c, summary.Tally), DeadLetters: store.Stats().DeadLetters,
-			Devices: []DeviceTally{}, SetAside: append([]string{}, store.SetAside()...),
+			Devices: []DeviceTally{}, SetAside: append([]string{}, store.AsideDatabases()...),
 		}
 		for _, device := range summary.Devices {
 			backlog.Devices = append(backlog.Devices, DeviceTally{device.Device, tally(c, device.Tally)})

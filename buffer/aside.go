@@ -1,0 +1,284 @@
+package buffer
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/aside"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/internal/tables"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
+)
+
+// DeadLetter is a record that is set aside, because the upstream will not take it for now.
+type DeadLetter struct {
+	Record
+	Reason string
+	Died   clock.Stamp
+}
+
+// AsideQueue is a queue of dead letters.
+type AsideQueue struct{ Name, Device string }
+
+// SetAside adds r to the end of a queue, where it keeps its share of the
+// backlog's room. It reaches the disk no later than an Ack that is called after
+// this, and such an Ack does not count as the upstream's taking r. It never waits
+// for a sync. ErrBusy and ErrUnavailable mean that too much waits for the disk.
+func (s *Store) SetAside(queue string, r Record, reason string) error {
+	m := s.memory.lock()
+	err := m.writable()
+	if m.tables.Unwritten >= m.quota.Memory {
+		m.hurry()
+		err = cmp.Or(err, ErrBusy)
+	} else if !m.closed && !m.readOnly {
+		err = nil // a failing disk must not stop the lane while memory lasts
+	}
+	m.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	s.putAside(queue, &DeadLetter{Record: r, Reason: reason, Died: s.clock.Stamp()})
+
+	var thinned disk.Drops
+	_ = s.aside.Thin(queue, func() bool { // on an error, the next call tries again
+		defer m.lock().mu.Unlock()
+		return m.overShare(r.sender())
+	}, func(e aside.Entry) {
+		d, _ := s.decodeDeadLetter(e)
+		thinned = thinned.Plus(s.clock, disk.Drops{Count: 1, From: d.Received, To: d.Received})
+	})
+	m.locked(func() { m.noteDropped(drops.Full, r.Device, thinned) })
+	return nil
+}
+
+func (s *Store) putAside(queue string, d *DeadLetter) {
+	body := append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.ID.Stream), d.ID.N), byte(d.Lane))
+	for _, stamp := range []clock.Stamp{d.Received, d.Died} {
+		body = binary.AppendVarint(binary.BigEndian.AppendUint64(body, uint64(stamp.Boot)), int64(stamp.At))
+	}
+	s.aside.Append(queue, d.sender(), d.QoS == 0 && !d.Own, d.appendBody(field.AppendBytes(body, d.Reason)))
+}
+
+func (s *Store) decodeDeadLetter(e aside.Entry) (DeadLetter, error) {
+	r := field.Reader{Rest: e.Body}
+	stamp := func() clock.Stamp { return clock.Stamp{Boot: clock.BootID(r.Uint64()), At: clock.Instant(r.Varint())} }
+	d := DeadLetter{
+		Record: Record{ID: ID{Stream: r.Uint64(), N: r.Uint64()}, Position: Position(e.Position), Lane: Lane(r.Byte()), Received: stamp()},
+		Died:   stamp(), Reason: string(r.Bytes()),
+	}
+	err := s.decodeBody(&d.Record, r.Rest)
+	return d, err
+}
+
+// loadAside reads the queues' keys, and takes in the dead letters of format 1.
+func (s *Store) loadAside() error {
+	err := s.scan(asideTable, false, func(key string, _ []byte) error {
+		queue, chunk := s.aside.Load(key)
+		s.memory.locked(func() { s.memory.chargeAside(queue, chunk, 1) })
+		return nil
+	})
+	var letters []DeadLetter
+	err = errors.Join(err, s.Scan(oldDeadLetterTable, func(key string, value []byte) error {
+		d, err := s.decodeDeadLetter(aside.Entry{Body: append([]byte(key), value...)})
+		letters = append(letters, d)
+		s.memory.locked(func() { s.memory.edit(tables.Delete, oldDeadLetterTable, key, nil) })
+		return err
+	}))
+	slices.SortStableFunc(letters, func(a, b DeadLetter) int { return s.clock.Compare(a.Received, b.Received) })
+	for _, d := range letters {
+		s.putOvertaken(d)
+	}
+	return err
+}
+
+// putOvertaken sets aside a message that later ones on its topic may have passed.
+// It holds none of them up, and must not replace their retained value.
+func (s *Store) putOvertaken(d DeadLetter) {
+	d.Retain = false
+	s.putAside("\x00"+d.Device, &d)
+}
+
+// AsideQueues lists the queues that are not empty.
+func (s *Store) AsideQueues() (queues []AsideQueue, err error) {
+	names, senders := s.aside.Names()
+	for i, name := range names {
+		queues = append(queues, AsideQueue{name, senders[i].Device})
+	}
+	return queues, nil
+}
+
+// deadLetters yields those of one queue that follow a position. It ends after an error.
+func (s *Store) deadLetters(queue string, after Position) iter.Seq2[DeadLetter, error] {
+	return func(yield func(DeadLetter, error) bool) {
+		for {
+			entries, err := s.aside.Read(queue, uint64(after))
+			if err != nil {
+				yield(DeadLetter{}, err)
+			}
+			if err != nil || len(entries) == 0 {
+				return
+			}
+			for _, e := range entries {
+				d, err := s.decodeDeadLetter(e)
+				if !yield(d, err) || err != nil {
+					return
+				}
+				after = d.Position
+			}
+		}
+	}
+}
+
+// ReadAside fills dst with the records of a queue that follow a position, and
+// returns how many. Their positions are places in that queue.
+func (s *Store) ReadAside(queue string, after Position, dst []Record) (n int, err error) {
+	for d, err := range s.deadLetters(queue, after) {
+		if err != nil || n == len(dst) {
+			return n, err
+		}
+		dst[n], n = d.Record, n+1
+	}
+	return n, nil
+}
+
+// RemoveAside deletes the records of a queue in (after, through]. If their row
+// cannot be read, they stay, and are sent again.
+func (s *Store) RemoveAside(queue string, after, through Position) {
+	_ = s.aside.Remove(queue, uint64(after), uint64(through), func(aside.Entry) bool { return true })
+}
+
+// AsideNudges rises, and Appended is signalled, when an operator has retried or dropped dead letters.
+func (s *Store) AsideNudges() uint64 { return s.nudges.Load() }
+
+// DeadLetters yields all that is set aside, queue by queue. It ends after an error.
+func (s *Store) DeadLetters() iter.Seq2[DeadLetter, error] {
+	return func(yield func(DeadLetter, error) bool) {
+		names, _ := s.aside.Names()
+		for _, queue := range names {
+			for d, err := range s.deadLetters(queue, 0) {
+				if !yield(d, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
+}
+
+// choose checks that ids name dead letters, and returns how many they are. No id means all.
+func (s *Store) choose(ids []ID) (chosen map[ID]bool, count int, err error) {
+	s.memory.locked(func() { count, err = int(s.memory.aside.count), s.memory.writable() })
+	if err != nil || len(ids) == 0 {
+		return nil, count, err
+	}
+	chosen = map[ID]bool{}
+	for _, id := range ids {
+		chosen[id] = false
+	}
+	for d, err := range s.DeadLetters() {
+		if err != nil {
+			return nil, 0, err
+		}
+		if _, ok := chosen[d.ID]; ok {
+			chosen[d.ID] = true
+		}
+	}
+	for _, id := range ids {
+		if !chosen[id] {
+			return nil, 0, fmt.Errorf("there is no dead letter %v; `pulsegate buffer dead` lists them", id)
+		}
+	}
+	return chosen, len(chosen), nil
+}
+
+// RetryDeadLetters has the uplink try every queue now, so that each keeps its
+// order. It returns how many ids were given, or with none how many letters there are.
+func (s *Store) RetryDeadLetters(ids ...ID) (int, error) {
+	_, count, err := s.choose(ids)
+	if err == nil {
+		s.nudge()
+	}
+	return count, err
+}
+
+// DropDeadLetters deletes the given dead letters, or all if none is given, and returns how many.
+func (s *Store) DropDeadLetters(ids ...ID) (count int, err error) {
+	chosen, _, err := s.choose(ids)
+	if err != nil {
+		return 0, err
+	}
+	defer s.nudge()
+	names, _ := s.aside.Names()
+	for _, queue := range names {
+		err = errors.Join(err, s.aside.Remove(queue, 0, math.MaxUint64, func(e aside.Entry) bool {
+			r := field.Reader{Rest: e.Body}
+			drop := chosen == nil || chosen[ID{Stream: r.Uint64(), N: r.Uint64()}]
+			if drop {
+				count++
+			}
+			return drop
+		}))
+	}
+	return count, errors.Join(err, s.Flush())
+}
+
+func (s *Store) nudge() {
+	s.nudges.Add(1)
+	wake.Signal(s.memory.appended)
+}
+
+// asideRows is the queues' view of their table.
+type asideRows struct{ *Store }
+
+func (a asideRows) Get(key string) ([]byte, error) { return a.get(asideTable, key) }
+
+func (a asideRows) Replace(queue string, old []aside.Chunk, added aside.Chunk, value []byte) {
+	m := a.memory.lock()
+	defer m.mu.Unlock()
+	for _, chunk := range old {
+		m.edit(tables.Delete, asideTable, chunk.Key(queue), nil)
+		m.chargeAside(queue, chunk, -1)
+	}
+	if value != nil {
+		m.edit(tables.PutNew, asideTable, added.Key(queue), value)
+		m.chargeAside(queue, added, 1)
+	}
+}
+
+func (a asideRows) Lost(count int64) {
+	now := a.clock.Stamp()
+	a.memory.locked(func() { a.memory.noteDropped(drops.Damaged, "", disk.Drops{Count: count, From: now, To: now}) })
+}
+
+// asideTotals counts what is set aside.
+type asideTotals struct{ count, bytes int64 }
+
+func (m *memory) chargeAside(queue string, chunk aside.Chunk, sign int64) {
+	m.aside.count += sign * int64(chunk.Count)
+	m.aside.bytes += sign * chunk.Cost(queue)
+}
+
+func (m *memory) overShare(Sender) bool { return m.logBytes() > m.quota.ThinTo()/9*8 }
+
+// DeadLetter sets r aside as an overtaken message, and reports that. When it
+// returns nil the copy is on disk. It fails with ErrBusy or ErrUnavailable.
+func (s *Store) DeadLetter(r Record, reason string) error {
+	if err := cmp.Or(s.SetAside("\x00"+r.Device, r, reason), s.Flush()); err != nil {
+		return err
+	}
+	if !r.Own || r.Topic != report.EventsTopic(s.options.Gateway) {
+		s.Report(report.Report{Event: &report.Event[clock.Stamp]{
+			Type: report.DeadLetter, Time: s.clock.Stamp(), From: r.Received, Cause: reason, Count: 1, Device: r.Device, Topic: r.Topic,
+			Message: fmt.Sprintf("the upstream will not take message %v, which is kept as a dead letter", r.ID),
+		}})
+	}
+	return nil
+}

@@ -1,0 +1,137 @@
+package buffer
+
+import (
+	"errors"
+	"reflect"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+func (b *box) readAside(queue string) (records []Record) {
+	b.t.Helper()
+	for after, chunk := Position(0), make([]Record, 50); ; {
+		n, err := b.ReadAside(queue, after, chunk)
+		must(b.t, err)
+		if n == 0 {
+			return records
+		}
+		records, after = append(records, chunk[:n]...), chunk[n-1].Position
+	}
+}
+
+// refuseAll does what the bridge does with a lane that the upstream will not take.
+func (b *box) refuseAll(queue string) []Record {
+	b.t.Helper()
+	records := take(b.t, b.NewReader(Normal), all)
+	for _, r := range records {
+		err := b.SetAside(queue, r, "refused")
+		for ; errors.Is(err, ErrBusy); err = b.SetAside(queue, r, "refused") {
+			must(b.t, b.Flush())
+		}
+		must(b.t, err)
+		b.Ack(Normal, r.Position)
+	}
+	return records
+}
+
+func TestDeadLettersAreKeptListedRetriedAndDropped(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	b.send(3, 0)
+	records := b.refuseAll("q")
+	b.restart()
+	i := 0
+	for d, err := range b.DeadLetters() {
+		must(t, err)
+		if !reflect.DeepEqual(d.Record, records[i]) || d.Reason != "refused" {
+			t.Errorf("got %+v; want %+v", d, records[i])
+		}
+		i++
+	}
+	if queues, _ := b.AsideQueues(); i != 3 || b.Stats().DeadLetters != 3 || len(queues) != 1 || queues[0] != (AsideQueue{"q", records[2].Device}) {
+		t.Fatalf("%d letters in %+v", i, queues)
+	}
+	if _, err := b.DropDeadLetters(records[1].ID, ID{1, 1}); err == nil {
+		t.Error("an unknown id was accepted")
+	}
+	dropped, dropErr := b.DropDeadLetters(records[0].ID)
+	retried, retryErr := b.RetryDeadLetters()
+	must(t, errors.Join(dropErr, retryErr))
+	if dropped != 1 || retried != 2 || b.AsideNudges() != 2 {
+		t.Errorf("dropped %d, retried %d, with %d nudges", dropped, retried, b.AsideNudges())
+	}
+	b.crashAndRun()
+	wantRun(t, b.readAside("q"), 1, 3)
+	b.wantWaiting(0)
+}
+
+func TestThousandsOfDeadLettersAreSmallAndDrainInOrder(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	const count = 5000
+	for range count / 100 {
+		b.send(100, 1)
+		b.refuseAll("q")
+		must(t, b.sync())
+	}
+	before := b.Stats()
+	b.crashAndRun()
+	if stats := b.Stats(); stats.DeadLetters != count || stats.Bytes != before.Bytes || stats.Bytes > 60*count {
+		t.Fatalf("%+v; before the crash %+v", stats, before)
+	}
+	records := b.readAside("q")
+	wantRun(t, records, 0, count)
+	b.RemoveAside("q", records[99].Position, records[count-2].Position)
+	b.RemoveAside("q", 0, records[49].Position)
+	b.restart()
+	left := b.readAside("q")
+	wantRun(t, left[:50], 50, 100)
+	wantRun(t, left[50:], count-1, count)
+	b.RemoveAside("q", 0, left[50].Position)
+	if stats := b.Stats(); stats.DeadLetters != 0 || stats.Bytes != 0 {
+		t.Errorf("%+v", stats)
+	}
+}
+
+func TestCursorNeverPassesADeadLetterThatIsNotOnDisk(t *testing.T) {
+	t.Parallel()
+	failures := 0
+	b := openBox(t, Options{BeforeSync: func() error {
+		if failures--; failures >= 0 {
+			return syscall.ENOSPC
+		}
+		return nil
+	}})
+	b.store(500, 500, 1)
+	b.refuseAll("q")
+	failures = 1 // the commit fails, and then one that only makes room succeeds
+	if b.Flush() == nil {
+		t.Fatal("the commit did not fail")
+	}
+	b.crashAndRun()
+	wantRun(t, append(b.readAside("q"), b.drain(Normal)...), 0, 500)
+}
+
+func TestRefusedQoS0IsThinnedWithinTheBacklogsRoom(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: MinSize})
+		for range 100 {
+			for range 100 {
+				_, m := heartbeat(b.sent, 0)
+				must(t, b.offer("talker", m))
+				b.sent++
+			}
+			b.refuseAll("q")
+		}
+		pass(time.Minute)
+		b.wantWithinQuota()
+		dropped := int(b.Stats().Dropped)
+		wantRun(t, b.readAside("q"), dropped, b.sent)
+		if events := b.events(report.Dropped); dropped == 0 || events[0].Device != "talker" {
+			t.Errorf("%d were dropped: %+v", dropped, events)
+		}
+	})
+}

@@ -1,0 +1,263 @@
+// Package aside keeps named queues of the messages that the upstream will not
+// take for now. Each row of its table is a chunk of one queue. Memory holds only
+// the rows' keys, which say all that is needed to count and find them.
+package aside
+
+import (
+	"cmp"
+	"encoding/binary"
+	"maps"
+	"slices"
+	"sync"
+	"unique"
+
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
+)
+
+// A message starts in a row of its own, so that no commit rewrites a large one.
+// Such rows are merged when they are this many, or this large.
+const mergeCount, mergeSize = 64, 32 << 10
+
+// Table is where the rows are.
+type Table interface {
+	// Get returns nil for a row that is missing.
+	Get(key string) ([]byte, error)
+	// Replace deletes rows of a queue, and adds one unless value is nil, all or nothing.
+	Replace(queue string, old []Chunk, added Chunk, value []byte)
+	// Lost reports messages whose row is missing.
+	Lost(count int64)
+}
+
+// Chunk describes a row.
+type Chunk struct {
+	Sender      unique.Handle[share.Sender] // of its last message
+	last        uint64
+	Count, qos0 uint32
+	size        uint32
+	merged      bool
+}
+
+// Key returns the row's key.
+func (c Chunk) Key(queue string) string {
+	key := field.AppendBytes(field.AppendBytes(field.AppendBytes(nil, queue), c.Sender.Value().Device), c.Sender.Value().Group)
+	for _, n := range []uint64{c.last, uint64(c.Count), uint64(c.qos0), uint64(c.size)} {
+		key = binary.AppendUvarint(key, n)
+	}
+	return string(key)
+}
+
+// Cost estimates the part of the file that the row takes, with its index entry.
+func (c Chunk) Cost(queue string) int64 {
+	n := int64(c.size) + int64(2*(len(queue)+len(c.Sender.Value().Device)+len(c.Sender.Value().Group)+16))
+	return n + n/64 + min(n/2, 512)
+}
+
+// Entry is one message.
+type Entry struct {
+	Position uint64 // rises within a queue
+	QoS0     bool
+	Body     []byte
+}
+
+// Queues is safe for concurrent use.
+type Queues struct {
+	Table Table
+
+	mu     sync.Mutex
+	chunks map[string][]Chunk // in order
+	last   uint64
+}
+
+// Load notes a row that the table has.
+func (q *Queues) Load(key string) (queue string, c Chunk) {
+	r := field.Reader{Rest: []byte(key)}
+	queue = string(r.Bytes())
+	c = Chunk{
+		Sender: unique.Make(share.Sender{Device: string(r.Bytes()), Group: string(r.Bytes())}),
+		last:   r.Uvarint(), Count: uint32(r.Uvarint()), qos0: uint32(r.Uvarint()), size: uint32(r.Uvarint()),
+	}
+	c.merged = c.Count > 1
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := q.after(queue, c.last)
+	q.splice(queue, i, i, c)
+	q.last = max(q.last, c.last)
+	return queue, c
+}
+
+// after returns the index of the first chunk that ends beyond position.
+func (q *Queues) after(queue string, position uint64) int {
+	i, _ := slices.BinarySearchFunc(q.chunks[queue], position, func(c Chunk, position uint64) int {
+		return cmp.Or(cmp.Compare(c.last, position), -1)
+	})
+	return i
+}
+
+func (q *Queues) splice(queue string, from, to int, added ...Chunk) {
+	if q.chunks == nil {
+		q.chunks = map[string][]Chunk{}
+	}
+	chunks := q.chunks[queue]
+	if from == 0 && to >= len(added) { // a drain must not move all the rest each time
+		chunks = chunks[to-len(added):]
+		copy(chunks, added)
+	} else {
+		chunks = slices.Replace(chunks, from, to, added...)
+	}
+	q.chunks[queue] = chunks
+	if len(chunks) == 0 {
+		delete(q.chunks, queue)
+	}
+}
+
+// replace puts entries in the place of the chunks [from, to).
+func (q *Queues) replace(queue string, from, to int, sender unique.Handle[share.Sender], entries []Entry, codec batch.Codec) {
+	old := q.chunks[queue][from:to]
+	if len(entries) == 0 {
+		q.Table.Replace(queue, old, Chunk{}, nil)
+		q.splice(queue, from, to)
+		return
+	}
+	c := Chunk{Sender: sender, Count: uint32(len(entries)), merged: to > from}
+	var b batch.Batch
+	for _, e := range entries {
+		body := append([]byte{0}, e.Body...)
+		if e.QoS0 {
+			body[0], c.qos0 = 1, c.qos0+1
+		}
+		b.Data = batch.Append(b.Data, batch.Mark{Position: c.last}, batch.Entry{Mark: batch.Mark{Position: e.Position}, Body: body})
+		c.last = e.Position
+	}
+	value := b.Pack(nil, codec)
+	c.size = uint32(len(value))
+	q.Table.Replace(queue, old, c, value)
+	q.splice(queue, from, to, c)
+}
+
+// entries reads a chunk. It has none if its row was lost.
+func (q *Queues) entries(queue string, c Chunk) (entries []Entry, err error) {
+	value, err := q.Table.Get(c.Key(queue))
+	if value == nil {
+		return nil, err
+	}
+	b, err := batch.Unpack(value)
+	for e := range b.All {
+		entries = append(entries, Entry{Position: e.Position, QoS0: e.Body[0] == 1, Body: e.Body[1:]})
+	}
+	return entries, err
+}
+
+// Append adds a message to the end of a queue.
+func (q *Queues) Append(queue string, sender share.Sender, qos0 bool, body []byte) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.last++
+	end, handle := len(q.chunks[queue]), unique.Make(sender)
+	q.replace(queue, end, end, handle, []Entry{{q.last, qos0, body}}, batch.Quick)
+
+	chunks := q.chunks[queue]
+	from, size := len(chunks), 0
+	for from > 0 && !chunks[from-1].merged && chunks[from-1].size < mergeSize && size < mergeSize {
+		from, size = from-1, size+int(chunks[from-1].size)
+	}
+	if len(chunks)-from < mergeCount && size < mergeSize {
+		return
+	}
+	var all []Entry
+	for _, c := range chunks[from:] {
+		entries, _ := q.entries(queue, c)
+		if len(entries) == 0 {
+			return // they stay as they are, and Read deals with the cause
+		}
+		all = append(all, entries...)
+	}
+	q.replace(queue, from, len(chunks), handle, all, batch.Tight)
+}
+
+// Read returns some of the messages that follow position, oldest first.
+func (q *Queues) Read(queue string, position uint64) ([]Entry, error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for i := q.after(queue, position); i < len(q.chunks[queue]); {
+		c := q.chunks[queue][i]
+		entries, err := q.entries(queue, c)
+		if err != nil || len(entries) > 0 {
+			return slices.DeleteFunc(entries, func(e Entry) bool { return e.Position <= position }), err
+		}
+		q.Table.Lost(int64(c.Count))
+		q.replace(queue, i, i+1, c.Sender, nil, batch.Quick)
+	}
+	return nil, nil
+}
+
+// Remove deletes the messages in (after, through] that match.
+func (q *Queues) Remove(queue string, after, through uint64, match func(Entry) bool) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for after < through {
+		i := q.after(queue, after)
+		if i == len(q.chunks[queue]) {
+			break
+		}
+		last := q.chunks[queue][i].last
+		if err := q.filter(queue, i, func(e Entry) bool { return e.Position > after && e.Position <= through && match(e) }); err != nil {
+			return err
+		}
+		after = last
+	}
+	return nil
+}
+
+// filter deletes the messages of one chunk that match.
+func (q *Queues) filter(queue string, i int, match func(Entry) bool) error {
+	c := q.chunks[queue][i]
+	entries, err := q.entries(queue, c)
+	if err != nil {
+		return err
+	}
+	if len(entries) == 0 {
+		q.Table.Lost(int64(c.Count))
+	}
+	entries = slices.DeleteFunc(entries, match)
+	if len(entries) != int(c.Count) {
+		q.replace(queue, i, i+1, c.Sender, entries, batch.Quick)
+	}
+	return nil
+}
+
+// Thin deletes the oldest QoS 0 of a queue, a chunk at a time, while needed says
+// so. The last message stays, since it may be the topic's retained value.
+func (q *Queues) Thin(queue string, needed func() bool, dropped func(Entry)) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for needed() {
+		chunks := q.chunks[queue]
+		i := slices.IndexFunc(chunks, func(c Chunk) bool { return c.qos0 > 0 })
+		if i < 0 || i == len(chunks)-1 {
+			break
+		}
+		err := q.filter(queue, i, func(e Entry) bool {
+			if e.QoS0 {
+				dropped(e)
+			}
+			return e.QoS0
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Names returns the queues that are not empty, in order, each with the sender of its last message.
+func (q *Queues) Names() (names []string, senders []share.Sender) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	names = slices.Sorted(maps.Keys(q.chunks))
+	for _, name := range names {
+		senders = append(senders, q.chunks[name][len(q.chunks[name])-1].Sender.Value())
+	}
+	return names, senders
+}
