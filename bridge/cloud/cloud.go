@@ -5,6 +5,7 @@ package cloud
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"regexp"
 	"strings"
 	"time"
@@ -23,8 +24,6 @@ type Limits struct {
 	RetainedGap                   time.Duration // between two retained publishes on one topic
 	ConnectGap                    time.Duration // between two connections with one client id
 	KeepAlive, SessionExpiry      time.Duration // the longest
-	// RetainedByName means that a subscription with a wildcard gets no retained messages.
-	RetainedByName bool
 }
 
 // Profile names a cloud service whose limits are known.
@@ -42,7 +41,7 @@ var profiles = map[Profile]Limits{
 	"": {},
 	AWSIoTCore: {
 		Rate: 90, InFlight: 100, PacketSize: 128 << 10, BytesPerSecond: 460_000, TopicBytes: 256, TopicLevels: 8,
-		RetainedGap: 1100 * time.Millisecond, RetainedByName: true, KeepAlive: 1200 * time.Second,
+		RetainedGap: 1100 * time.Millisecond, KeepAlive: 1200 * time.Second,
 	},
 	AzureEventGrid: {
 		Rate: 900, InFlight: 1000, PacketSize: 512 << 10, BytesPerSecond: 900_000, InFlightBytes: 64_000, TopicBytes: 256, TopicLevels: 15,
@@ -90,6 +89,17 @@ func (p Profile) With(own Limits) Limits {
 	l.Rate, l.InFlight = cmp.Or(own.Rate, l.Rate), cmp.Or(own.InFlight, l.InFlight)
 	l.PacketSize, l.NoRetain = cmp.Or(own.PacketSize, l.PacketSize), own.NoRetain
 	return l
+}
+
+// CheckTopic says why a topic is over the limits, if it is.
+func (l Limits) CheckTopic(name string) error {
+	switch longest := cmp.Or(l.TopicBytes, math.MaxUint16); {
+	case len(name) > longest:
+		return fmt.Errorf("longer than %d bytes", longest)
+	case l.TopicLevels > 0 && strings.Count(name, "/") >= l.TopicLevels:
+		return fmt.Errorf("more than %d levels", l.TopicLevels)
+	}
+	return nil
 }
 
 // Retains reports whether a message with a payload of this size may keep its retain flag.

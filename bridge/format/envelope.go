@@ -9,6 +9,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -33,6 +34,19 @@ func AppendEnvelope(dst []byte, gateway string, it *Item) []byte {
 	out := bytes.NewBuffer(dst)
 	writeJSONLine(out, &e)
 	return out.Bytes()[:out.Len()-1]
+}
+
+// Wrap replaces the item's payload by its envelope, built in scratch, and drops the properties that
+// this now holds. An empty retained message stays as it is, so that it still clears its topic.
+func Wrap(scratch []byte, gateway string, it *Item) (wrapped bool) {
+	if it.Retain && len(it.Payload) == 0 {
+		return false
+	}
+	it.Payload = AppendEnvelope(scratch[:0], gateway, it)
+	if p := it.Properties; p != nil {
+		it.Properties = &message.Properties{Expires: p.Expires, Expiry: p.Expiry}
+	}
+	return true
 }
 
 // Control characters are valid UTF-8, but cost six bytes each in JSON.

@@ -72,7 +72,7 @@ func (f *brokerFlags) options(broker transport.URL) (o client.Options, err error
 			return o, fmt.Errorf("--password-file: %w", err)
 		}
 	}
-	if o.Password != "" && o.Username == "" {
+	if o.Password != "" && o.Username == "" && broker.Password == "" {
 		return o, errors.New("a password needs a user name; give -u")
 	}
 	if f.Proxy != "" {
@@ -114,13 +114,22 @@ func (f *brokerFlags) certificates() (*tls.Config, error) {
 		config.RootCAs = certs.Pool(authorities)
 	}
 	if f.Cert != "" {
-		certificate, err := tls.LoadX509KeyPair(f.Cert, f.Key)
+		certificate, err := loadKeyPair(f.Cert, f.Key)
 		if err != nil {
 			return nil, fmt.Errorf("--cert and --key: %w", err)
 		}
 		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
+}
+
+func loadKeyPair(certFile, keyFile string) (tls.Certificate, error) {
+	certificate, certErr := textfile.Read(certFile)
+	key, keyErr := textfile.Read(keyFile)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return transport.KeyPair([]byte(certificate), []byte(key))
 }
 
 // sessionFlags are what pub and sub have in common.

@@ -9,8 +9,10 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/monitor"
@@ -25,6 +27,10 @@ type monitorCommand struct {
 	Roaming []string      `sep:"none" placeholder:"PATTERN" help:"Devices that move between gateways, such as 'phone-*'. May be repeated."`
 	Grace   time.Duration `default:"5s" help:"How long a gateway has to reconnect before it is unreachable."`
 
+	Profile string  `enum:",aws-iot-core,azure-event-grid" default:"" placeholder:"NAME" help:"Keep within the limits of aws-iot-core or azure-event-grid (default: by the host's name)."`
+	MaxRate float64 `placeholder:"N" help:"Republish at most this many messages a second."`
+	Topics  string  `placeholder:"FILE" help:"A list of retained topics to ask for by name, on a broker that gives none to a wildcard."`
+
 	MaxGateways int `default:"10000" help:"Ignore gateways past this many."`
 	MaxDevices  int `default:"1000000" help:"Ignore devices past this many."`
 
@@ -34,6 +40,7 @@ type monitorCommand struct {
 	WebhookTokenFile string   `group:"Outputs" placeholder:"FILE" help:"A file that holds a bearer token for it."`
 	Unpack           bool     `group:"Outputs" xor:"unpack" help:"Republish the messages in batches on their own topics."`
 	UnpackOnly       []string `group:"Outputs" xor:"only" sep:"none" placeholder:"FILTER" help:"The same, but only on these topics. May be repeated."`
+	UnpackAs         string   `group:"Outputs" enum:",raw,envelope" default:"" placeholder:"FORMAT" help:"Unpack as raw (the default), or as envelope, which gives ids and times to MQTT 3.1.1 too."`
 	brokerFlags
 }
 
@@ -74,11 +81,14 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 		Out: os.Stdout, JSON: c.JSON, Unpack: c.UnpackOnly, Log: logging.ToStderr(slog.LevelInfo),
 	}
 	config.HTTP.Address, config.Webhook.URL = c.HTTP, c.Webhook
-	if c.Unpack && len(c.UnpackOnly) == 0 {
+	if (c.Unpack || c.UnpackAs != "") && len(c.UnpackOnly) == 0 {
 		config.Unpack = []string{"#"}
 	}
 	config.Broker, err = c.options(broker)
 	if err != nil {
+		return config, err
+	}
+	if err := c.adaptToBroker(&config); err != nil {
 		return config, err
 	}
 	config.HTTP.Password, err = optionalSecret(c.HTTPPasswordFile)
@@ -95,6 +105,24 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 		config.State, err = defaultStateFile(broker.String(), config.Broker.Username, c.ID)
 	}
 	return config, err
+}
+
+func (c *monitorCommand) adaptToBroker(config *monitor.Config) error {
+	if !(c.MaxRate >= 0) {
+		return errors.New("--max-rate cannot be negative")
+	}
+	profile := cmp.Or(cloud.Profile(c.Profile), cloud.ForHost(config.Broker.URL.Host))
+	config.Broker.Limits, config.Envelopes = profile.With(cloud.Limits{Rate: c.MaxRate}), c.UnpackAs == "envelope"
+	if c.Topics == "" {
+		return nil
+	}
+	text, err := textfile.Read(c.Topics)
+	if err != nil {
+		return fmt.Errorf("--topics: %w", err)
+	}
+	// The AWS command line separates them with tabs.
+	config.Topics = strings.FieldsFunc(text, func(r rune) bool { return r == '\t' || r == '\n' || r == '\r' })
+	return nil
 }
 
 func optionalSecret(path string) (string, error) {

@@ -72,15 +72,16 @@ type Conn struct {
 	ClientID   string
 	Connect    []byte // the packet's body
 
-	conn     net.Conn
-	inFlight int
-	answers  chan answer
+	conn                    net.Conn
+	inFlight, bytesInFlight int
+	subscriptions           int
+	answers                 chan answer
 }
 
 type answer struct {
-	due    time.Time
-	packet []byte // nil closes the connection
-	lands  bool
+	due     time.Time
+	packet  []byte // nil closes the connection
+	settles int    // the size of the publish that it answers
 }
 
 // Start returns a broker that follows script.
@@ -176,9 +177,9 @@ func (b *Broker) write(c *Conn, done <-chan struct{}) {
 				return
 			}
 			time.Sleep(time.Until(a.due))
-			if a.lands {
+			if a.settles > 0 {
 				b.mu.Lock()
-				c.inFlight--
+				c.inFlight, c.bytesInFlight = c.inFlight-1, c.bytesInFlight-a.settles
 				b.mu.Unlock()
 			}
 			_, _ = c.conn.Write(a.packet) // the reader notices a broken connection
@@ -264,13 +265,14 @@ func (b *Broker) publish(c *Conn, header byte, body []byte) (result Answer) {
 	}
 	c.inFlight++
 	size := 1 + len(binary.AppendUvarint(nil, uint64(len(body)))) + len(body)
+	c.bytesInFlight += size
 	b.log.Publishes = append(b.log.Publishes, Publish{m, result, c.Number, size, c.inFlight, time.Now()})
 	if result >= 0 && m.QoS == 1 {
 		puback := binary.BigEndian.AppendUint16(nil, m.ID)
 		if result != Accept {
 			puback = append(puback, byte(result))
 		}
-		c.answers <- answer{time.Now().Add(b.script.AckDelay), mqtt.AppendPacket(nil, mqtt.TypePuback, puback), true}
+		c.answers <- answer{time.Now().Add(b.script.AckDelay), mqtt.AppendPacket(nil, mqtt.TypePuback, puback), size}
 	}
 	return result
 }
@@ -285,11 +287,13 @@ func (b *Broker) subscribe(c *Conn, header byte, body []byte) (result Answer) {
 		end := 2 + int(binary.BigEndian.Uint16(rest))
 		filter := string(rest[2:end])
 		if rest = rest[end:]; header == mqtt.TypeUnsubscribe {
+			c.subscriptions--
 			if b.log.Unsubscribed = append(b.log.Unsubscribed, filter); c.V5 {
 				reply = append(reply, 0)
 			}
 			continue
 		}
+		c.subscriptions++
 		b.log.Subscribed = append(b.log.Subscribed, filter)
 		if b.script.Subscribe != nil {
 			if result = b.script.Subscribe(c, filter); result < 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -54,6 +55,33 @@ func (c *Client) Subscribe(ctx context.Context, qos byte, filters ...string) err
 	}
 	return nil
 }
+
+// AWS IoT Core takes no more filters in one request.
+const filtersPerRequest = 8
+
+// SubscribeAll asks for many filters at QoS 0, in few requests. It passes over those that are refused.
+func (c *Client) SubscribeAll(ctx context.Context, filters []string) error {
+	for some := range slices.Chunk(filters, filtersPerRequest) {
+		_, err := c.link.Subscribe(ctx, 0, some...)
+		if err != nil {
+			return fmt.Errorf("subscribing to %s: %w", some[0], ended(err))
+		}
+	}
+	return nil
+}
+
+// Unsubscribe waits until the broker has dropped the filters.
+func (c *Client) Unsubscribe(ctx context.Context, filters []string) error {
+	for some := range slices.Chunk(filters, filtersPerRequest) {
+		if err := c.link.Unsubscribe(ctx, some...); err != nil {
+			return ended(err)
+		}
+	}
+	return nil
+}
+
+// Retains reports whether the broker would retain a payload of this size.
+func (c *Client) Retains(size int) bool { return c.link.Retain && c.pacer.Limits.Retains(size) }
 
 // Disconnect sends DISCONNECT, so that the broker drops the will, and closes.
 func (c *Client) Disconnect() {

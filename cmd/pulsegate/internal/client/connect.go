@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
@@ -21,9 +22,10 @@ type Options struct {
 	// Options are the content of CONNECT. With no Version, 5 is tried and then
 	// 3.1.1. Receive is the client's own.
 	link.Options
-	URL   transport.URL
-	Proxy transport.URL
-	TLS   *tls.Config
+	URL    transport.URL
+	Proxy  transport.URL
+	TLS    *tls.Config
+	Limits cloud.Limits // that publishes keep within
 	// With a PSK, it secures an mqtts or wss URL in place of certificates.
 	Identity string
 	PSK      []byte
@@ -44,7 +46,7 @@ func Connect(ctx context.Context, o Options) (*Client, error) {
 		}
 	}
 	c := newClient()
-	o.Receive = c.inbox.put
+	o.Receive, c.pacer.Limits = c.inbox.put, o.Limits
 	var err error
 	c.link, err = new(link.Negotiator).Connect(ctx, o.Options, func() (net.Conn, error) { return transport.Dial(ctx, o.URL, options) })
 	if err != nil {

@@ -1,13 +1,16 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
@@ -25,36 +28,43 @@ const (
 // outbox is what has been published and not yet confirmed.
 type outbox struct {
 	progress    chan struct{}
+	pacer       cloud.Pacer
 	unflushed   int
 	lastWasQoS0 bool
 
 	mu        sync.Mutex
 	inFlight  []sent
+	bytes     int // in flight
 	confirmed int64
 }
 
 type sent struct {
 	id      uint16
 	topic   string
+	size    int
 	arrived bool
 }
 
-// Send publishes m, and waits only while the window or the network is full.
+// Send publishes m, and waits only while the window or the network is full, or for a limit on its pace.
 func (c *Client) Send(ctx context.Context, m message.Message) error {
 	size := c.link.PacketSize(&m)
-	switch {
-	case size > c.link.MaxPacketSize:
-		return fmt.Errorf("the message to %s takes %d bytes, and the broker's limit is %d", m.Topic, size, c.link.MaxPacketSize)
+	limits := &c.pacer.Limits
+	switch largest := min(c.link.MaxPacketSize, cmp.Or(limits.PacketSize, link.MaxPacketSize)); {
+	case size > largest:
+		return fmt.Errorf("the message to %s takes %d bytes, and the broker's limit is %d", m.Topic, size, largest)
 	case m.QoS > c.link.MaxQoS:
 		return fmt.Errorf("the broker takes no QoS above %d", c.link.MaxQoS)
 	case m.Retain && !c.link.Retain:
 		return fmt.Errorf("the broker retains no messages, so it refuses the one to %s", m.Topic)
 	}
-	window := min(c.link.ReceiveMaximum, maxWindow)
+	window := min(c.link.ReceiveMaximum, cmp.Or(limits.InFlight, maxWindow))
 	if c.link.Version() != link.V5 && m.QoS == 2 {
 		window = unknownWindow
 	}
-	if err := c.awaitInFlight(ctx, window-1); err != nil {
+	if err := c.awaitInFlight(ctx, window-1, cmp.Or(limits.InFlightBytes, math.MaxInt)-size); err != nil {
+		return err
+	}
+	if err := c.pace(ctx, &m, size); err != nil {
 		return err
 	}
 
@@ -62,7 +72,7 @@ func (c *Client) Send(ctx context.Context, m message.Message) error {
 	id, err := c.link.Publish(&m)
 	c.lastWasQoS0 = m.QoS == 0
 	if err == nil && m.QoS > 0 {
-		c.inFlight = append(c.inFlight, sent{id: id, topic: m.Topic})
+		c.inFlight, c.bytes = append(c.inFlight, sent{id: id, topic: m.Topic, size: size}), c.bytes+size
 	}
 	c.mu.Unlock()
 	c.unflushed += size
@@ -76,8 +86,26 @@ func (c *Client) Send(ctx context.Context, m message.Message) error {
 	return err
 }
 
+func (c *Client) pace(ctx context.Context, m *message.Message, size int) error {
+	if c.pacer.Limits.Rate == 0 {
+		return nil
+	}
+	wait := time.Until(c.pacer.Next())
+	if m.Retain {
+		wait = max(wait, time.Until(c.pacer.NextRetained(m.Topic)))
+	}
+	if wait > 0 {
+		wake.After(ctx, wait)
+	}
+	c.pacer.Sent(size, time.Now())
+	if m.Retain {
+		c.pacer.Retained(m.Topic, time.Now())
+	}
+	return ctx.Err()
+}
+
 // Flush waits until the broker has acknowledged all that was sent above QoS 0.
-func (c *Client) Flush(ctx context.Context) error { return c.awaitInFlight(ctx, 0) }
+func (c *Client) Flush(ctx context.Context) error { return c.awaitInFlight(ctx, 0, 0) }
 
 // Confirmed counts the messages above QoS 0 that the broker has taken, with all before them.
 func (c *Client) Confirmed() int64 {
@@ -111,16 +139,16 @@ func (c *Client) Finish(ctx context.Context) error {
 	return nil
 }
 
-func (c *Client) awaitInFlight(ctx context.Context, most int) error {
+func (c *Client) awaitInFlight(ctx context.Context, most, mostBytes int) error {
 	for {
 		err := c.Err()
 		c.mu.Lock()
-		inFlight := len(c.inFlight)
+		inFlight, bytes := len(c.inFlight), c.bytes
 		c.mu.Unlock()
 		switch {
 		case inFlight == 0 && most == 0:
 			return nil // what became of the connection afterwards does not matter
-		case err != nil || inFlight <= most:
+		case err != nil || inFlight == 0 || inFlight <= most && bytes <= mostBytes:
 			return err
 		}
 		select {
@@ -160,6 +188,7 @@ func (c *Client) applyAcks(acks []link.Ack, over error) error {
 		if ack.Refusal != nil {
 			return fmt.Errorf("the broker refused the message to %s: %w", c.inFlight[i].topic, ack.Refusal)
 		}
+		c.bytes -= c.inFlight[i].size
 		for c.inFlight[i].arrived = true; len(c.inFlight) > 0 && c.inFlight[0].arrived; c.confirmed++ {
 			c.inFlight = c.inFlight[1:]
 		}

@@ -38,6 +38,8 @@ type Subscription struct {
 	QoS     byte
 	// Patient retries even a first connection, unless the broker refuses it.
 	Patient bool
+	// Resumes says that an earlier run left a session.
+	Resumes bool
 	Log     *slog.Logger
 
 	mu      sync.Mutex
@@ -102,8 +104,12 @@ func (s *Subscription) subscribe(ctx context.Context, c *Client) error {
 	if err := c.Subscribe(ctx, s.QoS, s.Filters...); err != nil {
 		return err
 	}
-	if again := s.note(nil); again && !s.Broker.Clean && !c.SessionPresent() {
+	again := s.note(nil)
+	if (again || s.Resumes) && !s.Broker.Clean && !c.SessionPresent() {
 		s.Log.Warn("the broker has lost the session, so what it did not retain in the meantime is missed")
+	}
+	if c.link.SessionExpiry < s.Broker.SessionExpiry && !c.SessionPresent() {
+		s.Log.Warn("the broker keeps the session for less time than was asked; after a longer absence, only what it retains is seen", "session_expiry", c.link.SessionExpiry)
 	}
 	s.Log.Info("following", "broker", s.Broker.URL.String(), "topics", strings.Join(s.Filters, " "), "resumed", c.SessionPresent())
 	return nil

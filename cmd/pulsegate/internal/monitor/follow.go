@@ -39,14 +39,21 @@ func (m *Monitor) catchUp(ctx context.Context, c *client.Client) error {
 	m.mu.Lock()
 	m.fleet.noteConnection(c.SessionPresent(), time.Now())
 	m.mu.Unlock()
+	anyRetained := false
 	err := replay(ctx, c, m.reports, func(deliveries []client.Delivery) error {
+		anyRetained = anyRetained || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain })
 		_, err := m.take(c, deliveries)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if err := m.refetch(ctx); client.IsFatal(err) || ctx.Err() != nil {
+	if anyRetained {
+		err = m.refetch(ctx)
+	} else {
+		err = m.fetchByName(ctx, c.SessionPresent())
+	}
+	if client.IsFatal(err) || ctx.Err() != nil {
 		return err
 	} else if err != nil {
 		m.config.Log.Warn("cannot ask again for the verdicts that the broker left out", "error", err)
@@ -57,8 +64,7 @@ func (m *Monitor) catchUp(ctx context.Context, c *client.Client) error {
 // refetch asks for the verdicts that did not fit the broker's queue: gateway by
 // gateway, at QoS 0, on a connection whose overflow costs no live message.
 func (m *Monitor) refetch(ctx context.Context) error {
-	again := client.Subscription{Broker: m.reports.Broker, Log: slog.New(slog.DiscardHandler)}
-	again.Broker.ClientID, again.Broker.Clean, again.Broker.SessionExpiry = again.Broker.ClientID+"r", true, 0
+	again := client.Subscription{Broker: m.refetcher(), Log: slog.New(slog.DiscardHandler)}
 	m.mu.Lock()
 	for _, g := range m.fleet.gateways {
 		if g.missing() > 0 || g.replayed < g.expected {
@@ -70,12 +76,7 @@ func (m *Monitor) refetch(ctx context.Context) error {
 		return nil
 	}
 	return again.Once(ctx, func(ctx context.Context, c *client.Client) error {
-		return replay(ctx, c, &again, func(deliveries []client.Delivery) error {
-			if err := m.apply(slices.DeleteFunc(deliveries, func(d client.Delivery) bool { return !d.Retain })); err != nil {
-				return err
-			}
-			return m.announce()
-		})
+		return replay(ctx, c, &again, func(deliveries []client.Delivery) error { return m.applyAndAnnounce(onlyRetained(deliveries)) })
 	})
 }
 

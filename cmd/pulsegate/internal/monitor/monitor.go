@@ -31,13 +31,15 @@ type Config struct {
 	Grace                   time.Duration
 	Roaming                 []string // path.Match patterns of device names
 	MaxGateways, MaxDevices int
+	Topics                  []string // retained ones, to ask for by name
 
-	Out     io.Writer
-	JSON    bool
-	Webhook Webhook
-	Unpack  []string   // republish what batches hold on these topic filters
-	HTTP    web.Config // with no Address, nothing is served
-	Log     *slog.Logger
+	Out       io.Writer
+	JSON      bool
+	Webhook   Webhook
+	Unpack    []string   // republish what batches hold on these topic filters
+	Envelopes bool       // and wrap each message, as that format does
+	HTTP      web.Config // with no Address, nothing is served
+	Log       *slog.Logger
 }
 
 // Monitor is the server side of a fleet.
@@ -92,7 +94,7 @@ func Open(config Config) (*Monitor, error) {
 	if broker.Clean = config.State == ""; !broker.Clean {
 		broker.SessionExpiry = sessionExpiry
 	}
-	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, Patient: true, Log: config.Log}
+	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, Patient: true, Resumes: len(m.fleet.gateways) > 0, Log: config.Log}
 	m.reports.Broker.MaxIncoming, m.reports.Broker.ReceiveMaximum = maxReport, reportWindow
 	if config.Webhook.URL != "" {
 		m.webhook = newWebhook(config.Webhook, store, config.Log)

@@ -149,7 +149,7 @@ func (g *gateway) health() report.Health {
 	health := *cmp.Or(g.Health, &report.Health{Warnings: []report.Warning{}})
 	if missing := g.missing(); missing > 0 {
 		health.Warnings = append(slices.Clip(health.Warnings), report.Warning{Code: "verdicts_missing", Message: fmt.Sprintf(
-			"the broker has given no verdict for %s; let it retain and queue more (in Mosquitto, max_queued_messages)", words.Plural(missing, "device"))})
+			"the broker has given no verdict for %s; let it retain and queue more (in Mosquitto, max_queued_messages), or on AWS IoT Core see --topics", words.Plural(missing, "device"))})
 	}
 	health.Devices = g.counts
 	return health

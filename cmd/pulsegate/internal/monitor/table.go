@@ -45,10 +45,14 @@ func (m *Monitor) Table(ctx context.Context) error {
 	if m.config.JSON {
 		fleet.Gateways, fleet.Devices = append([]gatewayView{}, fleet.Gateways...), append([]verdict{}, fleet.Devices...)
 		_ = json.NewEncoder(m.out).Encode(fleet) // Flush reports a failed write
-	} else {
+	} else if len(fleet.Gateways) > 0 {
 		fleet.print(m.out, m.paint, time.Now())
 	}
-	return m.out.Flush()
+	err := m.out.Flush()
+	if err == nil && len(fleet.Gateways) == 0 {
+		err = fmt.Errorf("the broker gave no status under %s: either no gateway has been there, or it hides them from this user, or, like AWS IoT Core, it gives retained messages only by name (see --topics)", report.StatusTopic("+"))
+	}
+	return err
 }
 
 type snapshot struct {
@@ -57,10 +61,6 @@ type snapshot struct {
 }
 
 func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
-	if len(s.Gateways) == 0 {
-		fmt.Fprintf(out, "No gateway has a status on this broker, under %s.\n", report.StatusTopic("+"))
-		return
-	}
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")) }
 

@@ -24,6 +24,7 @@ const maxUnpackedRuns = 16384
 type unpacker struct {
 	batches     *client.Subscription
 	publisher   client.Options
+	envelopes   bool
 	filters     []string
 	maxGateways int
 	store       *store
@@ -42,7 +43,7 @@ func newUnpacker(broker client.Options, store *store, config Config) *unpacker {
 	publisher.ClientID, publisher.Clean, publisher.SessionExpiry = broker.ClientID+"p", true, 0
 	return &unpacker{
 		batches:   &client.Subscription{Broker: reader, Filters: []string{format.BatchTopic("+")}, QoS: 1, Patient: true, Log: config.Log},
-		publisher: publisher, filters: config.Unpack, maxGateways: config.MaxGateways, store: store, log: config.Log,
+		publisher: publisher, filters: config.Unpack, envelopes: config.Envelopes, maxGateways: config.MaxGateways, store: store, log: config.Log,
 	}
 }
 
@@ -120,18 +121,33 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 	if err := r.load(at.gateway); err != nil {
 		return client.Fatal(storeFault(err))
 	}
+	lastRetained := map[string]int{}
+	for i := range items {
+		if items[i].Retain {
+			lastRetained[items[i].Topic] = i
+		}
+	}
 	for i := range items {
 		item := &items[i]
 		id := messageID{clip(item.Stream, maxCode), item.N}
 		if r.sent[at.gateway].has(id) {
 			continue
 		}
-		if !r.allows(at.gateway, item.Topic) {
+		if !r.allows(at.gateway, item.Topic) || r.publisher.Limits.CheckTopic(item.Topic) != nil {
 			r.skipped.Add(1)
 			r.log.Warn("passed over a message whose topic may not be unpacked", "gateway", at.gateway, "topic", clip(item.Topic, maxSentence))
 			continue
 		}
-		if err := r.out.Send(ctx, stamped(item)); err != nil {
+		var m message.Message
+		if r.envelopes {
+			m = wrapped(at.gateway, *item)
+		} else {
+			m = stamped(item)
+		}
+		// Where retaining is rationed, a value that this batch replaces anyway need not wait its turn.
+		replaced := r.publisher.Limits.RetainedGap > 0 && i < lastRetained[m.Topic]
+		m.Retain = m.Retain && !replaced && r.out.Retains(len(m.Payload))
+		if err := r.out.Send(ctx, m); err != nil {
 			return err
 		}
 		r.sent[at.gateway].add(id)

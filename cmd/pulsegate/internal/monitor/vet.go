@@ -52,6 +52,17 @@ func stamped(item *format.Item) message.Message {
 	return m
 }
 
+// wrapped returns the message as the envelope format would have sent it.
+func wrapped(gateway string, item format.Item) message.Message {
+	if item.Properties != nil {
+		p := *item.Properties
+		p.User = format.WithoutStamps(p.User)
+		item.Properties = &p
+	}
+	format.Wrap(nil, gateway, &item)
+	return stamped(&item)
+}
+
 const maxString = 65535 // MQTT 5.0, 1.5.4
 
 func portable(text string) bool {

@@ -1,0 +1,101 @@
+package monitor
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+)
+
+// AWS IoT Core allows 50 subscriptions on a connection.
+const namesAtOnce = 48
+
+// fetchByName asks for retained reports topic by topic, since some brokers give
+// none to a wildcard. It asks for the topics in the config, and for all that the
+// monitor knew if its session is new: otherwise it has missed nothing.
+func (m *Monitor) fetchByName(ctx context.Context, sessionKept bool) error {
+	statuses, verdicts := m.namesToFetch(sessionKept)
+	if len(statuses)+len(verdicts) == 0 {
+		return nil
+	}
+	c, err := client.Connect(ctx, m.refetcher())
+	if err != nil {
+		return err
+	}
+	defer c.Disconnect()
+	found, err := m.fetch(ctx, c, statuses)
+	if err == nil && (found > 0 || len(m.config.Topics) > 0) { // or else the broker retains nothing
+		_, err = m.fetch(ctx, c, verdicts)
+	}
+	return err
+}
+
+func (m *Monitor) namesToFetch(sessionKept bool) (statuses, verdicts []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, name := range m.config.Topics {
+		at, err := parseAddress(name)
+		switch {
+		case err != nil: // a device's own retained message
+		case name == report.StatusTopic(at.gateway):
+			statuses = append(statuses, name)
+		case name == report.DeviceTopic(at.gateway, at.device):
+			verdicts = append(verdicts, name)
+		}
+	}
+	for _, g := range m.fleet.gateways {
+		if sessionKept {
+			break
+		}
+		statuses = append(statuses, report.StatusTopic(g.name))
+		for name := range g.devices {
+			verdicts = append(verdicts, report.DeviceTopic(g.name, name))
+		}
+	}
+	slices.Sort(statuses)
+	slices.Sort(verdicts)
+	return slices.Compact(statuses), slices.Compact(verdicts)
+}
+
+func (m *Monitor) fetch(ctx context.Context, c *client.Client, names []string) (found int, err error) {
+	for some := range slices.Chunk(names, namesAtOnce) {
+		if err := c.SubscribeAll(ctx, some); err != nil {
+			return found, err
+		}
+		for end, due := time.Now().Add(replayPause), found+len(some); found < due && time.Now().Before(end); {
+			deliveries, err := receiveUntil(ctx, c, end)
+			if err != nil {
+				return found, err
+			}
+			deliveries = onlyRetained(deliveries)
+			found += len(deliveries)
+			if err := m.applyAndAnnounce(deliveries); err != nil {
+				return found, err
+			}
+		}
+		if err := c.Unsubscribe(ctx, some); err != nil {
+			return found, err
+		}
+	}
+	return found, nil
+}
+
+func onlyRetained(deliveries []client.Delivery) []client.Delivery {
+	return slices.DeleteFunc(deliveries, func(d client.Delivery) bool { return !d.Retain })
+}
+
+func (m *Monitor) applyAndAnnounce(deliveries []client.Delivery) error {
+	if err := m.apply(deliveries); err != nil {
+		return err
+	}
+	return m.announce()
+}
+
+// refetcher connects beside the monitor's session, and keeps none.
+func (m *Monitor) refetcher() client.Options {
+	o := m.reports.Broker
+	o.ClientID, o.Clean, o.SessionExpiry = o.ClientID+"r", true, 0
+	return o
+}
