@@ -263,3 +263,14 @@ func FuzzInbound(f *testing.F) {
 		}
 	})
 }
+
+func TestAPasswordNeedsNoUser(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{})
+		connectTo(t, broker, Options{Version: version, ClientID: "c", Password: "token"})
+		want := map[Version]string{V311: "\x00\x01c\x00\x00\x00\x05token", V5: "\x00\x01c\x00\x05token"}[version]
+		if connect := broker.Last().Connect; !bytes.HasSuffix(connect, []byte(want)) || connect[7]&0x40 == 0 {
+			t.Errorf("CONNECT is %q", connect)
+		}
+	})
+}
