@@ -91,16 +91,20 @@ const ownTopics, anyTopic confinement = true, false
 func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 	var b broker
 	var plain, secure rig.Port
+	var on machine
+	if t.row.smallBox {
+		on = smallBox(t)
+	}
 	if t.contender.isMosquitto() {
 		secure = rig.FreePort(t)
 		keys := rig.WriteFile(t, filepath.Join(rig.TempDir(t), "keys"), rig.KeyFile(identity))
 		m := rig.StartMosquitto(t, rig.MosquittoOptions{
-			Program: t.contender.program,
-			Config:  fmt.Sprintf(tunedMosquitto, t.contender.config, secure, keys, upstream.Addr()),
+			Program: t.contender.program, Env: on.env, Wrapper: on.wrapper,
+			Config: fmt.Sprintf(tunedMosquitto, t.contender.config, secure, keys, upstream.Addr()),
 		})
 		b.Process, b.mosquitto, plain = m.Process, m, m.Port
 	} else {
-		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}}
+		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}, Env: on.env, Wrapper: on.wrapper}
 		if t.row.format != "" {
 			options.UpstreamConfig = fmt.Sprintf("format = %q", t.row.format)
 		}
@@ -126,5 +130,15 @@ func (t *trial) startLinked(confined confinement, note func(mqtt.Message)) broke
 	upstream.open()
 	b := t.startBroker(upstream.port, confined)
 	rig.Eventually(t, "the uplink", upstream.connected.Load)
+	return b
+}
+
+// startBridged returns a broker whose uplink to a real Mosquitto is up. That one
+// acknowledges as it pleases, which costs its client more than a sink's bursts do.
+func (t *trial) startBridged(note func(mqtt.Message)) broker {
+	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	rig.Follow(t, upstream.Endpoint(), "gate/#", note)
+	b := t.startBroker(upstream.Port, ownTopics)
+	rig.Eventually(t, "the uplink", func() bool { return strings.Count(upstream.Output(), " connected from ") > 1 })
 	return b
 }

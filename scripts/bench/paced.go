@@ -31,6 +31,24 @@ func heartbeats(t *trial) {
 	t.figures[diskBytes] = float64(c.written) / (devices * seconds)
 }
 
+// steady is a busy site: 1,000 messages a second, half of them at QoS 1.
+func steady(t *trial) {
+	const devices, perSecond, seconds = 50, 1000, 4
+	fleet := rig.NewFleet(t, t.flags.Seed, devices, 0)
+	for i, d := range fleet.Devices {
+		d.QoS = byte(i % 2)
+	}
+	b := t.startBridged(fleet.Note)
+	// A device that waited for each acknowledgement would hold up the pace of the rest.
+	fleet.Connect(b.devices, mqtt.Options{KeepAlive: 60, Window: 32})
+	pace(t, fleet, perSecond, 2, (*rig.Device).Beat)
+	c := t.timed(b, func() {
+		pace(t, fleet, perSecond, seconds, (*rig.Device).Beat)
+		fleet.WaitArrived()
+	})
+	t.perMessage(c, perSecond*seconds)
+}
+
 // latency times each message from before the device's write to the sink's read.
 func latency(t *trial) {
 	const perSecond, seconds = 1000, 3

@@ -7,6 +7,7 @@ type row struct {
 	name, title string
 	secure      bool   // devices use TLS-PSK
 	format      string // Pulsegate's, if not the default
+	smallBox    bool
 	load        func(*trial)
 	contenders  []contender
 	targets     []target
@@ -22,14 +23,18 @@ func rows() []row {
 	// A window of n caps a drain at 5n a second, so only the widest can be the best.
 	wideWindows := []contender{mosquitto20.withWidestWindow(), mosquittoDebian.withWidestWindow()}
 
-	return slices.Concat(
+	all := slices.Concat(
+		[]row{{
+			name: "steady", title: "1,000 messages a second from 50 devices, half of them QoS 1, through to a real Mosquitto",
+			secure: true, load: steady, contenders: usual, targets: []target{{figure: cpuPerMessage, peers: tuned, times: 2}},
+		}},
 		overBoth(row{
 			name: "ingest16", title: "QoS 1 from 100 devices, 16 in flight, uplink away",
 			load: ingest{window: 16, each: 2000}.run, contenders: flooded,
 			targets: []target{twice(rate), twice(cpuPerMessage)},
 		}),
 		[]row{{
-			name: "forward16", title: "QoS 1 from 100 devices, 16 in flight, through to the upstream",
+			name: "forward16", title: "QoS 1 from 100 devices, 16 in flight, through to a real Mosquitto",
 			secure: true, load: ingest{window: 16, each: 1000, uplink: true}.run, contenders: flooded,
 			targets: []target{twice(rate), twice(cpuPerMessage)},
 		}},
@@ -65,12 +70,12 @@ func rows() []row {
 			secure: true, load: connections, contenders: usual,
 			targets: []target{
 				{figure: memoryPerConnection, peers: tuned, times: 1, goal: 2},
-				{figure: handshakes, peers: tuned, times: 1.5, goal: 2},
+				{figure: handshakes, peers: tuned, times: 2},
 			},
 		}, {
 			name: "reconnect", title: "100 devices connect and disconnect, 50 times each",
 			secure: true, load: reconnect, contenders: usual,
-			targets: []target{{figure: handshakes, peers: tuned, times: 1.5, goal: 2}},
+			targets: []target{{figure: handshakes, peers: tuned, times: 2}},
 		}},
 		overBoth(row{
 			name: "fanout0", title: "QoS 0 from 1 publisher to 100 subscribers",
@@ -91,6 +96,7 @@ func rows() []row {
 			targets: []target{{figure: wakeups, limit: 10}},
 		}},
 	)
+	return append(all, onSmallBox(all, "steady", "forward16", "ingest16-psk", "ingest1-psk", "heartbeats", "reconnect")...)
 }
 
 // overBoth returns r over TLS-PSK and over plain TCP.

@@ -21,7 +21,7 @@ func (in ingest) run(t *trial) {
 	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
 	messages := usualDevices * in.each
 	if in.uplink {
-		b := t.startLinked(ownTopics, fleet.Note)
+		b := t.startBridged(fleet.Note)
 		fleet.Connect(b.devices, mqtt.Options{Window: in.window})
 		c := t.timed(b, func() {
 			fleet.Burst(in.each)

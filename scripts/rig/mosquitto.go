@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"syscall"
 )
 
@@ -21,6 +22,9 @@ type MosquittoOptions struct {
 	Host    *Host
 	// Config comes last in the file, so it may override settings and add listeners.
 	Config string
+
+	Env     []string
+	Wrapper []string // a program that runs the broker, with its arguments
 }
 
 // Mosquitto is a real broker. On a Host it listens on every address.
@@ -50,7 +54,8 @@ func StartMosquitto(t T, o MosquittoOptions) *Mosquitto {
 func (m *Mosquitto) Start() {
 	m.t.Helper()
 	config := m.writeConfig()
-	m.Process = Start(m.t, Cmd{Host: m.Options.Host, Args: []string{cmp.Or(m.Options.Program, Mosquitto20), "-c", config}})
+	args := slices.Concat(m.Options.Wrapper, []string{Tool(m.t, cmp.Or(m.Options.Program, Mosquitto20)), "-c", config})
+	m.Process = Start(m.t, Cmd{Host: m.Options.Host, Env: m.Options.Env, Args: args})
 	m.waitReady(func() bool { return m.printed(" running\n") })
 }
 
