@@ -1,0 +1,85 @@
+package alert
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var noon = time.Date(2027, time.March, 1, 12, 0, 0, 0, time.UTC)
+
+// span is a problem that the monitor lists from one second to another.
+type span struct {
+	site            string
+	from, to, onset int
+	silenced        bool
+}
+
+// calls plays the spans for an hour, and returns each call's second and title.
+func calls(spans ...span) (made []string) {
+	t := tracker{after: 2 * time.Minute, problems: map[ID]*tracked{}}
+	for second := range 3600 {
+		var problems []Problem
+		for _, s := range spans {
+			if s.from <= second && second < s.to {
+				since := noon.Add(time.Duration(s.from+s.onset) * time.Second)
+				problems = append(problems, Problem{ID: ID{Site: s.site, Kind: Gateway}, Cause: "stopped", Since: since, Silenced: s.silenced})
+			}
+		}
+		now := noon.Add(time.Duration(second) * time.Second)
+		t.observe(problems, now)
+		if n, due := t.notice(now); due {
+			title, _ := n.text(now)
+			made = append(made, fmt.Sprint(second, " ", title))
+			t.delivered(n, now)
+		}
+	}
+	return made
+}
+
+func TestWhatIsToldAndWhen(t *testing.T) {
+	var upgrade, storm, flapping []span
+	for i := range 200 {
+		upgrade = append(upgrade, span{site: fmt.Sprint(i), from: i, to: i + 18})
+		storm = append(storm, span{site: fmt.Sprint(i), from: i / 4, to: 1000 + i/40})
+	}
+	for from := 0; from < 600; from += 60 {
+		flapping = append(flapping, span{site: "a", from: from, to: from + 45})
+	}
+	for name, test := range map[string]struct {
+		spans []span
+		want  []string
+	}{
+		"a fleet restarts":           {upgrade, nil},
+		"a backlog's stale verdict":  {[]span{{site: "a", from: 10, to: 13, onset: -3600}}, nil},
+		"an outage":                  {[]span{{site: "a", to: 600}}, []string{"130 a: stopped", "640 Ended: a: stopped"}},
+		"flapping":                   {flapping, []string{"130 a: stopped", "625 Ended: a: stopped"}},
+		"a storm":                    {storm, []string{"130 44 problems at 44 sites", "190 156 problems at 156 sites", "1040 200 problems at 200 sites ended"}},
+		"mended within a silence":    {[]span{{site: "a", to: 600, silenced: true}}, nil},
+		"still down after a silence": {[]span{{site: "a", to: 600, silenced: true}, {site: "a", from: 600, to: 9999}}, []string{"610 a: stopped"}},
+		"told, silenced, still down": {
+			[]span{{site: "a", to: 300}, {site: "a", from: 300, to: 600, silenced: true}, {site: "a", from: 600, to: 9999}},
+			[]string{"130 a: stopped", "610 a: stopped"},
+		},
+	} {
+		if got := calls(test.spans...); !slices.Equal(got, test.want) {
+			t.Errorf("%s: got %q, want %q", name, got, test.want)
+		}
+	}
+}
+
+func TestNamesStayTextAndMessagesStayShort(t *testing.T) {
+	var n Notice
+	for i := range 5000 {
+		p := Problem{ID: ID{fmt.Sprint(i), Device, "<!channel>\r\nü" + strings.Repeat("é", 1000)}, Since: noon, Ended: noon}
+		n.Began, n.Ended, n.Open = append(n.Began, p), append(n.Ended, p), append(n.Open, p, p)
+	}
+	if _, body := (Receiver{format: Slack}).encode(n, noon); strings.Contains(string(body), `\u003c`) || !strings.Contains(string(body), "lt;!channel") {
+		t.Errorf("Slack gets %s", body)
+	}
+	if _, body := (Receiver{format: Ntfy}).encode(n, noon); len(body) > 4096 || strings.Count(string(body), "\n") != 2*(maxLines+1) {
+		t.Errorf("ntfy gets %d bytes: %s", len(body), body)
+	}
+}
