@@ -27,7 +27,9 @@ type commandLine struct {
 	Run     runCommand     `cmd:"" help:"Run the gateway in the foreground."`
 	Status  statusCommand  `cmd:"" default:"1" help:"Show the uplink, the backlog, the devices and any warnings."`
 	Devices devicesCommand `cmd:"" help:"List devices, show the evidence on one, or forget one."`
-	Events  eventsCommand  `cmd:"" help:"Show recent verdicts and events."`
+	Events  eventsCommand  `cmd:"" help:"Show verdicts, incidents and events, from the last 400 days."`
+	Report  reportCommand  `cmd:"" help:"Show each device's availability, and whose fault the gaps were."`
+	Silence silenceCommand `cmd:"" help:"Hold back alerts during maintenance."`
 	Key     keyCommand     `cmd:"" help:"Add, list, revoke or import pre-shared keys."`
 	User    userCommand    `cmd:"" help:"Add, list or revoke users, who log in with a password."`
 	Migrate migrateCommand `cmd:"" help:"Print a config that behaves as a mosquitto.conf does."`

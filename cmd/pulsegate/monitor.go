@@ -14,6 +14,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/monitor"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -31,8 +32,9 @@ type monitorCommand struct {
 	MaxRate float64 `placeholder:"N" help:"Republish at most this many messages a second."`
 	Topics  string  `placeholder:"FILE" help:"A list of retained topics to ask for by name, on a broker that gives none to a wildcard."`
 
-	MaxGateways int `default:"10000" help:"Ignore gateways past this many."`
-	MaxDevices  int `default:"1000000" help:"Ignore devices past this many."`
+	MaxGateways int         `default:"10000" help:"Ignore gateways past this many."`
+	MaxDevices  int         `default:"1000000" help:"Ignore devices past this many."`
+	HistorySize config.Size `default:"1GiB" placeholder:"SIZE" help:"Keep the history within this size (default 1GiB)."`
 
 	HTTP             string   `group:"Outputs" xor:"http" placeholder:"ADDRESS" help:"Serve the status page, /metrics and /healthz, as on 127.0.0.1:9883."`
 	HTTPPasswordFile string   `group:"Outputs" placeholder:"FILE" help:"A file that holds their password, which is required beyond loopback."`
@@ -77,7 +79,7 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 		return config, fmt.Errorf("--url: %w", err)
 	}
 	config = monitor.Config{
-		State: c.State, Grace: c.Grace, Roaming: c.Roaming, MaxGateways: c.MaxGateways, MaxDevices: c.MaxDevices,
+		State: c.State, Grace: c.Grace, Roaming: c.Roaming, MaxGateways: c.MaxGateways, MaxDevices: c.MaxDevices, HistorySize: int64(c.HistorySize),
 		Out: os.Stdout, JSON: c.JSON, Unpack: c.UnpackOnly, Log: logging.ToStderr(slog.LevelInfo),
 	}
 	config.HTTP.Address, config.Webhook.URL = c.HTTP, c.Webhook
@@ -136,17 +138,21 @@ func optionalSecret(path string) (string, error) {
 	return secret, err
 }
 
-// defaultStateFile gives each broker and account a file of its own, where
-// systemd or the XDG specification says that state belongs.
-func defaultStateFile(broker, user, clientID string) (string, error) {
-	dir := os.Getenv("STATE_DIRECTORY")
-	if dir == "" {
-		home, err := os.UserHomeDir()
-		if err != nil && os.Getenv("XDG_STATE_HOME") == "" {
-			return "", fmt.Errorf("there is nowhere to keep the monitor's place (%w); give --state", err)
-		}
-		dir = filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "pulsegate")
+// monitorStateDir is where systemd or the XDG specification says that state belongs.
+func monitorStateDir() (string, error) {
+	if dir := os.Getenv("STATE_DIRECTORY"); dir != "" {
+		return dir, nil
 	}
+	home, err := os.UserHomeDir()
+	if err != nil && os.Getenv("XDG_STATE_HOME") == "" {
+		return "", fmt.Errorf("there is nowhere to keep the monitor's place (%w); give --state", err)
+	}
+	return filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), filepath.Join(home, ".local", "state")), "pulsegate"), nil
+}
+
+// defaultStateFile gives each broker and account a file of its own.
+func defaultStateFile(broker, user, clientID string) (string, error) {
+	dir, err := monitorStateDir()
 	digest := sha256.Sum256([]byte(broker + "\n" + user + "\n" + clientID))
-	return filepath.Join(dir, fmt.Sprintf("monitor-%x.db", digest[:4])), nil
+	return filepath.Join(dir, fmt.Sprintf("monitor-%x.db", digest[:4])), err
 }

@@ -149,7 +149,7 @@ func TestMonitorPrintsTextAndATable(t *testing.T) {
 	command.Args = append(command.Args, "--table")
 	table := regexp.MustCompile(`\b[12]h\b`).ReplaceAllString(rig.Must(t, command), "Nh")
 	for _, row := range []string{
-		`north +online +0.1.0 +5d41402a +0 \(0%\) +- +- +1 online, 1 failed`, `south +unreachable +- .* 2 unknown`,
+		`north +online +0.1.0 +5d41402a +0 \(0%\) +- +\d+s ago +- +1 online, 1 failed`, `south +unreachable +- .* 2 unknown`,
 		`north +plc-2 +Nh +failed \(crashed\)`, `south +phone-1 +\d+s +unknown \(gateway unreachable\)`,
 	} {
 		if !regexp.MustCompile(row).MatchString(table) || strings.Contains(table, "silent") {

@@ -53,7 +53,7 @@ func TestPageShowsAFleet(t *testing.T) {
 	b.search("mill")
 	b.await(`$$("#gateways .row").length`, "1")
 	b.eval(`$("#gateways .row").click()`)
-	b.await(`$("#headline").textContent`, "2 devices cannot be judged now. The uplink is down.")
+	b.await(`$("#headline").textContent`, "2 devices cannot be judged now. The gateway is out of reach.")
 
 	light := b.eval(`getComputedStyle(document.body).backgroundColor`)
 	b.screen(360, 900, "dark")

@@ -1,5 +1,9 @@
 package config
 
+import (
+	"cmp"
+)
+
 // File is the config as it is written. docs/configuration.md describes each key.
 type File struct {
 	ID        string     `toml:"id"`
@@ -11,6 +15,7 @@ type File struct {
 	Upstream  Upstream   `toml:"upstream"`
 	Routes    []Route    `toml:"route"`
 	Buffer    Buffer     `toml:"buffer"`
+	History   History    `toml:"history"`
 	Limits    Limits     `toml:"limits"`
 	Liveness  Liveness   `toml:"liveness"`
 	HTTP      HTTP       `toml:"http"`
@@ -100,6 +105,14 @@ type Buffer struct {
 	MaxSize  Size     `toml:"max_size"`
 	AckDelay Duration `toml:"ack_delay"`
 }
+
+// History bounds the record of verdicts and outages.
+type History struct {
+	MaxSize Size `toml:"max_size"`
+}
+
+// HistorySize returns the bytes that the history may take.
+func (f *File) HistorySize() int64 { return int64(cmp.Or(f.History.MaxSize, f.Buffer.MaxSize/8)) }
 
 // Limits bound what devices may use.
 type Limits struct {

@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/prometheus/common/model"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/duration"
 )
 
 // Size is a number of bytes, or of bytes a second, written as "256MiB" or "100KB".
@@ -43,15 +44,14 @@ type Duration time.Duration
 
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
-	parsed, err := model.ParseDuration(strings.ReplaceAll(string(text), " ", ""))
-	if err != nil {
-		return fmt.Errorf(`%q is not a duration; write whole numbers with units, as "500ms", "1m30s" or "30d"`, text)
+	parsed, err := duration.Parse(string(text))
+	if err == nil {
+		*d = Duration(parsed)
 	}
-	*d = Duration(parsed)
-	return nil
+	return err
 }
 
-func (d Duration) String() string { return model.Duration(d).String() }
+func (d Duration) String() string { return duration.Format(time.Duration(d)) }
 
 // Secret is a setting that is never shown.
 type Secret string

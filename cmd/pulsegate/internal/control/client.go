@@ -11,7 +11,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -60,11 +59,6 @@ func (c Client) Forget(ctx context.Context, names []string) (Removed, error) {
 // Reload has the gateway read its config again.
 func (c Client) Reload(ctx context.Context) (Reloaded, error) {
 	return ask[Reloaded](ctx, c, "POST /reload", nil)
-}
-
-// Events passes each recent Entry to line and, with follow, waits for more.
-func (c Client) Events(ctx context.Context, follow bool, line func([]byte) error) error {
-	return c.lines(ctx, "GET /events", url.Values{"follow": {strconv.FormatBool(follow)}}, line)
 }
 
 // Backlog sums up the buffer. It reads all of it, so it has no time limit.

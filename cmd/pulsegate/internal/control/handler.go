@@ -1,7 +1,6 @@
 package control
 
 import (
-	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,8 +13,6 @@ type Gateway interface {
 	Verdicts() []Verdict
 	Device(name string) (Device, bool)
 	Forget(name string) bool
-	// Entries sends the recent entries and, with follow, each new one until ctx ends.
-	Entries(ctx context.Context, follow bool, send func([]Entry) error) error
 	Reload() ([]string, error)
 	ReloadCredentials(path string) error
 }
@@ -32,16 +29,6 @@ func HandleGateway(mux *http.ServeMux, g Gateway) {
 	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) { return reloaded(g.Reload()) })
 	handle(mux, "POST /reload-credentials", func(r *http.Request) (struct{}, error) {
 		return struct{}{}, g.ReloadCredentials(r.FormValue("path"))
-	})
-	handleLines(mux, "GET /events", func(r *http.Request, lines *json.Encoder, flush func() error) error {
-		return g.Entries(r.Context(), r.FormValue("follow") == "true", func(entries []Entry) error {
-			for _, entry := range entries {
-				if err := lines.Encode(entry); err != nil {
-					return err
-				}
-			}
-			return flush()
-		})
 	})
 }
 

@@ -3,8 +3,6 @@
 package control
 
 import (
-	"encoding/json"
-
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -36,31 +34,6 @@ type Listener struct {
 type Device struct {
 	Verdict
 	History []Verdict `json:"history"`
-}
-
-// Entry is a verdict or an event. Its JSON is that of whichever is set.
-type Entry struct {
-	Verdict *Verdict
-	Event   *Event
-}
-
-// MarshalJSON implements json.Marshaler.
-func (e Entry) MarshalJSON() ([]byte, error) {
-	if e.Verdict != nil {
-		return json.Marshal(e.Verdict)
-	}
-	return json.Marshal(e.Event)
-}
-
-// UnmarshalJSON implements json.Unmarshaler.
-func (e *Entry) UnmarshalJSON(data []byte) error {
-	var event Event
-	if err := json.Unmarshal(data, &event); err != nil || event.Type != "" {
-		*e = Entry{Event: &event}
-		return err
-	}
-	*e = Entry{}
-	return json.Unmarshal(data, &e.Verdict)
 }
 
 // Reloaded says what a reload changed.

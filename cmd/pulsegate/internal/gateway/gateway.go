@@ -19,6 +19,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/migrate"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
@@ -45,6 +46,7 @@ type Gateway struct {
 	started clock.Stamp
 
 	store    *buffer.Store
+	history  *history.History
 	network  *netwatch.Watcher
 	watcher  *watch.Watcher
 	broker   *edge.Broker
@@ -55,8 +57,7 @@ type Gateway struct {
 	page     *web.Server    // nil without [http]
 	opened   []io.Closer
 
-	wired   atomic.Bool // reports can be handed to the parts above
-	feed    feed
+	wired   atomic.Bool   // reports can be handed to the parts above
 	changed chan struct{} // wakes whoever shows the status
 
 	reloading sync.Mutex
@@ -76,6 +77,9 @@ func Open(c *config.Config, o Options) (*Gateway, error) {
 
 func (g *Gateway) open(c *config.Config) (err error) {
 	if err := g.openStore(c.File); err != nil {
+		return err
+	}
+	if err := g.openHistory(c.File); err != nil {
 		return err
 	}
 	g.network, err = netwatch.New(g.Log)
@@ -99,7 +103,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.commands = g.newCommands()
 	g.remote = g.newRemote(c, g.commands)
 	if page := c.Web; page.Address != "" {
-		page.Log, page.Counters = g.Log, g.counters()
+		page.Log, page.Counters, page.History = g.Log, g.counters(), g.history
 		g.page, err = web.Listen(page, pageSource{g})
 		if err != nil {
 			return fmt.Errorf("open http.address: %w", err)
@@ -155,6 +159,10 @@ func (g *Gateway) close() (err error) {
 
 // Run serves until ctx ends or a part fails, and returns once all is flushed.
 func (g *Gateway) Run(ctx context.Context) error {
+	if g.history.IsNew() {
+		g.importVerdicts()
+	}
+	g.history.Observing()
 	for _, verdict := range g.watcher.Verdicts() {
 		g.announce(report.Report{Verdict: &verdict})
 	}
@@ -162,7 +170,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.Inject, g.Log)
 
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.remote.Run, g.supervise, g.serveCommands}
+	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.keepHistory, g.remote.Run, g.supervise, g.serveCommands}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}
@@ -174,6 +182,8 @@ func (g *Gateway) serveCommands(ctx context.Context) error { return g.socket.Ser
 func (g *Gateway) newCommands() *http.ServeMux {
 	mux := http.NewServeMux()
 	control.HandleGateway(mux, g)
+	control.HandleHistory(mux, g.history)
+	control.HandleSilences(mux, g.silencer())
 	control.HandleBuffer(mux, g.store, g.Clock)
 	control.HandleManager(mux, manager{g})
 	return mux

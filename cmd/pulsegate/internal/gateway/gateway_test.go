@@ -18,6 +18,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
@@ -90,7 +91,7 @@ func collect[T any](into *[]T) func([]byte) error {
 
 func (b *box) event(kind report.EventType) *control.Event {
 	var entries []control.Entry
-	rig.Check(b.t, b.Events(b.t.Context(), false, collect(&entries)))
+	rig.Check(b.t, b.Events(b.t.Context(), history.Query{}, false, collect(&entries)))
 	for _, entry := range entries {
 		if entry.Event != nil && entry.Event.Type == kind {
 			return entry.Event
@@ -194,27 +195,6 @@ func TestFailedStartHoldsNothing(t *testing.T) {
 	b.start(clocktest.Boot(1, noon))
 	if _, err := b.open(clocktest.Boot(1, noon)); err == nil || b.warns("no_keys") {
 		t.Errorf("a second gateway got %v", err)
-	}
-}
-
-func TestFollowerIsToldWhenItMissesEntries(t *testing.T) {
-	var f feed
-	add := func(n int) {
-		for range n {
-			f.add(report.Report{Event: &report.Event[clock.Stamp]{}}, "")
-		}
-	}
-	add(recentEntries + 1)
-	var sizes []int
-	err := f.read(t.Context(), true, func(items []feedItem) error {
-		sizes = append(sizes, len(items))
-		if len(sizes) == 1 {
-			add(followerBacklog + 1)
-		}
-		return nil
-	})
-	if !errors.Is(err, errFellBehind) || !slices.Equal(sizes, []int{recentEntries, followerBacklog}) {
-		t.Errorf("read %v, then %v", sizes, err)
 	}
 }
 

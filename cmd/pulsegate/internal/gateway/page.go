@@ -1,8 +1,14 @@
 package gateway
 
 import (
+	"cmp"
+	"fmt"
+	"net/netip"
 	"slices"
+	"strings"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 )
 
@@ -10,7 +16,38 @@ import (
 type pageSource struct{ *Gateway }
 
 func (s pageSource) Gateways() []web.Gateway {
-	return []web.Gateway{{Name: s.name, Uplink: s.bridge.Uplink(), Health: s.health()}}
+	shown := web.Gateway{Name: s.name, Uplink: s.bridge.Uplink(), Health: s.health()}
+	shown.NextSteps = s.nextSteps(shown)
+	return []web.Gateway{shown}
+}
+
+// nextSteps tells a new operator what the gateway still lacks.
+func (s pageSource) nextSteps(shown web.Gateway) (steps []string) {
+	c := s.applied.Load()
+	if history.UplinkState(shown.Uplink) == history.NotSet {
+		steps = append(steps, fmt.Sprintf("No upstream is set, so messages stay in the buffer. Add `urls = [\"mqtts://broker.example\"]` "+
+			"under `[upstream]` in `%s`, and run `pulsegate reload`.", c.Path))
+	}
+	for _, n := range shown.Health.Devices {
+		if n > 0 {
+			return steps
+		}
+	}
+	var ports []string
+	for _, l := range s.Status().Listeners {
+		ports = append(ports, describeListener(l))
+	}
+	return append(steps, fmt.Sprintf("No device has connected yet. Devices connect to %s, and send heartbeats on `gate/NAME/heartbeat` "+
+		"unless `liveness.heartbeat_topic` says otherwise.", strings.Join(ports, " or ")))
+}
+
+func describeListener(l control.Listener) string {
+	how := map[string]string{"psk": "TLS with a pre-shared key", "plain": "no TLS"}[l.Security]
+	place := "`" + l.Address + "`"
+	if address, err := netip.ParseAddrPort(l.Address); err == nil && address.Addr().IsUnspecified() {
+		place = fmt.Sprintf("port `%d` of this box", address.Port())
+	}
+	return fmt.Sprintf("%s (%s)", place, cmp.Or(how, "TLS"))
 }
 
 func (s pageSource) Devices(yield func(web.Verdict) bool) { slices.Values(s.Verdicts())(yield) }
@@ -19,8 +56,7 @@ func (s pageSource) History(gateway, device string) []web.Verdict {
 	if gateway != s.name {
 		return nil
 	}
-	history, _ := s.watcher.History(device)
-	return s.date(history)
+	return s.verdictsOn(device)
 }
 
 func (g *Gateway) counters() []web.Counter {

@@ -62,6 +62,7 @@ func (g *Gateway) apply(next *config.Config, refusal error) error {
 	}
 	options := next.File.BufferOptions()
 	g.store.Reconfigure(options.MaxSize, options.AckDelay)
+	g.history.Resize(next.File.HistorySize())
 	g.broker.Reconfigure(g.edgeConfig(next))
 	g.remote.Authorize(next.Operators)
 	g.bridge.Reconfigure(next.Bridge)

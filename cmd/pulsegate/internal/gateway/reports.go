@@ -9,27 +9,25 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // reported passes what goes upstream to everyone on the box as well.
 func (g *Gateway) reported(r report.Report, id string) {
-	g.feed.add(r, id)
+	g.record(r, id)
 	g.logReport(r)
 	if !g.wired.Load() {
 		return // a part may report while it loads, before anyone can listen
 	}
-	origin := report.Origin{ID: id, Gateway: g.name}
-	g.broker.Announce(r.Render(g.Clock, origin))
-	if r.Event != nil && g.page != nil {
-		g.page.NoteEvent(report.DateEvent(g.Clock, *r.Event, origin))
-	}
+	g.broker.Announce(r.Render(g.Clock, report.Origin{ID: id, Gateway: g.name}))
 	g.wake()
 }
 
 // announce tells local subscribers what the upstream already knows.
 func (g *Gateway) announce(r report.Report) {
+	if r.Verdict != nil {
+		g.history.Own().State(*r.Verdict)
+	}
 	if g.wired.Load() {
 		g.broker.Announce(r.Render(g.Clock, report.Origin{Gateway: g.name}))
 		g.wake()
@@ -55,28 +53,12 @@ func (g *Gateway) logReport(r report.Report) {
 	g.Log.LogAttrs(context.Background(), level, "device "+string(v.State), attrs...)
 }
 
-// Entries implements control.Gateway.
-func (g *Gateway) Entries(ctx context.Context, follow bool, send func([]control.Entry) error) error {
-	return g.feed.read(ctx, follow, func(items []feedItem) error {
-		entries := make([]control.Entry, len(items))
-		for i, item := range items {
-			origin := report.Origin{ID: item.id, Gateway: g.name}
-			if item.Verdict != nil {
-				entries[i].Verdict = new(report.DateVerdict(g.Clock, *item.Verdict, origin))
-			} else {
-				entries[i].Event = new(report.DateEvent(g.Clock, *item.Event, origin))
-			}
-		}
-		return send(entries)
-	})
-}
-
 func (g *Gateway) reportRestart() {
 	previous := g.store.Stats().Previous
 	if previous.LastSeen.IsZero() {
 		return
 	}
-	event := report.Event[clock.Stamp]{Type: report.Restart, Time: g.started, From: previous.LastSeen, To: g.started}
+	event := report.Event[clock.Stamp]{Type: report.Restart, Time: g.started, From: g.lastAlive(), To: g.started}
 	switch rebooted := previous.LastSeen.Boot != g.started.Boot; {
 	case previous.Clean && rebooted:
 		event.Cause, event.Message = "reboot", "The box was shut down, and has started again."

@@ -29,11 +29,12 @@ func (g *Gateway) Status() control.Status {
 
 func (g *Gateway) health() report.Health {
 	c := g.applied.Load()
-	warnings := slices.Concat(g.store.Warnings(), g.bridge.Warnings(), g.broker.Warnings(), g.watcher.Warnings(), g.warnings(c))
+	warnings := slices.Concat(g.store.Warnings(), g.history.Warnings(), g.bridge.Warnings(), g.broker.Warnings(), g.watcher.Warnings(), g.warnings(c))
 	return report.Health{
 		Version: g.Version, ConfigHash: c.hash, Buffer: g.store.Stats().BufferHealth, Devices: g.watcher.Counts(),
 		UplinkBytesPerDay: g.bridge.Stats().BytesPerDay,
 		CertificateExpiry: report.Time{Time: c.Expiring.NotAfter}, Warnings: append([]report.Warning{}, warnings...),
+		Silences: g.statusSilences(),
 	}
 }
 
@@ -76,11 +77,10 @@ func (g *Gateway) Verdicts() []control.Verdict { return g.date(g.watcher.Verdict
 
 // Device implements control.Gateway.
 func (g *Gateway) Device(name string) (control.Device, bool) {
-	history, ok := g.watcher.History(name)
-	if !ok {
+	dated := g.verdictsOn(name)
+	if dated == nil {
 		return control.Device{}, false
 	}
-	dated := g.date(history)
 	last := len(dated) - 1
 	return control.Device{Verdict: dated[last], History: dated[:last]}, true
 }

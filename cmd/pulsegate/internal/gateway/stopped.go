@@ -9,8 +9,6 @@ import (
 	"os"
 	"syscall"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -51,25 +49,9 @@ func WithStoppedBuffer(ctx context.Context, file *config.File, mode Mode, use fu
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 
-	dir, err := os.MkdirTemp("", "pulsegate-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	socket, err := control.Listen(dir)
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
 	mux := http.NewServeMux()
 	control.HandleBuffer(mux, store, c)
-
-	ctx, stop := context.WithCancel(ctx)
-	var server errgroup.Group
-	server.Go(func() error { return socket.Serve(ctx, mux) })
-	err = use(control.Client{Dir: dir})
-	stop()
-	return errors.Join(err, server.Wait())
+	return control.StandIn(ctx, mux, use)
 }
 
 // Root would leave files that the service cannot open.

@@ -21,6 +21,8 @@ type change struct {
 	event     *event
 	gateway   *gatewayView
 	forgotten *forgotten
+	// movedFrom is the gateway that a roaming device has just left.
+	movedFrom string
 	remarks
 }
 
@@ -33,6 +35,8 @@ type remarks struct {
 	Derived bool `json:"derived,omitempty"`
 	// Superseded: it belongs to the history, and a later verdict stands.
 	Superseded bool `json:"superseded,omitempty"`
+	// Silenced: it happened during maintenance.
+	Silenced bool `json:"silenced,omitempty"`
 }
 
 // gatewayView is a gateway as the monitor sees it.
@@ -43,6 +47,7 @@ type gatewayView struct {
 	Since    report.Time         `json:"since"`
 	Reported report.Time         `json:"reported,omitzero"` // when the health was
 	*report.Health
+	lastContact time.Time // of one that is out of reach
 }
 
 type forgotten struct {
@@ -98,19 +103,21 @@ func (c change) time() report.Time {
 	return c.forgotten.Time
 }
 
-func (c change) subject() string {
-	var gateway, device string
+func (c change) names() (gateway, device string) {
 	switch {
 	case c.verdict != nil:
-		gateway, device = c.verdict.Gateway, c.verdict.Device
+		return c.verdict.Gateway, c.verdict.Device
 	case c.event != nil:
-		gateway = c.event.Gateway
+		return c.event.Gateway, ""
 	case c.gateway != nil:
-		gateway = c.gateway.Gateway
-	default:
-		gateway, device = c.forgotten.Gateway, c.forgotten.Device
+		return c.gateway.Gateway, ""
 	}
-	return words.Safe(strings.TrimSuffix(gateway+"/"+device, "/"))
+	return c.forgotten.Gateway, c.forgotten.Device
+}
+
+func (c change) subject() string {
+	gateway, device := c.names()
+	return strings.TrimSuffix(words.Name(gateway)+"/"+words.Name(device), "/")
 }
 
 func (c change) predicate() string {
@@ -118,7 +125,7 @@ func (c change) predicate() string {
 	case c.verdict != nil:
 		return c.describeVerdict()
 	case c.event != nil:
-		return words.Code(c.event.Type) + ": " + words.Safe(c.event.Message)
+		return words.Event(*c.event) + ": " + words.Safe(words.EventDetail(*c.event))
 	case c.gateway != nil:
 		return c.gateway.describe()
 	}
@@ -127,6 +134,12 @@ func (c change) predicate() string {
 
 func (c change) describeVerdict() string {
 	text := words.Verdict(c.verdict.State, c.verdict.Cause)
+	if c.verdict.Via != "" {
+		text += " via " + words.Name(c.verdict.Via)
+	}
+	if c.Silenced {
+		text += " [silenced]"
+	}
 	if c.Superseded {
 		text += " [no longer so]"
 	}

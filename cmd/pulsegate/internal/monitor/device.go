@@ -29,11 +29,12 @@ type device struct {
 type summary struct {
 	state                    report.State
 	cause                    report.Cause
+	via, incident            string
 	since, decided, lastSeen int64
 }
 
 func summarise(v verdict) summary {
-	return summary{v.State, v.Cause, v.Since.UnixMilli(), v.Decided.UnixMilli(), v.LastSeen.UnixMilli()}.interned()
+	return summary{v.State, v.Cause, v.Via, v.Incident, v.Since.UnixMilli(), v.Decided.UnixMilli(), v.LastSeen.UnixMilli()}.interned()
 }
 
 func (s summary) interned() summary {
@@ -41,8 +42,10 @@ func (s summary) interned() summary {
 	return s
 }
 
+func (s summary) isGood() bool { return s.state == report.Online || s.state == report.Late }
+
 func (d *device) state() report.State {
-	if d.masked {
+	if d.masked || d.unheard() {
 		return report.Unknown
 	}
 	return d.present.state
@@ -55,11 +58,21 @@ func (d *device) shown() verdict {
 	at := func(millis int64) report.Time { return report.Time{Time: time.UnixMilli(millis)} }
 	v := verdict{
 		Origin: report.Origin{Gateway: d.gateway.name}, Device: d.name, State: d.present.state, Cause: d.present.cause,
+		Via: d.present.via, Incident: d.present.incident,
 		Since: at(d.present.since), Decided: at(d.present.decided), LastSeen: at(d.present.lastSeen), Evidence: []string{},
 	}
-	if d.masked {
-		since := report.Time{Time: d.gateway.Lost}
-		v.State, v.Cause, v.Since, v.Decided, v.Evidence = report.Unknown, report.GatewayUnreachable, since, since, outOfReach
+	unknown := func(cause report.Cause, since time.Time, evidence []string) {
+		v.State, v.Cause, v.Via, v.Incident, v.Evidence = report.Unknown, cause, "", "", evidence
+		v.Since, v.Decided = report.Time{Time: since}, report.Time{Time: since}
+	}
+	switch {
+	case d.masked:
+		unknown(report.GatewayUnreachable, d.gateway.Lost, outOfReach)
+	case d.unheard():
+		unknown(report.GatewayReplaced, d.gateway.Unheard[d.name], replaced)
+	}
+	if v.State == report.Unknown && d.present.isGood() {
+		v.LastSeen = at(d.lastHeard())
 	}
 	return v
 }
@@ -81,7 +94,7 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	}
 	d := g.devices[at.device]
 	if d == nil {
-		return f.addDevice(g, v, m.Retain)
+		return f.addDevice(g, v, m.Retain, now)
 	}
 	if m.Retain && summarise(v) == d.present {
 		return nil // every subscription replays the whole fleet; this spares the store
@@ -106,6 +119,7 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	default:
 		previous := d.state()
 		d.held, d.replayed = d.held+1, m.Retain
+		f.checkRoster(d, v, m.Retain, now)
 		f.record(d, append(history, v))
 		if !isAway(g.State) {
 			return f.release(d, previous)
@@ -114,14 +128,17 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	return nil
 }
 
-func (f *fleet) addDevice(g *gateway, v verdict, retained bool) error {
+func (f *fleet) addDevice(g *gateway, v verdict, retained bool, now time.Time) error {
 	if f.devices >= f.maxDevices {
 		return fmt.Errorf("the monitor already follows %d devices; raise --max-devices", f.maxDevices)
 	}
 	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
 	f.enrol(d)
 	f.record(d, []verdict{v})
-	if d.masked {
+	f.checkRoster(d, v, retained, now)
+	if d.unheard() {
+		v = d.shown()
+	} else if d.masked {
 		v = d.shown()
 		if !retained || d.present.state != report.Online {
 			d.held = 1
@@ -134,6 +151,7 @@ func (f *fleet) addDevice(g *gateway, v verdict, retained bool) error {
 func (f *fleet) enrol(d *device) {
 	d.gateway.devices[d.name] = d
 	f.devices++
+	f.clashes.stale = true
 	f.joinRoamer(d)
 }
 
@@ -177,7 +195,8 @@ func (f *fleet) record(d *device, history []verdict) {
 // release shows d as its gateway judged it, and announces what was held back.
 func (f *fleet) release(d *device, previous report.State) error {
 	d.masked, d.gateway.counts = false, nil
-	if d.held == 0 {
+	if d.held == 0 || d.unheard() {
+		d.held = 0
 		f.announce(d, d.shown(), remarks{Previous: string(previous), Derived: true})
 		return nil
 	}
@@ -226,6 +245,8 @@ func (f *fleet) forgetDevice(at address, now time.Time) {
 func (f *fleet) remove(d *device, now time.Time, derived bool) {
 	delete(d.gateway.devices, d.name)
 	f.devices--
+	f.clashes.stale = true
+	f.setUnheard(d, time.Time{})
 	d.gateway.counts = nil
 	f.unsaved.noteDevice(d, nil)
 	if !f.leaveRoamer(d) {

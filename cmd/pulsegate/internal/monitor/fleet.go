@@ -25,8 +25,11 @@ type fleet struct {
 	devices   int
 	connected time.Time // when the present connection to the broker began
 
-	changes []change // not yet announced
-	unsaved unsaved
+	clashes clashes
+
+	changes  []change        // not yet announced
+	statuses []report.Status // not yet in the history
+	unsaved  unsaved
 }
 
 func newFleet(store *store, config Config) fleet {
@@ -100,8 +103,11 @@ func (f *fleet) applyEvent(at address, m message.Message, now time.Time) error {
 		g.Events.add(id)
 		g.Events.trim(maxEventRuns)
 	}
-	if e.Type == report.UplinkOutage {
-		g.noteOutage(e, now)
+	switch e.Type {
+	case report.UplinkOutage:
+		g.settleBy(now.Add(settle)) // the event follows the verdicts of its outage
+	case report.Incident:
+		g.noteIncident(e)
 	}
 	f.unsaved.noteGateway(g)
 	f.changes = append(f.changes, change{event: &e})
@@ -127,4 +133,11 @@ func (f *fleet) takeChanges() []change {
 	changes := f.changes
 	f.changes = nil
 	return changes
+}
+
+// takeStatuses returns the statuses that have come, once.
+func (f *fleet) takeStatuses() []report.Status {
+	statuses := f.statuses
+	f.statuses = nil
+	return statuses
 }

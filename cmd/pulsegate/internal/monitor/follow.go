@@ -20,6 +20,9 @@ const (
 
 // follow serves one connection.
 func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
+	m.history.Observing()
+	m.lastHeard = time.Now()
+	defer m.noteCutOff(ctx)
 	if err := m.catchUp(ctx, c); err != nil {
 		return err
 	}
@@ -134,6 +137,9 @@ func (m *Monitor) apply(deliveries []client.Delivery) error {
 	defer m.mu.Unlock()
 	now := time.Now()
 	m.received.Add(int64(len(deliveries)))
+	if len(deliveries) > 0 {
+		m.lastHeard = now
+	}
 	for _, delivery := range deliveries {
 		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
 			return client.Fatal(err)
@@ -147,19 +153,19 @@ func (m *Monitor) apply(deliveries []client.Delivery) error {
 
 func (m *Monitor) announce() error {
 	m.mu.Lock()
-	changes := m.fleet.takeChanges()
+	changes, statuses := m.fleet.takeChanges(), m.fleet.takeStatuses()
 	m.mu.Unlock()
 	if m.silent {
 		return nil
+	}
+	if err := m.record(changes, statuses); err != nil {
+		return client.Fatal(err)
 	}
 	var calls [][]byte
 	for _, c := range changes {
 		m.print(c)
 		if m.webhook != nil && c.urgent() {
 			calls = append(calls, c.json())
-		}
-		if m.server != nil && c.event != nil {
-			m.server.NoteEvent(*c.event)
 		}
 	}
 	if err := m.out.Flush(); err != nil {

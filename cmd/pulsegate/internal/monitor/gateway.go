@@ -11,7 +11,8 @@ import (
 
 const (
 	maxConnections = 8
-	maxOutages     = 64
+	// Past this many, an incident is known only from the verdicts on its members.
+	maxIncidents = 32
 	// Far more events than a gateway has in flight, and so can resend.
 	maxEventRuns = 256
 )
@@ -21,6 +22,7 @@ type gateway struct {
 	gatewayRecord
 	devices  map[string]*device
 	counts   map[report.State]int // of the devices as shown; nil when stale
+	clash    *clash               // nil unless its topics are another gateway's too
 	unmaskAt time.Time            // zero unless it has just returned
 	replayed int                  // retained verdicts that the present connection has brought
 	expected int                  // those that it should, of the devices known before it
@@ -42,8 +44,14 @@ type gatewayRecord struct {
 	Forgotten int                 `json:"forgotten,omitempty"` // devices, since that health counted them
 	// Connections are the latest that sent a status, with the present one last.
 	Connections []connection `json:"connections"`
-	Outages     []event      `json:"outages"`
 	Events      seen         `json:"events"`
+	Incidents   []event      `json:"incidents,omitempty"` // those that are open, without their members
+	// Unheard are the devices that only an earlier box with this id has judged, and since when.
+	Unheard  map[string]time.Time `json:"unheard,omitempty"`
+	Warned   map[string]time.Time `json:"warned,omitempty"`   // when each warning was first seen
+	Clashing bool                 `json:"clashing,omitempty"` // a clash of its topics has been announced
+	// Outages are from before there was a history, and are moved there.
+	Outages []event `json:"outages,omitempty"`
 }
 
 type connection struct {
@@ -58,13 +66,24 @@ func isAway(state report.GatewayState) bool {
 func (g *gateway) view() gatewayView {
 	return gatewayView{
 		Gateway: g.name, State: g.State, Cause: g.Cause, Since: report.Time{Time: g.Since}, Reported: g.Reported, Health: g.Health,
+		lastContact: g.lastContact(),
 	}
 }
 
-func (g *gateway) noteOutage(e event, now time.Time) {
-	e.Message, e.Device, e.Topic = "", "", ""
-	g.Outages = append(slices.Delete(g.Outages, 0, max(len(g.Outages)-maxOutages+1, 0)), e)
-	g.settleBy(now.Add(settle)) // the event follows the verdicts of its outage
+// lastContact is the latest time at which a gateway that went out of reach is known to have been there.
+func (g *gateway) lastContact() time.Time {
+	if g.Cause == noStatus {
+		return g.Heard
+	}
+	return g.Lost
+}
+
+func (g *gateway) noteIncident(e event) {
+	g.Incidents = slices.DeleteFunc(g.Incidents, func(open event) bool { return open.Incident == e.Incident })
+	if e.To.IsZero() {
+		e.Members = nil
+		g.Incidents = append(slices.Delete(g.Incidents, 0, max(len(g.Incidents)-maxIncidents+1, 0)), e)
+	}
 }
 
 func (g *gateway) settleBy(deadline time.Time) {

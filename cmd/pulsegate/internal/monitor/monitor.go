@@ -20,6 +20,8 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 )
 
@@ -31,6 +33,7 @@ type Config struct {
 	Grace                   time.Duration
 	Roaming                 []string // path.Match patterns of device names
 	MaxGateways, MaxDevices int
+	HistorySize             int64
 	Topics                  []string // retained ones, to ask for by name
 
 	Out       io.Writer
@@ -46,6 +49,8 @@ type Config struct {
 type Monitor struct {
 	config  Config
 	store   *store
+	history *history.History
+	socket  *control.Server // nil with no state file
 	out     *bufio.Writer
 	paint   words.Painter
 	server  *web.Server // these three are nil unless configured
@@ -57,8 +62,11 @@ type Monitor struct {
 
 	received, ignored atomic.Int64
 
-	mu    sync.Mutex
-	fleet fleet
+	lastHeard time.Time // from the broker; follow's alone
+
+	mu     sync.Mutex
+	fleet  fleet
+	cutOff time.Time // when Problems first found the broker out of reach
 }
 
 const (
@@ -87,6 +95,10 @@ func Open(config Config) (*Monitor, error) {
 	if err := m.fleet.load(time.Now()); err != nil {
 		m.Close()
 		return nil, fmt.Errorf("state file %s is damaged: %w; remove it to start from what the broker retains", config.State, err)
+	}
+	if err := m.openHistory(); err != nil {
+		m.Close()
+		return nil, err
 	}
 
 	broker := config.Broker
@@ -129,13 +141,14 @@ func (c Config) check() error {
 }
 
 // Close gives up the state file.
-func (m *Monitor) Close() error { return m.store.db.Close() }
+func (m *Monitor) Close() error { return errors.Join(m.closeHistory(), m.store.db.Close()) }
 
 // Run follows the fleet until ctx ends. It returns early only for what retrying
 // cannot mend: a broker that refuses the first connection, or a failed write.
 func (m *Monitor) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return m.reports.Keep(ctx, m.follow) })
+	group.Go(func() error { return m.keepHistory(ctx) })
 	if m.webhook != nil {
 		group.Go(func() error { return m.webhook.run(ctx) })
 	}

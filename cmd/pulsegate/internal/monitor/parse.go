@@ -10,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
 // Anyone who may publish on the broker can write to these topics, so all that
@@ -18,9 +19,12 @@ const (
 	maxReport   = 32 << 10
 	maxName     = 1024
 	maxCode     = 64
+	maxCause    = 200
 	maxSentence = 500
 	maxEvidence = 8
 	maxWarnings = 24
+	maxTopics   = 16
+	maxSilences = 16
 )
 
 // address is what a report's topic says. The broker's access rules guard the
@@ -77,11 +81,11 @@ func parseVerdict(at address, payload []byte, now report.Time) (verdict, error) 
 	v.Gateway, v.Device, v.ID = at.gateway, at.device, clip(v.ID, maxCode)
 	v.Decided = cmp.Or(plausible(v.Decided), plausible(v.Since), now)
 	v.Since, v.LastSeen = cmp.Or(plausible(v.Since), v.Decided), plausible(v.LastSeen)
-	evidence := []string{}
-	for _, sentence := range v.Evidence[:min(len(v.Evidence), maxEvidence)] {
-		evidence = append(evidence, clip(sentence, maxSentence))
+	v.Evidence = clipAll(v.Evidence, maxEvidence, maxSentence)
+	v.Via, v.Incident, v.Roster = clip(v.Via, maxName), clip(v.Incident, maxCode), clip(v.Roster, maxCode)
+	if v.State == report.Online {
+		v.Via, v.Incident = "", ""
 	}
-	v.Evidence = evidence
 	return v, nil
 }
 
@@ -93,10 +97,12 @@ func parseEvent(at address, payload []byte, now report.Time) (event, error) {
 	case e.Type == "" || !isCode(e.Type):
 		return e, errors.New("its type is not a code")
 	}
-	e.Gateway, e.ID, e.Cause = at.gateway, clip(e.ID, maxCode), clip(e.Cause, maxSentence)
+	e.Gateway, e.ID, e.Cause = at.gateway, clip(e.ID, maxCode), clip(e.Cause, maxCause)
 	e.From, e.To = plausible(e.From), plausible(e.To)
 	e.Time = cmp.Or(plausible(e.Time), e.To, now)
 	e.Device, e.Topic, e.Message = clip(e.Device, maxName), clip(e.Topic, maxName), clip(e.Message, 2*maxSentence)
+	e.Incident, e.Via, e.Evidence = clip(e.Incident, maxCode), clip(e.Via, maxName), clipAll(e.Evidence, maxEvidence, maxSentence)
+	e.Silence, e.Reason = clip(e.Silence, maxCode), clip(e.Reason, history.MaxSilenceText)
 	return e, nil
 }
 
@@ -123,6 +129,14 @@ func parseStatus(payload []byte) (report.Status, error) {
 			warnings = append(warnings, report.Warning{Code: clip(w.Code, maxCode), Message: clip(w.Message, maxSentence)})
 		}
 		h.Devices, h.Warnings = counts, warnings
+		h.Roster, h.DeviceTopics = clip(h.Roster, maxCode), clipAll(h.DeviceTopics, maxTopics, maxName)
+		h.Silences = h.Silences[:min(len(h.Silences), maxSilences)]
+		for i, s := range h.Silences {
+			h.Silences[i] = report.Silence{
+				ID: clip(s.ID, maxCode), Pattern: clip(s.Pattern, history.MaxSilenceText), Reason: clip(s.Reason, history.MaxSilenceText),
+				From: plausible(s.From), To: plausible(s.To),
+			}
+		}
 	}
 	return status, nil
 }
@@ -144,4 +158,12 @@ func clip(text string, size int) string {
 		return text
 	}
 	return strings.ToValidUTF8(text[:size], "") + "…"
+}
+
+func clipAll(texts []string, most, size int) []string {
+	clipped := []string{}
+	for _, text := range texts[:min(len(texts), most)] {
+		clipped = append(clipped, clip(text, size))
+	}
+	return clipped
 }

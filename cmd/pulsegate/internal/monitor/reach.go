@@ -53,6 +53,7 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 		g.Heard, g.Forgotten = now, 0
 	}
 	news := !g.Announced || status.State != g.State || status.Health != nil && differs(g.Health, status.Health)
+	before := g.Health
 	g.Will, g.Reported, g.Health = time.Time{}, status.Time, cmp.Or(status.Health, g.Health)
 	if news {
 		since := now
@@ -60,6 +61,15 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 			since = status.Time.Time
 		}
 		f.setState(g, status.State, "", since, now)
+	}
+	if status.Health == nil || repeated {
+		return nil
+	}
+	status.Gateway = g.name
+	f.statuses = append(f.statuses, status)
+	f.clashes.stale = f.clashes.stale || before == nil || !slices.Equal(before.DeviceTopics, g.Health.DeviceTopics)
+	if before == nil || before.Roster != g.Health.Roster {
+		return f.noteRoster(g, now)
 	}
 	return nil
 }
@@ -101,6 +111,9 @@ func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, si
 		g.Since = since
 	}
 	g.State, g.Cause, g.Will, g.Announced = state, cause, time.Time{}, true
+	if isAway(state) {
+		g.Lost = g.Since
+	}
 	f.unsaved.noteGateway(g)
 	view := g.view()
 	if state != was && !isAway(state) && !isAway(was) {
@@ -110,7 +123,7 @@ func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, si
 
 	switch {
 	case isAway(state):
-		g.Lost, g.unmaskAt = g.Since, time.Time{}
+		g.unmaskAt = time.Time{}
 		f.mask(g)
 	case isAway(was):
 		g.Returning, g.unmaskAt = true, now.Add(settleCatchingUp)
@@ -145,7 +158,7 @@ func (f *fleet) lostAt(g *gateway) (time.Time, string) {
 
 // advance does what has come due, and returns when to call it again.
 func (f *fleet) advance(now time.Time) (next time.Time, err error) {
-	next = now.Add(longestSilence)
+	next = earlier(now.Add(longestSilence), f.announceClashes(now))
 	for _, g := range f.gateways {
 		if isAway(g.State) {
 			continue

@@ -66,19 +66,25 @@ func (r *roamer) elect() {
 // verdict is not sent again at each heartbeat, so its own last_seen is old.
 func (d *device) lastHeard() int64 {
 	switch {
-	case d.present.state != report.Online && d.present.state != report.Late:
+	case !d.present.isGood():
 		return d.present.lastSeen
+	case d.unheard():
+		return max(d.present.lastSeen, d.gateway.Unheard[d.name].UnixMilli())
 	case d.masked:
-		return max(d.present.lastSeen, d.gateway.Lost.UnixMilli())
+		return max(d.present.lastSeen, d.gateway.lastContact().UnixMilli())
 	}
 	return math.MaxInt64
 }
 
 // announce says that v is now so of d, unless another gateway knows better.
 func (f *fleet) announce(d *device, v verdict, notes remarks) {
+	var movedFrom string
 	if r := d.roamer; r != nil {
 		former := r.holder
 		r.elect()
+		if former != nil && former != r.holder {
+			movedFrom = former.gateway.name
+		}
 		switch {
 		case r.holder != d && r.holder == former:
 			return
@@ -88,7 +94,7 @@ func (f *fleet) announce(d *device, v verdict, notes remarks) {
 			notes.Previous = string(former.state())
 		}
 	}
-	f.changes = append(f.changes, change{verdict: &v, remarks: notes})
+	f.changes = append(f.changes, change{verdict: &v, movedFrom: movedFrom, remarks: notes})
 }
 
 // followRoamer merges the histories of one device at several gateways. It drops

@@ -102,13 +102,16 @@ func (f *fleet) load(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	err = f.store.each("SELECT gateway, name, state, cause, since, decided, last_seen, held FROM devices", func(row *sql.Rows) error {
+	const devices = `SELECT gateway, name, state, cause, since, decided, last_seen, held,
+		coalesce(iif(state = 'online', '', CAST(history AS TEXT) ->> '$[#-1].via'), ''),
+		coalesce(iif(state = 'online', '', CAST(history AS TEXT) ->> '$[#-1].incident'), '') FROM devices`
+	err = f.store.each(devices, func(row *sql.Rows) error {
 		var (
 			d       device
 			p       summary
 			gateway string
 		)
-		if err := row.Scan(&gateway, &d.name, (*string)(&p.state), (*string)(&p.cause), &p.since, &p.decided, &p.lastSeen, &d.held); err != nil {
+		if err := row.Scan(&gateway, &d.name, (*string)(&p.state), (*string)(&p.cause), &p.since, &p.decided, &p.lastSeen, &d.held, &p.via, &p.incident); err != nil {
 			return err
 		}
 		d.gateway, d.present = f.gateways[gateway], p.interned()

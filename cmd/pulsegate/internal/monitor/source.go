@@ -18,17 +18,12 @@ type source struct{ *Monitor }
 
 func (m *Monitor) listen() (err error) {
 	config := m.config.HTTP
-	config.Fleet, config.Log, config.Counters = true, m.config.Log, m.counters()
+	config.History, config.Log, config.Counters = m.history, m.config.Log, m.counters()
 	m.server, err = web.Listen(config, source{m})
 	if errors.Is(err, web.ErrNeedsPassword) {
 		return fmt.Errorf("--http %w; give --http-password-file, or listen on 127.0.0.1", err)
 	} else if err != nil {
 		return fmt.Errorf("--http: %w", err)
-	}
-	for _, g := range m.fleet.gateways {
-		for _, outage := range g.Outages {
-			m.server.NoteEvent(outage)
-		}
 	}
 	m.config.Log.Info("serving the status page", "url", "http://"+m.server.Addr().String()+"/")
 	return nil
@@ -56,7 +51,7 @@ func (m *Monitor) counters() []web.Counter {
 
 func (s source) Ping(context.Context) error {
 	if err := s.reports.Problem(); err != nil {
-		return fmt.Errorf("the monitor is cut off, and shows what it last knew: %w", err)
+		return fmt.Errorf("%w: %w", web.ErrCutOff, err)
 	}
 	if s.unpack != nil {
 		return s.unpack.batches.Problem()
@@ -69,7 +64,9 @@ func (s source) Gateways() []web.Gateway {
 	defer s.mu.Unlock()
 	gateways := make([]web.Gateway, 0, len(s.fleet.gateways))
 	for _, g := range s.fleet.gateways {
-		gateways = append(gateways, web.Gateway{Name: g.name, Uplink: g.uplink(), Health: g.health()})
+		gateways = append(gateways, web.Gateway{
+			Name: g.name, Uplink: g.uplink(), Health: g.health(), Reported: g.Reported, Incidents: slices.Clone(g.Incidents),
+		})
 	}
 	return gateways
 }
@@ -118,7 +115,7 @@ func (f *fleet) shownHistory(d *device) ([]verdict, error) {
 	if len(sightings) > 1 {
 		shown = followRoamer(shown)
 	}
-	if d.masked || shown[len(shown)-1].Gateway != d.gateway.name {
+	if d.masked || d.unheard() || shown[len(shown)-1].Gateway != d.gateway.name {
 		shown = append(shown, d.shown())
 	}
 	return shown, nil
@@ -146,13 +143,30 @@ func (g *gateway) health() report.Health {
 			}
 		}
 	}
-	health := *cmp.Or(g.Health, &report.Health{Warnings: []report.Warning{}})
-	if missing := g.missing(); missing > 0 {
-		health.Warnings = append(slices.Clip(health.Warnings), report.Warning{Code: "verdicts_missing", Message: fmt.Sprintf(
-			"the broker has given no verdict for %s; let it retain and queue more (in Mosquitto, max_queued_messages), or on AWS IoT Core see --topics", words.Plural(missing, "device"))})
-	}
+	health := *cmp.Or(g.Health, &report.Health{})
+	health.Warnings = g.warnings()
 	health.Devices = g.counts
 	return health
+}
+
+// warnings are g's own, and the monitor's about it.
+func (g *gateway) warnings() []report.Warning {
+	warnings := []report.Warning{}
+	if g.Health != nil {
+		warnings = append(warnings, g.Health.Warnings...)
+	}
+	if missing := g.missing(); missing > 0 {
+		warnings = append(warnings, report.Warning{Code: "verdicts_missing", Message: fmt.Sprintf(
+			"the broker has given no verdict for %s; let it retain and queue more (in Mosquitto, max_queued_messages), or on AWS IoT Core see --topics", words.Plural(missing, "device"))})
+	}
+	if n := len(g.Unheard); n > 0 {
+		warnings = append(warnings, report.Warning{Code: "devices_not_returned", Message: fmt.Sprintf(
+			"The box was replaced, and the new one has not heard %s that the old one knew. To retire one, run `pulsegate devices forget NAME` on the gateway.", words.Plural(n, "device"))})
+	}
+	if g.clash != nil {
+		warnings = append(warnings, report.Warning{Code: string(topicClash), Message: g.clash.message()})
+	}
+	return warnings
 }
 
 // missing is how many more devices g reports than the monitor has verdicts for.
@@ -164,5 +178,5 @@ func (g *gateway) missing() int {
 	for _, n := range g.Health.Devices {
 		reported += n
 	}
-	return reported - len(g.devices) - g.Forgotten
+	return reported - (len(g.devices) - len(g.Unheard)) - g.Forgotten
 }

@@ -22,6 +22,7 @@ func (m *Monitor) Table(ctx context.Context) error {
 	if err := m.reports.Once(ctx, m.catchUp); err != nil {
 		return err
 	}
+	m.fleet.findClashes()
 	var fleet snapshot
 	for _, name := range slices.Sorted(maps.Keys(m.fleet.gateways)) {
 		g := m.fleet.gateways[name]
@@ -64,9 +65,12 @@ func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	row := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")) }
 
-	row("GATEWAY", "STATE", "VERSION", "CONFIG", "BUFFER", "OLDEST", "CERT", "DEVICES")
+	row("GATEWAY", "STATE", "VERSION", "CONFIG", "BUFFER", "OLDEST", "AS OF", "CERT", "DEVICES")
 	for _, g := range s.Gateways {
-		version, buffer, oldest, certificate := "-", "-", "-", "-"
+		version, buffer, oldest, reported, certificate := "-", "-", "-", "-", "-"
+		if !g.Reported.IsZero() {
+			reported = words.Age(now.Sub(g.Reported.Time)) + " ago"
+		}
 		if g.Version != "" {
 			version, buffer = words.Safe(g.Version), fmt.Sprintf("%s (%d%%)", words.Count(g.Buffer.Messages), g.Buffer.FillPercent)
 		}
@@ -78,14 +82,14 @@ func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
 		} else if !expiry.IsZero() {
 			certificate = "expired"
 		}
-		row(words.Safe(g.Gateway), words.Code(g.State), version, cmp.Or(words.Safe(g.ConfigHash), "-"), buffer, oldest, certificate, words.Devices(g.Devices))
+		row(words.Name(g.Gateway), words.Code(g.State), version, cmp.Or(words.Safe(g.ConfigHash), "-"), buffer, oldest, reported, certificate, words.Devices(g.Devices))
 	}
 	if len(s.Devices) > 0 {
 		row()
 		row("GATEWAY", "DEVICE", "FOR", "STATE")
 	}
 	for _, v := range s.Devices {
-		row(words.Safe(v.Gateway), words.Safe(v.Device), words.Age(now.Sub(v.Since.Time)), paint.State(v.State, words.Verdict(v.State, v.Cause)))
+		row(words.Name(v.Gateway), words.Name(v.Device), words.Age(now.Sub(v.Since.Time)), paint.State(v.State, words.Verdict(v.State, v.Cause)))
 	}
 	_ = table.Flush() // out keeps the error
 

@@ -1,119 +1,158 @@
 package web
 
 import (
-	"context"
+	"cmp"
 	"net/http"
-	"strings"
+	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
-// metric is one family. No label ever names a device or a topic, so the number
-// of series follows the number of gateways alone.
-type metric struct {
-	description *prometheus.Desc
-	kind        prometheus.ValueType
-}
+// No more devices than this are named in one scrape. Every other series follows
+// the number of gateways alone.
+const maxNamedDevices = 200
 
-func newMetric(name, help string, labels ...string) metric {
-	kind := prometheus.GaugeValue
-	if strings.HasSuffix(name, "_total") {
-		kind = prometheus.CounterValue
-	}
-	return metric{prometheus.NewDesc("pulsegate_"+name, help, labels, nil), kind}
-}
+func own(name, help string) metric { return metric{"pulsegate_" + name, help} }
 
 var (
-	healthy     = newMetric("healthy", "1 while /healthz says ok.")
-	gatewayInfo = newMetric("gateway_info", "What the gateway runs.", "gateway", "version", "config_hash")
-	uplinkUp    = newMetric("uplink_up", "1 while the gateway has a working session upstream.", "gateway")
-	uplinkDown  = newMetric("uplink_down_seconds", "How long the uplink has been down, and why; absent while it is up.", "gateway", "cause")
-	uplinkBytes = newMetric("uplink_daily_bytes", "Bytes of IP packets on the uplink in a day, in both directions.", "gateway")
-	uplinkRTT   = newMetric("uplink_rtt_seconds", "The round trip to the upstream broker.", "gateway")
-	devices     = newMetric("devices", "Devices in each state.", "gateway", "state")
-	warning     = newMetric("warning", "1 for each warning that stands.", "gateway", "code")
-	certificate = newMetric("certificate_expiry_timestamp_seconds", "When the first of the gateway's certificates expires.", "gateway")
+	healthy      = own("healthy", "1 while /healthz says ok.")
+	gatewayInfo  = own("gateway_info", "What the gateway runs.")
+	statusAge    = own("status_age_seconds", "How old a monitor's figures for the gateway are.")
+	siteSilenced = own("site_silenced", "1 while the whole site is silenced.")
+	uplinkUp     = own("uplink_up", "1 while the gateway has a working session upstream.")
+	uplinkDown   = own("uplink_down_seconds", "How long the uplink has been down, and why; absent while it is up.")
+	uplinkBytes  = own("uplink_daily_bytes", "Bytes of IP packets on the uplink in a day, in both directions.")
+	uplinkRTT    = own("uplink_rtt_seconds", "The round trip to the upstream broker.")
+	warning      = own("warning", "1 for each warning that stands.")
+	certificate  = own("certificate_expiry_timestamp_seconds", "When the first of the gateway's certificates expires.")
 
-	bufferMessages = newMetric("buffer_messages", "Messages waiting to go upstream.", "gateway")
-	bufferBytes    = newMetric("buffer_bytes", "Bytes that the waiting messages take.", "gateway")
-	bufferFill     = newMetric("buffer_fill_ratio", "How full the buffer is, from 0 to 1.", "gateway")
-	bufferOldest   = newMetric("buffer_oldest_age_seconds", "The age of the oldest waiting message.", "gateway")
-	bufferDropped  = newMetric("buffer_dropped_total", "Messages that were thinned, expired or overflowed a queue.", "gateway")
-	deadLetters    = newMetric("buffer_dead_letters", "Messages set aside because the upstream will not take them.", "gateway")
-	bufferWear     = newMetric("buffer_daily_write_bytes", "Bytes written to flash in a day, at the present rate.", "gateway")
+	devices         = own("devices", "Devices in each state.")
+	devicesAlerting = own("devices_alerting", "Devices that are failed or unreachable, and not silenced.")
+	deviceDown      = own("device_down_seconds", "How long a device has been failed or unreachable; absent while it is not.")
+	devicesUnnamed  = own("devices_unnamed", "Devices that are down, and that pulsegate_device_down_seconds had no room to name.")
+
+	bufferMessages = own("buffer_messages", "Messages waiting to go upstream.")
+	bufferBytes    = own("buffer_bytes", "Bytes that the waiting messages take.")
+	bufferFill     = own("buffer_fill_ratio", "How full the buffer is, from 0 to 1.")
+	bufferOldest   = own("buffer_oldest_age_seconds", "The age of the oldest waiting message.")
+	bufferDropped  = own("buffer_dropped_total", "Messages that were thinned, expired or overflowed a queue.")
+	deadLetters    = own("buffer_dead_letters", "Messages set aside because the upstream will not take them.")
+	bufferWear     = own("buffer_daily_write_bytes", "Bytes written to flash in a day, at the present rate.")
 )
 
-func (s *Server) metrics() http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true})
+func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
+	e := &exposition{samples: map[string][]byte{}}
+	e.add(healthy, oneIf(s.ping(r.Context()) == nil))
+	for _, counter := range s.config.Counters {
+		e.add(own(counter.Name, counter.Help), counter.Value())
+	}
+	if !s.walk(r, func() { s.addSites(e) }) {
+		return
+	}
+	e.addProcess()
+	w.Header().Set("Content-Type", expositionType)
+	_ = e.writeTo(w) // it fails only when the reader has gone
 }
 
-// collector reads the source at each scrape.
-type collector struct{ server *Server }
-
-// Describe sends nothing, which lets the set of metrics vary between scrapes.
-func (collector) Describe(chan<- *prometheus.Desc) {}
-
-func (c collector) Collect(out chan<- prometheus.Metric) {
-	send := func(m metric, value float64, labels ...string) {
-		for i, label := range labels {
-			labels[i] = strings.ToValidUTF8(label, "\uFFFD")
-		}
-		out <- prometheus.MustNewConstMetric(m.description, m.kind, value, labels...)
+func (s *Server) addSites(e *exposition) {
+	silences, gateways, down := s.config.History.Silences(), s.source.Gateways(), 0
+	for _, g := range gateways {
+		e.add(siteSilenced, oneIf(silences.Cover(g.Name, "")), "gateway", g.Name)
+		e.addUplink(g.Name, g.Uplink)
+		e.addHealth(g)
+		down += g.Health.Devices[report.Failed] + g.Health.Devices[report.Unreachable]
 	}
-	send(healthy, oneIf(c.server.ping(context.Background()) == nil))
-	for _, counter := range c.server.config.Counters {
-		send(newMetric(counter.Name, counter.Help), counter.Value())
+	trouble := noDevices
+	if down > 0 { // on most days a scrape need not walk the devices
+		trouble = s.source.Devices
 	}
-	for _, gateway := range c.server.source.Gateways() {
-		collectUplink(send, gateway.Name, gateway.Uplink)
-		collectHealth(send, gateway.Name, gateway.Health)
-	}
+	e.addTrouble(gateways, trouble, silences)
 }
 
-type sender func(m metric, value float64, labels ...string)
+func noDevices(func(Verdict) bool) {}
 
-func collectUplink(send sender, name string, uplink report.Uplink) {
-	send(uplinkUp, oneIf(uplink.State == report.UplinkUp), name)
+func (e *exposition) addUplink(name string, uplink report.Uplink) {
+	e.add(uplinkUp, oneIf(uplink.State == report.UplinkUp), "gateway", name)
 	if isOutage(uplink) {
-		send(uplinkDown, max(time.Since(uplink.Since.Time).Seconds(), 0), name, uplink.Cause)
+		e.add(uplinkDown, secondsSince(uplink.Since), "cause", uplink.Cause, "gateway", name)
 	} else if uplink.RTTMS > 0 {
-		send(uplinkRTT, uplink.RTTMS/1000, name)
+		e.add(uplinkRTT, uplink.RTTMS/1000, "gateway", name)
 	}
 }
 
-func collectHealth(send sender, name string, health report.Health) {
+func (e *exposition) addHealth(g Gateway) {
+	health, name := g.Health, g.Name
 	for _, state := range report.States {
-		send(devices, float64(health.Devices[state]), name, string(state))
-	}
-	if health.Version == "" {
-		return // a monitor has seen only this gateway's will, and zeroes would be a guess
-	}
-	send(gatewayInfo, 1, name, health.Version, health.ConfigHash)
-	send(bufferMessages, float64(health.Buffer.Messages), name)
-	send(bufferBytes, float64(health.Buffer.Bytes), name)
-	send(bufferFill, float64(health.Buffer.FillPercent)/100, name)
-	send(bufferOldest, float64(health.Buffer.OldestAgeSeconds), name)
-	send(bufferDropped, float64(health.Buffer.Dropped), name)
-	send(deadLetters, float64(health.Buffer.DeadLetters), name)
-	send(uplinkBytes, float64(health.UplinkBytesPerDay), name)
-	send(bufferWear, float64(health.Buffer.BytesWrittenPerDay), name)
-	if !health.CertificateExpiry.IsZero() {
-		send(certificate, float64(health.CertificateExpiry.Unix()), name)
+		e.add(devices, float64(health.Devices[state]), "gateway", name, "state", string(state))
 	}
 	sent := map[string]bool{} // one repeated series would fail the whole scrape
 	for _, w := range health.Warnings {
 		if !sent[w.Code] {
 			sent[w.Code] = true
-			send(warning, 1, name, w.Code)
+			e.add(warning, 1, "code", w.Code, "gateway", name)
 		}
 	}
+	if health.Version == "" {
+		return // a monitor has seen only this gateway's will, and zeroes would be a guess
+	}
+	add := func(m metric, value float64) { e.add(m, value, "gateway", name) }
+	e.add(gatewayInfo, 1, "config_hash", health.ConfigHash, "gateway", name, "version", health.Version)
+	add(bufferMessages, float64(health.Buffer.Messages))
+	add(bufferBytes, float64(health.Buffer.Bytes))
+	add(bufferFill, float64(health.Buffer.FillPercent)/100)
+	add(bufferOldest, float64(health.Buffer.OldestAgeSeconds))
+	add(bufferDropped, float64(health.Buffer.Dropped))
+	add(deadLetters, float64(health.Buffer.DeadLetters))
+	add(uplinkBytes, float64(health.UplinkBytesPerDay))
+	add(bufferWear, float64(health.Buffer.BytesWrittenPerDay))
+	if !health.CertificateExpiry.IsZero() {
+		add(certificate, float64(health.CertificateExpiry.Unix()))
+	}
+	if !g.Reported.IsZero() {
+		add(statusAge, secondsSince(g.Reported))
+	}
+}
+
+// addTrouble names the devices that are down: first those that are not silenced,
+// then failures, and then the oldest, so that a storm does not push out a series.
+func (e *exposition) addTrouble(gateways []Gateway, all func(func(Verdict) bool), silences history.Silences) {
+	type down struct {
+		Verdict
+		silenced bool
+	}
+	named := shortlist[down]{size: maxNamedDevices, compare: func(a, b down) int {
+		return cmp.Or(cmp.Compare(oneIf(a.silenced), oneIf(b.silenced)), urgency(a.State)-urgency(b.State), a.Since.Compare(b.Since.Time), compareDevices(a.Verdict, b.Verdict))
+	}}
+	type siteState struct {
+		gateway string
+		state   report.State
+	}
+	alerting := map[siteState]int{}
+	for v := range all {
+		if v.State == report.Failed || v.State == report.Unreachable {
+			silenced := silences.Cover(v.Gateway, v.Device)
+			named.offer(down{v, silenced})
+			if !silenced {
+				alerting[siteState{v.Gateway, v.State}]++
+			}
+		}
+	}
+	for _, g := range gateways {
+		for _, state := range []report.State{report.Failed, report.Unreachable} {
+			e.add(devicesAlerting, float64(alerting[siteState{g.Name, state}]), "gateway", g.Name, "state", string(state))
+		}
+	}
+	for _, d := range named.sorted() {
+		e.add(deviceDown, secondsSince(d.Since), "cause", string(d.Cause), "device", d.Device, "gateway", d.Gateway,
+			"silenced", strconv.FormatBool(d.silenced), "state", string(d.State), "via", d.Via)
+	}
+	e.add(devicesUnnamed, float64(max(named.offered-maxNamedDevices, 0)))
+}
+
+func secondsSince(t report.Time) float64 {
+	return max(time.Since(t.Time).Round(time.Millisecond).Seconds(), 0)
 }
 
 func oneIf(condition bool) float64 {

@@ -5,6 +5,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -16,6 +19,7 @@ func TestMetricsSayWhatTheSourceDoes(t *testing.T) {
 	server := listen(t, source)
 	server.config.Counters = []Counter{{Name: "things_total", Help: "Things.", Value: func() float64 { return 7 }}}
 	text := get(server, "/metrics").Body.String()
+	parseMetrics(t, text)
 	for _, line := range []string{
 		`pulsegate_healthy 1`, `# TYPE pulsegate_things_total counter`, `pulsegate_things_total 7`,
 		`pulsegate_uplink_up{gateway="gw"} 1`, `pulsegate_uplink_rtt_seconds{gateway="gw"} 0.02`,
@@ -29,6 +33,45 @@ func TestMetricsSayWhatTheSourceDoes(t *testing.T) {
 		}
 	}
 	if strings.Contains(text, `pulsegate_buffer_messages{gateway="lost"}`) || strings.Contains(text, "plc-") {
-		t.Error("a backlog is guessed at, or a device is named")
+		t.Error("a backlog is guessed at, or a healthy device is named")
+	}
+}
+
+// parseMetrics reads text as Prometheus does, and counts the series of each metric.
+func parseMetrics(t *testing.T, text string) map[string]int {
+	parser := expfmt.NewTextParser(model.LegacyValidation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	if err != nil {
+		t.Fatal(err)
+	}
+	series := map[string]int{}
+	for name, family := range families {
+		series[name] = len(family.Metric)
+	}
+	return series
+}
+
+func TestMetricsNameDevicesInTroubleWithinABound(t *testing.T) {
+	source := oneGateway(1000)
+	for i := range 300 {
+		source.devices[i].State, source.devices[i].Cause, source.devices[i].Via = report.Unreachable, report.LANDown, "eth1"
+	}
+	source.devices[998].State, source.devices[999].State, source.devices[999].Device = report.Failed, report.Failed, "a\"\\\nb"
+	source.gateways[0].Health.Devices = map[report.State]int{report.Unreachable: 300, report.Failed: 2}
+	server := listen(t, source)
+	server.config.History.Silence("gw", report.Silence{ID: "x", Pattern: "plc-2", From: ago(0), To: ago(-time.Hour)})
+	text := get(server, "/metrics").Body.String()
+	series := parseMetrics(t, text)
+	if series["pulsegate_device_down_seconds"] != maxNamedDevices || series["process_resident_memory_bytes"] != 1 || series["go_goroutines"] != 1 {
+		t.Errorf("the series are %v", series)
+	}
+	for _, line := range []string{
+		`pulsegate_device_down_seconds{cause="",device="a\"\\\nb",gateway="gw",silenced="false",state="failed",via=""} 36`,
+		`pulsegate_device_down_seconds{cause="lan_down",device="plc-1000",gateway="gw",silenced="false",state="unreachable",via="eth1"} 36`,
+		`pulsegate_devices_alerting{gateway="gw",state="failed"} 1`, `pulsegate_devices_unnamed 102`,
+	} {
+		if !strings.Contains(text, "\n"+line) {
+			t.Errorf("no line %s", line)
+		}
 	}
 }

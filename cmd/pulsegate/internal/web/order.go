@@ -58,17 +58,22 @@ func compareDevices(a, b Verdict) int {
 	return compareNames(a.Device, b.Device)
 }
 
-func compareGateways(a, b Gateway) int {
-	rank := func(g Gateway) int {
-		switch devices := g.Health.Devices; {
-		case isOutage(g.Uplink):
-			return 0
-		case len(g.Health.Warnings) > 0 || devices[report.Failed]+devices[report.Unreachable] > 0:
-			return 1
-		}
-		return 2
+// compareRows puts the most time lost first, where that has been looked up.
+func compareRows(a, b deviceRow) int {
+	if a.lost != b.lost {
+		return cmp.Compare(b.lost, a.lost)
 	}
-	return cmp.Or(rank(a)-rank(b), compareNames(a.Name, b.Name))
+	return compareDevices(a.Verdict, b.Verdict)
+}
+
+func gatewayUrgency(g gatewayRow) int {
+	switch {
+	case isOutage(g.Uplink):
+		return 0
+	case len(g.Warnings) > 0 || g.Devices[report.Failed]+g.Devices[report.Unreachable] > 0:
+		return 1
+	}
+	return 2
 }
 
 // compareNames puts plc-2 before plc-10.

@@ -2,45 +2,44 @@ package web
 
 import (
 	"cmp"
+	"errors"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
-// The server filters, sorts and cuts the lists, so that what a phone loads and
-// draws does not grow with the fleet.
-const (
-	defaultDevices  = 50
-	defaultGateways = 10
-	maxRows         = 500
-)
-
-// spans are those that the page chooses from until its reader does.
-var spans = []time.Duration{time.Minute, 10 * time.Minute, time.Hour, 24 * time.Hour}
+// Over this span or a longer one, the reader is after the worst offenders.
+const rankingSpan = 7 * 24 * time.Hour
 
 // overview is all that the page shows. Its numeric times are Unix milliseconds.
 type overview struct {
-	Now     int64  `json:"now"`
-	Started int64  `json:"started"`
+	Now int64 `json:"now"` // by the clock that dates the verdicts
+	// End is where the timelines end. It differs from Now only while that clock is not set.
+	End     int64  `json:"end"`
 	Span    int64  `json:"span"` // seconds
 	Fleet   bool   `json:"fleet"`
 	Problem string `json:"problem,omitempty"`
+	CutOff  bool   `json:"cut_off,omitempty"`
+	Ranked  bool   `json:"ranked,omitempty"` // by the time lost
 
-	Totals   totals               `json:"totals"`
-	Backlog  [][2]int64           `json:"backlog"`
-	Gateways list[gatewayRow]     `json:"gateways"`
-	Devices  list[deviceRow]      `json:"devices"`
-	Outages  map[string][]stretch `json:"outages"` // of each gateway that a row names
+	Totals       totals            `json:"totals"`
+	Availability availability      `json:"availability"`
+	Backlog      [][2]int64        `json:"backlog"`
+	Incidents    list[incident]    `json:"incidents"`
+	Silences     []report.Silence  `json:"silences"`
+	Gateways     list[gatewayRow]  `json:"gateways"`
+	Devices      list[deviceRow]   `json:"devices"`
+	Outages      map[string][]mark `json:"outages"` // of each gateway that a row names
 }
 
 type totals struct {
 	Gateways int                  `json:"gateways"`
 	Down     int                  `json:"down"`
 	Messages int64                `json:"messages"`
+	Reported report.Time          `json:"reported,omitzero"` // the oldest of the figures
 	Devices  map[report.State]int `json:"devices"`
 }
 
@@ -50,127 +49,132 @@ type list[Row any] struct {
 }
 
 type gatewayRow struct {
-	Name   string        `json:"name"`
-	Uplink report.Uplink `json:"uplink"`
+	Name      string        `json:"name"`
+	Uplink    report.Uplink `json:"uplink"`
+	NextSteps []string      `json:"next_steps,omitempty"`
 	report.Health
+	Site     history.Tally `json:"site"`  // of its devices together
+	Tally    history.Tally `json:"tally"` // of its uplink
+	Timeline []mark        `json:"timeline"`
 }
 
 type deviceRow struct {
 	Verdict
-	Timeline []stretch `json:"timeline"`
-}
-
-// stretch is a time that a device spent in one state, or that an uplink was down.
-type stretch struct {
-	From  int64        `json:"from"`
-	To    int64        `json:"to"`
-	State report.State `json:"state,omitempty"`
-	Cause string       `json:"cause,omitempty"`
-}
-
-// query is what the reader asked to see.
-type query struct {
-	gateway           string
-	search            string // in lower case
-	state             report.State
-	span              time.Duration
-	devices, gateways int
-}
-
-func parseQuery(r *http.Request) query {
-	number := func(name string, usual, most int) int {
-		n, err := strconv.Atoi(r.FormValue(name))
-		if err != nil || n < 1 {
-			return usual
-		}
-		return min(n, most)
-	}
-	return query{
-		gateway:  r.FormValue("gateway"),
-		search:   strings.ToLower(strings.TrimSpace(r.FormValue("search"))),
-		state:    report.State(r.FormValue("state")),
-		span:     time.Duration(number("span", 0, int(longestSpan/time.Second))) * time.Second,
-		devices:  number("devices", defaultDevices, maxRows),
-		gateways: number("gateways", defaultGateways, maxRows),
-	}
-}
-
-func (q query) finds(name string) bool {
-	return q.search == "" || strings.Contains(strings.ToLower(name), q.search)
+	Silenced bool          `json:"silenced,omitempty"`
+	Tally    history.Tally `json:"tally"`
+	Timeline []mark        `json:"timeline"`
+	lost     int64
 }
 
 func (s *Server) serveOverview(w http.ResponseWriter, r *http.Request) {
 	problem := s.ping(r.Context())
-	select {
-	case s.walking <- struct{}{}:
-	case <-r.Context().Done():
+	var view overview
+	var err error
+	if !s.walk(r, func() { view, err = s.overview(s.parseQuery(r)) }) {
 		return
 	}
-	view := s.overview(parseQuery(r))
-	<-s.walking
-	if problem != nil {
-		view.Problem = problem.Error()
+	if problem = cmp.Or(problem, err); problem != nil {
+		view.Problem, view.CutOff = problem.Error(), errors.Is(problem, ErrCutOff)
 	}
 	serveJSON(w, view)
 }
 
-func (s *Server) overview(q query) overview {
-	gateways, now := s.sample()
-	span := cmp.Or(q.span, spanFor(now.at.Sub(s.history.started), s.config.Fleet))
+// overview returns the present state even if it cannot read the history.
+func (s *Server) overview(q query) (overview, error) {
+	h := s.config.History
 	view := overview{
-		Now: now.wall.UnixMilli(), Started: now.millis(s.history.started), Span: int64(span / time.Second),
-		Fleet: s.config.Fleet, Totals: totals{Devices: map[report.State]int{}}, Outages: map[string][]stretch{},
+		Now: time.Now().UnixMilli(), End: h.Now().UnixMilli(), Span: int64(q.span / time.Second), Fleet: h.Fleet(), Ranked: q.span >= rankingSpan,
+		Totals: totals{Devices: map[report.State]int{}}, Outages: map[string][]mark{},
 	}
+	gateways := s.source.Gateways()
 	if q.gateway != "" {
 		gateways = slices.DeleteFunc(slices.Clone(gateways), func(g Gateway) bool { return g.Name != q.gateway })
 	}
-	if len(gateways) > 0 {
-		view.Backlog = s.history.backlog(q.gateway, now, span)
-	}
-	showOutages := func(gateway string) {
-		if view.Outages[gateway] == nil {
-			view.Outages[gateway] = s.history.outages(gateway, now, span)
-		}
-	}
-
-	chosenGateways := shortlist[Gateway]{size: q.gateways, compare: compareGateways}
+	var names []string
 	for _, gateway := range gateways {
 		view.Totals.add(gateway)
-		if len(gateways) == 1 || q.finds(gateway.Name) {
-			chosenGateways.offer(gateway)
-		}
+		names = append(names, gateway.Name)
 	}
-	view.Gateways = list[gatewayRow]{Rows: []gatewayRow{}, Matches: chosenGateways.offered}
-	for _, gateway := range chosenGateways.sorted() {
-		view.Gateways.Rows = append(view.Gateways.Rows, gatewayRow{gateway.Name, gateway.Uplink, gateway.Health})
-		showOutages(gateway.Name)
-	}
+	summary, reportErr := s.reports.get(h, q.span)
+	silences := h.Silences()
+	view.Availability, view.Silences = summary.availability(q.gateway), silences.At(q.gateway)
+	view.Gateways = chooseGateways(gateways, q, summary, view.Ranked)
 
-	chosen := shortlist[Verdict]{size: q.devices, compare: compareDevices}
-	for verdict := range s.source.Devices {
-		if (q.gateway == "" || verdict.Gateway == q.gateway) && (q.state == "" || verdict.State == q.state) &&
-			(q.finds(verdict.Device) || s.config.Fleet && q.finds(verdict.Gateway)) {
-			chosen.offer(verdict)
+	open := newIncidents(silences)
+	chosen := shortlist[deviceRow]{size: q.devices, compare: compareRows}
+	searchSites := view.Fleet && q.gateway == ""
+	for v := range s.source.Devices {
+		if q.gateway != "" && v.Gateway != q.gateway {
+			continue
+		}
+		open.offer(v)
+		if (q.state == "" || v.State == q.state) && (q.finds(v.Device) || searchSites && q.finds(v.Gateway)) {
+			row := deviceRow{Verdict: v}
+			if view.Ranked {
+				row.lost = summary.lost[deviceKey{v.Gateway, v.Device}]
+			}
+			chosen.offer(row)
 		}
 	}
-	view.Devices = list[deviceRow]{Rows: []deviceRow{}, Matches: chosen.offered}
-	for _, verdict := range chosen.sorted() {
-		verdict.Evidence = nil
-		past := s.source.History(verdict.Gateway, verdict.Device)
-		view.Devices.Rows = append(view.Devices.Rows, deviceRow{verdict, timeline(past, now.wall, span)})
-		showOutages(verdict.Gateway)
+	view.Devices = list[deviceRow]{append([]deviceRow{}, chosen.sorted()...), chosen.offered}
+	for i := range view.Devices.Rows {
+		row := &view.Devices.Rows[i]
+		row.Evidence, row.Silenced = nil, silences.Cover(row.Gateway, row.Device)
 	}
-	return view
+	var ended []history.Event
+	var incidentErr error
+	if len(names) == 1 { // a fleet's would cost a query for each site
+		ended, incidentErr = h.EndedIncidents(names[0], q.span, endedIncidents)
+	}
+	view.Incidents = open.list(gateways, ended)
+	return view, cmp.Or(reportErr, incidentErr, h.View(q.span, func(past *history.View) error { return view.addTimelines(past, names) }))
 }
 
-// spanFor fits the span to a young record. A monitor's reaches back before its start.
-func spanFor(running time.Duration, fleet bool) time.Duration {
-	for _, span := range spans {
-		if running < span && (!fleet || span >= time.Hour) {
-			return span
+func chooseGateways(gateways []Gateway, q query, summary *summary, ranked bool) list[gatewayRow] {
+	chosen := shortlist[gatewayRow]{size: q.gateways, compare: func(a, b gatewayRow) int {
+		order := gatewayUrgency(a) - gatewayUrgency(b)
+		if ranked {
+			order = cmp.Or(cmp.Compare(b.Site.Seconds.Lost(), a.Site.Seconds.Lost()), order)
+		}
+		return cmp.Or(order, compareNames(a.Name, b.Name))
+	}}
+	for _, g := range gateways {
+		if len(gateways) == 1 || q.finds(g.Name) {
+			chosen.offer(gatewayRow{Name: g.Name, Uplink: g.Uplink, NextSteps: g.NextSteps, Health: g.Health, Site: summary.sites[g.Name]})
 		}
 	}
-	return spans[len(spans)-1]
+	return list[gatewayRow]{append([]gatewayRow{}, chosen.sorted()...), chosen.offered}
+}
+
+func (view *overview) addTimelines(past *history.View, gateways []string) (err error) {
+	view.End = past.To
+	uplink := func(gateway string) (history.Tally, []mark, error) {
+		timeline, err := past.Timeline(gateway, "")
+		marks := coarsen(timeline.Stretches)
+		view.Outages[gateway] = slices.DeleteFunc(slices.Clone(marks), func(m mark) bool { return m.State != history.Down })
+		return timeline.Tally, marks, err
+	}
+	for i := range view.Gateways.Rows {
+		row := &view.Gateways.Rows[i]
+		row.Tally, row.Timeline, err = uplink(row.Name)
+		if err != nil {
+			return err
+		}
+	}
+	for i := range view.Devices.Rows {
+		row := &view.Devices.Rows[i]
+		timeline, err := past.Timeline(row.Gateway, row.Device)
+		if _, known := view.Outages[row.Gateway]; !known && err == nil {
+			_, _, err = uplink(row.Gateway)
+		}
+		if err != nil {
+			return err
+		}
+		row.Tally, row.Timeline = timeline.Tally, coarsen(timeline.Stretches)
+	}
+	curve, err := past.Backlog(gateways)
+	view.Backlog = peaks(curve, past.To-past.From)
+	return err
 }
 
 func (t *totals) add(gateway Gateway) {
@@ -179,28 +183,10 @@ func (t *totals) add(gateway Gateway) {
 		t.Down++
 	}
 	t.Messages += gateway.Health.Buffer.Messages
+	if !gateway.Reported.IsZero() && (t.Reported.IsZero() || gateway.Reported.Before(t.Reported.Time)) {
+		t.Reported = gateway.Reported
+	}
 	for state, n := range gateway.Health.Devices {
 		t.Devices[state] += n
 	}
-}
-
-// timeline lays verdicts end to end over the last span. A verdict may date its
-// onset before that of the one that it replaces, and then covers it.
-func timeline(verdicts []Verdict, now time.Time, span time.Duration) []stretch {
-	stretches := []stretch{}
-	end, start := now.UnixMilli(), now.Add(-span).UnixMilli()
-	for _, verdict := range slices.Backward(verdicts) {
-		from := cmp.Or(verdict.Since, verdict.Decided).UnixMilli()
-		if from >= end && len(stretches) > 0 {
-			continue
-		}
-		from = min(from, end) // a gateway's clock may be ahead of the monitor's
-		stretches = append(stretches, stretch{from, end, verdict.State, string(verdict.Cause)})
-		end = from
-		if end <= start {
-			break
-		}
-	}
-	slices.Reverse(stretches)
-	return stretches
 }

@@ -16,17 +16,15 @@ import (
 
 	"github.com/klauspost/compress/gzhttp"
 	"golang.org/x/net/netutil"
-	"golang.org/x/sync/errgroup"
 
-	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
 // Config says where and for whom a Server listens.
 type Config struct {
 	Address  string
 	Password string // required beyond loopback; any user name goes with it
-	Fleet    bool   // the source is a monitor
+	History  *history.History
 	Log      *slog.Logger
 	// Counters are the owner's own metrics, beside those that the source gives.
 	Counters []Counter
@@ -42,9 +40,7 @@ type Counter struct {
 const (
 	// Browsers and scrapers need a handful; the other descriptors are the devices'.
 	maxConnections = 64
-	// The backlog is noted this often while nobody looks, and at each look.
-	samplePeriod = 5 * time.Second
-	pingTimeout  = 5 * time.Second
+	pingTimeout    = 5 * time.Second
 )
 
 //go:embed page
@@ -55,11 +51,10 @@ type Server struct {
 	config   Config
 	source   Source
 	listener net.Listener
-	clock    *clock.Clock
-	history  *history
 	// walking admits one walk over the devices at a time, so that many open
 	// pages cost no more than one core and one walk's memory.
 	walking chan struct{}
+	reports reports
 }
 
 // ErrNeedsPassword is why an address beyond loopback is refused.
@@ -82,18 +77,11 @@ func Listen(config Config, source Source) (*Server, error) {
 	if err := Check(config); err != nil {
 		return nil, err
 	}
-	system, err := clock.System()
-	if err != nil {
-		return nil, err
-	}
 	listener, err := net.Listen("tcp", config.Address)
 	if err != nil {
 		return nil, err
 	}
-	return &Server{
-		config: config, source: source, listener: listener, clock: system,
-		history: newHistory(system.Now()), walking: make(chan struct{}, 1),
-	}, nil
+	return &Server{config: config, source: source, listener: listener, walking: make(chan struct{}, 1), reports: reports{}}, nil
 }
 
 // Addr returns the address of the open port.
@@ -101,14 +89,6 @@ func (s *Server) Addr() net.Addr { return s.listener.Addr() }
 
 // Close gives up the port of a Server that will not be run.
 func (s *Server) Close() error { return s.listener.Close() }
-
-// NoteEvent tells the server of an event, which must name its gateway. It is
-// how outages get their exact times. It does not call the source.
-func (s *Server) NoteEvent(event report.Event[report.Time]) {
-	if event.Type == report.UplinkOutage {
-		s.history.noteOutage(s.now(), event)
-	}
-}
 
 // Run serves until ctx ends.
 func (s *Server) Run(ctx context.Context) error {
@@ -120,45 +100,36 @@ func (s *Server) Run(ctx context.Context) error {
 		MaxHeaderBytes: 32 << 10,
 		ErrorLog:       slog.NewLogLogger(s.config.Log.Handler(), slog.LevelDebug),
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		for ticks := time.Tick(samplePeriod); ; {
-			s.sample()
-			select {
-			case <-ticks:
-			case <-ctx.Done():
-				return server.Close()
-			}
-		}
-	})
-	group.Go(func() error {
-		if err := server.Serve(netutil.LimitListener(s.listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
-			return fmt.Errorf("serve the status page: %w", err)
-		}
+	defer context.AfterFunc(ctx, func() { server.Close() })()
+	err := server.Serve(netutil.LimitListener(s.listener, maxConnections))
+	if errors.Is(err, http.ErrServerClosed) {
 		return nil
-	})
-	return group.Wait()
+	}
+	return fmt.Errorf("serve the status page: %w", err)
 }
 
 func (s *Server) routes() http.Handler {
 	page, _ := fs.Sub(embedded, "page") // the name is valid
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(page))
-	mux.Handle("GET /metrics", s.metrics())
+	mux.HandleFunc("GET /metrics", s.serveMetrics)
 	mux.HandleFunc("GET /healthz", s.serveHealth)
 	mux.HandleFunc("GET /api/overview", s.serveOverview)
-	mux.HandleFunc("GET /api/device", s.serveDevice)
+	mux.HandleFunc("GET /api/detail", s.serveDetail)
+	mux.HandleFunc("GET /api/report.csv", s.serveReport)
 	return gzhttp.GzipHandler(mux)
 }
 
-func (s *Server) now() moment { return moment{at: s.clock.Now(), wall: time.Now().Round(0)} }
-
-// sample reads the gateways, and adds what it reads to the history.
-func (s *Server) sample() ([]Gateway, moment) {
-	gateways := s.source.Gateways()
-	now := s.now()
-	s.history.sample(now, gateways)
-	return gateways, now
+// walk runs work when it is r's turn, and reports whether r lasted until then.
+func (s *Server) walk(r *http.Request, work func()) bool {
+	select {
+	case s.walking <- struct{}{}:
+		defer func() { <-s.walking }()
+		work()
+		return true
+	case <-r.Context().Done():
+		return false
+	}
 }
 
 func (s *Server) ping(ctx context.Context) error {
@@ -173,15 +144,6 @@ func (s *Server) serveHealth(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	fmt.Fprintln(w, "ok")
-}
-
-func (s *Server) serveDevice(w http.ResponseWriter, r *http.Request) {
-	verdicts := s.source.History(r.FormValue("gateway"), r.FormValue("device"))
-	if len(verdicts) == 0 {
-		http.Error(w, "there is no such device; it may have been forgotten", http.StatusNotFound)
-		return
-	}
-	serveJSON(w, verdicts)
 }
 
 func serveJSON(w http.ResponseWriter, value any) {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
 // fixed is a Source that does not change.
@@ -58,7 +59,15 @@ func oneGateway(devices int) *fixed {
 }
 
 func listen(t *testing.T, source Source) *Server {
-	server, err := Listen(Config{Address: "127.0.0.1:0", Log: slog.New(slog.DiscardHandler)}, source)
+	age := 48 * time.Hour
+	past, err := history.Open(history.Options{MaxSize: 16 << 20, Now: func() time.Time { return ago(age).Time }})
+	if err != nil {
+		t.Fatal(err)
+	}
+	past.Observing()
+	age = 0
+	t.Cleanup(func() { past.Close() })
+	server, err := Listen(Config{Address: "127.0.0.1:0", History: past, Log: slog.New(slog.DiscardHandler)}, source)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +89,8 @@ func TestItServesReadOnlyUntilItsContextEnds(t *testing.T) {
 	for line, want := range map[string]string{
 		"GET /":                    "200 <!doctype html>",
 		"GET /healthz":             "503 the buffer is stuck",
-		"GET /api/device?device=x": "404 there is no such device",
+		"GET /api/detail?device=x": `200 {"verdicts":[]`,
+		"GET /api/report.csv":      "200 gateway,device,availability",
 		"POST /api/overview":       "405",
 	} {
 		method, path, _ := strings.Cut(line, " ")

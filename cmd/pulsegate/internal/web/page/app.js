@@ -1,84 +1,72 @@
-// Keeps the page fresh. What the reader chose lives in the address, after the #,
-// so that a view can be bookmarked and Back works.
+// Keeps the page fresh.
 
+import { choices, choose, closeDetail, openFleet } from "./choices.js";
 import { drawDetail } from "./detail.js";
 import { $, element, reconcile, setText } from "./dom.js";
+import { drawIncidents } from "./incidents.js";
+import { noteAnswer, noteAsked, noteFailure, noteHidden } from "./live.js";
 import { drawRows } from "./rows.js";
-import { drawSummary, states } from "./summary.js";
-import { age, count } from "./words.js";
+import { drawSummary, states, title } from "./summary.js";
+import { count } from "./words.js";
 
 const period = 2000;
-const requestTimeout = 20000;
+const timeout = 20000;
 const maxRows = 500;
 
-const choices = () => new URLSearchParams(location.hash.slice(1));
-
-function choose(changes, { step = false } = {}) {
-  const chosen = choices();
-  for (const [name, value] of Object.entries(changes)) {
-    if (value) chosen.set(name, value);
-    else chosen.delete(name);
-  }
-  history[step ? "pushState" : "replaceState"](null, "", `#${chosen}`);
-  refresh();
-}
-
-const actions = {
-  openGateway: (gateway) => choose({ gateway, search: "" }, { step: true }),
-  openDevice: (at, device) => choose({ at, device }),
-};
+// fetch refuses an address that inherits a password from the page's own.
+const address = (path, query) => new URL(`${path}?${new URLSearchParams(query)}`, location.origin + location.pathname);
 
 async function load(path, query, signal) {
-  // fetch refuses an address that inherits a password from the page's own.
-  const response = await fetch(new URL(`${path}?${query}`, location.origin + location.pathname), { signal });
-  if (response.status === 404) return [];
-  if (!response.ok) throw new Error(await response.text());
+  const response = await fetch(address(path, query), { signal });
+  if (!response.ok) throw Object.assign(new Error(await response.text()), { status: response.status });
   return response.json();
 }
 
-let request, timer, heard;
+let request, timer;
 
 async function refresh() {
   clearTimeout(timer);
   request?.abort();
-  if (document.hidden) return;
+  const chosen = choices();
+  if (!chosen.has("at")) $("dialog").close();
+  if (document.hidden) return noteHidden();
   const mine = (request = new AbortController());
-  const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(requestTimeout)]);
-  const [chosen, began] = [choices(), performance.now()];
+  const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(timeout)]);
+  const began = performance.now();
+  noteAsked();
   try {
-    const device = chosen.get("device");
-    const [view, verdicts] = await Promise.all([
+    const subject = { gateway: chosen.get("at"), device: chosen.get("device") ?? "" };
+    const [view, detail] = await Promise.all([
       load("api/overview", chosen, signal),
-      device && load("api/device", new URLSearchParams({ gateway: chosen.get("at") ?? "", device }), signal),
+      chosen.has("at") && load("api/detail", { ...subject, span: chosen.get("span") ?? "" }, signal),
     ]);
-    draw(view, chosen, verdicts);
-    heard = Date.now();
-    showLive("online", "Live");
+    draw(view, chosen);
+    if (detail) drawDetail(view, subject, detail);
+    noteAnswer(view, title(view));
   } catch (error) {
     if (mine.signal.aborted) return;
-    showLive("failed", heard ? `No answer for ${age(Date.now() - heard)}` : "No answer");
+    noteFailure(error.status);
     console.warn(error);
+    if (error.status === 401) return; // asking again would bring the prompt back every two seconds
   }
   // A slow box or link is asked less often.
   timer = setTimeout(refresh, Math.min(Math.max(period, 10 * (performance.now() - began)), 5 * period));
 }
 
-function showLive(look, text) {
-  $("#live").className = `dot ${look}`;
-  setText($("#live"), text);
-  document.body.classList.toggle("stale", look === "failed");
-}
-
-function draw(view, chosen, verdicts) {
-  const gateway = !view.fleet || chosen.has("gateway") ? view.gateways.rows[0] : undefined;
+function draw(view, chosen) {
+  const site = chosen.get("gateway");
+  const gateway = !view.fleet || site ? view.gateways.rows[0] : undefined;
   $("main").hidden = false;
-  drawSummary(view, gateway);
+  $("#back").hidden = !site;
+  setText($("#back"), view.fleet ? "← All sites" : "← This gateway");
+  $("#site").hidden = Boolean(site && !gateway);
+  $("#csv").href = address("api/report.csv", { gateway: site ?? "", span: view.span });
+  drawSummary(view, gateway, site);
+  drawIncidents(view, gateway);
   drawTools(view, gateway, chosen);
-  drawRows(view, gateway, actions);
-  drawMore("gateways", view.gateways, "");
-  drawMore("devices", view.devices, chosen.has("search") || chosen.has("state") ? "No device matches." : "Devices appear here once they connect.");
-  if (verdicts) drawDetail(chosen.get("device"), verdicts);
-  if (Boolean(verdicts) !== $("dialog").open) $("dialog")[verdicts ? "showModal" : "close"]();
+  drawRows(view, gateway);
+  drawMore("gateways", view, "");
+  drawMore("devices", view, chosen.has("search") || chosen.has("state") ? "No device matches." : "Devices appear here once they connect.");
 }
 
 function drawTools(view, gateway, chosen) {
@@ -98,8 +86,10 @@ function drawTools(view, gateway, chosen) {
   });
 }
 
-function drawMore(kind, { rows, matches }, whenEmpty) {
-  const text = rows.length < matches ? `${count(rows.length)} of ${count(matches)} ${kind}, trouble first.` : matches ? "" : whenEmpty;
+function drawMore(kind, view, whenEmpty) {
+  const { rows, matches } = view[kind];
+  const order = view.ranked ? "most time lost first" : "trouble first";
+  const text = rows.length < matches ? `${count(rows.length)} of ${count(matches)} ${kind}, ${order}.` : matches ? "" : whenEmpty;
   const more = $(`#more-${kind}`);
   more.hidden = !text;
   setText($("span", more), rows.length >= maxRows ? `${text} Search to find the others.` : text);
@@ -109,9 +99,11 @@ function drawMore(kind, { rows, matches }, whenEmpty) {
 
 $("#search").oninput = (event) => choose({ search: event.target.value });
 $("#spans").onclick = (event) => choose({ span: event.target.value });
+$("#back").onclick = openFleet;
+$("#sign-in button").onclick = () => location.reload();
 $("#close").onclick = () => $("dialog").close();
 $("dialog").onclick = (event) => event.target === $("dialog") && $("dialog").close();
-$("dialog").onclose = () => choose({ at: "", device: "" });
+$("dialog").onclose = closeDetail;
 addEventListener("hashchange", refresh);
 document.addEventListener("visibilitychange", refresh);
 refresh();

@@ -14,6 +14,13 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+// setProse is setText for a sentence that has `commands` in backticks.
+export function setProse(node, text) {
+  if (node.dataset.prose === text) return;
+  node.dataset.prose = text;
+  node.replaceChildren(...text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? element("code", "", part) : part)));
+}
+
 // reconcile makes parent's children match items. It keeps the element of each
 // key, so that focus and a click in progress survive a refresh.
 export function reconcile(parent, items, { key, create, update }) {
@@ -26,9 +33,11 @@ export function reconcile(parent, items, { key, create, update }) {
     return child;
   });
   existing.forEach((child) => child.remove());
+  const focused = document.activeElement;
   let next = parent.firstElementChild;
   for (const child of wanted) {
     if (child === next) next = next.nextElementSibling;
     else parent.insertBefore(child, next);
   }
+  if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // moving an element blurs it
 }

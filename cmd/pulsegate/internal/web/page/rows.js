@@ -1,56 +1,59 @@
 // The timelines: the backlog, then each uplink, then each device.
 
+import { openDetail, openGateway } from "./choices.js";
 import { $, element, reconcile, setText } from "./dom.js";
 import { uplinkCause, uplinkState } from "./summary.js";
-import { drawAxis, drawBacklog, drawTrack, uplinkStates } from "./timeline.js";
-import { ageOf, code, count, join, plural, verdict } from "./words.js";
+import { drawAxis, drawBacklog, drawTrack } from "./timeline.js";
+import { ageOf, code, count, join, losses, name, percent, plural, verdict } from "./words.js";
 
-function createRow(onclick) {
-  const row = element("button", "row",
-    element("span", "name", element("bdi"), element("small")),
-    element("span", "track"),
-    element("span", "verdict", element("b"), element("span")));
-  row.onclick = onclick;
-  return row;
-}
+const createRow = () => element("button", "row",
+  element("span", "name", element("bdi"), element("small")),
+  element("span", "track"),
+  element("span", "share"),
+  element("span", "verdict", element("b"), element("span")));
 
-function label(row, { look, name, aside = "", word, note }) {
+function label(row, { look, title, aside = "", tally, word, note }) {
   row.className = `row ${look}`;
-  $(".name", row).title = join(name, aside);
   $(".verdict", row).title = join(word, note);
-  setText($(".name bdi", row), name);
+  setText($(".name bdi", row), title);
   setText($(".name small", row), aside);
+  setText($(".share", row), percent(tally));
   setText($(".verdict b", row), word);
   setText($(".verdict span", row), note);
 }
 
-export function drawRows(view, gateway, { openGateway, openDevice }) {
+export function drawRows(view, gateway) {
   drawAxis($("#axis"), view);
-  const peak = drawBacklog($("#chart .track"), view, gateway ? view.outages[gateway.name] : []);
+  const peak = drawBacklog($("#chart .track"), view, view.outages[gateway?.name] ?? []);
   setText($("#chart .verdict"), `peak ${plural(peak, "message")}`);
 
   reconcile($("#gateways"), view.gateways.rows, {
     key: (row) => row.name,
-    create: (row) => createRow(() => openGateway(row.name)),
+    create: createRow,
     update(node, row) {
-      const { look, word } = uplinkState(row.uplink);
-      const outages = view.outages[row.name];
-      const note = gateway
-        ? join(uplinkCause(row.uplink), outages.length && plural(outages.length, "outage"))
-        : join(ageOf(row.uplink.since, view), row.devices?.failed && `${count(row.devices.failed)} failed`, row.warnings?.length && plural(row.warnings.length, "warning"));
-      node.disabled = Boolean(gateway);
-      label(node, { look, word, note, name: gateway ? "Uplink" : row.name, aside: gateway ? "" : row.version });
-      drawTrack($(".track", node), view, outages, look === "left" ? [] : uplinkStates(view, outages));
+      const state = uplinkState(row.uplink, view);
+      if (gateway) {
+        label(node, { ...state, title: "Uplink", tally: row.tally, note: join(uplinkCause(row.uplink), row.tally.outages && plural(row.tally.outages, "outage")) });
+      } else {
+        const now = join(ageOf(row.uplink.since, view), row.devices?.failed && `${count(row.devices.failed)} failed`, row.warnings?.length && plural(row.warnings.length, "warning"));
+        label(node, { ...state, title: name(row.name), aside: row.version, tally: row.site, note: view.ranked ? losses(row.site, { brief: true }) : now });
+      }
+      node.onclick = () => (gateway ? openDetail(row.name) : openGateway(row.name));
+      drawTrack($(".track", node), view, view.outages[row.name], row.timeline);
     },
   });
 
   reconcile($("#devices"), view.devices.rows, {
     key: (row) => `${row.gateway}/${row.device}`,
-    create: (row) => createRow(() => openDevice(row.gateway ?? "", row.device)),
+    create: (row) => Object.assign(createRow(), { onclick: () => openDetail(row.gateway, row.device) }),
     update(node, row) {
-      const word = row.state === "unknown" && row.cause ? code(row.cause) : verdict(row);
-      label(node, { look: row.state, name: row.device, aside: gateway ? "" : row.gateway, word, note: ageOf(row.since, view) });
-      drawTrack($(".track", node), view, view.outages[row.gateway ?? ""], row.timeline);
+      const word = row.state === "unknown" && row.cause ? code(row.cause) : view.ranked ? row.state : verdict(row);
+      const note = view.ranked ? losses(row.tally, { brief: true }) : join(ageOf(row.since, view), row.silenced && "silenced");
+      label(node, {
+        look: view.cut_off ? "unknown" : row.state, title: name(row.device), aside: gateway ? "" : name(row.gateway), tally: row.tally,
+        word: view.cut_off ? `was ${word}` : word, note: view.cut_off ? "" : note,
+      });
+      drawTrack($(".track", node), view, view.outages[row.gateway], row.timeline);
     },
   });
 }

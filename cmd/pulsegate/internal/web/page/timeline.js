@@ -1,39 +1,39 @@
 // Draws stretches of time. Every track shares one axis, which ends now.
 
 import { element, reconcile } from "./dom.js";
-import { age, code, date, verdict } from "./words.js";
+import { age, date, verdict } from "./words.js";
 
-const percent = (time, view) => Math.min(100, Math.max(0, 100 - (view.now - time) / view.span / 10));
+const percent = (time, view) => Math.min(100, Math.max(0, 100 - (view.end - time) / view.span / 10));
+
+const looks = { online: "online", device: "failed", network: "unreachable", gateway: "off", maintenance: "maintenance", left: "left", unknown: "unknown" };
+export const look = ({ state, owner }) => (state === "down" && owner === "network" ? "down" : looks[owner]);
+
+const subjects = { up: "uplink up", down: "uplink down", not_set: "no upstream set", off: "gateway off", away: "gateway out of reach", unobserved: "not observed" };
+
+export function describe({ state, cause, owner, merged }) {
+  const text = verdict({ state: subjects[state] ?? state, cause });
+  return (owner === "maintenance" ? `maintenance, ${text}` : text) + (merged ? ", among other changes" : "");
+}
+
+const isBlank = ({ state, cause }) => state === "forgotten" || (state === "unobserved" && !cause);
 
 // drawTrack lays a device's or an uplink's states over the gateway's outages.
 export function drawTrack(track, view, outages, states) {
   const marks = [
-    ...outages.map((o) => ({ ...o, look: "outage", label: o.cause ? `uplink down: ${code(o.cause)}` : "uplink down" })),
-    ...states.map((s) => ({ ...s, look: `bar ${s.state}`, label: s.label ?? verdict(s) })),
+    ...(outages ?? []).map((outage) => ({ ...outage, className: "outage" })),
+    ...(states ?? []).filter((state) => !isBlank(state)).map((state) => ({ ...state, className: `bar ${look(state)}` })),
   ].map((mark, index) => ({ ...mark, index }));
   reconcile(track, marks, {
     key: (mark) => String(mark.index),
     create: () => element("i"),
     update(node, mark) {
       const [from, to] = [percent(mark.from, view), percent(mark.to, view)];
-      node.className = mark.look;
+      node.className = mark.className;
       node.style.right = `${100 - to}%`; // so that what began a moment ago grows inwards
       node.style.width = `${to - from}%`;
-      node.onpointerenter = () => (node.title = `${mark.label}\n${date(mark.from)}, for ${age(mark.to - mark.from)}`);
+      node.onpointerenter = () => (node.title = `${describe(mark)}\n${date(mark.from)}, for ${age(mark.to - mark.from)}`);
     },
   });
-}
-
-// uplinkStates fills the gaps between outages, back to where the record starts.
-export function uplinkStates(view, outages) {
-  const states = [];
-  let from = view.started;
-  for (const outage of [...outages, { from: view.now }]) {
-    if (outage.from > from) states.push({ from, to: outage.from, state: "online", label: "uplink up" });
-    if (outage.to) states.push({ ...outage, state: "down" });
-    from = outage.to;
-  }
-  return states.filter((state) => state.to > view.now - view.span * 1000);
 }
 
 function svg(tag, attributes, ...children) {
@@ -58,16 +58,16 @@ export function drawBacklog(track, view, outages) {
   return peak;
 }
 
-const steps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, 86400, 2 * 86400];
+const steps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, ...[1, 2, 4, 7, 14, 30, 60, 120].map((days) => days * 86400)];
 const labelWidth = 80;
 
 export function drawAxis(axis, view) {
   const step = 1000 * (steps.find((s) => (s / view.span) * axis.clientWidth >= labelWidth) ?? steps.at(-1));
   const clock = { hour: "2-digit", minute: "2-digit", second: step < 60e3 ? "2-digit" : undefined, hourCycle: "h23" };
   const format = new Intl.DateTimeFormat(undefined, step >= 86400e3 ? { month: "short", day: "numeric" } : clock);
-  const zone = new Date(view.now).getTimezoneOffset() * 60e3;
+  const zone = new Date(view.end).getTimezoneOffset() * 60e3;
   const labels = [];
-  for (let time = view.now - ((view.now - zone) % step); percent(time, view) > 4; time -= step) {
+  for (let time = view.end - ((view.end - zone) % step); percent(time, view) > 4; time -= step) {
     if (percent(time, view) > 96) continue;
     const label = element("span", "", format.format(time));
     label.style.left = `${percent(time, view)}%`;

@@ -24,3 +24,22 @@ export const ageOf = (time, view) => (time ? age(view.now - Date.parse(time)) : 
 
 const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
 export const date = (time) => dates.format(new Date(time));
+
+// name shows the spaces and invisible characters by which two names could look alike.
+export const name = (text) => text
+  .replace(/^ +| +$| {2,}/g, (spaces) => "␣".repeat(spaces.length))
+  .replace(/(?! )[\p{Z}\p{C}]/gu, (hidden) => `\\u${hidden.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+export const spanName = (seconds) => ({ 86400: "24h", 31536000: "year" })[seconds] ?? age(seconds * 1000);
+
+// percent rounds down, so that only a span with no loss reads 100%.
+export function percent({ availability }) {
+  if (availability === null) return "";
+  return availability === 1 ? "100%" : `${(Math.floor(Math.round(availability * 1e6) / 100) / 100).toFixed(2)}%`;
+}
+
+// losses says whose the time was in which something was not online: "device 2h · network 5m".
+export function losses({ seconds }, { brief = false } = {}) {
+  const owners = ["device", "network", "gateway", "maintenance", ...(brief ? [] : ["left", "unknown"])];
+  return join(...owners.map((owner) => seconds[owner] && `${owner} ${age(seconds[owner] * 1000)}`));
+}

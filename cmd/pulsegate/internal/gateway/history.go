@@ -1,0 +1,173 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const (
+	// The uplink and the backlog are looked at this often. Events give an outage's exact ends.
+	sampleInterval = time.Second
+	// A look that comes this late means that the gateway was frozen or suspended.
+	shortestStall = 4 * time.Second
+	// While the uplink is up, younger messages are traffic in flight or a batch that is filling, and no backlog.
+	backlogAge = 2 * time.Minute
+	// `devices NAME` and the page give so many of a device's verdicts; `events NAME` has all.
+	shownVerdicts = 50
+)
+
+func (g *Gateway) openHistory(file *config.File) (err error) {
+	g.history, err = history.Open(history.Options{
+		Dir: file.StateDir, MaxSize: file.HistorySize(), Log: g.Log, Clock: g.Clock, Gateway: g.name,
+	})
+	if err == nil {
+		g.opened = append(g.opened, g.history)
+	}
+	return err
+}
+
+// record adds what goes upstream to the history.
+func (g *Gateway) record(r report.Report, id string) {
+	switch own := g.history.Own(); {
+	case r.Verdict != nil:
+		v := *r.Verdict
+		v.ID = id
+		own.Verdict(v)
+	case r.Event != nil:
+		e := *r.Event
+		e.ID = id
+		own.Event(e)
+	default:
+		own.Forget(r.Forget)
+	}
+}
+
+// recordPresent records what is so now, for a history that may have missed it.
+func (g *Gateway) recordPresent() {
+	for _, verdict := range g.watcher.Verdicts() {
+		g.history.Own().State(verdict)
+	}
+	g.history.Observing()
+}
+
+// importVerdicts gives a new history the few verdicts that the roster keeps of each device.
+func (g *Gateway) importVerdicts() {
+	for _, present := range g.watcher.Verdicts() {
+		past, _ := g.watcher.History(present.Device)
+		for _, verdict := range past {
+			g.history.Own().Verdict(verdict)
+		}
+	}
+}
+
+// keepHistory writes the history, and adds to it what no report says in time.
+func (g *Gateway) keepHistory(ctx context.Context) error {
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	writer.Go(func() { g.history.Run(ctx, g.recordPresent) })
+
+	var last sample
+	for {
+		last = g.recordSample(last)
+		select {
+		case <-ctx.Done():
+			g.history.Stopping()
+			return nil
+		case <-time.After(sampleInterval):
+		}
+	}
+}
+
+// sample is what was last recorded of the uplink and the backlog.
+type sample struct {
+	at      clock.Stamp
+	uplink  report.State
+	cause   string
+	backlog int64
+}
+
+func (g *Gateway) recordSample(last sample) sample {
+	uplink, backlog := g.bridge.Uplink(), g.store.Stats().BufferHealth
+	now := sample{at: g.Clock.Stamp(), uplink: history.UplinkState(uplink), backlog: backlog.Messages}
+	first := last.at.IsZero()
+	if late := now.at.At.Sub(last.at.At) - sampleInterval; !first && late >= shortestStall {
+		g.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
+			Type: report.Stall, Time: now.at, From: g.Clock.StampAt(now.at.At.Add(-late)), To: now.at, Cause: string(report.Stall),
+			Message: fmt.Sprintf("The gateway was frozen or suspended for at least %s.", words.Age(late)),
+		}})
+	}
+	if now.uplink == history.Down {
+		now.cause = uplink.Cause
+	}
+	if now.uplink != last.uplink || now.cause != last.cause {
+		since := now.at
+		if now.uplink != last.uplink { // the bridge knows since when, but that may be before this run
+			age := report.WallTime(g.Clock, now.at).Sub(uplink.Since.Time)
+			since.At = max(now.at.At.Add(-max(age, 0)), g.started.At)
+		}
+		g.history.Own().Uplink(since, now.uplink, now.cause)
+	}
+	if now.uplink == history.Up && backlog.OldestAgeSeconds < int64(backlogAge/time.Second) && now.backlog >= last.backlog {
+		now.backlog = min(now.backlog, last.backlog) // it may still be draining
+	}
+	if first || history.BacklogDiffers(last.backlog, now.backlog) {
+		g.history.Own().Backlog(now.at, now.backlog)
+	} else {
+		now.backlog = last.backlog
+	}
+	return now
+}
+
+// lastAlive returns the last sign of life of the run before, which is zero if there was none.
+func (g *Gateway) lastAlive() clock.Stamp {
+	written, noted := g.store.Stats().Previous.LastSeen, g.history.LastAlive()
+	if noted.Boot == written.Boot && noted.At > written.At {
+		return noted
+	}
+	return written
+}
+
+// verdictsOn returns a device's latest verdicts, ending with the present one.
+func (g *Gateway) verdictsOn(device string) []control.Verdict {
+	recent, ok := g.watcher.History(device)
+	if !ok {
+		return nil
+	}
+	present := g.date(recent[len(recent)-1:])[0]
+	past, err := g.history.Verdicts(g.name, device, shownVerdicts)
+	if err != nil {
+		g.Log.Error("cannot read a device's history", "error", err)
+	}
+	if n := len(past); n > 0 && past[n-1].State == present.State && past[n-1].Cause == present.Cause {
+		past = past[:n-1]
+	}
+	return append(slices.Clip(past), present)
+}
+
+func (g *Gateway) silencer() control.Silencer {
+	return history.Silencer[clock.Stamp]{Recorder: g.history.Own(), Publish: func(e report.Event[clock.Stamp]) {
+		g.store.Report(report.Report{Event: &e})
+	}}
+}
+
+// A status must stay small. The events tell of every silence.
+const silencesInStatus = 16
+
+// statusSilences are for a monitor that did not hear them begin.
+func (g *Gateway) statusSilences() []report.Silence {
+	silences := g.history.Silences().At(g.name)
+	for i := range silences {
+		silences[i].Gateway = ""
+	}
+	return silences[max(len(silences)-silencesInStatus, 0):]
+}

@@ -1,0 +1,230 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
+)
+
+const (
+	formatVersion = 1
+	schema        = `
+CREATE TABLE about (fleet INTEGER NOT NULL, gateway TEXT NOT NULL, log_cut INTEGER NOT NULL, tracks_cut INTEGER NOT NULL);
+CREATE TABLE boots (n INTEGER PRIMARY KEY, id INTEGER NOT NULL, start INTEGER NOT NULL, trust INTEGER NOT NULL, alive INTEGER NOT NULL);
+CREATE TABLE tracks (site TEXT, kind INTEGER, device TEXT, start INTEGER, until INTEGER NOT NULL, points BLOB NOT NULL,
+	PRIMARY KEY (site, kind, device, start)) WITHOUT ROWID;
+CREATE TABLE log (n INTEGER PRIMARY KEY, site TEXT NOT NULL, subject TEXT NOT NULL, at INTEGER NOT NULL, digest INTEGER NOT NULL, body BLOB NOT NULL,
+	UNIQUE (site, subject, at, digest));
+CREATE INDEX log_by_time ON log (at);
+CREATE TABLE silences (site TEXT, id TEXT, gateways TEXT NOT NULL, devices TEXT NOT NULL, start INTEGER NOT NULL, until INTEGER NOT NULL, reason TEXT NOT NULL,
+	PRIMARY KEY (site, id)) WITHOUT ROWID;
+PRAGMA user_version = 1;`
+
+	pageSize      = 4096
+	damagedSuffix = ".damaged"
+)
+
+var (
+	// ErrInUse says that a running program holds the history.
+	ErrInUse = errors.New("another process is using it; try again in a moment")
+
+	errDamaged = errors.New("a record cannot be read")
+)
+
+// file is the SQLite database, on one connection.
+type file struct {
+	pool     *sql.DB
+	conn     *sql.Conn
+	prepared map[string]*sql.Stmt
+	writing  bool // a transaction is open
+	about    struct{ gateway string }
+}
+
+// walSize is the share of a history's size that is left for the write-ahead log.
+func walSize(maxSize int64) int64 { return min(maxSize/4, 4<<20) }
+
+// openFile opens the database at path, or with no path one in memory.
+func openFile(path string, options Options) (*file, error) {
+	name, err := sourceName(path, options)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := sql.Open("sqlite", name)
+	if err != nil {
+		return nil, err
+	}
+	f := &file{pool: pool, prepared: map[string]*sql.Stmt{}}
+	f.conn, err = pool.Conn(context.Background())
+	if err == nil {
+		err = f.prepareTables(options)
+	}
+	if err != nil {
+		_ = f.close() // err says more
+		if errorCode(err) == sqlite3.SQLITE_BUSY {
+			return nil, ErrInUse
+		}
+		return nil, err
+	}
+	return f, nil
+}
+
+func sourceName(path string, options Options) (string, error) {
+	if path == "" {
+		return ":memory:", nil
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	// A command that reads a stopped gateway's history is worth waiting for.
+	flags, busyTimeout := os.O_RDWR|os.O_CREATE, 20_000
+	if options.ReadOnly {
+		flags, busyTimeout = os.O_RDONLY, 3_000
+	}
+	// SQLite would make the file public, and does not say why it cannot open one.
+	probe, err := os.OpenFile(path, flags, 0o600)
+	if err != nil {
+		return "", errors.Unwrap(err)
+	}
+	probe.Close()
+	// An exclusive lock needs no shared memory, which jffs2 cannot map.
+	pragmas := []string{
+		fmt.Sprintf("busy_timeout(%d)", busyTimeout), "locking_mode(EXCLUSIVE)", "synchronous(FULL)", "temp_store(MEMORY)",
+		fmt.Sprintf("cache_size(-%d)", min(max(options.MaxSize>>17, 128), 8<<10)),
+		fmt.Sprintf("wal_autocheckpoint(%d)", walSize(options.MaxSize)/2/pageSize),
+		fmt.Sprintf("journal_size_limit(%d)", walSize(options.MaxSize)),
+	}
+	return (&url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": pragmas}.Encode()}).String(), nil
+}
+
+func (f *file) prepareTables(options Options) error {
+	var version int
+	if err := f.row("PRAGMA user_version").Scan(&version); err != nil {
+		return err
+	}
+	fleet := options.Clock == nil
+	switch {
+	case version > formatVersion:
+		return errors.New("a newer version of pulsegate wrote it")
+	case version == 0 && options.ReadOnly:
+		return fs.ErrNotExist
+	case version == 0:
+		create := fmt.Sprintf("PRAGMA journal_mode = WAL; BEGIN; %s INSERT INTO about VALUES (%t, '', 0, 0); COMMIT", schema, fleet)
+		if _, err := f.conn.ExecContext(context.Background(), create); err != nil {
+			return err
+		}
+	}
+	var wasFleet bool
+	var was string
+	if err := f.row("SELECT fleet, gateway FROM about").Scan(&wasFleet, &was); err != nil {
+		return err
+	}
+	if wasFleet != fleet {
+		return errors.New("a gateway and a monitor cannot share it")
+	}
+	f.about.gateway = cmp.Or(options.Gateway, was)
+	if f.about.gateway == was || options.ReadOnly {
+		return nil
+	}
+	return f.exec("UPDATE about SET gateway = ?", f.about.gateway)
+}
+
+func (f *file) statement(query string) (*sql.Stmt, error) {
+	if statement := f.prepared[query]; statement != nil {
+		return statement, nil
+	}
+	statement, err := f.conn.PrepareContext(context.Background(), query)
+	if err == nil {
+		f.prepared[query] = statement
+	}
+	return statement, err
+}
+
+func (f *file) exec(query string, args ...any) error {
+	statement, err := f.statement(query)
+	if err == nil {
+		_, err = statement.Exec(args...)
+	}
+	return err
+}
+
+func (f *file) row(query string, args ...any) *sql.Row {
+	return f.conn.QueryRowContext(context.Background(), query, args...)
+}
+
+// each calls scan for every row of a query.
+func (f *file) each(scan func(*sql.Rows) error, query string, args ...any) error {
+	statement, err := f.statement(query)
+	if err != nil {
+		return err
+	}
+	rows, err := statement.Query(args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := scan(rows); err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}
+
+// begin opens a transaction, unless one is open.
+func (f *file) begin() error {
+	if f.writing {
+		return nil
+	}
+	f.writing = true
+	return f.exec("BEGIN")
+}
+
+func (f *file) commit() error {
+	err := f.exec("COMMIT")
+	f.writing = err != nil
+	return err
+}
+
+func (f *file) rollback() {
+	if f.writing {
+		_ = f.exec("ROLLBACK") // after some errors SQLite has done it already
+		f.writing = false
+	}
+}
+
+func (f *file) close() error {
+	for _, statement := range f.prepared {
+		statement.Close()
+	}
+	if f.conn != nil {
+		f.conn.Close()
+	}
+	return f.pool.Close()
+}
+
+func errorCode(err error) int {
+	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
+		return failure.Code() & 0xff
+	}
+	return 0
+}
+
+func isDamage(err error) bool {
+	code := errorCode(err)
+	return code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB || errors.Is(err, errDamaged)
+}
+
+func setAside(path string) error {
+	_ = os.Rename(path+"-wal", path+damagedSuffix+"-wal") // there may be none
+	return os.Rename(path, path+damagedSuffix)
+}

@@ -1,0 +1,324 @@
+// Package history is the durable past of one gateway, or of a monitor's fleet:
+// a log of verdicts and events, and tracks from which availability is worked
+// out. docs/internals/history.md describes the file.
+package history
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
+)
+
+const (
+	// FileName is the history's file in its folder.
+	FileName = "history.db"
+	// Retention is how long everything is kept, if it fits: a year, and a month to look back on it.
+	Retention = 400 * 24 * time.Hour
+	// MinSize holds the empty tables and a few hundred entries.
+	MinSize = 256 << 10
+	// Some megabytes of changes wait for a failing disk. Past that the history has a gap.
+	maxPending = 20_000
+)
+
+// Options say whose history it is, and where.
+type Options struct {
+	Dir     string // with none, nothing outlasts Close
+	MaxSize int64
+	// ReadOnly opens the history of a program that is not running.
+	ReadOnly bool
+	Log      *slog.Logger
+
+	// Clock makes it one gateway's own history, kept on the boot clock. With
+	// none it is a monitor's, kept in the dates that the gateways give.
+	Clock   *clock.Clock
+	Gateway string           // the id that goes with Clock; by default the last one
+	Now     func() time.Time // a monitor's clock; time.Now by default
+}
+
+// History is safe for concurrent use. Recording never waits for the disk.
+type History struct {
+	options  Options
+	maxSize  atomic.Int64
+	volatile error // why the history is kept in memory, if it is
+	boots    *boots
+	silences silences
+	previous moment        // the last sign of life of the run before this one
+	due      chan struct{} // wakes Run; never closed
+
+	// mu is taken after disk, and is never held across I/O.
+	mu        sync.Mutex
+	pending   []change
+	urgent    bool          // pending holds something that is worth a write of its own
+	added     chan struct{} // closed and replaced at each new entry in the log
+	committed moment        // the disk knows of everything up to here
+	failure   error         // of the last commit
+	gap       bool          // changes were dropped, so the tracks are out of date
+
+	disk    sync.Mutex
+	file    *file
+	applied int // how many of pending the file's open transaction holds
+}
+
+// A change is applied again if its transaction is rolled back.
+type change func(*file) error
+
+// Open opens or makes a history. A file that cannot be used never keeps its
+// owner from running: Warnings then says what became of it.
+func Open(options Options) (*History, error) {
+	if options.Now == nil {
+		options.Now = time.Now
+	}
+	if options.Log == nil {
+		options.Log = slog.New(slog.DiscardHandler)
+	}
+	options.MaxSize = max(options.MaxSize, MinSize)
+	h := &History{options: options, due: make(chan struct{}, 1), added: make(chan struct{})}
+	err := h.load(h.path())
+	if isDamage(err) && !options.ReadOnly {
+		err = errors.Join(h.setAside(err), h.load(h.path()))
+	}
+	if err != nil && !options.ReadOnly {
+		h.volatile, h.options.MaxSize = err, min(options.MaxSize, 4*MinSize)
+		err = h.load("")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", h.path(), err)
+	}
+	h.maxSize.Store(h.options.MaxSize)
+	h.previous = max(h.committed, h.readMarker())
+	if h.previous != 0 && !options.ReadOnly {
+		h.set(track{kind: presenceTrack}, h.previous, h.absence())
+	}
+	return h, nil
+}
+
+func (h *History) path() string {
+	if h.options.Dir == "" {
+		return ""
+	}
+	return filepath.Join(h.options.Dir, FileName)
+}
+
+func (h *History) load(path string) (err error) {
+	h.file, err = openFile(path, h.options)
+	if err != nil {
+		return err
+	}
+	h.boots, h.committed, err = loadBoots(h.file, h.options)
+	if err == nil {
+		err = h.silences.load(h.file)
+	}
+	if err != nil {
+		return errors.Join(err, h.file.close())
+	}
+	h.options.Gateway = h.file.about.gateway
+	return nil
+}
+
+// setAside keeps a damaged file for whoever wants to salvage it.
+func (h *History) setAside(cause error) error {
+	h.options.Log.Error("the history is damaged, so a new one is started", "cause", cause, "kept", h.path()+damagedSuffix)
+	return setAside(h.path())
+}
+
+// absence is the label of the time when the history's owner was not running.
+func (h *History) absence() *Label {
+	if !h.Fleet() {
+		return newLabel(Off, "")
+	}
+	return newLabel(Unobserved, monitorOff)
+}
+
+// Fleet reports whether this is a monitor's history.
+func (h *History) Fleet() bool { return h.options.Clock == nil }
+
+// IsNew reports whether no earlier run wrote to the history.
+func (h *History) IsNew() bool { return h.previous == 0 }
+
+// LastAlive returns the last sign of life of the gateway's previous run, or the zero stamp.
+func (h *History) LastAlive() clock.Stamp { return h.boots.stamp(h.previous) }
+
+// Now returns the end of the history. It differs from the wall clock only while that is not set.
+func (h *History) Now() time.Time { return time.UnixMilli(h.boots.calendar().wall(h.boots.now())) }
+
+// Resize changes the size that the history is kept within. The file does not shrink.
+func (h *History) Resize(maxSize int64) {
+	if h.volatile == nil {
+		h.maxSize.Store(max(maxSize, MinSize))
+	}
+}
+
+// add queues c. Unless it is urgent, it waits for the next write that something else causes.
+func (h *History) add(urgent bool, c change) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.failure != nil && len(h.pending) >= maxPending {
+		h.gap = true
+		return
+	}
+	h.pending = append(h.pending, c)
+	if urgent {
+		h.urgent = true
+		wake.Signal(h.due)
+	}
+}
+
+// apply brings the open transaction up to date. It needs disk.
+func (h *History) apply() error {
+	h.mu.Lock()
+	changes := h.pending[h.applied:]
+	h.mu.Unlock()
+	for i, c := range changes {
+		if err := h.file.begin(); err != nil {
+			return err
+		}
+		if err := c(h.file); err != nil {
+			return err
+		}
+		h.applied++
+		if i%trimEvery == trimEvery-1 || i == len(changes)-1 {
+			if err := h.trim(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Commit writes what has been recorded, and that the owner was alive until now.
+// After a failure the changes stay queued.
+func (h *History) Commit() error {
+	h.disk.Lock()
+	defer h.disk.Unlock()
+	now := h.boots.now()
+	h.mu.Lock()
+	h.urgent = false
+	if h.gap {
+		now = h.committed // what came after the dropped changes is not to be believed
+	}
+	h.mu.Unlock()
+
+	err := h.commit(now)
+	if err != nil {
+		h.fail(err)
+		return fmt.Errorf("write %s: %w", h.path(), err)
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.pending = append([]change(nil), h.pending[h.applied:]...)
+	h.applied, h.committed, h.failure = 0, now, nil
+	return nil
+}
+
+func (h *History) commit(now moment) error {
+	if err := h.apply(); err != nil {
+		return err
+	}
+	if err := h.file.begin(); err != nil {
+		return err
+	}
+	if err := h.boots.save(h.file, now); err != nil {
+		return err
+	}
+	return h.file.commit()
+}
+
+// fail undoes the open transaction, and replaces a file that is damaged. It needs disk.
+func (h *History) fail(err error) {
+	h.file.rollback()
+	h.applied = 0
+	replaced := isDamage(err) && h.replaceFile(err) == nil
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.failure, h.urgent, h.gap = err, true, h.gap || replaced
+	wake.Signal(h.due)
+}
+
+func (h *History) replaceFile(cause error) error {
+	_ = h.file.close() // it is damaged
+	if err := h.setAside(cause); err != nil {
+		return err
+	}
+	fresh, err := openFile(h.path(), h.options)
+	if err == nil {
+		h.file = fresh
+	}
+	return err
+}
+
+// read calls f with everything that has been recorded, written yet or not. If
+// some of that cannot be had, the reader knows where the record ends.
+func (h *History) read(f func(*reader) error) error {
+	h.disk.Lock()
+	defer h.disk.Unlock()
+	r := &reader{calendar: h.boots.calendar(), silences: h.silences.all(), gateway: h.options.Gateway}
+	r.now = r.wall(h.boots.now())
+	err := h.apply()
+	if err != nil {
+		h.fail(err)
+	}
+	h.mu.Lock()
+	switch {
+	case h.options.ReadOnly:
+		r.end = []step{{r.wall(h.previous), h.absence()}}
+	case err != nil || h.gap:
+		r.end = []step{{r.wall(h.committed), noRecord}}
+	}
+	h.mu.Unlock()
+	r.file = h.file
+	err = f(r)
+	if isDamage(err) && !h.options.ReadOnly {
+		h.fail(err)
+	}
+	return err
+}
+
+// Snapshot writes a copy of the history to a new file.
+func (h *History) Snapshot(_ context.Context, path string) error {
+	if !h.options.ReadOnly {
+		_ = h.Commit() // a full disk is no reason to give no backup
+	}
+	h.disk.Lock()
+	defer h.disk.Unlock()
+	h.file.rollback() // a reader may have begun a transaction since
+	h.applied = 0
+	return h.file.exec("VACUUM INTO ?", path)
+}
+
+// Warnings lists what needs a person.
+func (h *History) Warnings() []report.Warning {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var message string
+	switch {
+	case h.volatile != nil:
+		message = fmt.Sprintf("The history is kept only in memory, because %s cannot be used: %v. Mend that, and restart.", h.path(), h.volatile)
+	case h.failure != nil:
+		message = fmt.Sprintf("The history cannot be written to %s: %v. Check that disk; it is tried again.", h.path(), h.failure)
+	default:
+		return nil
+	}
+	return []report.Warning{{Code: "history_failing", Message: message}}
+}
+
+// Close writes what is left. Call it after Run has returned.
+func (h *History) Close() error {
+	if !h.options.ReadOnly {
+		if err := h.Commit(); err != nil {
+			h.options.Log.Error("the end of the history is lost", "cause", err)
+		}
+		h.removeMarker()
+	}
+	h.disk.Lock()
+	defer h.disk.Unlock()
+	return h.file.close()
+}

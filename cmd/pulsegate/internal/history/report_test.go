@@ -1,0 +1,279 @@
+package history
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/scripts/rig"
+)
+
+// server is a monitor's history, on a clock that the test moves.
+type server struct {
+	*History
+	now time.Time
+}
+
+func newServer(t testing.TB) *server {
+	s := &server{now: newYear}
+	h, err := Open(Options{Dir: t.TempDir(), MaxSize: 1 << 30, Now: func() time.Time { return s.now }})
+	rig.Check(t, err)
+	t.Cleanup(func() { h.Close() })
+	s.History = h
+	h.Observing()
+	return s
+}
+
+func (s *server) wait(seconds int) { s.now = s.now.Add(time.Duration(seconds) * time.Second) }
+func (s *server) ago(seconds int) report.Time {
+	return report.Time{Time: s.now.Add(-time.Duration(seconds) * time.Second)}
+}
+
+func (s *server) verdict(device string, state report.State, ago int) Verdict {
+	return Verdict{Device: device, State: state, Since: s.ago(ago), Decided: s.ago(ago)}
+}
+
+func (s *server) expect(t *testing.T, span int, want Seconds) {
+	t.Helper()
+	if got := tallyOf(t, s.History, "pump", time.Duration(span)*time.Second).Seconds; got != want {
+		t.Errorf("\n got %+v\nwant %+v", got, want)
+	}
+}
+
+func TestASiteOutOfReachIsUnknownUntilItAccountsForThatTime(t *testing.T) {
+	s := newServer(t)
+	site := s.Site("gw")
+	site.Presence(s.ago(0), Running, "")
+	site.Verdict(s.verdict("pump", report.Online, 3600))
+	s.wait(100)
+	site.Presence(s.ago(0), Away, "connection_lost")
+	s.wait(100)
+	s.expect(t, 300, Seconds{Online: 100, Unknown: 200})
+
+	// It was off for 40 s, and then without its uplink, while the pump failed.
+	site.Presence(s.ago(0), Running, "")
+	site.Event(Event{Type: report.Restart, Cause: "crash", Time: s.ago(60), From: s.ago(100), To: s.ago(60)})
+	site.Verdict(s.verdict("pump", report.Failed, 25))
+	site.Event(Event{Type: report.UplinkOutage, Time: s.ago(0), From: s.ago(60), To: s.ago(0)})
+	s.expect(t, 200, Seconds{Online: 135, Gateway: 40, Device: 25})
+}
+
+func TestAMonitorThatWasCutOffCountsNoGoodTime(t *testing.T) {
+	s := newServer(t)
+	site := s.Site("gw")
+	site.Presence(s.ago(0), Running, "")
+	site.Uplink(s.ago(0), Up, "")
+	site.Verdict(s.verdict("pump", report.Online, 0))
+	s.wait(110)
+	s.CutOff(s.ago(10).Time)
+	s.wait(90)
+	s.Observing()
+	site.Verdict(s.verdict("pump", report.Online, 20)) // the retained one overtakes the queue
+	site.Superseded(s.verdict("pump", report.Failed, 50))
+	s.wait(10)
+	s.expect(t, 210, Seconds{Online: 110, Device: 30, Unknown: 70})
+	r, err := s.Report(Query{Since: Bound{Ago: 210 * time.Second}})
+	if rig.Check(t, err); r.Sites[0].Uplink.Seconds != (Seconds{Online: 110, Unknown: 100}) {
+		t.Errorf("the uplink has %+v", r.Sites[0].Uplink.Seconds)
+	}
+}
+
+func TestAWrongClockCannotRewriteThePast(t *testing.T) {
+	s := newServer(t)
+	site := s.Site("gw")
+	site.Presence(s.ago(0), Running, "")
+	site.Verdict(s.verdict("pump", report.Online, 0))
+	s.wait(100)
+	const years = 5 * 365 * 86400
+	site.Verdict(s.verdict("pump", report.Failed, years))
+	site.Event(Event{Origin: report.Origin{TimeUncertain: true}, Type: report.Restart, Time: s.ago(0), From: s.ago(years), To: s.ago(0)})
+	s.wait(10)
+	site.Verdict(s.verdict("pump", report.Online, -years))
+	s.wait(10)
+	s.expect(t, 120, Seconds{Online: 110, Device: 10})
+}
+
+func TestAGatewayCanSilenceOnlyItself(t *testing.T) {
+	s := newServer(t)
+	s.Site("*").Event(Event{Origin: report.Origin{Gateway: "*"}, Type: report.Silenced, Silence: "x", Device: "*", From: s.ago(0), To: s.ago(-60)})
+	own := Silencer[report.Time]{s.Site(""), s.Site("").Event}
+	_, err := own.Begin(SilenceRequest{Gateways: "north-*", Pattern: "pump", For: time.Minute})
+	rig.Check(t, err)
+	if in := s.Silences(); in.Cover("south", "pump") || !in.Cover("*", "") || !in.Cover("north-1", "pump") || in.Cover("north-1", "") {
+		t.Errorf("the silences are %+v", in.At(""))
+	}
+	if _, err := own.End("x"); err == nil || !strings.Contains(err.Error(), "end it there") {
+		t.Errorf("ending a gateway's silence: %v", err)
+	}
+}
+
+// The report agrees with a count of each second, over any span, however the rows are cut.
+func TestReportsAgreeWithACountOfEachSecond(t *testing.T) {
+	for seed := range uint64(4) {
+		s, random := newServer(t), rand.New(rand.NewPCG(seed, 0))
+		site := s.Site("gw")
+		site.Presence(s.ago(0), Running, "")
+		var truth []Owner
+		var off, silenced []bool
+		for range 500 {
+			state, length := []report.State{report.Online, report.Failed, report.Unreachable, report.Left}[random.IntN(4)], 1+random.IntN(20)
+			site.State(s.verdict("pump", state, 0))
+			s.wait(length)
+			for range length {
+				truth, off, silenced = append(truth, ownerOf(state, "")), append(off, false), append(silenced, false)
+			}
+			from := 1 + random.IntN(len(truth))
+			to := max(from-1-random.IntN(60), 0)
+			e, marks := Event{Type: report.Restart, Time: s.ago(0), From: s.ago(from), To: s.ago(to)}, off
+			if random.IntN(2) == 0 {
+				e.Type, e.Silence, e.Device, marks = report.Silenced, fmt.Sprint(len(truth)), "p*", silenced
+			}
+			if random.IntN(10) == 0 {
+				site.Event(e)
+				for i := len(truth) - from; i < len(truth)-to; i++ {
+					marks[i] = true
+				}
+			}
+		}
+		for range 20 {
+			from := 1 + random.IntN(len(truth))
+			to := random.IntN(from)
+			var want [owners]int64
+			for i := len(truth) - from; i < len(truth)-to; i++ {
+				owner := truth[i]
+				if off[i] && owner != Left {
+					owner = Gateway
+				}
+				if silenced[i] && owner != Online {
+					owner = Maintenance
+				}
+				want[owner]++
+			}
+			r, err := s.Report(Query{Since: Bound{At: s.ago(from).Time}, Until: Bound{At: s.ago(to).Time}})
+			rig.Check(t, err)
+			if got := r.Devices[0].Seconds; got != (Seconds{want[0], want[1], want[2], want[3], want[4], want[5], want[6]}) {
+				t.Fatalf("seed %d, from %d to %d s ago: got %+v, want %v", seed, from, to, got, want)
+			}
+		}
+	}
+}
+
+func TestTheWorstComeFirstAndTheForgottenDropOut(t *testing.T) {
+	s := newServer(t)
+	for i, name := range []string{"a", "b"} {
+		s.Site(name).Presence(s.ago(0), Running, "")
+		s.Site(name).State(s.verdict("fine", report.Online, 0))
+		s.Site(name).State(s.verdict("gone", []report.State{report.Online, report.Failed}[i], 0))
+	}
+	s.wait(100)
+	s.Site("b").Forget("gone")
+	s.wait(100)
+	for span, want := range map[time.Duration]string{time.Hour: "b a b/gone a/fine a/gone b/fine", time.Minute: "a b a/fine a/gone b/fine"} {
+		r, err := s.Report(Query{Since: Bound{Ago: span}})
+		rig.Check(t, err)
+		var got []string
+		for _, site := range r.Sites {
+			got = append(got, site.Gateway)
+		}
+		for _, d := range r.Devices {
+			got = append(got, d.Gateway+"/"+d.Device)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("over %v: %v", span, got)
+		}
+	}
+}
+
+func TestNamesStayTextInASpreadsheet(t *testing.T) {
+	for name, want := range map[string]string{
+		"pump-3": "pump-3", "Kühlraum": "Kühlraum", "marine-1": "marine-1", `a,"b"`: `"a,""b"""`, "=1+1": "'=1+1", "+1": "'+1", "-x": "'-x", "@x": "'@x",
+		" =1": "' =1", "\t=1": "'\t=1", "007": "'007", "1e5": "'1e5", "TRUE": "'TRUE", "March-1": "'March-1", "'a": "''a",
+	} {
+		var out strings.Builder
+		rig.Check(t, Report{Devices: []DeviceReport{{Gateway: name, Device: name}}}.WriteCSV(&out, false))
+		if _, row, _ := strings.Cut(out.String(), "\n"); row != want+","+want+",,0,0,0,0,0,0,0,0\n" {
+			t.Errorf("%q is written as %q", name, row)
+		}
+	}
+}
+
+func TestBoundsAreAgesOrDates(t *testing.T) {
+	for text, want := range map[string]Bound{
+		"30d": {Ago: 30 * day}, "1y": {Ago: 365 * day}, "1h 30m": {Ago: 90 * time.Minute}, "2027-01-01T00:00:00Z": {At: newYear},
+		"2027-02": {At: time.Date(2027, 2, 1, 0, 0, 0, 0, time.Local)}, "2027-02-03 14:00": {At: time.Date(2027, 2, 3, 14, 0, 0, 0, time.Local)},
+	} {
+		var got, again Bound
+		rig.Check(t, got.UnmarshalText([]byte(text)))
+		rig.Check(t, again.UnmarshalText([]byte(got.String())))
+		if again.Ago != want.Ago || !again.At.Equal(want.At) {
+			t.Errorf("%s is %v", text, again)
+		}
+	}
+	for _, text := range []string{"yesterday", "30", "-1h", "2027-13-01", "999999y"} {
+		if new(Bound).UnmarshalText([]byte(text)) == nil {
+			t.Errorf("%s was taken", text)
+		}
+	}
+}
+
+func FuzzPoints(f *testing.F) {
+	f.Add(encodePoints([]point{{5, newLabel(report.Failed, "hung")}, {1 << 50, &Label{count: 300}}}))
+	f.Fuzz(func(t *testing.T, row []byte) {
+		points, err := appendPoints(nil, 0, row)
+		if err != nil || len(points) == 0 || len(points) > pointsPerRow {
+			return
+		}
+		again, err := appendPoints(nil, points[0].at, encodePoints(points))
+		for i := range points {
+			if err != nil || again[i].at != points[i].at || *again[i].label != *points[i].label {
+				t.Fatalf("point %d changed: %v", i, err)
+			}
+		}
+	})
+}
+
+// fillYear gives each device of each site an outage at about the given interval, for a year that ends now.
+func fillYear(b testing.TB, s *server, sites, devices int, interval time.Duration) {
+	random, start := rand.New(rand.NewPCG(1, 2)), dated(s.ago(0))
+	s.now = s.now.Add(365 * day)
+	labels := []*Label{newLabel(report.Online, ""), newLabel(report.Failed, "hung"), newLabel(report.Online, ""), newLabel(report.Unreachable, "lan_down")}
+	for site := range sites {
+		name := fmt.Sprint("site-", site)
+		s.Site(name).Presence(unixTime(int64(start)), Running, "")
+		for week := range 52 {
+			s.Site(name).Event(Event{Type: report.Restart, Time: s.ago(week * 7 * 86400), From: s.ago(week*7*86400 + 60), To: s.ago(week * 7 * 86400)})
+		}
+		for device := range devices {
+			var points []point
+			for at := start; at < dated(s.ago(0)); {
+				points = append(points, point{at, labels[len(points)%4]})
+				at += moment(1 + random.Int64N([]int64{300_000, 2 * interval.Milliseconds()}[len(points)%2]))
+			}
+			s.add(true, func(f *file) error {
+				return f.edit(track{name, deviceTrack, fmt.Sprint("plc-", device)}, 0, func([]point) []point { return points })
+			})
+		}
+		rig.Check(b, s.Commit())
+	}
+}
+
+// BenchmarkReport answers for a year of 10,000 devices at 100 sites.
+func BenchmarkReport(b *testing.B) {
+	for name, interval := range map[string]time.Duration{"weekly-outages": 7 * day, "daily-outages": day} {
+		b.Run(name, func(b *testing.B) {
+			s := newServer(b)
+			fillYear(b, s, 100, 100, interval)
+			for b.Loop() {
+				r, err := s.Report(Query{Since: Bound{Ago: 365 * day}})
+				if err != nil || len(r.Devices) != 10_000 {
+					b.Fatal(len(r.Devices), err)
+				}
+			}
+			used, _ := s.file.used()
+			b.ReportMetric(float64(used)/(1<<20), "MiB")
+		})
+	}
+}

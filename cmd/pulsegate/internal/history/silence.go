@@ -1,0 +1,151 @@
+package history
+
+import (
+	"cmp"
+	"database/sql"
+	"slices"
+	"sync"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+)
+
+// So many are remembered of each site.
+const maxSilencesKept = 2000
+
+type silence struct {
+	site     string // where it was made; empty for the history's owner
+	id       string
+	gateways string // a pattern, if a monitor made it
+	devices  string // a pattern
+	from, to moment
+	reason   string
+}
+
+func (s *silence) atSite(site string) bool {
+	return s.site == site || s.site == "" && matches(s.gateways, site)
+}
+
+// covers takes the empty name for the site itself, which only report.WholeSite matches.
+func (s *silence) covers(device string) bool {
+	if device == "" {
+		return s.devices == report.WholeSite
+	}
+	return matches(s.devices, device)
+}
+
+// silences are all that the file holds, in the order of their starts.
+type silences struct {
+	mu   sync.Mutex
+	list []silence // replaced, and never changed
+}
+
+func (s *silences) load(f *file) error {
+	s.list = nil
+	return f.each(func(row *sql.Rows) error {
+		var stored silence
+		err := row.Scan(&stored.site, &stored.id, &stored.gateways, &stored.devices, &stored.from, &stored.to, &stored.reason)
+		s.list = append(s.list, stored)
+		return err
+	}, "SELECT site, id, gateways, devices, start, until, reason FROM silences ORDER BY start")
+}
+
+func (s *silences) all() []silence {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.list
+}
+
+// keepSilence adds a silence, or brings its end forward. So an old word on it
+// that comes late cannot revive it.
+func (h *History) keepSilence(s silence) {
+	c := h.boots.calendar()
+	h.silences.mu.Lock()
+	defer h.silences.mu.Unlock()
+	list := h.silences.list
+	known := slices.IndexFunc(list, func(old silence) bool { return old.site == s.site && old.id == s.id })
+	if s.devices == "" || known >= 0 && c.wall(list[known].to) <= c.wall(s.to) {
+		return
+	}
+	if list = slices.Clone(list); known >= 0 {
+		list[known].to = s.to
+		s = list[known]
+	} else {
+		list = append(list, s)
+	}
+	slices.SortStableFunc(list, func(a, b silence) int { return cmp.Compare(a.from, b.from) })
+	h.add(true, func(f *file) error {
+		return f.exec("REPLACE INTO silences VALUES (?, ?, ?, ?, ?, ?, ?)", s.site, s.id, s.gateways, s.devices, s.from, s.to, s.reason)
+	})
+
+	// One for each 2 KiB, so that they never crowd out the rest.
+	room := int(min(h.maxSize.Load()>>11, maxSilencesKept))
+	oldest, kept := -1, 0
+	for i, other := range list {
+		if other.site == s.site {
+			kept++
+			if oldest < 0 || c.wall(other.to) < c.wall(list[oldest].to) {
+				oldest = i
+			}
+		}
+	}
+	if gone := list[oldest]; kept > room {
+		list = slices.Delete(list, oldest, oldest+1)
+		h.add(false, func(f *file) error {
+			return f.exec("DELETE FROM silences WHERE site = ? AND id = ?", gone.site, gone.id)
+		})
+	}
+	h.silences.list = list
+}
+
+// Silence records one that a gateway's status tells of.
+func (h *History) Silence(gateway string, s report.Silence) {
+	h.keepSilence(silence{site: gateway, id: s.ID, devices: s.Pattern, from: dated(s.From), to: dated(s.To), reason: s.Reason})
+}
+
+// Silences are those that were in force at one time.
+type Silences struct {
+	list     []silence
+	calendar calendar
+	history  *History
+}
+
+// Silences returns those in force now.
+func (h *History) Silences() Silences {
+	s := Silences{calendar: h.boots.calendar(), history: h}
+	now := s.calendar.wall(h.boots.now())
+	for _, one := range h.silences.all() {
+		if now < s.calendar.wall(one.to) {
+			s.list = append(s.list, one)
+		}
+	}
+	return s
+}
+
+// Cover reports whether a device is silenced or, with no device, the whole site.
+func (s Silences) Cover(gateway, device string) bool {
+	site := s.history.siteOf(gateway)
+	for i := range s.list {
+		if s.list[i].atSite(site) && s.list[i].covers(device) {
+			return true
+		}
+	}
+	return false
+}
+
+// At lists the silences that bear on a gateway or, with no name, on any.
+func (s Silences) At(gateway string) []report.Silence {
+	shown := []report.Silence{}
+	for _, one := range s.list {
+		if gateway == "" || one.atSite(s.history.siteOf(gateway)) {
+			shown = append(shown, s.show(one))
+		}
+	}
+	return shown
+}
+
+func (s Silences) show(one silence) report.Silence {
+	return report.Silence{
+		ID: one.id, Gateway: cmp.Or(one.site, one.gateways, s.history.options.Gateway), Pattern: one.devices,
+		From: s.calendar.time(one.from), To: s.calendar.time(one.to), Reason: one.reason,
+	}
+}

@@ -1,0 +1,203 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
+)
+
+// Folder returns where the monitor with this state file has its history and its control socket.
+func Folder(state string) string { return state + ".d" }
+
+func (m *Monitor) openHistory() (err error) {
+	options := history.Options{MaxSize: m.config.HistorySize, Log: m.config.Log}
+	if m.config.State == "" {
+		options.MaxSize = min(options.MaxSize, 64<<20) // it is held in memory
+	} else {
+		options.Dir = Folder(m.config.State)
+		if err := os.MkdirAll(options.Dir, 0o700); err != nil {
+			return fmt.Errorf("make the folder for the history: %w; name another file with --state", err)
+		}
+		m.socket, err = control.Listen(options.Dir)
+		if err != nil {
+			return err
+		}
+	}
+	m.history, err = history.Open(options)
+	if err != nil {
+		return err
+	}
+	if warnings := m.history.Warnings(); len(warnings) > 0 {
+		return errors.New(warnings[0].Message) // on a server, that is better mended than lived with
+	}
+	if m.history.IsNew() {
+		return m.importState()
+	}
+	return nil
+}
+
+func (m *Monitor) closeHistory() (err error) {
+	if m.history != nil && !m.silent {
+		err = m.history.Close()
+	}
+	if m.socket != nil {
+		err = errors.Join(err, m.socket.Close())
+	}
+	return err
+}
+
+// importState gives a new history the verdicts and outages that the state file holds.
+func (m *Monitor) importState() error {
+	now := time.Now()
+	for _, g := range m.fleet.gateways {
+		site := m.history.Site(g.name)
+		for _, outage := range g.Outages {
+			site.Event(outage)
+		}
+		if g.Outages != nil {
+			g.Outages = nil
+			m.fleet.unsaved.noteGateway(g)
+		}
+		recordGateway(site, g.view())
+		for _, d := range g.devices {
+			verdicts, err := m.fleet.history(d)
+			if err != nil {
+				return err
+			}
+			for _, v := range verdicts {
+				site.Verdict(redateVerdict(v, now))
+			}
+		}
+	}
+	return m.history.Commit()
+}
+
+// keepHistory answers commands, and notes that the monitor is alive.
+func (m *Monitor) keepHistory(ctx context.Context) error {
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	writer.Go(func() { m.history.Run(ctx, func() {}) }) // a failed write ends the monitor, so nothing is dropped
+	if m.socket == nil {
+		<-ctx.Done()
+		return nil
+	}
+	own := m.history.Site("")
+	mux := http.NewServeMux()
+	control.HandleHistory(mux, m.history)
+	control.HandleSilences(mux, history.Silencer[report.Time]{Recorder: own, Publish: func(e event) {
+		m.config.Log.Info("silence", "sites", e.Gateway, "detail", e.Message)
+		own.Event(e)
+	}})
+	return m.socket.Serve(ctx, mux)
+}
+
+// noteCutOff marks the time from which the monitor may have missed something. A
+// connection that falls silent is given up only after its keepalive and a ping.
+func (m *Monitor) noteCutOff(ctx context.Context) {
+	if ctx.Err() == nil {
+		m.history.CutOff(later(m.lastHeard, time.Now().Add(-2*m.reports.Broker.KeepAlive)))
+	}
+}
+
+// record makes changes durable in the history, and marks those that are silenced.
+func (m *Monitor) record(changes []change, statuses []report.Status) error {
+	if len(changes) == 0 && len(statuses) == 0 {
+		return nil
+	}
+	now := time.Now()
+	for _, status := range statuses {
+		m.history.Site(status.Gateway).Backlog(report.Time{Time: now}, status.Buffer.Messages)
+		for _, s := range status.Silences {
+			m.history.Silence(status.Gateway, s)
+		}
+	}
+	silences := m.history.Silences()
+	for i := range changes {
+		c := &changes[i]
+		recordChange(m.history, *c, now)
+		if c.event != nil && c.event.Type == report.Silenced {
+			silences = m.history.Silences()
+		} else {
+			c.Silenced = silences.Cover(c.names())
+		}
+	}
+	return m.history.Commit()
+}
+
+func recordChange(h *history.History, c change, now time.Time) {
+	gateway, device := c.names()
+	site := h.Site(gateway)
+	switch {
+	case c.gateway != nil:
+		recordGateway(site, *c.gateway)
+	case c.event != nil:
+		site.Event(redateEvent(*c.event, now))
+	case c.forgotten != nil && device == "":
+		site.Retire()
+	case c.forgotten != nil:
+		site.Forget(device)
+	case c.verdict.Cause == report.GatewayUnreachable && c.Previous != "":
+		// The gateway's own track covers its devices, until it says what they did.
+	case c.Superseded:
+		site.Superseded(redateVerdict(*c.verdict, now))
+	case c.Derived:
+		site.State(redateVerdict(*c.verdict, now))
+	default:
+		site.Verdict(redateVerdict(*c.verdict, now))
+	}
+	if c.movedFrom != "" {
+		v := redateVerdict(*c.verdict, now)
+		v.State, v.Cause = report.Left, "roamed"
+		h.Site(c.movedFrom).State(v)
+	}
+}
+
+func recordGateway(site history.Recorder[report.Time], g gatewayView) {
+	switch g.State {
+	case report.GatewayStopped:
+		site.Presence(g.Since, history.Away, string(g.State))
+	case report.GatewayLost:
+		site.Presence(report.Time{Time: g.lastContact}, history.Away, g.Cause)
+		site.Uplink(g.Since, history.Down, g.Cause)
+	default:
+		site.Presence(g.Since, history.Running, "")
+		site.Uplink(g.Since, history.Up, "")
+	}
+}
+
+// clockError is how far a gateway's clock is taken to be behind: a report from an
+// unset clock, or from the future, counts as made when it arrived.
+func clockError(made report.Time, uncertain bool, now time.Time) time.Duration {
+	if uncertain || made.After(now) {
+		return now.Sub(made.Time)
+	}
+	return 0
+}
+
+func shift(by time.Duration, times ...*report.Time) {
+	for _, t := range times {
+		if !t.IsZero() {
+			*t = plausible(report.Time{Time: t.Add(by)})
+		}
+	}
+}
+
+func redateVerdict(v verdict, now time.Time) verdict {
+	shift(clockError(v.Decided, v.TimeUncertain, now), &v.Since, &v.Decided, &v.LastSeen)
+	return v
+}
+
+func redateEvent(e event, now time.Time) event {
+	shift(clockError(e.Time, e.TimeUncertain, now), &e.Time, &e.From, &e.To)
+	return e
+}
