@@ -106,10 +106,6 @@ func connOf(s *session.Session) *conn {
 // Control implements Socket.
 func (c *conn) Control(f func(fd uintptr)) error { return c.socket.Control(f) }
 
-// Nudge implements Socket, with a PINGRESP. An empty TLS record would not do: a
-// client with a blocking socket stays in its read until there is data.
-func (c *conn) Nudge() { c.broker.mailbox.post(func() { c.broker.sendUnaskedPingresp(c) }) }
-
 func (b *Broker) sendUnaskedPingresp(c *conn) {
 	if c.phase == connected && c.connackSent && c.unwritten()+c.socket.Backlog() == 0 {
 		b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
@@ -240,7 +236,7 @@ func (b *Broker) writeLast(c *conn) {
 		if c.ending != EndedByDisconnect && c.ending != EndedByEOF {
 			err = c.stream.Close()
 		}
-		if err != nil || c.ending != EndedByGateway {
+		if err != nil || c.ending != EndedByGateway && c.ending != EndedByRevocation {
 			b.release(c)
 		}
 	}

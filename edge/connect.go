@@ -107,10 +107,15 @@ func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
 	b.ledger.Add(ledger.Connections, 1)
 	b.applyDeviceRate(c)
 	if topic.CheckLevel(s.Device) == nil {
-		c.presence = b.observer.Connected(Peer{
+		peer := Peer{
 			Device: s.Device, ClientID: s.ClientID, Keepalive: c.keepalive,
 			Local: c.socket.Local(), Remote: c.socket.Remote, Socket: c,
-		}, b.timers.Now)
+			Proven: b.settings.provenName(c) != "", TTL: c.socket.FirstTTL(),
+		}
+		if terms.Will != nil {
+			peer.Will = &terms.Will.Message
+		}
+		c.presence = b.observer.Connected(peer, b.timers.Now)
 	}
 }
 

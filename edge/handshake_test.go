@@ -111,9 +111,7 @@ func TestObserverReachesTheSocket(t *testing.T) {
 		equal(t, "SO_KEEPALIVE", must(unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE)), 0)
 		equal(t, "TCP_NODELAY", must(unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY)), 1)
 	}))
-	socket.Nudge()
-	c.read("d0 00").Close()
+	c.Close()
 	eventually(t, "Control to fail", func() bool { return socket.Control(func(uintptr) {}) != nil })
-	socket.Nudge()
 	g.sync()
 }

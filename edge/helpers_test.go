@@ -315,7 +315,9 @@ func (recorder) Heard(clock.Instant) {}
 
 func (recorder) Subscribed(bool) {}
 
-func (w recorder) Published(topic string, _ clock.Instant) {
+func (recorder) Waiting(bool, clock.Instant) {}
+
+func (w recorder) Published(topic string, _ []byte, _ clock.Instant) {
 	if w.device != "" {
 		fmt.Fprintf(w.to, "%s published %s; ", w.device, topic)
 	}
@@ -324,6 +326,6 @@ func (w recorder) Published(topic string, _ clock.Instant) {
 func (w recorder) Held(held bool, _ clock.Instant) { fmt.Fprintf(w.to, "%s held %v; ", w.device, held) }
 
 func (w recorder) Closed(how Ending, _ clock.Instant) {
-	names := []string{"", "disconnect", "eof", "reset", "network", "keepalive", "takeover", "gateway", "shutdown"}
+	names := []string{"", "disconnect", "eof", "reset", "network", "keepalive", "takeover", "gateway", "shutdown", "revocation"}
 	fmt.Fprintf(w.to, "%s closed by %s; ", w.device, names[how])
 }

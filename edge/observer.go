@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -23,12 +24,16 @@ type Observer interface {
 
 // Peer describes one device's connection.
 type Peer struct {
-	Device    string
+	Device string
+	// Proven says that a key, certificate or login names the device. Otherwise its name is its client id.
+	Proven    bool
 	ClientID  string
 	Keepalive time.Duration
 	Local     netip.AddrPort
 	Remote    netip.AddrPort
 	Socket    Socket
+	Will      *message.Message // nil if there is none; only valid during the call
+	TTL       uint8            // of its first packet, which shows whether that passed a router; zero if unknown
 }
 
 // Socket lets an observer examine a connection from any goroutine, though not
@@ -36,9 +41,6 @@ type Peer struct {
 type Socket interface {
 	// Control runs f on the TCP socket, and fails once that is closed.
 	Control(f func(fd uintptr)) error
-	// Nudge sends a few bytes that the client ignores, which frees data that
-	// is stuck behind a lost ACK. It never blocks.
-	Nudge()
 }
 
 // Presence follows one connection. Nothing is called after Closed.
@@ -46,13 +48,16 @@ type Presence interface {
 	// Heard notes that bytes arrived.
 	Heard(at clock.Instant)
 	// Published notes an authorised publish, even one that there is no room
-	// for. Wills are not reported.
-	Published(topic string, at clock.Instant)
+	// for. Wills are not reported. The payload is only valid during the call.
+	Published(topic string, payload []byte, at clock.Instant)
 	// Subscribed notes a SUBSCRIBE, and whether the client has a will or a
 	// session that outlasts its connection.
 	Subscribed(durable bool)
 	// Held notes that the broker stopped or resumed reading, by its own choice.
 	Held(held bool, at clock.Instant)
+	// Waiting notes that replies to the client began to wait for its messages to
+	// be safe, or that none waits any more.
+	Waiting(waiting bool, at clock.Instant)
 	// Closed notes the end of the connection.
 	Closed(how Ending, at clock.Instant)
 }
@@ -68,8 +73,9 @@ const (
 	EndedByNetwork                      // the kernel gave up on reaching it
 	EndedByKeepalive                    // it was silent for 1.5 keepalives
 	EndedByTakeover                     // it connected again
-	EndedByGateway                      // a refusal, a revoked key or a full buffer
+	EndedByGateway                      // a refusal or a full buffer
 	EndedByShutdown                     // the gateway is stopping
+	EndedByRevocation                   // its key, certificate or login was withdrawn
 )
 
 type noObserver struct{}

@@ -85,7 +85,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		}
 	}
 	if c.presence != nil {
-		c.presence.Published(c.lastTopic.name, b.timers.Now)
+		c.presence.Published(c.lastTopic.name, p.Payload, b.timers.Now)
 	}
 	switch {
 	case err != nil:

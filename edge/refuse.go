@@ -129,5 +129,5 @@ func (b *Broker) revoke(c *conn, why error) {
 	if c.session != nil {
 		c.session.CancelWill()
 	}
-	b.end(c, EndedByGateway, packets.ErrNotAuthorized)
+	b.end(c, EndedByRevocation, packets.ErrNotAuthorized)
 }

@@ -58,6 +58,9 @@ func (b *Broker) reply(c *conn, r reply) {
 	if r.precedesMessages() {
 		c.blockingReplies++
 	}
+	if c.replies.Len() == 0 && c.presence != nil {
+		c.presence.Waiting(true, b.timers.Now)
+	}
 	c.replies.Push(r)
 	b.conns.awaitingSync.add(c)
 }
@@ -79,6 +82,8 @@ func (b *Broker) releaseReplies(c *conn) {
 	}
 	if c.replies.Len() > 0 {
 		b.conns.awaitingSync.add(c)
+	} else if c.presence != nil {
+		c.presence.Waiting(false, b.timers.Now)
 	}
 	b.conns.writable.add(c) // its queue may have waited too
 }

@@ -23,20 +23,32 @@ type Cause string
 
 // The causes of Failed, of Unreachable and of Unknown.
 const (
-	Crashed Cause = "crashed"
-	Hung    Cause = "hung"
-	Silent  Cause = "silent"
+	Crashed         Cause = "crashed"
+	Hung            Cause = "hung"
+	Silent          Cause = "silent"
+	CrashLoop       Cause = "crash_loop"
+	DuplicateID     Cause = "duplicate_id"
+	ReportedOffline Cause = "reported_offline"
 
 	LANDown       Cause = "lan_down"
 	SegmentSilent Cause = "segment_silent"
+	GroupSilent   Cause = "group_silent"
+	RouterDown    Cause = "router_down"
+	HostDown      Cause = "host_down"
+	EquipmentDown Cause = "equipment_down"
+	HubDown       Cause = "hub_down"
 
 	GatewayRestart     Cause = "gateway_restart"
 	GatewayStall       Cause = "gateway_stall"
 	Throttled          Cause = "throttled"
+	Revoked            Cause = "revoked"
 	NeverSeen          Cause = "never_seen"
 	GatewayUnreachable Cause = "gateway_unreachable" // only a monitor says this
 	GatewayReplaced    Cause = "gateway_replaced"    // and this
 )
+
+// MaxMembers is how many of its devices an incident names.
+const MaxMembers = 200
 
 // Verdict is a judgement on one device, with the reasons for it.
 type Verdict[T Moment] struct {

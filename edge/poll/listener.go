@@ -37,6 +37,7 @@ func Listen(address string) (*Listener, error) {
 	}
 	l := &Listener{Addr: opened.Addr()}
 	controlErr := raw.Control(func(fd uintptr) {
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_SAVE_SYN, 1) // for FirstTTL; Linux 4.2 and later
 		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 		if err == nil {
 			l.FD, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)

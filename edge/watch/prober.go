@@ -34,7 +34,6 @@ func (p *prober) obey(order liveness.Order) {
 	socket, state := order.Conn.Socket(), p.active[order.Conn]
 	switch {
 	case order.Nudge:
-		socket.Nudge()
 	case order.Every == 0 && state != nil:
 		_ = socket.Control(func(fd uintptr) { state.stop(int(fd)) })
 		delete(p.active, order.Conn)

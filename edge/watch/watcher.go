@@ -178,7 +178,7 @@ type presence struct {
 	watcher *Watcher
 }
 
-func (p *presence) Published(topic string, at clock.Instant) {
+func (p *presence) Published(topic string, _ []byte, at clock.Instant) {
 	w := p.watcher
 	p.Spoke()
 	if device, ok := w.topic.Load().Match(topic); ok {
@@ -194,7 +194,12 @@ func (p *presence) Held(held bool, at clock.Instant) {
 	p.watcher.judge.Held(&p.Conn, held, at)
 }
 
+func (p *presence) Waiting(bool, clock.Instant) {}
+
 func (p *presence) Closed(how edge.Ending, at clock.Instant) {
+	if how == edge.EndedByRevocation {
+		how = edge.EndedByGateway
+	}
 	p.watcher.mu.Lock()
 	defer p.watcher.unlock()
 	p.watcher.judge.Closed(&p.Conn, how, at)

@@ -119,7 +119,7 @@ func (b *box) connectOver(name string, socket edge.Socket) client {
 
 func (c client) beat(at clock.Instant) {
 	c.Heard(at)
-	c.Published(c.topic, at)
+	c.Published(c.topic, nil, at)
 }
 
 // beat has the clients send a heartbeat every ten seconds.
@@ -220,8 +220,8 @@ func TestHeartbeatTopicChangesOnReload(t *testing.T) {
 		}
 		b.check(b.Reconfigure(Config{HeartbeatTopic: "alive/+/{device}"}))
 		c := b.connect("auto-1")
-		c.Published("alive/hall/plc", b.clock.Now())
-		c.Published("gate/other/heartbeat", b.clock.Now())
+		c.Published("alive/hall/plc", nil, b.clock.Now())
+		c.Published("gate/other/heartbeat", nil, b.clock.Now())
 		time.Sleep(time.Minute)
 		if verdicts := b.Verdicts(); len(verdicts) != 1 || verdicts[0].Device != "plc" {
 			t.Fatalf("verdicts: %+v", verdicts)
@@ -266,7 +266,7 @@ func TestHealthyDeviceIsSmallAndAllocatesNothing(t *testing.T) {
 	}
 	if allocs := testing.AllocsPerRun(100, func() {
 		clients[0].beat(at)
-		clients[0].Published("gate/dev-00000/temperature", at)
+		clients[0].Published("gate/dev-00000/temperature", nil, at)
 		at = at.Add(10 * time.Second)
 	}); allocs != 0 {
 		t.Errorf("a heartbeat allocates %v times", allocs)
@@ -285,7 +285,7 @@ func BenchmarkOtherPublish(b *testing.B) {
 	clients, at := startBox(b, b.TempDir(), clocktest.Boot(1, today)).crowd(1)
 	for b.Loop() {
 		clients[0].Heard(at)
-		clients[0].Published("gate/dev-00000/temperature", at)
+		clients[0].Published("gate/dev-00000/temperature", nil, at)
 	}
 }
 

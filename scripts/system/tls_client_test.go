@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -169,4 +170,16 @@ func TestTLSOpenSSLCommands(t *testing.T) {
 			t.Error("the server went on")
 		}
 	})
+}
+
+// tlsStartTyping starts a program, and returns a way to give it lines.
+func tlsStartTyping(t *testing.T, cmd rig.Cmd) (*rig.Process, func(line string)) {
+	stdin, keyboard, err := os.Pipe()
+	rig.Check(t, err)
+	t.Cleanup(func() { _ = errors.Join(stdin.Close(), keyboard.Close()) })
+	cmd.Stdin = stdin
+	return rig.Start(t, cmd), func(line string) {
+		_, err := fmt.Fprintln(keyboard, line)
+		rig.Check(t, err)
+	}
 }
