@@ -42,6 +42,8 @@ type commandLine struct {
 	Monitor monitorCommand `cmd:"" help:"Follow a fleet of gateways on their upstream broker."`
 
 	Settings settingsCommand `cmd:"" name:"config" help:"Show or override limits, liveness, access and routes."`
+	Backup   backupCommand   `cmd:"" help:"Save the config, keys and state in one file, while the gateway runs."`
+	Restore  restoreCommand  `cmd:"" help:"Make this box the gateway that a backup was taken of."`
 	Remote   remoteCommand   `cmd:"" help:"Run a command on gateways, through their upstream broker."`
 
 	Generate generateCommand `cmd:"" hidden:"" help:"Print the man page or shell completion."`

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -35,6 +36,8 @@ type remoteCommand struct {
 	Status   statusCommand   `cmd:"" help:"Show the uplink, the backlog, the devices and any warnings."`
 	Devices  devicesCommand  `cmd:"" help:"List devices, show the evidence on one, or forget some."`
 	Events   eventsCommand   `cmd:"" help:"Show verdicts and events."`
+	Report   reportCommand   `cmd:"" help:"Show each device's availability, and whose fault the gaps were."`
+	Silence  silenceCommand  `cmd:"" help:"Hold back alerts during maintenance."`
 	Logs     logsCommand     `cmd:"" help:"Show the last lines of the log."`
 	Buffer   remoteBuffer    `cmd:"" help:"Show the backlog, and manage dead letters."`
 	Keys     remoteKeys      `cmd:"" name:"key" help:"Revoke pre-shared keys."`
@@ -56,19 +59,21 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	run := func(client control.Client) error {
 		return line.Run(client, bufferAccess(func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) }))
 	}
+	for _, name := range []string{"follow", "fleet", "state", "site"} {
+		if given(line, name) {
+			return fmt.Errorf("--%s works only on the box or at a monitor, and not through `remote`", name)
+		}
+	}
 	route, query, err := remote.Capture(run)
 	if err != nil {
 		return err
-	}
-	if query.Get("follow") == "true" {
-		return errors.New("--follow works only on the box; `pulsegate monitor` follows a fleet")
 	}
 	call, err := c.call()
 	if err != nil {
 		return err
 	}
 	call.Route, call.Query = route, query
-	printer := &answerPrinter{run: run, json: wantsJSON(line), changes: call.Changes(), found: map[string]bool{}, view: view.To(os.Stdout, os.Stdout)}
+	printer := &answerPrinter{run: run, json: given(line, "json"), csv: given(line, "csv"), changes: call.Changes(), found: map[string]bool{}}
 	call.Answered = printer.print
 	silent, err := call.Run(ctx)
 	if err := call.Known.Save(); err != nil {
@@ -77,13 +82,8 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	return printer.finish(silent, err, c.Gateway)
 }
 
-func wantsJSON(line *kong.Context) bool {
-	for _, flag := range line.Flags() {
-		if flag.Name == "json" {
-			return line.FlagValue(flag) == true
-		}
-	}
-	return false
+func given(line *kong.Context, flag string) bool {
+	return slices.ContainsFunc(line.Path, func(step *kong.Path) bool { return step.Flag != nil && step.Flag.Name == flag })
 }
 
 func (c *remoteCommand) call() (call remote.Call, err error) {

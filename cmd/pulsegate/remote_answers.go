@@ -24,14 +24,26 @@ const exitUnanswered = 3
 
 // answerPrinter prints what each gateway says, and works out how the command ends.
 type answerPrinter struct {
-	run     func(control.Client) error
-	view    view.View
-	json    bool
-	changes bool // so an answer counts only under the pinned key
+	run       func(control.Client) error
+	json, csv bool
+	changes   bool // so an answer counts only under the pinned key
 
 	answered, failed int
+	hasCSVHeader     bool
 	// found says of each name that was to be removed whether any gateway had it.
 	found map[string]bool
+}
+
+// prose is where words for a person go, beside the answers.
+func (p *answerPrinter) prose() *os.File {
+	if p.csv {
+		return os.Stderr
+	}
+	return os.Stdout
+}
+
+func (p *answerPrinter) say(format string, args ...any) {
+	view.To(p.prose(), p.prose()).Say(format, args...)
 }
 
 // answerLine is what --json prints for each gateway.
@@ -46,27 +58,19 @@ type answerLine struct {
 }
 
 func (p *answerPrinter) print(a remote.Answer) {
-	if a.Err == nil && !json.Valid(a.JSON()) {
-		a.Err = errors.New("the answer is not JSON")
-	}
 	line := answerLine{Gateway: a.Gateway, Result: "done", Key: a.Trust, Fingerprint: a.Fingerprint}
 	if !p.json {
 		p.heading(a)
-		if a.Err == nil {
-			a.Err = p.run(a.Client())
-		}
 	}
-	if errors.Is(a.Err, errNoSuchDevice) { // which is judged over all gateways
-		p.view.Say("Not here: %v.", a.Err)
-		a.Err = nil
+	if a.Err == nil {
+		line.Answer, a.Err = p.render(a)
 	}
 	switch {
 	case a.Err != nil:
-		line.Result, line.Error = "failed", a.Err.Error()
+		line.Result, line.Error, line.Answer = "failed", a.Err.Error(), nil
 	case p.changes && a.Trust == remote.Changed:
-		line.Result, line.Answer = "unconfirmed", a.JSON()
+		line.Result = "unconfirmed"
 	default:
-		line.Answer = a.JSON()
 		p.tally(a.Body)
 	}
 	p.answered++
@@ -76,20 +80,58 @@ func (p *answerPrinter) print(a remote.Answer) {
 	if p.json {
 		printLine(line)
 	} else if a.Err != nil {
-		fmt.Println("Failed:", words.SafeLines(a.Err.Error()))
+		fmt.Fprintln(p.prose(), "Failed:", words.SafeLines(a.Err.Error()))
 	}
+}
+
+// render runs the command on an answer. It prints text and CSV, and returns JSON.
+func (p *answerPrinter) render(a remote.Answer) (json.RawMessage, error) {
+	var out bytes.Buffer
+	if p.json || p.csv {
+		stdout = &out
+		defer func() { stdout = os.Stdout }()
+	}
+	err := p.run(a.Client())
+	if errors.Is(err, errNoSuchDevice) { // which is judged over all gateways
+		if !p.json {
+			p.say("Here %v.", err)
+		}
+		err = nil
+	}
+	switch text := strings.TrimSpace(out.String()); {
+	case err != nil:
+		return nil, err
+	case p.csv:
+		if p.hasCSVHeader {
+			_, _ = out.ReadString('\n')
+		}
+		p.hasCSVHeader = true
+		fmt.Print(&out)
+	case p.json && a.Lines:
+		return validJSON("[" + strings.ReplaceAll(text, "\n", ",") + "]")
+	case p.json:
+		return validJSON(text)
+	}
+	return nil, nil
+}
+
+func validJSON(text string) (json.RawMessage, error) {
+	if !json.Valid([]byte(text)) {
+		return nil, errors.New("the answer is not JSON")
+	}
+	return json.RawMessage(text), nil
 }
 
 func (p *answerPrinter) heading(a remote.Answer) {
 	if p.answered > 0 {
-		fmt.Println()
+		fmt.Fprintln(p.prose())
 	}
-	fmt.Printf("== %s\n", words.Safe(a.Gateway))
+	fmt.Fprintf(p.prose(), "== %s\n", words.Safe(a.Gateway))
 	switch a.Trust {
 	case remote.New:
-		fmt.Printf("First contact; its key is now pinned: %s\n", a.Fingerprint)
+		fmt.Fprintf(p.prose(), "First contact; key pinned: %s\n", a.Fingerprint)
 	case remote.Changed:
-		p.view.Say("UNVERIFIED: this answer is signed with %s, which is not the pinned key. "+
+		p.say("UNVERIFIED: this answer is signed with %s, which is not the pinned key. "+
 			"If the box was replaced or emptied, add --trust-new-key. If not, the broker may have forged it.", a.Fingerprint)
 	}
 }
@@ -154,12 +196,14 @@ func (p *answerPrinter) printSilent(silent []remote.Silent) {
 		if len(some) == 0 {
 			return
 		}
-		fmt.Println()
-		p.view.Say("%s", heading)
-		for _, s := range some {
-			p.view.Item(strings.TrimSpace(s.Gateway + "  " + words.Code(s.State)))
+		if p.answered > 0 || !waiting && len(some) < len(silent) {
+			fmt.Fprintln(p.prose())
 		}
-		p.view.Say("%s", advice)
+		p.say("%s", heading)
+		for _, s := range some {
+			view.To(p.prose(), p.prose()).Item(strings.TrimSpace(s.Gateway + "  " + words.Code(s.State)))
+		}
+		p.say("%s", advice)
 	}
 	list(true, "No answer yet from:", "The request waits at the broker for as long as that keeps the gateway's session. "+
 		"Later, the command `requests` shows whether a change has run.")

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"os"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -31,7 +30,7 @@ func (c *reportCommand) Run(ctx context.Context, gateway control.Client) error {
 		case err != nil:
 			return err
 		case c.CSV:
-			return r.WriteCSV(os.Stdout, c.BySite)
+			return r.WriteCSV(stdout, c.BySite)
 		case c.JSON && c.BySite:
 			return show(format{JSON: true}, r.Sites, nil)
 		case c.JSON:

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"encoding/json"
+	"io"
 	"os"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
@@ -27,9 +28,12 @@ type format struct {
 	JSON bool `help:"Print JSON."`
 }
 
+// stdout takes what show and its kin print. `remote` replaces it to frame each gateway's part.
+var stdout io.Writer = os.Stdout
+
 // show prints value as JSON, or as text lays it out.
 func show[T any](f format, value T, text func(view.View, T)) error {
-	out := bufio.NewWriter(os.Stdout)
+	out := bufio.NewWriter(stdout)
 	if f.JSON {
 		encoder := json.NewEncoder(out)
 		encoder.SetEscapeHTML(false)
@@ -46,11 +50,11 @@ func show[T any](f format, value T, text func(view.View, T)) error {
 // showLines returns a function that prints a line of JSON as it is, or as text
 // lays it out, and counts the lines.
 func showLines[T any](f format, count *int, text func(view.View, T)) func([]byte) error {
-	terminal := view.To(os.Stdout, os.Stdout)
+	terminal := view.To(stdout, os.Stdout)
 	return func(line []byte) error {
 		*count++
 		if f.JSON {
-			_, err := os.Stdout.Write(line)
+			_, err := stdout.Write(line)
 			return err
 		}
 		var value T

@@ -45,7 +45,8 @@ type Config struct {
 	Expiring Certificate
 	DropIns  []string
 	// Named maps the files that make up the config, as it names them, to their paths.
-	Named map[string]string
+	Named         map[string]string
+	NamedStateDir string
 
 	// Overrides are the settings changed by command, which File includes.
 	Overrides Overrides
@@ -138,7 +139,7 @@ func read(path string) (*loader, error) {
 		unknown := !l.check("id", err)
 		l.misplaced = l.misplaced || unknown && strings.Contains(f.StateDir+f.Keys.File, "{id}")
 	}
-	f.StateDir = l.absolute(f.StateDir)
+	l.NamedStateDir, f.StateDir = l.expand(f.StateDir), l.absolute(f.StateDir)
 	f.Keys.File = cmp.Or(l.resolve(f.Keys.File), filepath.Join(f.StateDir, "keys"))
 	if len(f.Listeners) == 0 {
 		f.Listeners = []Listener{{}}

@@ -102,6 +102,7 @@ func TestFileFromWindowsMeansTheSame(t *testing.T) {
 	want := load(t, dir, clean)
 	for _, text := range []string{
 		"\ufeff" + strings.ReplaceAll(strings.TrimSpace(clean), "\n", " \r\n\t"),
+		strings.ReplaceAll(clean, "\n", "\r"),
 		strings.Replace(clean, "'100KB'", "100000", 1),
 		strings.Replace(clean, "100KB", "100 kb/s", 1),
 	} {

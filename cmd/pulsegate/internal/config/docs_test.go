@@ -31,9 +31,12 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 	issued := ca.Issue("gateway")
 	secret := rig.WriteFile(t, filepath.Join(t.TempDir(), "secret"), "00112233445566778899aabbccddeeff\n")
 	users := rig.WriteFile(t, filepath.Join(t.TempDir(), "users"), "")
+	operators := rig.WriteFile(t, filepath.Join(t.TempDir(), "operators"), "# nobody yet\n")
 	standIns := map[string]string{"ca": ca.CertFile, "cert": issued.CertFile, "key": issued.KeyFile, "password": secret, "psk": secret}
 
 	pages, _ := filepath.Glob(root + "docs/*.md")
+	guides, _ := filepath.Glob(root + "docs/guides/*.md")
+	pages = append(pages, guides...)
 	examples := map[string][]string{}
 	for _, page := range append(pages, root+"README.md") {
 		for _, block := range tomlBlock.FindAllStringSubmatch(readDoc(t, page), -1) {
@@ -55,6 +58,7 @@ func TestEveryExampleInTheDocsLoads(t *testing.T) {
 				}
 				return kind + `_file = "` + standIns[kind] + `"`
 			})
+			text = strings.NewReplacer(`"authorized_keys"`, `"`+operators+`"`, "{mac:eth0}", "02005e100001").Replace(text)
 			if !regexp.MustCompile(`(?m)^id =`).MatchString(text) {
 				text = "id = 'gw'\n" + text
 			}

@@ -136,7 +136,8 @@ func (c *Config) LoginNotes() (notes []string) {
 	return notes
 }
 
-func (c *Config) hasUser(name string) bool {
+// HasUser reports whether any listener knows a user.
+func (c *Config) HasUser(name string) bool {
 	return slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Users[name] != "" })
 }
 

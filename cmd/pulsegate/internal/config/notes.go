@@ -24,7 +24,7 @@ func (c *Config) Notes() (notes []string) {
 		note("No [[route]] takes %s upstream, so only the verdicts on it go there.", c.Watch.HeartbeatTopic)
 	}
 	for _, identity := range c.Edge.Shared {
-		if c.Edge.Keys[identity] == nil && !c.hasUser(identity) {
+		if c.Edge.Keys[identity] == nil && !c.HasUser(identity) {
 			note("The shared identity %q has no key or password yet.", identity)
 		}
 	}

@@ -186,6 +186,7 @@ func (g *Gateway) newCommands() *http.ServeMux {
 	control.HandleSilences(mux, g.silencer())
 	control.HandleBuffer(mux, g.store, g.Clock)
 	control.HandleManager(mux, manager{g})
+	g.handleSnapshots(mux)
 	return mux
 }
 

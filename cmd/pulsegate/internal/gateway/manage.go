@@ -12,6 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -45,7 +46,18 @@ func (m manager) RevokeKeys(identities []string) (result control.Removed, err er
 }
 
 func (m manager) RevokeUsers(users []string) (result control.Removed, err error) {
-	return result, nil
+	// What is in the files and what is in force may differ, and a user has to go from both.
+	inForce := m.applied.Load().Config
+	onDisk, err := inForce.WithCredentials()
+	if err != nil {
+		return result, notRevoked(err)
+	}
+	result = control.Remove(users, func(user string) bool { return inForce.HasUser(user) || onDisk.HasUser(user) })
+	err = passwords.Revoke(inForce.File.PasswordFiles(), inForce.File.StateDir, control.Remove(users, onDisk.HasUser).Removed)
+	if err == nil {
+		err = m.ReloadCredentials(inForce.File.Keys.File)
+	}
+	return result, notRevoked(err)
 }
 
 func notRevoked(err error) error {

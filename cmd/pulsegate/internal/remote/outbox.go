@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -16,6 +17,7 @@ import (
 type Link interface {
 	// Send returns nil once the broker has acknowledged the message.
 	Send(ctx context.Context, topic string, payload []byte, retain bool) error
+	// MaxPayload is zero while there is no connection.
 	MaxPayload() int
 }
 
@@ -119,20 +121,28 @@ func (o *outbox) sendAnswer(ctx context.Context) {
 	a, key := o.pop(), o.key
 	o.mu.Unlock()
 	wake.Signal(o.wake) // for the next
-	retry, tries := backoff.Backoff{First: 250 * time.Millisecond, Max: 15 * time.Second}, 0
-	for payloads := a.messages(key, o.gateway, o.link.MaxPayload()); len(payloads) > 0; {
-		err := o.link.Send(ctx, topicOf(o.gateway, "answer"), payloads[0], false)
-		if err == nil {
-			payloads = payloads[1:]
-			continue
+	var unsent [][]byte
+	send := func() error {
+		limit := o.link.MaxPayload()
+		if limit == 0 {
+			return errors.New("the uplink is down")
 		}
-		tries++
-		if tries == maxTries {
-			o.log.Warn("the answer to a remote request was not sent", "error", err)
-			return
+		if unsent == nil {
+			unsent = a.messages(key, o.gateway, limit)
 		}
-		if !wake.After(ctx, retry.Next()) {
-			return
+		for ; len(unsent) > 0; unsent = unsent[1:] {
+			if err := o.link.Send(ctx, topicOf(o.gateway, "answer"), unsent[0], false); err != nil {
+				return err
+			}
 		}
+		return nil
+	}
+	retry := backoff.Backoff{First: 250 * time.Millisecond, Max: 15 * time.Second}
+	err := send()
+	for tries := 1; err != nil && tries < maxTries && wake.After(ctx, retry.Next()); tries++ {
+		err = send()
+	}
+	if err != nil && ctx.Err() == nil {
+		o.log.Warn("the answer to a remote request was not sent", "error", err)
 	}
 }

@@ -42,11 +42,3 @@ func (a Answer) Client() control.Client {
 		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, nil
 	})}
 }
-
-// JSON returns the body as one value, in which lines are an array.
-func (a Answer) JSON() []byte {
-	if !a.Lines {
-		return a.Body
-	}
-	return bytes.Join([][]byte{[]byte("["), bytes.ReplaceAll(bytes.TrimSpace(a.Body), []byte("\n"), []byte(",")), []byte("]")}, nil)
-}

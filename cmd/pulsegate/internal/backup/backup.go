@@ -1,0 +1,148 @@
+// Package backup moves a gateway's config, keys and state to another box, in a
+// gzipped tar file. docs/internals/backup.md gives its layout.
+package backup
+
+import (
+	"archive/tar"
+	"bytes"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
+)
+
+const format = 1
+
+// The archive's entries, and the folders of the rest.
+const (
+	manifestEntry = "manifest.json"
+	configEntry   = "pulsegate.toml"
+	dropInDir     = "pulsegate.d"
+	filesDir      = "files"
+	stateDir      = "state"
+)
+
+// Manifest is the archive's first entry.
+type Manifest struct {
+	Format  int       `json:"format"`
+	Version string    `json:"version"`
+	Created time.Time `json:"created"`
+	Gateway string    `json:"gateway"`
+	// IDFromBox is set if the config would give another box another id.
+	IDFromBox bool `json:"id_from_box"`
+	// Paths are as the config writes them, so a relative one follows the config.
+	StateDir string            `json:"state_dir"`
+	Files    map[string]string `json:"files"` // by entry
+}
+
+// smallState lists the files in state_dir that are replaced whole, and so can simply be copied.
+var smallState = []string{"keys", "retained.migrated", config.OverridesName, remote.KeyName}
+
+// Snapshot passes a consistent copy of each database to add.
+type Snapshot func(add func(name string, size int64, content io.Reader) error) error
+
+// Write writes the backup of the gateway that c describes.
+func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) error {
+	m := Manifest{
+		Format: format, Version: version, Created: time.Now().UTC().Truncate(time.Second),
+		Gateway: c.File.Name(), IDFromBox: c.IDFromBox(), StateDir: c.NamedStateDir, Files: map[string]string{},
+	}
+	sources := map[string]string{configEntry: c.Path}
+	for _, dropIn := range c.DropIns {
+		sources[path.Join(dropInDir, filepath.Base(dropIn))] = dropIn
+	}
+	for _, name := range smallState {
+		sources[path.Join(stateDir, name)] = filepath.Join(c.File.StateDir, name)
+	}
+	for written, resolved := range c.Named {
+		names := []string{""}
+		if inside, err := os.ReadDir(resolved); err == nil { // as a folder of certificates
+			names = nil
+			for _, file := range inside {
+				names = append(names, file.Name())
+			}
+		}
+		for _, name := range names {
+			entry := path.Join(filesDir, resolved, name)
+			sources[entry], m.Files[entry] = filepath.Join(resolved, name), filepath.Join(written, name)
+		}
+	}
+
+	compressor, _ := gzip.NewWriterLevel(out, gzip.BestSpeed) // most of the buffer is compressed already
+	w := writer{tar.NewWriter(compressor), m.Created}
+	if err := w.start(m, c.File.StateDir); err != nil {
+		return err
+	}
+	// The databases go first, so that a key revoked while they are copied stays revoked.
+	if err := snapshot(w.addState); err != nil {
+		return err
+	}
+	for _, entry := range slices.Sorted(maps.Keys(sources)) {
+		if err := w.addFile(entry, sources[entry]); err != nil {
+			return err
+		}
+	}
+	return errors.Join(w.Close(), compressor.Close())
+}
+
+type writer struct {
+	*tar.Writer
+	now time.Time
+}
+
+// start writes the manifest, and the owner of state_dir.
+func (w writer) start(m Manifest, state string) error {
+	text, err := json.MarshalIndent(m, "", "  ")
+	if err != nil {
+		return err
+	}
+	header := &tar.Header{}
+	if info, err := os.Stat(state); err == nil {
+		header, _ = tar.FileInfoHeader(info, "") // it fails only on a socket
+	}
+	return w.add(&tar.Header{Name: manifestEntry, Size: int64(len(text)), Mode: 0o600, ModTime: w.now, Uname: header.Uname, Gname: header.Gname}, bytes.NewReader(text))
+}
+
+func (w writer) addState(name string, size int64, content io.Reader) error {
+	return w.add(&tar.Header{Name: path.Join(stateDir, name), Size: size, Mode: 0o600, ModTime: w.now}, content)
+}
+
+// addFile passes over a file that is absent: the config has loaded, so it is one that need not exist.
+func (w writer) addFile(entry, source string) error {
+	info, err := os.Stat(source)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
+		return nil
+	}
+	content, err := os.ReadFile(source)
+	if err != nil {
+		return err
+	}
+	header, err := tar.FileInfoHeader(info, "")
+	if err != nil {
+		return err
+	}
+	header.Name, header.Size = entry, int64(len(content))
+	return w.add(header, bytes.NewReader(content))
+}
+
+func (w writer) add(header *tar.Header, content io.Reader) error {
+	err := w.WriteHeader(header)
+	if err == nil {
+		_, err = io.CopyN(w, content, header.Size)
+	}
+	if err != nil {
+		return fmt.Errorf("add %s: %w", header.Name, err)
+	}
+	return nil
+}

@@ -1,0 +1,215 @@
+package backup
+
+import (
+	"archive/tar"
+	"cmp"
+	"compress/gzip"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/pelletier/go-toml/v2"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
+)
+
+// Target is where a backup is restored.
+type Target struct {
+	Config   string // an absolute path
+	StateDir string // in place of the config's, if it is set
+	// Replace allows a box that has keys of its own.
+	Replace bool
+}
+
+// Restored says what Restore did.
+type Restored struct {
+	Manifest
+	Written  []string
+	SetAside []string // folders that hold what was there before
+}
+
+// pinName sorts after the drop-in files that people write.
+const pinName = "zz-restored.toml"
+
+// Restore puts a backup in place. It changes nothing until all of the backup has
+// been read, and deletes nothing: what it replaces is set aside.
+func Restore(in io.Reader, t Target) (Restored, error) {
+	decompressor, err := gzip.NewReader(in)
+	if err != nil {
+		return Restored{}, errNoBackup
+	}
+	r := restoration{Target: t, archive: tar.NewReader(decompressor)}
+	defer r.files.discard()
+	if err := r.readManifest(); err != nil {
+		return Restored{}, err
+	}
+	if err := r.checkSpare(); err != nil {
+		return Restored{}, err
+	}
+	err = r.stage()
+	if err == nil {
+		_, err = io.Copy(io.Discard, decompressor) // its checksum comes last
+	}
+	if err != nil {
+		return Restored{}, fmt.Errorf("nothing was restored: %w", explainDamage(err))
+	}
+	setAside, err := r.files.commit(r.leftovers())
+	return Restored{r.manifest, r.files.paths(), setAside}, err
+}
+
+var errNoBackup = errors.New("this is not a file that `pulsegate backup` wrote")
+
+func explainDamage(err error) error {
+	if _, local := errors.AsType[*os.PathError](err); local {
+		return err
+	}
+	return fmt.Errorf("the backup is cut short or damaged (%w)", err)
+}
+
+type restoration struct {
+	Target
+	archive  *tar.Reader
+	manifest Manifest
+	state    string // the folder
+	service  owner  // of the old box's state
+	files    staging
+}
+
+func (r *restoration) readManifest() error {
+	header, err := r.archive.Next()
+	if err != nil || header.Name != manifestEntry || json.NewDecoder(io.LimitReader(r.archive, 16<<20)).Decode(&r.manifest) != nil {
+		return errNoBackup
+	}
+	if r.manifest.Format != format {
+		return fmt.Errorf("this backup is from version %.20q, which this one cannot read; upgrade this box first", r.manifest.Version)
+	}
+	r.state, r.service = cmp.Or(r.StateDir, r.resolve(r.manifest.StateDir)), ownerNamed(header)
+	return nil
+}
+
+func (r *restoration) resolve(written string) string {
+	if filepath.IsAbs(written) {
+		return filepath.Clean(written)
+	}
+	return filepath.Join(filepath.Dir(r.Config), written)
+}
+
+func (r *restoration) checkSpare() error {
+	dirs, credentials := []string{r.state}, []string{filepath.Join(r.state, "keys")}
+	if present, err := config.Locate(r.Config); err == nil {
+		dirs, credentials = append(dirs, present.StateDir), append(credentials, present.CredentialFiles()...)
+	}
+	for _, dir := range dirs {
+		if (control.Client{Dir: dir}).Running() {
+			return fmt.Errorf("a gateway is running in %s; stop it first, with `systemctl stop pulsegate` or `service pulsegate stop`", dir)
+		}
+	}
+	for _, file := range credentials {
+		if info, err := os.Stat(file); err == nil && info.Size() > 0 && !r.Replace {
+			return fmt.Errorf("this box has devices of its own in %s; add --replace to set its config and state aside", file)
+		}
+	}
+	return nil
+}
+
+func (r *restoration) stage() error {
+	if err := makeDir(r.state, 0o700, r.service); err != nil {
+		return err
+	}
+	r.service = ownerOf(r.state)
+	pin := map[string]any{}
+	for {
+		header, err := r.archive.Next()
+		if errors.Is(err, io.EOF) {
+			return r.stagePin(pin)
+		}
+		if err != nil {
+			return err
+		}
+		if header.Name == path.Join(dropInDir, pinName) { // of an earlier restore
+			err = toml.NewDecoder(r.archive).Decode(&pin)
+		} else {
+			err = r.stageEntry(header)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (r *restoration) stageEntry(header *tar.Header) error {
+	dir, name := path.Split(header.Name)
+	written, named := r.manifest.Files[header.Name]
+	var destination string
+	switch {
+	case header.Typeflag != tar.TypeReg || !filepath.IsLocal(name):
+	case header.Name == configEntry:
+		destination = r.Config
+	case dir == dropInDir+"/":
+		destination = filepath.Join(config.DropInDir(r.Config), name)
+	case dir == stateDir+"/" && name != remote.JournalName:
+		destination = filepath.Join(r.state, name)
+	case named && belongsToSystem(r.resolve(written)):
+		return nil
+	case named:
+		destination = r.resolve(written)
+	}
+	if destination == "" {
+		return fmt.Errorf("it holds the unknown entry %.100q", header.Name)
+	}
+	owner, mode := ownerNamed(header), os.FileMode(header.Mode)&0o666
+	if filepath.Dir(destination) == r.state || !owner.known() {
+		owner = r.service
+	}
+	return r.files.add(destination, r.archive, mode, owner)
+}
+
+// belongsToSystem reports whether this box has its own, newer, copy of a file such as the list of public authorities.
+func belongsToSystem(file string) bool {
+	_, err := os.Stat(file)
+	return err == nil && (strings.HasPrefix(file, "/etc/ssl/certs/") || strings.HasPrefix(file, "/usr/share/"))
+}
+
+// stagePin writes what has to differ from the old box's config.
+func (r *restoration) stagePin(pin map[string]any) error {
+	if r.manifest.IDFromBox {
+		pin["id"] = r.manifest.Gateway
+	}
+	if r.StateDir != "" {
+		pin["state_dir"] = r.StateDir
+	}
+	if len(pin) == 0 {
+		return nil
+	}
+	text, err := toml.Marshal(pin)
+	if err != nil {
+		return err
+	}
+	content := "# Written by `pulsegate restore`, so that this box carries on as the one that it replaced.\n" + string(text)
+	return r.files.add(filepath.Join(config.DropInDir(r.Config), pinName), strings.NewReader(content), 0o644, nobody)
+}
+
+// leftovers returns the spare's own files that would mix with the restored ones.
+func (r *restoration) leftovers() (paths []string) {
+	in := func(dir string, ours func(name string) bool) {
+		entries, _ := os.ReadDir(dir) // then there are none
+		for _, entry := range entries {
+			if !entry.IsDir() && ours(entry.Name()) {
+				paths = append(paths, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	in(config.DropInDir(r.Config), func(name string) bool { return strings.HasSuffix(name, ".toml") })
+	in(r.state, func(name string) bool {
+		return slices.Contains(smallState, name) || name == remote.JournalName || strings.HasPrefix(name, "buffer.") || strings.HasPrefix(name, "history.")
+	})
+	return paths
+}

@@ -1,0 +1,136 @@
+package backup
+
+import (
+	"archive/tar"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+// staging holds files that are written beside their places, and not yet in them.
+type staging struct {
+	temporary map[string]string // by destination
+}
+
+func (s *staging) add(destination string, content io.Reader, mode fs.FileMode, o owner) error {
+	if _, twice := s.temporary[destination]; twice {
+		return nil
+	}
+	// Its files' own modes say who may read them.
+	if err := os.MkdirAll(filepath.Dir(destination), 0o755); err != nil {
+		return err
+	}
+	file, err := os.CreateTemp(filepath.Dir(destination), ".restoring-")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if s.temporary == nil {
+		s.temporary = map[string]string{}
+	}
+	s.temporary[destination] = file.Name()
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	return errors.Join(o.give(file), file.Chmod(mode), file.Sync())
+}
+
+func (s *staging) paths() []string { return slices.Sorted(maps.Keys(s.temporary)) }
+
+// commit sets aside the given files and all that is to be replaced, each in a
+// new folder beside it, and moves the staged files into place.
+func (s *staging) commit(leftovers []string) (setAside []string, err error) {
+	aside := map[string]string{}
+	for _, path := range slices.Concat(leftovers, s.paths()) {
+		if _, err := os.Lstat(path); err != nil {
+			continue
+		}
+		dir, name := filepath.Split(path)
+		if aside[dir] == "" {
+			aside[dir], err = os.MkdirTemp(dir, "before-restore-")
+		}
+		if err == nil {
+			err = os.Rename(path, filepath.Join(aside[dir], name))
+		}
+		if err != nil {
+			return nil, unfinished(err)
+		}
+	}
+	for destination, temporary := range s.temporary {
+		if err := errors.Join(os.Rename(temporary, destination), textfile.SyncDir(filepath.Dir(destination))); err != nil {
+			return nil, unfinished(err)
+		}
+	}
+	return slices.Sorted(maps.Values(aside)), nil
+}
+
+func unfinished(err error) error {
+	return fmt.Errorf("the restore is half done; mend this and run it again with --replace: %w", err)
+}
+
+func (s *staging) discard() {
+	for _, temporary := range s.temporary {
+		_ = os.Remove(temporary) // after a commit there is none
+	}
+}
+
+// owner is a user and a group on this box. -1 leaves either as it is.
+type owner struct{ uid, gid int }
+
+var nobody = owner{-1, -1}
+
+// ownerNamed goes by name, since the numbers differ from box to box.
+func ownerNamed(header *tar.Header) owner {
+	o := nobody
+	if found, err := user.Lookup(header.Uname); err == nil {
+		o.uid, _ = strconv.Atoi(found.Uid)
+	}
+	if found, err := user.LookupGroup(header.Gname); err == nil {
+		o.gid, _ = strconv.Atoi(found.Gid)
+	}
+	return o
+}
+
+func ownerOf(path string) owner {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return nobody
+	}
+	return owner{int(stat.Uid), int(stat.Gid)}
+}
+
+func (o owner) known() bool { return o.uid >= 0 && o.gid >= 0 }
+
+func (o owner) give(file *os.File) error {
+	if os.Geteuid() != 0 {
+		return nil
+	}
+	return file.Chown(o.uid, o.gid)
+}
+
+// makeDir leaves a folder that exists as it is.
+func makeDir(path string, mode fs.FileMode, o owner) error {
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Mkdir(path, mode)); err != nil {
+		return err
+	}
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return o.give(dir)
+}
