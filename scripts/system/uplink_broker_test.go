@@ -232,7 +232,7 @@ func uplinkExample(t *testing.T, page, heading, language string) string {
 
 func TestUplinkBatchIsReadByTheManualsPython(t *testing.T) {
 	t.Parallel()
-	program := uplinkExample(t, "upstream.md", "batch", "python")
+	program := uplinkExample(t, "formats.md", "batch", "python")
 	if lines := strings.Count(program, "\n"); lines > 10 {
 		t.Errorf("it has %d lines", lines)
 	}
