@@ -232,10 +232,7 @@ func (b *Broker) writeLast(c *conn) {
 	b.write(c, c.unwritten())
 	if c.replies.Len() == 0 && c.socket.Backlog() == 0 {
 		c.phase = lingering
-		var err error
-		if c.ending != EndedByDisconnect && c.ending != EndedByEOF {
-			err = c.stream.Close()
-		}
+		err := c.stream.Close() // over TLS, this sends close_notify
 		if err != nil || c.ending != EndedByGateway && c.ending != EndedByRevocation {
 			b.release(c)
 		}

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -26,8 +27,17 @@ func HandshakePSK(socket net.Conn, minVersion uint16, keys map[string][]byte) (n
 
 // HandshakeTLS returns the name in the client's certificate, if one is asked for.
 func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error) {
+	var offered []uint16
+	config = config.Clone()
+	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		offered = hello.CipherSuites
+		return nil, nil
+	}
 	stream := tls.Server(socket, config)
 	err := stream.Handshake()
+	if err != nil && strings.Contains(err.Error(), "no cipher suite supported") { // crypto/tls has no type for it
+		err = noCommonSuite(offered)
+	}
 	if err != nil || config.ClientAuth == tls.NoClientCert {
 		return stream, "", err
 	}
@@ -40,6 +50,15 @@ func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error)
 	return stream, "", errors.New("the certificate has neither a common name nor a DNS name to name the device")
 }
 
+// noCommonSuite is what a client offered to a listener with certificates, in vain.
+type noCommonSuite []uint16
+
+func (offered noCommonSuite) Error() string { return "it offers " + tlspsk.DescribeSuites(offered) }
+
+func (offered noCommonSuite) hasRSAKeyExchange() bool {
+	return slices.ContainsFunc(offered, func(id uint16) bool { return strings.HasPrefix(tls.CipherSuiteName(id), "TLS_RSA_WITH_AES_") })
+}
+
 // LogFailure says why a handshake failed, and what to do about it.
 func LogFailure(log *slog.Logger, err error) {
 	if failure, ok := errors.AsType[*tlspsk.HandshakeError](err); ok && failure.Identity != "" {
@@ -47,6 +66,7 @@ func LogFailure(log *slog.Logger, err error) {
 	}
 	_, notTLS := errors.AsType[tls.RecordHeaderError](err)
 	page, foreign := errors.AsType[*wsconn.OriginError](err)
+	offered, noSuite := errors.AsType[noCommonSuite](err)
 	switch {
 	case foreign:
 		log.Warn("refused a web page: to admit it, add its origin to the listener's origins", "origin", page.Origin)
@@ -59,12 +79,18 @@ func LogFailure(log *slog.Logger, err error) {
 		log.Warn(`refused an old TLS client: to admit it, lower the listener's min_tls, as in min_tls = "1.0"`, "reason", err)
 	case errors.Is(err, tlspsk.ErrUnknownIdentity):
 		log.Warn("refused an unknown identity: add it with `pulsegate key add`")
+	case errors.Is(err, tlspsk.ErrZerosDropped):
+		log.Warn("refused a device that drops its key's leading zero bytes, as libmosquitto does before 1.4.15: remove the leading 00 from its key in the key file")
 	case errors.Is(err, tlspsk.ErrWrongKey):
 		log.Warn("refused a wrong key: the device's key is not the one in the key file")
 	case errors.Is(err, tlspsk.ErrNotTLS), notTLS:
 		log.Warn(`refused a client that does not speak TLS: it needs a key, or a listener with security = "plain"`)
-	case errors.Is(err, tlspsk.ErrNoCommonSuite):
-		log.Warn(`refused a client with no pre-shared-key cipher suite in common: certificates need a listener with security = "tls"`)
+	case errors.Is(err, tlspsk.ErrCertificatesOnly):
+		log.Warn(`refused a client that uses no pre-shared key: certificates need a listener with security = "tls"`, "reason", err)
+	case offered.hasRSAKeyExchange():
+		log.Warn("refused a client that needs RSA key exchange: to admit it, give the listener an RSA certificate and rsa_key_exchange = true", "reason", err)
+	case errors.Is(err, tlspsk.ErrNoCommonSuite), noSuite:
+		log.Warn("refused a client with no cipher suite in common: turn on AES-GCM or AES-CCM in it", "reason", err)
 	default:
 		log.Warn("a TLS handshake failed", "reason", err)
 	}

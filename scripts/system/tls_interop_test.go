@@ -75,6 +75,20 @@ func TestTLSRealClients(t *testing.T) {
 	}
 }
 
+func TestTLSEndsWithCloseNotify(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{tlsDevice}})
+	const connect = "\x10\x0d\x00\x04MQTT\x04\x02\x00\x00\x00\x01c"
+	for name, packets := range map[string]string{"DISCONNECT": connect + "\xe0\x00", "a protocol error": connect + connect, "a bad CONNECT": "\x10\x00"} {
+		for _, version := range []string{"-tls1_2", "-tls1_3"} {
+			result := rig.Try(t, rig.Cmd{Args: tlsOpenSSL("openssl", version, "-state")(g.PSK, tlsDevice), Stdin: strings.NewReader(packets)})
+			if !strings.Contains(result.Stderr, "alert read:warning:close notify") {
+				t.Errorf("%s after %s: %s", version, name, result.Stderr)
+			}
+		}
+	}
+}
+
 func TestTLSMosquittoClients(t *testing.T) {
 	t.Parallel()
 	for name, prefix := range tlsMosquittoClients {
@@ -116,6 +130,14 @@ func TestTLSRefusalsNameTheCause(t *testing.T) {
 		}
 	}
 	g.WaitOutput("stranger")
+
+	refused(tlsOpenSSL("openssl", "-tls1_2", "-cipher", "PSK-CAMELLIA128-SHA256").withoutConfig()(g.PSK, tlsDevice))
+	g.WaitOutput("it offers TLS 1.2 with 0xC094")
+	if strings.Contains(g.Output(), "certificates") {
+		t.Error("the log blames certificates for a client with a key")
+	}
+	refused(tlsOpenSSL("openssl", "-tls1_2", "-cipher", "ECDHE+AESGCM+aRSA")(g.PSK, tlsDevice))
+	g.WaitOutput("certificates need a listener")
 	if strings.Contains(g.Output(), rig.KeyHex(tlsDevice)) {
 		t.Error("the log holds a key")
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/certs"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 )
@@ -38,7 +39,7 @@ func (l *loader) upstream() {
 	set("upstream.profile", func() { c.Profile = bridge.Profile(u.Profile) })
 	set("upstream.client_id", func() { c.ClientID = u.ClientID })
 	set("upstream.username", func() { c.Username, c.Password = u.Username, l.secret("upstream.password", u.Password, u.PasswordFile) })
-	set("upstream.ca_file", func() { c.TLS.CA = l.content("upstream.ca_file", u.CAFile) })
+	set("upstream.ca_file", func() { c.TLS.CA = encodeCertificates(l.authorities("upstream.ca_file", u.CAFile, certs.ForServers)) })
 	set("upstream.cert_file", func() {
 		c.TLS.Certificate, c.TLS.Key = l.content("upstream.cert_file", u.CertFile), l.content("upstream.key_file", u.KeyFile)
 		l.noteExpiry(u.CertFile, c.TLS.Certificate)
