@@ -4,12 +4,12 @@ import (
 	"crypto/ed25519"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -30,8 +30,9 @@ const (
 // journal makes sure that a request runs once, without a clock. A request names
 // a challenge, and its id is remembered for as long as that challenge is accepted.
 type journal struct {
-	// Box says which key file this journal was written beside. A copy has another birth time.
-	Box         int64            `json:"box"`
+	// Born is the birth time of the file that this was written to. An older
+	// journal that is copied back, or onto another box, lands in a file with another.
+	Born        int64            `json:"born"`
 	Generations []generation     `json:"generations"` // the present one first
 	Changes     []control.Change `json:"changes"`
 
@@ -58,7 +59,7 @@ type identity struct {
 func openJournal(dir, gateway string) (*journal, error) {
 	j := &journal{dir: dir}
 	j.keyStored = j.read(KeyName, &j.identity) && j.identity.Gateway == gateway && len(j.identity.Seed) == ed25519.SeedSize
-	if j.keyStored && j.read(JournalName, j) && j.Box == j.box() && len(j.Generations) > 0 {
+	if j.keyStored && j.read(JournalName, j) && j.Born == birthTime(filepath.Join(dir, JournalName)) && len(j.Generations) > 0 {
 		return j, nil
 	}
 	if !j.keyStored {
@@ -75,28 +76,44 @@ func (j *journal) read(name string, into any) bool {
 	return err == nil && json.Unmarshal(text, into) == nil
 }
 
-func (j *journal) write(name string, content any) error {
-	text, err := json.Marshal(content)
-	return errors.Join(err, textfile.Write(filepath.Join(j.dir, name), j.dir, text))
-}
-
-// box returns the birth time of the key file, or 0 if the filesystem keeps none.
-func (j *journal) box() int64 {
+// birthTime returns 0 if the filesystem keeps none.
+func birthTime(path string) int64 {
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, filepath.Join(j.dir, KeyName), 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
 		return 0
 	}
 	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
 }
 
 func (j *journal) save() error {
-	if _, err := os.Stat(filepath.Join(j.dir, KeyName)); err != nil || !j.keyStored {
-		if err := j.write(KeyName, j.identity); err != nil {
-			return err
-		}
+	if err := j.saveKey(); err != nil {
+		return err
 	}
-	j.keyStored, j.Box = true, j.box()
-	return j.write(JournalName, j)
+	// It holds no secret, and the service must be able to read one that root wrote.
+	file, err := renameio.NewPendingFile(filepath.Join(j.dir, JournalName), renameio.WithTempDir(j.dir), renameio.WithStaticPermissions(0o644))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Cleanup() }()
+	j.Born = birthTime(file.Name())
+	if err := json.NewEncoder(file).Encode(j); err != nil {
+		return err
+	}
+	if err := file.CloseAtomicallyReplace(); err != nil {
+		return err
+	}
+	return textfile.SyncDir(j.dir)
+}
+
+func (j *journal) saveKey() error {
+	path := filepath.Join(j.dir, KeyName)
+	if _, err := os.Stat(path); err == nil && j.keyStored {
+		return nil
+	}
+	text, _ := json.Marshal(j.identity) // text and bytes always encode
+	err := textfile.Write(path, j.dir, text)
+	j.keyStored = err == nil
+	return err
 }
 
 func (j *journal) key() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(j.identity.Seed) }

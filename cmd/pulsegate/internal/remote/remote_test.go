@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -263,7 +264,11 @@ func TestOldRequestsAreDeadOnARestoredEmptiedOrClonedBox(t *testing.T) {
 		"emptied":  func(s *site) { s.dir = s.t.TempDir() },
 		"damaged":  func(s *site) { rig.WriteFile(s.t, filepath.Join(s.dir, JournalName), `{"generations":[`) },
 		"cloned":   func(s *site) { s.id = "gw-2"; s.start(); s.stop(); s.id = "gw-1" },
-		"copied":   func(s *site) { s.journal.Box++; rig.Check(s.t, s.journal.write(JournalName, s.journal)) },
+		"copied": func(s *site) {
+			s.journal.Born-- // as a journal from an earlier file has it
+			text, _ := json.Marshal(s.journal)
+			rig.WriteFile(s.t, filepath.Join(s.dir, JournalName), string(text))
+		},
 	} {
 		inBubble(t, func(t *testing.T, s *site) {
 			_, payload := s.request(revoke, noon)
@@ -409,12 +414,12 @@ func TestFailingDiskStopsChangesAndNotReads(t *testing.T) {
 
 func TestChangeCutShortByACrashIsReportedAndNotRunAgain(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		var atCrash []byte
-		s.respond = func(http.ResponseWriter, *http.Request) { atCrash, _ = os.ReadFile(filepath.Join(s.dir, JournalName)) }
+		journal, atCrash := filepath.Join(s.dir, JournalName), filepath.Join(s.dir, "at-crash")
+		s.respond = func(http.ResponseWriter, *http.Request) { rig.Check(t, os.Link(journal, atCrash)) }
 		_, payload := s.request(revoke, noon)
 		s.deliver(payload)
 		s.stop()
-		rig.WriteFile(t, filepath.Join(s.dir, JournalName), string(atCrash))
+		rig.Check(t, os.Rename(atCrash, journal))
 		s.start()
 		s.deliver(payload)
 		if s.wantRuns(1); s.Changes()[0].Result != "interrupted" || s.events[1].Cause != "interrupted" {
