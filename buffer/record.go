@@ -85,7 +85,11 @@ func (s *Store) decodeBody(record *Record, body []byte) (err error) {
 	if kind == batch.KindReport {
 		var fields report.Report
 		err = json.Unmarshal(rest, &fields)
-		record.Message = fields.Render(s.clock, report.Origin{ID: record.ID.String(), Gateway: s.options.Gateway})
+		origin := report.Origin{ID: record.ID.String(), Gateway: s.options.Gateway}
+		if fields.Verdict != nil {
+			origin.Roster = s.RosterID()
+		}
+		record.Message = fields.Render(s.clock, origin)
 	} else {
 		record.Device, record.group = string(device), string(group)
 		record.Message, _, err = message.Decode(rest)

@@ -38,6 +38,7 @@ func (c showDevicesCommand) Run(ctx context.Context, gateway control.Client) err
 
 type forgetDeviceCommand struct {
 	Names []string `arg:"" name:"name" help:"The devices."`
+	Force bool     `short:"f" help:"Succeed for names that are not on the roster, as after the box was replaced."`
 }
 
 func (c forgetDeviceCommand) Run(ctx context.Context, gateway control.Client) error {
@@ -45,8 +46,8 @@ func (c forgetDeviceCommand) Run(ctx context.Context, gateway control.Client) er
 	for _, name := range forgotten.Removed {
 		fmt.Printf("Forgot %s. It returns to the roster if it is heard again.\n", words.Safe(name))
 	}
-	if len(forgotten.Absent) > 0 {
-		return fmt.Errorf("%w %s; `pulsegate devices` lists them", errNoSuchDevice, strings.Trim(fmt.Sprintf("%q", forgotten.Absent), "[]"))
+	if len(forgotten.Absent) > 0 && !c.Force {
+		return fmt.Errorf("%w %s here; `pulsegate devices` lists them. Any verdict that an earlier box left upstream under that name is cleared", errNoSuchDevice, strings.Trim(fmt.Sprintf("%q", forgotten.Absent), "[]"))
 	}
 	return err
 }

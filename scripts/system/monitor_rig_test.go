@@ -21,7 +21,8 @@ import (
 type monitorLine struct {
 	Kind, ID, Gateway, Device, State, Cause, Type, Version string
 	Since, From, To                                        time.Time
-	Derived                                                bool
+	LastSeen                                               time.Time `json:"last_seen"`
+	Derived, Silenced                                      bool
 }
 
 // monitorRun is the real monitor with a state file of its own.
@@ -46,6 +47,13 @@ func (r *monitorRun) start() {
 	r.Process = rig.Start(r.t, r.cmd)
 	r.WaitOutput("serving")
 	rig.Eventually(r.t, "the monitor to subscribe", func() bool { code, _ := r.get("/healthz"); return code == 200 })
+}
+
+// run runs a command against this monitor's history.
+func (r *monitorRun) run(args ...string) string {
+	r.t.Helper()
+	state := r.cmd.Args[slices.Index(r.cmd.Args, "--state")+1]
+	return rig.Run(r.t, slices.Concat([]string{rig.Binary(r.t)}, args, []string{"--state", state})...)
 }
 
 func (r *monitorRun) get(path string) (int, string) {

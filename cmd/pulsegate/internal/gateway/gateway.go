@@ -126,7 +126,7 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
 	}
 	g.opened = append(g.opened, g.store)
-	return nil
+	return g.store.IdentifyRoster()
 }
 
 // openSocket returns c with the credentials read again. Until now a command that

@@ -28,7 +28,7 @@ const (
 
 func (g *Gateway) openHistory(file *config.File) (err error) {
 	g.history, err = history.Open(history.Options{
-		Dir: file.StateDir, MaxSize: file.HistorySize(), Log: g.Log, Clock: g.Clock, Gateway: g.name,
+		Dir: file.StateDir, MaxSize: file.HistorySize(), Log: g.Log, Written: g.store.NoteWritten, Clock: g.Clock, Gateway: g.name,
 	})
 	if err == nil {
 		g.opened = append(g.opened, g.history)

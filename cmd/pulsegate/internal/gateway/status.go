@@ -6,8 +6,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -34,9 +36,23 @@ func (g *Gateway) health() report.Health {
 		Version: g.Version, ConfigHash: c.hash, Buffer: g.store.Stats().BufferHealth, Devices: g.watcher.Counts(),
 		UplinkBytesPerDay: g.bridge.Stats().BytesPerDay,
 		CertificateExpiry: report.Time{Time: c.Expiring.NotAfter}, Warnings: append([]report.Warning{}, warnings...),
-		Silences: g.statusSilences(),
+		Silences: g.statusSilences(), Roster: g.store.RosterID(), DeviceTopics: deviceTopics(c.Config),
 	}
 }
+
+// deviceTopics says where heartbeats land upstream or, if they stay here, what
+// else does. A monitor finds by it the sites whose devices share topics.
+func deviceTopics(c *config.Config) []string {
+	pattern := c.Watch.HeartbeatTopic
+	if route := c.Bridge.Routes.Find(pattern); route != nil {
+		return []string{route.UpstreamName(pattern)}
+	}
+	filters := c.Bridge.Routes.Publications()
+	return filters[:min(len(filters), maxDeviceTopics)]
+}
+
+// A status must stay small.
+const maxDeviceTopics = 4
 
 // It can take weeks to get somebody to a box.
 const certificateNotice = 30 * 24 * time.Hour
@@ -86,7 +102,13 @@ func (g *Gateway) Device(name string) (control.Device, bool) {
 }
 
 // Forget implements control.Gateway.
-func (g *Gateway) Forget(name string) bool { return g.watcher.Forget(name) }
+func (g *Gateway) Forget(name string) bool {
+	known := g.watcher.Forget(name)
+	if !known && topic.CheckLevel(name) == nil {
+		g.store.Report(report.Report{Forget: name}) // an earlier box may have left a verdict upstream
+	}
+	return known
+}
 
 func (g *Gateway) date(verdicts []report.Verdict[clock.Stamp]) []control.Verdict {
 	dated := make([]control.Verdict, len(verdicts))

@@ -195,6 +195,18 @@ func (f *file) commit() error {
 	return err
 }
 
+// written estimates the bytes that reached the disk since the last call. Beside
+// its pages, a sync writes the filesystem's journal.
+func (f *file) written() int64 {
+	const journalPages = 4
+	var pages int
+	_ = f.conn.Raw(func(driver any) (err error) { // fails only for an unknown counter
+		pages, _, err = driver.(sqlite.DBStatus).Status(sqlite.DBStatusCacheWrite, true)
+		return err
+	})
+	return int64(pages+journalPages) * pageSize
+}
+
 func (f *file) rollback() {
 	if f.writing {
 		_ = f.exec("ROLLBACK") // after some errors SQLite has done it already

@@ -36,6 +36,8 @@ type Options struct {
 	// ReadOnly opens the history of a program that is not running.
 	ReadOnly bool
 	Log      *slog.Logger
+	// Written, if set, is told how many bytes each commit wrote.
+	Written func(bytes int64)
 
 	// Clock makes it one gateway's own history, kept on the boot clock. With
 	// none it is a monitor's, kept in the dates that the gateways give.
@@ -211,6 +213,9 @@ func (h *History) Commit() error {
 	if err != nil {
 		h.fail(err)
 		return fmt.Errorf("write %s: %w", h.path(), err)
+	}
+	if h.options.Written != nil && h.volatile == nil {
+		h.options.Written(h.file.written())
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()

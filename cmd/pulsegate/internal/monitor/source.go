@@ -161,7 +161,7 @@ func (g *gateway) warnings() []report.Warning {
 	}
 	if n := len(g.Unheard); n > 0 {
 		warnings = append(warnings, report.Warning{Code: "devices_not_returned", Message: fmt.Sprintf(
-			"The box was replaced, and the new one has not heard %s that the old one knew. To retire one, run `pulsegate devices forget NAME` on the gateway.", words.Plural(n, "device"))})
+			"The box was replaced, and the new one has not heard %s that the old one knew. To retire one, run `pulsegate devices forget -f NAME` on the gateway.", words.Plural(n, "device"))})
 	}
 	if g.clash != nil {
 		warnings = append(warnings, report.Warning{Code: string(topicClash), Message: g.clash.message()})
