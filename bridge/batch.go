@@ -30,12 +30,12 @@ func (s *sender) gather(l *lane, now time.Time) (count int) {
 	for room := s.batchRoom(now); l.load(l.next+uint64(count)) != nil; count++ {
 		e := l.entries.At(l.next + uint64(count))
 		room -= e.batchSize()
-		if count > 0 && (room < 0 || !s.encoder.batches(e) || e.state != unsent || s.encoder.isExpired(e)) {
+		if count > 0 && (room < 0 || !s.encoder.batches(e) || s.decide(l, e) != sendIt) {
 			return count
 		}
 	}
 	wait := s.config.BatchDelay - s.env.Clock.Age(l.entries.At(l.next).Received)
-	if l.id == buffer.Priority || l.bytes >= maxLaneBytes || wait <= 0 {
+	if !l.gathers || l.bytes >= maxLaneBytes || wait <= 0 {
 		return count
 	}
 	s.alarm.Set(now.Add(wait))
@@ -53,7 +53,7 @@ func (l *lane) fold(first uint64, count int) (content int) {
 	for i := range entries {
 		content, l.bytes = content+entries[i].batchSize(), l.bytes-entries[i].size()
 	}
-	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count}
+	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count, foldedFrom: entries[0].Position}
 	l.bytes += entries[0].size()
 	l.entries.Cut(int(first+1-l.entries.First), count-1)
 	return content

@@ -30,7 +30,8 @@ func TestMessageThatEndsItsBatchIsFoundWithoutBackoff(t *testing.T) {
 	}))
 	f := newFixture(t, Config{Format: Batch, BatchDelay: time.Millisecond}, broker.Address)
 	f.beats(4000)
-	f.start().waitDrained()
+	f.env.timing.aside.ClosingRetry = time.Hour
+	f.start().waitSetAside(1)
 	equal(t, "dead letters", f.deadLetters(), []string{"1000"})
 	equal(t, "distinct arrivals", len(firstArrivals(unpacked(t, Batch, broker))), 3999)
 	if n := len(taken(broker, format.BatchTopic("gw"))); n > 100 {

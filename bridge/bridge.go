@@ -23,7 +23,7 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
-// Deps are the bridge's neighbours. All are required.
+// Deps are the bridge's neighbours.
 type Deps struct {
 	Store   *buffer.Store
 	Clock   *clock.Clock
@@ -32,6 +32,14 @@ type Deps struct {
 	Local   command.Local
 	Health  func() report.Health // may call the bridge's methods
 	Changed func()               // Uplink has changed; it must not block
+	// Retained, if set, returns the verdicts, and the retained messages that came from local clients.
+	Retained func() []buffer.Record
+
+	// Private takes each live message on PrivateTopic, if Config.Private is set. It must not
+	// block, and must call ack soon: later commands are acknowledged only after it.
+	Private func(payload []byte, ack func())
+	// Connected, if set, is called on each connection, once PrivateTopic has been asked for. It must not block.
+	Connected func(sessionPresent bool)
 }
 
 // Stats count since the start.
@@ -54,21 +62,24 @@ type environment struct {
 	warnings       *status.Warnings
 	meter          dial.Meter
 	continuity     continuity
-	history        *command.History
+	inbox          *command.Inbox
+	restorer       restorer
+	outbox         atomic.Pointer[outbox] // of the present session
 	networkChanged <-chan struct{}
 	healthChanged  chan struct{}
 
-	maxCommand                                      atomic.Int64 // the config's, which a connection can follow
-	forwarded, commands, connections, inFlight, rtt atomic.Int64
+	maxCommand                            atomic.Int64 // the config's, which a connection can follow
+	forwarded, connections, inFlight, rtt atomic.Int64
 }
 
-func (e *environment) maxIncoming() int { return int(e.maxCommand.Load()) }
+func (e *environment) maxIncoming() int { return max(int(e.maxCommand.Load()), maxPrivateRequest) }
 
 func (e *environment) newReceiver(config Config) *command.Receiver {
-	return command.NewReceiver(command.Options{
-		Routes: config.Routes, Local: e.Local, History: e.history, Store: e.Store, Clock: e.Clock, Warnings: e.warnings,
-		MaxSize: e.maxIncoming, Retry: e.timing.commandsRetry, Count: &e.commands,
-	})
+	o := command.Options{Routes: config.Routes, MaxSize: func() int { return int(e.maxCommand.Load()) }, Private: e.Private}
+	if config.Private {
+		o.PrivateTopic = PrivateTopic(config.Gateway)
+	}
+	return e.inbox.NewReceiver(o)
 }
 
 // Bridge is the upstream connection, through all its reconnections. Its methods
@@ -87,9 +98,10 @@ func New(config Config, deps Deps) *Bridge {
 	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
 	b.env = &environment{
 		Deps: deps, instance: rand.Text()[:10], timing: realTiming, continuity: continuity{deps: deps},
-		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, history: command.NewHistory(deps.Store),
+		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, restorer: restorer{deps: deps},
 		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}
+	b.env.inbox = command.NewInbox(command.Deps{Local: deps.Local, Store: deps.Store, Clock: deps.Clock, Warnings: b.env.warnings})
 	b.env.maxCommand.Store(int64(b.config.MaxCommand))
 	b.state.idle(len(config.URLs) > 0)
 	return b
@@ -97,7 +109,7 @@ func New(config Config, deps Deps) *Bridge {
 
 // Run keeps the uplink up until ctx ends, then says goodbye to the broker.
 func (b *Bridge) Run(ctx context.Context) error {
-	if err := errors.Join(b.state.load(), b.env.continuity.load(), b.env.history.Load()); err != nil {
+	if err := errors.Join(b.state.load(), b.env.continuity.load(), b.env.inbox.Load(), b.env.restorer.load()); err != nil {
 		b.env.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
 	for ctx.Err() == nil {
@@ -148,7 +160,7 @@ func (b *Bridge) Warnings() []report.Warning { return b.env.warnings.List() }
 
 // Stats returns the counters.
 func (b *Bridge) Stats() Stats {
-	s := Stats{Forwarded: b.env.forwarded.Load(), Commands: b.env.commands.Load(), Connections: b.env.connections.Load(), InFlight: b.env.inFlight.Load()}
+	s := Stats{Forwarded: b.env.forwarded.Load(), Commands: b.env.inbox.Count.Load(), Connections: b.env.connections.Load(), InFlight: b.env.inFlight.Load()}
 	s.Bytes, s.BytesPerDay = b.env.meter.Read(time.Now())
 	return s
 }

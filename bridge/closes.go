@@ -4,15 +4,14 @@ import (
 	"errors"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/bridge/status"
 )
 
 // request is something that the gateway asks of every new connection: to take
-// its status, or its subscriptions. Many brokers answer a forbidden one by
-// closing, and that must not keep the backlog from draining.
+// its status. Many brokers answer a forbidden one by closing, and that must not keep the backlog from draining.
 type request struct {
 	closes int // in a row
 	pause  backoff.Backoff
@@ -38,61 +37,72 @@ func (r *request) closed() {
 // attributeClose looks at what was in flight when the session failed, and prepares the
 // next session to find the cause. It reports whether there is just one candidate.
 func (s *session) attributeClose(provoked bool) (isolated bool) {
-	sent := s.sender.window.Sent()
-	s.carried.subscribeFirst = provoked && (len(sent) > 0 || s.subscribing())
-	if provoked && s.sender.window.Count == 1 && s.sender.sendingAlone() && !s.subscribing() {
+	sent, asking := s.sender.window.Sent(), s.carried.subscriber.Asking()
+	s.carried.subscribeFirst = provoked && (len(sent) > 0 || asking)
+	isolated = s.carried.subscriber.Ended(provoked)
+	one := provoked && !asking && s.sender.window.Count == 1 && (sent[0].Of.retry || sent[0].Of.lane != nil && sent[0].Of.content == 0)
+	if one {
 		return s.sender.closedOnOne(sent[0].Of)
 	}
-	for _, l := range s.sender.lanes {
-		if l.isolation.closing {
-			l.isolation.failures = 0 // the link breaks without that message
+	for _, from := range s.sender.memory.backlog {
+		if from.head.refusal.Closes {
+			from.head.failures = 0 // the link breaks without that message
 		}
 	}
 	switch {
-	case !provoked:
-	case s.subscribing():
-		s.carried.subscribe.closed()
-		if s.carried.subscribe.closes >= 2 {
-			s.env.warnings.Raise(status.SubscribeRefused, "no commands come down, because the broker closes the connection when asked for %q; allow that subscription, or remove the route", s.config.Routes.Subscriptions())
-			return true
-		}
+	case !provoked || asking:
 	case len(sent) == 0:
 		if !s.sender.delivered && s.carried.status.omitted(s.started) {
 			s.carried.status.clear() // it closes without one, too
 		}
-	case sent[0].Of.lane == nil && !s.up:
+	case sent[0].Of.isStatus() && !s.up:
 		s.carried.status.closed()
 	default:
 		return s.sender.closedOnMany()
 	}
-	return false
+	return isolated
 }
 
-func (s *sender) closedOnOne(f origin) (isolated bool) {
-	t := f.lane.isolation
-	t.closing = true
-	refusal := closedOver
-	if said, ok := errors.AsType[*link.Refusal](s.link.Err()); ok && lasting(said) {
-		refusal = said
+// closeRefusal is what the end of the connection says about a message that was in flight.
+func (s *sender) closeRefusal() *aside.Refusal {
+	refusal := &aside.Refusal{Reason: "it closes the connection, or does not answer"}
+	if said, ok := errors.AsType[*link.Refusal](s.link.Err()); ok && said.Code > link.ImplementationSpecific {
+		refusal = refusalOf(said)
 	}
-	s.noteAnswer(f, refusal, time.Now())
+	refusal.Closes = true
+	return refusal
+}
+
+func (s *sender) closedOnOne(from origin) (isolated bool) {
+	now, l := time.Now(), from.lane
+	if from.retry {
+		s.retrier.answered(s.closeRefusal(), now)
+		s.explained = true
+		return true
+	}
+	if position := l.entries.At(from.entry).Position; position != l.head.position {
+		l.head = head{position: position}
+	}
+	l.head.failures++
+	l.head.refusal = *s.closeRefusal()
 	// One close proves nothing: it may be the start of an outage.
-	return !t.open || t.failures > 1
+	return l.head.failures > 1
 }
 
 // closedOnMany has each lane start with its first message alone, and then a smaller window.
 // It reports whether a batch may be the cause, and the next will be half its size.
 func (s *sender) closedOnMany() (halved bool) {
 	s.window.Closed()
-	for _, f := range s.window.Sent() {
-		if f.Answered || f.Of.lane == nil {
-			continue
-		}
-		if t := f.Of.lane.isolation; !t.open {
-			t.open, t.closing, t.head = true, true, f.Of.lane.entries.Front().Position
+	for _, p := range s.window.Sent() {
+		switch l := p.Of.lane; {
+		case p.Answered:
+		case p.Of.retry:
+			s.policy.Interrupted()
+		case l != nil && !l.head.refusal.Closes:
+			l.head = head{position: l.firstPosition(), refusal: *s.closeRefusal()}
 			// A close so soon may have been over the size of a batch.
 			if time.Since(s.started) < s.env.timing.stable {
-				halved = s.memory.batches.shrink(f, time.Now()) || halved
+				halved = s.memory.batches.shrink(p, time.Now()) || halved
 			}
 		}
 	}
@@ -100,21 +110,6 @@ func (s *sender) closedOnMany() (halved bool) {
 }
 
 var errIgnored = dial.Failed(dial.TimedOut, "the broker answers, but does not acknowledge a message")
-
-// passing reports whether a refusal is about the broker's state, and so says
-// nothing about the message that met it.
-func passing(r *link.Refusal) bool {
-	return !lasting(r) && r.Code > link.ImplementationSpecific
-}
-
-// lasting reports whether a refusal names a fault that trying again cannot cure.
-func lasting(r *link.Refusal) bool {
-	switch r.Code {
-	case link.NotAuthorized, link.TopicInvalid, link.TooLarge, link.PayloadInvalid, link.RetainUnsupported:
-		return true
-	}
-	return false
-}
 
 // provoked reports whether something that we sent may have ended the session.
 func provoked(err error, f *dial.Failure) bool {

@@ -27,8 +27,8 @@ func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-		waiting := make(chan func(int, error), 2)
-		f.inject = func(done func(int, error)) { waiting <- done }
+		waiting := make(chan func(error), 2)
+		f.inject = func(done func(error)) { waiting <- done }
 		f.start().waitUp()
 		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("now"), ID: 7, Properties: mqtt.Properties{}.WithText(mqtt.CorrelationData, "c")})
 		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, ID: 8})
@@ -36,38 +36,55 @@ func TestCommandIsAcknowledgedOnlyOnceItIsSafe(t *testing.T) {
 		f.beats(1) // the way up stays open meanwhile
 		f.waitDrained()
 		equal(t, "acknowledged early", broker.Log().Acked, nil)
-		first(1, nil)
-		second(0, nil)
+		second(nil)
+		first(nil)
 		waitAcked(t, broker, 7, 8)
 
 		m := f.commandsRun()[0]
 		equal(t, "command", []any{m.Topic, string(m.Payload), m.QoS, m.Properties != nil}, []any{"cmd/d/reboot", "now", 1, protocol == dial.MQTT5})
-		event := waitEvent(t, broker, report.CommandUndelivered)
-		equal(t, "event", []string{event.Topic, event.Cause}, []string{commandTopic, "no_subscriber"})
 	})
 }
 
-func TestCommandThatCannotBeStoredComesAgain(t *testing.T) {
+func TestCommandThatCannotBeStoredRunsOnceAndIsAcknowledgedLater(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
-		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
-			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("a"), ID: uint16(c.Number * 10), Retain: true})
-			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("b"), ID: uint16(c.Number*10 + 1)})
-			return mock.Accept
-		}})
+		broker := mock.Start(t, mock.Script{})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-		var calls atomic.Int32
-		f.inject = func(done func(int, error)) {
-			if calls.Add(1) == 1 {
-				done(0, buffer.ErrUnavailable)
-			} else {
-				done(1, nil)
-			}
-		}
-		f.start()
-		waitAcked(t, broker, 20, 21)
-		run := f.commandsRun()
-		equal(t, "the last two", string(run[len(run)-2].Payload)+string(run[len(run)-1].Payload), "ab")
-		equal(t, "warning", f.warning(status.CommandsHeld), "")
+		waiting := make(chan func(error), 1)
+		f.inject = func(stored func(error)) { waiting <- stored }
+		f.start().waitUp()
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("dose"), ID: 7})
+		stored := <-waiting
+		stored(buffer.ErrUnavailable)
+		f.waitWarning(status.CommandsHeld, "cannot be stored")
+
+		broker.Last().Close()
+		eventually(t, "it is back", func() bool { return len(statuses(t, broker, 2)) > 0 })
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("dose"), ID: 7, Dup: true})
+		f.barrier(broker)
+		equal(t, "acknowledged early", broker.Log().Acked, nil)
+		stored(nil)
+		waitAcked(t, broker, 7)
+		equal(t, "run, warning", []any{f.payloadsRun(), f.warning(status.CommandsHeld)}, []any{[]string{"dose"}, ""})
+	})
+}
+
+func TestPacketThatIsSentAgainRunsOnceAcrossARestart(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		broker := mock.Start(t, mock.Script{})
+		f := newFixture(t, Config{Protocol: protocol}, broker.Address).start()
+		f.waitUp()
+		dose := mqtt.Message{Topic: commandTopic, Payload: []byte("dose"), ID: 7}
+		broker.Last().Deliver(dose)
+		waitAcked(t, broker, 7)
+		f.close()
+
+		f = bootFixture(t, f.dir, f.source, 0, Config{Protocol: protocol}, broker.Address).start()
+		f.waitUp()
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("dose"), ID: 7, Dup: true})
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("first sending lost"), ID: 8, Dup: true})
+		broker.Last().Deliver(dose) // a new one, under an identifier that is free again
+		waitAcked(t, broker, 7, 7, 8, 7)
+		equal(t, "run", f.payloadsRun(), []string{"first sending lost", "dose"})
 	})
 }
 
@@ -107,36 +124,6 @@ func TestSizeLimitChangesWithoutAReconnection(t *testing.T) {
 	})
 }
 
-func TestRetainedCommandRunsOnce(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
-		var retained atomic.Value
-		retained.Store("v1")
-		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
-			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte(retained.Load().(string)), ID: uint16(c.Number), Retain: true})
-			return mock.Accept
-		}})
-		f := newFixture(t, Config{Protocol: protocol}, broker.Address).start()
-		waitAcked(t, broker, 1)
-		retained.Store("v2")
-		for range 2 { // live, the same command may well be meant twice
-			broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("v2"), ID: 9})
-		}
-		waitAcked(t, broker, 1, 9, 9)
-		broker.Last().Close()
-		waitAcked(t, broker, 1, 9, 9, 2)
-		equal(t, "run", len(f.commandsRun()), 3)
-		f.close()
-
-		f = bootFixture(t, f.dir, f.source, 0, Config{Protocol: protocol}, broker.Address).start()
-		waitAcked(t, broker, 1, 9, 9, 2, 3)
-		equal(t, "run after a restart", len(f.commandsRun()), 0)
-		retained.Store("v3")
-		broker.Last().Close()
-		waitAcked(t, broker, 1, 9, 9, 2, 3, 4)
-		equal(t, "a new one runs", len(f.commandsRun()), 1)
-	})
-}
-
 func TestForbiddenSubscriptionDoesNotHoldUpTheBacklog(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		for _, answer := range []mock.Answer{mock.Close, 0x80} {
@@ -152,6 +139,48 @@ func TestForbiddenSubscriptionDoesNotHoldUpTheBacklog(t *testing.T) {
 			eventually(t, "it subscribes once it may", func() bool { return f.warning(status.SubscribeRefused) == "" })
 			f.close()
 		}
+	})
+}
+
+func TestFilterThatEndsTheConnectionIsLeftOutAlone(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		routes, err := route.NewTable("gw", []route.Route{{Direction: route.Down, Filter: "a"}, {Direction: route.Down, Filter: "secret"}, {Direction: route.Down, Filter: "z"}})
+		must(t, err)
+		broker := mock.Start(t, mock.Script{Subscribe: func(_ *mock.Conn, filter string) mock.Answer { return when(filter == "secret", mock.Close) }})
+		f := newFixture(t, Config{Protocol: protocol, Routes: routes}, broker.Address).start()
+		f.waitWarning(status.SubscribeRefused, `closes the connection on the subscription to "secret";`)
+		eventually(t, "the others are subscribed to", func() bool { return slices.Contains(broker.Log().Subscribed, "z") })
+		f.beats(1)
+		f.waitDrained()
+		if n := f.Stats().Connections; n > 5 {
+			t.Errorf("it took %d connections", n)
+		}
+	})
+}
+
+func TestPrivateChannelIsApartFromTheRoutes(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		routes, err := route.NewTable("gw", []route.Route{{Direction: route.Both, Filter: "#"}})
+		must(t, err)
+		broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "closing", mock.Close) }))
+		f := newFixture(t, Config{Protocol: protocol, Routes: routes, Private: true, MaxCommand: 5000, Format: Batch}, broker.Address)
+		requests, connected := make(chan int, 2), make(chan bool, 2)
+		f.env.Private = func(payload []byte, ack func()) { requests <- len(payload); ack() }
+		f.env.Connected = func(sessionPresent bool) { connected <- sessionPresent }
+		equal(t, "with no connection", f.Send(t.Context(), "a", nil, false), ErrNotConnected)
+		f.start()
+		equal(t, "session", <-connected, false)
+		equal(t, "first subscription", broker.Log().Subscribed[0], PrivateTopic("gw"))
+
+		broker.Last().Deliver(mqtt.Message{Topic: PrivateTopic("gw"), Payload: []byte("old"), ID: 1, Retain: true})
+		broker.Last().Deliver(mqtt.Message{Topic: PrivateTopic("other"), ID: 2})
+		broker.Last().Deliver(mqtt.Message{Topic: PrivateTopic("gw"), Payload: make([]byte, 64<<10), ID: 3})
+		waitAcked(t, broker, 1, 2, 3)
+		equal(t, "request, commands", []int{<-requests, len(f.commandsRun())}, []int{64 << 10, 0})
+
+		must(t, f.Send(t.Context(), "pulsegate/gw/remote/answer", []byte("done"), true))
+		equal(t, "answer", payloads(taken(broker, "pulsegate/gw/remote/answer")), []string{"done"})
+		equal(t, "on a close", f.Send(t.Context(), "closing", nil, false), ErrNotConnected)
 	})
 }
 

@@ -42,6 +42,8 @@ type Config struct {
 	BatchDelay time.Duration
 	// MaxCommand is the largest packet that may come down, in bytes. Default 256 KiB.
 	MaxCommand int
+	// Private subscribes to PrivateTopic.
+	Private bool
 }
 
 // Format is the form in which devices' messages go up.
@@ -73,7 +75,7 @@ func (c Config) dial() dial.Config {
 	return dial.Config{
 		URLs: c.URLs, Protocol: c.Protocol, ClientID: c.ClientID, Username: c.Username, Password: c.Password,
 		TLS: c.TLS, PSK: c.PSK, Proxy: c.Proxy, KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry,
-		ConnectGap: c.Limits.ConnectGap, MaxIncoming: c.MaxCommand, NoRetain: c.Limits.NoRetain,
+		ConnectGap: c.Limits.ConnectGap, MaxIncoming: max(c.MaxCommand, maxPrivateRequest/link.OversizeFactor), NoRetain: c.Limits.NoRetain,
 	}
 }
 

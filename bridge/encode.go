@@ -1,9 +1,6 @@
 package bridge
 
 import (
-	"cmp"
-	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -108,17 +105,4 @@ func (c *encoder) single(e *entry) *message.Message {
 		c.properties.User, c.out.Properties = c.user, &c.properties
 	}
 	return &c.out
-}
-
-// overLimit returns the refusal that m would meet, going by CONNACK and the profile.
-func (c *encoder) overLimit(m *message.Message, size int) *link.Refusal {
-	switch l := &c.limits; {
-	case size > l.PacketSize:
-		return &link.Refusal{Foreseen: true, Code: link.TooLarge, Reason: fmt.Sprintf("%d bytes, and the limit is %d", size, l.PacketSize)}
-	case len(m.Topic) > cmp.Or(l.topicBytes, 65535):
-		return &link.Refusal{Foreseen: true, Code: link.TopicInvalid, Reason: "longer than " + strconv.Itoa(cmp.Or(l.topicBytes, 65535)) + " bytes"}
-	case l.topicLevels > 0 && strings.Count(m.Topic, "/") >= l.topicLevels:
-		return &link.Refusal{Foreseen: true, Code: link.TopicInvalid, Reason: "more than " + strconv.Itoa(l.topicLevels) + " levels"}
-	}
-	return nil
 }

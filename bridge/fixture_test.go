@@ -16,9 +16,11 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -39,7 +41,7 @@ var testTiming = timing{
 	firstRetry: 10 * time.Millisecond, stable: time.Minute, dial: 30 * time.Second, silence: 30 * time.Second,
 	goodbye: 10 * time.Second, settle: 10 * time.Millisecond, firstProbe: 20 * time.Millisecond, resendGap: 2 * time.Millisecond,
 	firstOmission: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute,
-	limitedAfter: 20 * time.Millisecond, commandsRetry: 20 * time.Millisecond,
+	limitedAfter: 20 * time.Millisecond, aside: aside.Timing{Retry: 20 * time.Millisecond, ClosingRetry: 50 * time.Millisecond},
 }
 
 // fixture is a bridge with a real buffer, on a network and a local broker that the test controls.
@@ -58,7 +60,8 @@ type fixture struct {
 	mu      sync.Mutex
 	logged  bytes.Buffer
 	ran     []message.Message
-	inject  func(done func(int, error)) // by default, one receiver at once
+	inject  func(stored func(error)) // by default, a command is safe at once
+	kept    map[string]string        // what came down retained
 	devices map[report.State]int
 	checks  int // of the health
 }
@@ -68,7 +71,7 @@ func newFixture(t testing.TB, config Config, addresses ...string) *fixture {
 }
 
 func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int64, config Config, addresses ...string) *fixture {
-	f := &fixture{t: t, dir: dir, source: source, clock: clock.New(source), network: newFakeNetwork(), stop: func() {}}
+	f := &fixture{t: t, dir: dir, source: source, clock: clock.New(source), network: newFakeNetwork(), stop: func() {}, kept: map[string]string{}}
 	log := slog.New(slog.NewTextHandler(f, nil))
 	var err error
 	f.store, err = buffer.Open(buffer.Options{Dir: dir, Gateway: "gw", Clock: f.clock, Log: log, MaxSize: maxSize})
@@ -82,7 +85,7 @@ func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int
 	t.Cleanup(func() {
 		f.close()
 		if t.Failed() {
-			t.Logf("%+v %+v\n%s", f.Uplink(), f.Warnings(), f.output())
+			t.Logf("%+v %+v %+v\n%.4000s", f.Uplink(), f.Warnings(), f.store.Stats(), f.output())
 		}
 	})
 	f.Bridge = New(configFor(t, config, addresses...), Deps{Store: f.store, Clock: f.clock, Log: log, Network: f.network, Local: f, Health: f.health, Changed: func() {}})
@@ -134,15 +137,37 @@ func (f *fixture) output() string {
 	return f.logged.String()
 }
 
-func (f *fixture) Inject(m message.Message, done func(int, error)) {
+func (f *fixture) Inject(c downlink.Command) {
+	var change buffer.Change
+	c.Record(&change)
+	_, _ = f.store.Submit(&change) // it fails only once the store is closed
 	f.mu.Lock()
-	f.ran = append(f.ran, m)
-	f.mu.Unlock()
-	if f.inject == nil {
-		done(1, nil)
-	} else {
-		f.inject(done)
+	if !c.Quiet {
+		f.ran = append(f.ran, c.Message)
 	}
+	if c.Retain {
+		f.kept[c.Topic] = string(c.Payload)
+	}
+	f.mu.Unlock()
+	c.Published()
+	if f.inject == nil {
+		c.Stored(nil)
+	} else {
+		f.inject(c.Stored)
+	}
+}
+
+func (f *fixture) keptValue(topic string) string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.kept[topic]
+}
+
+func (f *fixture) payloadsRun() (texts []string) {
+	for _, m := range f.commandsRun() {
+		texts = append(texts, string(m.Payload))
+	}
+	return texts
 }
 
 func (f *fixture) commandsRun() []message.Message {
@@ -213,6 +238,15 @@ func (f *fixture) beats(n int) {
 func (f *fixture) waitDrained() {
 	f.t.Helper()
 	eventually(f.t, "the buffer drains", func() bool { return f.store.Stats().Messages == 0 })
+}
+
+// waitSetAside waits until the lanes are empty, and n messages are all that is left.
+func (f *fixture) waitSetAside(n int) {
+	f.t.Helper()
+	eventually(f.t, fmt.Sprint(n, " messages are set aside"), func() bool {
+		stats := f.store.Stats()
+		return stats.Messages == 0 && stats.DeadLetters == int64(n)
+	})
 }
 
 func (f *fixture) waitUp() {

@@ -1,42 +1,43 @@
 package bridge
 
 import (
-	"math"
+	"cmp"
 	"slices"
 
-	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
-	// What a lane may hold in memory: read, and not yet acknowledged to the buffer.
+	// What a lane may hold in memory: read, and not yet removed from its source.
 	maxLaneBytes = 8 << 20
 	// An entry's own size, with its place in the window and its share of the maps.
 	entryOverhead = 250
-	// The number of the one entry that may be sent from beyond what the lane holds.
-	farEntry = math.MaxUint64
 )
 
 type entryState uint8
 
+// From accepted on, an entry is settled: it leaves its source once those before it have.
 const (
 	unsent entryState = iota
 	inFlight
 	accepted
 	expired
-	dead
+	needless // a restored value that a newer one has replaced
+	diverted // to be set aside
 )
 
 // entry is a record on its way up.
 type entry struct {
 	buffer.Record
-	route   *route.Route // nil for a report, and when the route is gone
-	state   entryState
-	refusal *link.Refusal
-	folded  int // how many records it stands for, if it is a batch that was sent
+	route      *route.Route // nil for a report, and when the route is gone
+	state      entryState
+	overtaken  bool // a later message of its topic was accepted
+	refusal    *aside.Refusal
+	folded     int // how many records it stands for, if it is a batch that was sent
+	foldedFrom buffer.Position
 }
 
 func (e *entry) size() int {
@@ -50,82 +51,78 @@ func (e *entry) size() int {
 	return size
 }
 
-// lane is the front of one of the buffer's lanes.
-type lane struct {
-	id        buffer.Lane
-	store     *buffer.Store
-	routes    *route.Table
-	reader    *buffer.Reader
-	isolation *isolation
+func (e *entry) summary() aside.Message {
+	m := aside.Message{Topic: e.Topic, Device: e.Device, Size: e.size() - entryOverhead}
+	if e.Own {
+		m.Device = ""
+	}
+	return m
+}
 
-	entries fifo.Numbered[entry]
-	far     entry
-	bytes   int
-	next    uint64 // no entry before it is unsent, unless the lane is isolating
-	record  [1]buffer.Record
-	readErr error
-	// isolating is set while some entry was refused, or accepted ahead of its turn.
-	// Then messages go one at a time.
-	isolating bool
-	searched  uint64 // no entry before it can be the present isolation's probe
-	// backlogEnd is where the lane ended when the session first read all of it.
+func entryOf(r buffer.Record, routes *route.Table) entry {
+	if r.Own {
+		return entry{Record: r}
+	}
+	return entry{Record: r, route: routes.Find(r.Topic)}
+}
+
+type sourceKind uint8
+
+const (
+	backlog  sourceKind = iota // one of the buffer's lanes
+	released                   // a queue of set-aside messages
+	restored                   // retained values that the upstream has lost
+)
+
+// source is an ordered run of records. It outlives connections.
+type source struct {
+	kind    sourceKind
+	gathers bool // its messages may wait for others to join their batch
+	// open returns a function that reads on from the first record.
+	open   func() func(dst []buffer.Record) (int, error)
+	remove func(through buffer.Position)
+	head   head
+}
+
+func backlogSource(store *buffer.Store, id buffer.Lane) *source {
+	return &source{
+		kind: backlog, gathers: id == buffer.Normal,
+		open:   func() func([]buffer.Record) (int, error) { return store.NewReader(id).Next },
+		remove: func(through buffer.Position) { store.Ack(id, through) },
+	}
+}
+
+// lane is the front of a source, as one connection sends it.
+type lane struct {
+	*source
+	routes *route.Table
+	read   func([]buffer.Record) (int, error)
+
+	entries   fifo.Numbered[entry]
+	bytes     int
+	next      uint64         // no entry before it is unsent, unless the lane is halted
+	diverting map[string]int // the diverted entries of each topic
+	record    [1]buffer.Record
+	readErr   error
+	stuck     bool // the buffer cannot set its first entry aside now
+	// halted is set while some entry was refused. Then the first goes by itself.
+	halted, surveyed bool
+
+	atEnd bool // the last read found nothing
+	// backlogEnd is where the source ended when the lane first read all of it.
 	backlogEnd        buffer.Position
 	lastRead, retired buffer.Position
 	sawEnd            bool
 }
 
-func newLane(id buffer.Lane, store *buffer.Store, routes *route.Table, t *isolation) *lane {
-	return &lane{id: id, store: store, routes: routes, reader: store.NewReader(id), isolation: t, isolating: t.open}
-}
-
-// fill reads one more record, if there is one and there is room.
-func (l *lane) fill() {
-	if l.bytes >= maxLaneBytes {
-		return
-	}
-	var n int
-	n, l.readErr = l.reader.Next(l.record[:])
-	if n == 0 {
-		if l.readErr == nil && !l.sawEnd {
-			l.sawEnd, l.backlogEnd = true, l.lastRead
-		}
-		return
-	}
-	e := l.entryOf(l.record[0])
-	l.lastRead = e.Position
-	if l.isolating && e.Position == l.isolation.probe.Position {
-		e.state = accepted // on an earlier connection, or from afar
-	}
-	l.entries.Push(e)
-	l.bytes += e.size()
-}
-
-func (l *lane) entryOf(r buffer.Record) entry {
-	if r.Own {
-		return entry{Record: r}
-	}
-	return entry{Record: r, route: l.routes.Find(r.Topic)}
-}
-
-func (l *lane) at(number uint64) *entry {
-	if number == farEntry {
-		return &l.far
-	}
-	return l.entries.At(number)
-}
-
-// run returns count entries, from the one with this number.
-func (l *lane) run(number uint64, count int) []entry {
-	if number == farEntry {
-		return []entry{l.far}
-	}
-	return l.entries.Items()[number-l.entries.First:][:count]
+func newLane(from *source, routes *route.Table) *lane {
+	return &lane{source: from, routes: routes, read: from.open(), halted: from.head.position != 0, diverting: map[string]int{}}
 }
 
 // load returns the entry with this number, reading it if need be, or nil.
 func (l *lane) load(number uint64) *entry {
-	if number == l.entries.End() {
-		l.fill()
+	if number == l.entries.End() && l.bytes < maxLaneBytes {
+		l.readOne()
 	}
 	if number >= l.entries.End() {
 		return nil
@@ -133,62 +130,82 @@ func (l *lane) load(number uint64) *entry {
 	return l.entries.At(number)
 }
 
+func (l *lane) readOne() {
+	var n int
+	n, l.readErr = l.read(l.record[:])
+	l.atEnd = n == 0 && l.readErr == nil
+	if l.atEnd && !l.sawEnd {
+		l.sawEnd, l.backlogEnd = true, l.lastRead
+	}
+	if n > 0 {
+		l.entries.Push(entryOf(l.record[0], l.routes))
+		l.lastRead, l.bytes = l.record[0].Position, l.bytes+l.entries.At(l.entries.End()-1).size()
+	}
+}
+
+// run returns count entries, from the one with this number.
+func (l *lane) run(number uint64, count int) []entry {
+	return l.entries.Items()[number-l.entries.First:][:count]
+}
+
+func (l *lane) firstPosition() buffer.Position {
+	return cmp.Or(l.entries.Front().foldedFrom, l.entries.Front().Position)
+}
+
 func (l *lane) caughtUp() bool { return l.sawEnd && l.retired >= l.backlogEnd }
 
-func (l *lane) mark(number uint64, state entryState, refusal *link.Refusal) {
-	e := l.at(number)
-	e.state, e.refusal = state, refusal
+func (l *lane) divert(e *entry, refusal *aside.Refusal) {
+	e.state, e.refusal = diverted, refusal
+	l.diverting[e.Topic]++
 }
 
-// retire tells the buffer about the settled entries at the front, and returns how many of them were delivered.
-func (l *lane) retire() (delivered int64) {
-	var through buffer.Position
-	var stale int64
-	var from, to clock.Stamp
-	for l.entries.Len() > 0 && l.entries.Items()[0].state >= accepted {
-		e := &l.entries.Items()[0]
-		switch e.state {
-		case accepted:
-			delivered += int64(max(e.folded, 1))
-		case expired:
-			stale++
-			if stale == 1 {
-				from = e.Received
-			}
-			to = e.Received
+// pop takes out the first entry.
+func (l *lane) pop() {
+	e := l.entries.Front()
+	if e.state == diverted {
+		l.diverting[e.Topic]--
+		if l.diverting[e.Topic] == 0 {
+			delete(l.diverting, e.Topic)
 		}
-		through, l.bytes = e.Position, l.bytes-e.size()
-		l.entries.Pop()
 	}
-	if through != 0 {
-		l.store.Ack(l.id, through)
-		l.next, l.retired = max(l.next, l.entries.First), through
-	}
-	if stale > 0 {
-		l.store.NoteDropped("expired", stale, from, to)
-	}
-	return delivered
+	l.retired, l.bytes = e.Position, l.bytes-e.size()
+	l.entries.Pop()
+	l.next = max(l.next, l.entries.First)
 }
 
-// rewind forgets what happened to the entries behind the first. They go again,
-// so that the receiver's last word on each topic is the latest.
+// rewind follows the late acceptance of the first entry. The later ones of its topic, and of
+// any other that was refused, go again, so that the receiver's last word on each is the latest.
 func (l *lane) rewind() {
-	for number := l.entries.First + 1; number < l.entries.End(); number++ {
-		l.mark(number, unsent, nil)
+	again := map[string]bool{l.entries.Front().Topic: true}
+	for i, items := 1, l.entries.Items(); i < len(items); i++ {
+		e := &items[i]
+		again[e.Topic] = again[e.Topic] || e.state == unsent
+		if e.state == diverted || again[e.Topic] {
+			e.state, e.refusal, e.overtaken = unsent, nil, false
+		}
 	}
-	l.next, l.isolating = l.entries.First, false
+	clear(l.diverting)
+	l.resume()
 }
 
-// unfold reads the lane again if a refused batch is in it. Nothing of it may be in flight.
-func (l *lane) unfold() {
-	if slices.ContainsFunc(l.entries.Items(), func(e entry) bool { return e.folded > 0 }) {
-		*l = *newLane(l.id, l.store, l.routes, l.isolation)
-		l.isolating = true
-	}
+func (l *lane) resume() {
+	l.head, l.next, l.halted, l.surveyed = head{}, l.entries.First, false, false
 }
 
-// reassess ends the isolation if no entry is left out of order.
-func (l *lane) reassess() {
-	l.next, l.searched = l.entries.First, 0
-	l.isolating = slices.ContainsFunc(l.entries.Items(), func(e entry) bool { return e.state == accepted || e.refusal != nil })
+// survey prepares a halted lane that has nothing in flight. It reads the source again if
+// a batch is among the entries, and otherwise notes which of them were overtaken.
+func (l *lane) survey() {
+	items := l.entries.Items()
+	if slices.ContainsFunc(items, func(e entry) bool { return e.folded > 0 }) {
+		*l = *newLane(l.source, l.routes)
+		l.halted = true
+		return
+	}
+	taken := map[string]bool{}
+	for i := len(items) - 1; i >= 0; i-- {
+		items[i].overtaken = taken[items[i].Topic]
+		if items[i].state == accepted {
+			taken[items[i].Topic] = true
+		}
+	}
 }

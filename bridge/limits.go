@@ -14,7 +14,7 @@ type Limits struct {
 
 	ConnectGap              time.Duration
 	bytesPerSecond          int
-	topicBytes, topicLevels int
+	TopicBytes, TopicLevels int
 }
 
 // Profile names a cloud service whose limits are known.
@@ -35,8 +35,8 @@ type profile struct {
 // what was sent evenly.
 var profiles = map[Profile]profile{
 	"":             {},
-	AWSIoTCore:     {Limits: Limits{Rate: 90, InFlight: 100, PacketSize: 128 << 10, bytesPerSecond: 460_000, topicBytes: 256, topicLevels: 8}},
-	AzureEventGrid: {Limits{Rate: 900, InFlight: 1000, PacketSize: 512 << 10, NoRetain: true, bytesPerSecond: 900_000, topicBytes: 256, topicLevels: 15}, 8 * time.Hour},
+	AWSIoTCore:     {Limits: Limits{Rate: 90, InFlight: 100, PacketSize: 128 << 10, bytesPerSecond: 460_000, TopicBytes: 256, TopicLevels: 8}},
+	AzureEventGrid: {Limits{Rate: 900, InFlight: 1000, PacketSize: 512 << 10, NoRetain: true, bytesPerSecond: 900_000, TopicBytes: 256, TopicLevels: 15}, 8 * time.Hour},
 }
 
 func (l Limits) over(base Limits) Limits {

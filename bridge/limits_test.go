@@ -37,7 +37,7 @@ func TestProfilesKeepWithinTheServicesLimits(t *testing.T) {
 			f.beats(service.rate * 5 / 4)
 			started := time.Now()
 			f.start().waitWarning(status.RateLimited, "batch")
-			f.waitDrained()
+			f.waitSetAside(3)
 			equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(f.sent))
 			equal(t, "dead letters, connections", []int{len(f.deadLetters()), len(broker.Log().Conns)}, []int{3, 1})
 			// Counted from the start, since a busy machine can only make arrivals later.

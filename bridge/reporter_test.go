@@ -87,7 +87,6 @@ func TestForbiddenReportsDoNotHoldUpTheBacklog(t *testing.T) {
 		eventually(t, "the backlog arrives", func() bool { return len(firstArrivals(payloads(taken(broker, beatTopic)))) == 100 })
 		f.waitWarning(status.StatusRefused, statusTopic)
 		f.waitWarning(status.ReportsRefused, "pulsegate/gw/devices/d")
-		equal(t, "dead letters", f.deadLetters(), nil)
 		f.close()
 	}
 }

@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,22 +18,23 @@ import (
 
 // carryOver is what one session tells the next.
 type carryOver struct {
-	sender            senderMemory
-	status, subscribe request
+	sender     *senderMemory
+	status     request
+	subscriber *command.Subscriber
 	// subscribeFirst holds the backlog until SUBACK, since the last connection may have ended over either.
 	subscribeFirst bool
 }
 
-func newCarryOver(config Config, t timing) *carryOver {
-	c := &carryOver{
-		status:    request{pause: backoff.Backoff{First: t.firstOmission, Max: 10 * time.Minute}},
-		subscribe: request{pause: backoff.Backoff{First: 4 * t.firstOmission, Max: time.Hour}},
+func newCarryOver(env *environment, config Config) *carryOver {
+	filters := config.Routes.Subscriptions()
+	if config.Private {
+		filters = slices.Concat([]string{PrivateTopic(config.Gateway)}, filters)
 	}
-	c.sender.batches.hold = backoff.Backoff{First: 2 * t.firstOmission, Max: time.Hour}
-	for lane := range c.sender.isolations {
-		c.sender.isolations[lane].pause = backoff.Backoff{First: t.resendGap, Max: config.MaxBackoff}
+	return &carryOver{
+		sender:     newSenderMemory(env),
+		status:     request{pause: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
+		subscriber: command.NewSubscriber(filters, 4*env.timing.firstOmission, env.warnings),
 	}
-	return c
 }
 
 // sessionEvents tell the uplink what a session has seen.
@@ -57,14 +59,20 @@ type session struct {
 
 	up         bool
 	subscribed chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
+	direct     *direct       // awaits room in the window
 	workers    sync.WaitGroup
 }
 
 func newSession(env *environment, config Config, carried *carryOver, l *link.Link, commands *command.Receiver, identity report.Status, inOutage bool, events sessionEvents) *session {
 	s := &session{env: env, config: config, carried: carried, events: events, link: l, commands: commands, started: time.Now(), alarm: alarm.New()}
-	s.sender = newSender(env, config, &carried.sender, l, s.alarm, s.started)
+	s.sender = newSender(env, config, carried.sender, l, s.alarm, s.started)
 	s.sender.statusAnswered, s.sender.accepted = s.statusAnswered, s.markUp
 	s.sender.caughtUp = s.sender.caughtUp && !inOutage
+	if config.Routes.Echoes() {
+		// Each echo that is expected must come, or a later command would be taken for it.
+		s.sender.commands, carried.subscribeFirst = commands, true
+	}
+	commands.Start(l)
 	s.reporter = reporter{
 		sender: s.sender, deps: env.Deps, warnings: env.warnings, identity: identity,
 		schedule: status.NewSchedule(s.started, env.timing.statusGap, env.timing.statusRepeat, l.KeepAlive, identity.Connection > 1),
@@ -75,41 +83,40 @@ func newSession(env *environment, config Config, carried *carryOver, l *link.Lin
 // run returns why the session ended. The caller closes the link, and then calls finish.
 func (s *session) run(parent context.Context) error {
 	ctx, end := context.WithCancelCause(parent)
-	s.workers.Go(func() { s.commands.Acknowledge(func() { end(errRedial) }) })
-	err := s.forward(ctx)
+	const headroom = 1024 // for a topic and the packet's header
+	out := &outbox{publishes: make(chan *direct), closed: make(chan struct{}), maxPayload: max(s.sender.limits.PacketSize-headroom, 0)}
+	s.env.outbox.Store(out)
+	err := s.forward(ctx, out.publishes)
+	s.env.outbox.Store(nil)
+	defer close(out.closed)
 	_, broken := errors.AsType[*dial.Failure](err)
 	if errors.Is(err, errRedial) || parent.Err() != nil && !broken {
 		s.sayGoodbye(parent.Err() != nil && !errors.Is(context.Cause(parent), errRedial))
 	}
 	end(err)
-	s.commands.Close()
 	return err
 }
 
 // finish takes the last acknowledgements from a link that is closed.
 func (s *session) finish() {
 	s.workers.Wait()
-	if s.subscribed != nil && !s.subscribing() && !s.carried.subscribe.omitted(s.started) {
-		s.carried.subscribe.clear()
-	}
 	s.alarm.Stop()
 	s.sender.takeAcks(time.Now())
+	s.env.Store.Disconnected()
 	s.env.inFlight.Store(0)
 	s.env.warnings.Clear(status.WindowLimited, status.RateLimited)
 }
 
-func (s *session) forward(ctx context.Context) error {
+func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 	for {
 		now := time.Now()
 		s.sender.takeAcks(now)
 		s.sender.window.NoteStall(now, s.alarm.At)
-		for _, r := range []*request{&s.carried.status, &s.carried.subscribe} {
-			if r.omitted(s.started) {
-				if !now.Before(r.until) {
-					return errRedial // to try it again
-				}
-				s.alarm.Set(r.until)
+		if r := &s.carried.status; r.omitted(s.started) {
+			if !now.Before(r.until) {
+				return errRedial // to try it again
 			}
+			s.alarm.Set(r.until)
 		}
 		s.link.Hold()
 		appended := s.send(ctx, now)
@@ -121,7 +128,12 @@ func (s *session) forward(ctx context.Context) error {
 		if s.carried.subscribeFirst {
 			subscribed = s.subscribed
 		}
+		wanted := directs
+		if s.direct != nil {
+			wanted = nil
+		}
 		select {
+		case s.direct = <-wanted:
 		case <-appended:
 			s.sender.restUntil = s.sender.lastBurst.Add(burstGap)
 		case <-s.link.Acked():
@@ -149,10 +161,13 @@ func (s *session) send(ctx context.Context, now time.Time) (appended <-chan stru
 	if withStatus && !s.up {
 		return nil // the first status proves the link, and lets the outage's event go before the backlog
 	}
-	if s.up && s.subscribed == nil {
+	if s.subscribed == nil {
 		s.subscribe(ctx)
 	}
-	if s.carried.subscribeFirst && s.subscribing() {
+	if s.direct != nil && !s.sender.sendingAlone() && s.sender.window.WithinLimits(now) {
+		s.sendDirect(now)
+	}
+	if s.carried.subscribeFirst {
 		return nil
 	}
 	drained := s.sender.pump(now)
@@ -162,27 +177,28 @@ func (s *session) send(ctx context.Context, now time.Time) (appended <-chan stru
 	return s.env.Store.Appended()
 }
 
-func (s *session) subscribe(ctx context.Context) {
-	s.subscribed = make(chan struct{})
-	if s.carried.subscribe.omitted(s.started) {
-		close(s.subscribed)
-		return
+func (s *session) sendDirect(now time.Time) {
+	d := s.direct
+	s.direct, d.Retain = nil, d.Retain && !s.sender.limits.NoRetain
+	refusal := s.sender.publish(&d.Message, origin{direct: d}, now)
+	if refusal != nil {
+		d.answered(refusal)
 	}
-	subscription := command.Subscription{
-		Link: s.link, Filters: s.config.Routes.Subscriptions(), History: s.env.history, Warnings: s.env.warnings,
-		Timeout: 2 * s.sender.window.Timeout(0), FirstRetry: 4 * s.env.timing.firstOmission,
-	}
-	s.workers.Go(func() { subscription.Run(ctx, sync.OnceFunc(func() { close(s.subscribed) })) })
 }
 
-// subscribing reports whether the first SUBSCRIBE awaits its answer.
-func (s *session) subscribing() bool {
-	select {
-	case <-s.subscribed:
-		return false
-	default:
-		return s.subscribed != nil
-	}
+func (s *session) subscribe(ctx context.Context) {
+	s.subscribed = make(chan struct{})
+	timeout := 2 * s.sender.window.Timeout(0)
+	s.workers.Go(func() {
+		s.carried.subscriber.Run(ctx, s.commands, timeout, command.Progress{
+			Private: func() {
+				if s.env.Connected != nil {
+					s.env.Connected(s.link.SessionPresent)
+				}
+			},
+			All: func() { close(s.subscribed) },
+		})
+	})
 }
 
 func (s *session) statusAnswered(refusal *link.Refusal) {

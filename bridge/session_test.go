@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -40,6 +41,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 			return map[int]mock.Answer{0: mock.Close, 1: quota, 2: quota}[fate.IntN(60)]
 		}})
 		g := newFixture(t, config, broker.Address)
+		g.env.timing.aside = aside.Timing{Retry: time.Millisecond, ClosingRetry: time.Millisecond}
 		g.env.timing.firstOmission, g.env.timing.resendGap = time.Millisecond, 100*time.Microsecond
 
 		var due, dead []string
@@ -51,7 +53,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 				name := fmt.Sprintf("%020d", 50*round+i)
 				m := message.Message{Topic: []string{"gate/d/alarm", beatTopic, "gate/e/heartbeat"}[(i+round)%3], Payload: []byte(name), QoS: 1}
 				switch luck := random.IntN(40); {
-				case luck == 0 && i < 45: // the last ones are there to be probes
+				case luck == 0 && i < 40: // the last ones overtake them
 					m.Payload, dead = append(m.Payload, noise...), append(dead, name)
 				case luck < 4 && round == 0:
 					m.Properties = &message.Properties{Expires: true, Expiry: 1}
@@ -66,7 +68,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 				g.start()
 			}
 		}
-		g.waitDrained()
+		g.waitSetAside(len(dead))
 		arrived := unpacked(t, config.Format, broker)
 		equal(t, "arrivals", slices.Compact(slices.Sorted(slices.Values(arrived))), due)
 		equal(t, "dead letters", slices.Sorted(slices.Values(g.deadLetters())), dead)

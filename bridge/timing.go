@@ -3,6 +3,7 @@ package bridge
 import (
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 )
 
@@ -22,14 +23,15 @@ type timing struct {
 	statusGap     time.Duration // between two statuses that only bring news
 	statusRepeat  time.Duration // for a will that the broker publishes after the takeover
 	limitedAfter  time.Duration // at a limit, before status says so
-	commandsRetry time.Duration // after a command could not be stored
+	aside         aside.Timing
 }
 
 var realTiming = timing{
 	firstRetry: time.Second, stable: 10 * time.Second, dial: 10 * time.Second, silence: 3 * time.Second,
 	goodbye: 1500 * time.Millisecond, settle: time.Second, firstProbe: 5 * time.Second, resendGap: 100 * time.Millisecond,
 	firstOmission: 5 * time.Second, firstYield: 30 * time.Second, clockGrace: 15 * time.Second,
-	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second, commandsRetry: 30 * time.Second,
+	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second,
+	aside: aside.Timing{Retry: 2 * time.Second, ClosingRetry: 20 * time.Second},
 }
 
 func (t timing) ofDialer() dial.Timing {

@@ -48,7 +48,7 @@ type uplink struct {
 func newUplink(env *environment, config Config, state *state) *uplink {
 	t := env.timing
 	u := &uplink{
-		env: env, config: config, state: state, carried: newCarryOver(config, t),
+		env: env, config: config, state: state, carried: newCarryOver(env, config),
 		dialer:    dial.New(config.dial(), dial.Deps{Network: env.Network, Clock: env.Clock, Log: env.Log, Meter: &env.meter, Lookup: env.lookup}, t.ofDialer()),
 		retry:     backoff.Backoff{First: t.firstRetry, Max: config.MaxBackoff},
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
@@ -130,9 +130,8 @@ func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Con
 		Receive: func(d link.Delivery) {
 			if d.Topic == will.Topic {
 				u.duplicate.sawStatus(d.Payload)
-			} else {
-				commands.Receive(d)
 			}
+			commands.Receive(d)
 		},
 	}
 	return u.dialer.Dial(ctx, options, func(url string, f *dial.Failure) {
@@ -155,6 +154,7 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 		up: func() {
 			u.state.up(conn)
 			u.env.continuity.connected(conn, u.config, u.sessionLost, away)
+			u.env.restorer.connected(conn.URL.String(), !u.sessionLost, u.config)
 			u.sessionLost = false
 		},
 		statusAccepted: func() { u.duplicate.announced.Store(true) },
@@ -200,7 +200,7 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 	f, url := dial.Explain(err, u.env.Clock), conn.URL.String()
 	ours := provoked(err, f)
 	isolated := s.attributeClose(ours)
-	if stable || s.sender.deadLettered {
+	if stable || s.sender.explained && s.up {
 		u.retry.Reset()
 	} else if s.sender.delivered {
 		u.retry.Ease()

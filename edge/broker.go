@@ -24,6 +24,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/retained"
+	"github.com/pulsegate/pulsegate/edge/returning"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/throttle"
 )
@@ -60,6 +61,7 @@ type Broker struct {
 	reader    reader
 	change    buffer.Change // of the message being published
 	injected  injected
+	returning returning.List
 	sys       sysTopics
 }
 
@@ -98,7 +100,8 @@ func New(config Config, deps Deps) (*Broker, error) {
 	b.apply(config)
 	inSessions, sessionsErr := b.sessions.Load()
 	inRetained, retainedErr := b.retained.Load()
-	if err := errors.Join(sessionsErr, retainedErr); err != nil {
+	b.returning = returning.List{Journal: b.journal, Timers: &b.timers, Missed: b.reportMissed}
+	if err := errors.Join(sessionsErr, retainedErr, b.returning.Load()); err != nil {
 		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
 	}
 	if damaged := inSessions + inRetained; damaged > 0 {

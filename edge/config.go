@@ -32,6 +32,8 @@ type Config struct {
 	// Route says whether a topic goes upstream, and in which lane. With none,
 	// nothing does.
 	Route func(topic string) (buffer.Lane, bool)
+	// ComesDown says whether a filter selects any topic that comes from the upstream. With none, none does.
+	ComesDown func(filter string) bool
 }
 
 // Rule grants topics to devices.

@@ -2,11 +2,14 @@ package edge
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/session"
 )
 
@@ -15,9 +18,10 @@ import (
 // waits in memory while the store is busy.
 type injection struct {
 	message.Message
-	willOf *session.Session
-	report bool
-	done   func(receivers int, err error) // for a command
+	willOf  *session.Session
+	report  bool
+	command *downlink.Command
+	held    bool // the command also waits for a subscriber that is expected back
 }
 
 // injected holds the injections that wait for the store, and then their receipts.
@@ -26,21 +30,20 @@ type injected struct {
 	receipts fifo.Queue[receipt]
 }
 
-// receipt tells the bridge what became of a command, once that is on disk.
+// receipt tells the bridge when a command is safe.
 type receipt struct {
-	after     journal.SyncPoint
-	receivers int
-	done      func(receivers int, err error)
+	after  journal.SyncPoint
+	held   bool
+	kept   *kept.Message // nil if no queue has it
+	stored func(error)
 }
 
-// Inject publishes a command from the upstream, which is never routed up again.
-// Commands are published, and done is called, in the order of the calls: once
-// the command is safe here, or with an error if that cannot be promised. A
-// retained command counts as having a receiver, and one whose topic is invalid
-// or reserved has none. done must not block, and m must not change.
-func (b *Broker) Inject(m message.Message, done func(receivers int, err error)) {
-	if !b.mailbox.post(func() { b.inject(injection{Message: m, done: done}) }) {
-		done(0, ErrStopped)
+// Inject publishes a message from the upstream, in the order of the calls. One that
+// nobody gets is reported. After Run has returned, it is neither published nor stored.
+func (b *Broker) Inject(c downlink.Command) {
+	posted := b.mailbox.post(func() { b.inject(injection{Message: c.Message, command: &c}) })
+	if !posted {
+		c.Published()
 	}
 }
 
@@ -59,34 +62,72 @@ func (b *Broker) inject(m injection) {
 // the receipts that are due.
 func (b *Broker) publishInjected() {
 	for b.injected.waiting.Len() > 0 {
-		m := *b.injected.waiting.Front()
-		result, err := b.tryInjection(&m)
+		result, err := b.tryInjection(b.injected.waiting.Front())
 		if errors.Is(err, buffer.ErrBusy) {
 			break
 		}
-		b.injected.waiting.Pop()
-		if m.done != nil {
-			r := receipt{receivers: result.receivers, done: m.done}
-			if err != nil {
-				r.done = func(int, error) { m.done(0, err) }
-			} else if m.QoS > 0 {
-				r.after = b.journal.AwaitIf(result.unsynced)
-			}
-			b.injected.receipts.Push(r)
+		m := b.injected.waiting.Pop()
+		if m.command != nil {
+			b.commandPublished(&m, result, err)
 		}
 	}
-	for b.injected.receipts.Len() > 0 && b.journal.Settled(b.injected.receipts.Front().after) {
-		r := b.injected.receipts.Pop()
-		if b.journal.Synced(r.after) {
-			r.done(r.receivers, nil)
-		} else {
-			r.done(r.receivers, buffer.ErrUnavailable)
+	b.sendReceipts()
+}
+
+func (b *Broker) commandPublished(m *injection, result outcome, err error) {
+	c := m.command
+	c.Published()
+	if err != nil {
+		return // the store has closed, and the upstream still has the command
+	}
+	if result.receivers == 0 && !m.held && !c.Quiet {
+		b.reportMissed(c.Upstream, c.Topic)
+	}
+	r := receipt{held: m.held, kept: result.kept, stored: c.Stored}
+	after := b.journal.AwaitIf(c.QoS > 0 || c.Retain) // also for the bridge's record of it
+	if c.QoS > 0 && (result.unsynced || m.held) {
+		r.after = after
+	}
+	b.injected.receipts.Push(r)
+}
+
+// sendReceipts needs no disk for a command that all its receivers have acknowledged.
+func (b *Broker) sendReceipts() {
+	for b.injected.receipts.Len() > 0 {
+		r := b.injected.receipts.Front()
+		taken := b.journal.Failing() && !r.held && (r.kept == nil || r.kept.Deliveries == 0)
+		if !b.journal.Synced(r.after) && !taken {
+			if b.journal.Settled(r.after) {
+				r.stored(buffer.ErrUnavailable)
+			}
+			return
 		}
+		b.injected.receipts.Pop().stored(nil)
 	}
 }
 
+func (b *Broker) reportMissed(upstream, local string) {
+	b.store.Report(downlink.Undelivered(b.timers.Stamp(), upstream, "no_subscriber", fmt.Sprintf("no device subscribes to %.200s", local)))
+}
+
+// welcomeBack gives a new subscription the commands that have waited for it since the start.
+func (b *Broker) welcomeBack(s *session.Session, sub *session.Subscription, key, filter string) {
+	if b.settings.ComesDown == nil || !b.settings.ComesDown(filter) {
+		return
+	}
+	name := s.Device
+	if key != filter {
+		name = key // any member of a shared subscription will do
+	}
+	b.returning.Subscribed(name, filter, s.Stored(), func(m *kept.Message) {
+		if s.MayReceive(m.Topic) && !m.Expired(&b.timers) {
+			sub.Deliver(m, false)
+		}
+	})
+}
+
 func (b *Broker) tryInjection(m *injection) (outcome, error) {
-	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, gateway: m.report}
+	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, gateway: m.report, command: m.command}
 	switch {
 	case m.willOf != nil:
 		route = b.upstreamRoute(m.Topic)
@@ -94,6 +135,8 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	case checkTopicName(m.Topic) != nil || b.tooDeep(m.Topic) || b.settings.policy.Reserved(m.Topic):
 		b.log.Warn("a command's topic cannot be published to here", "topic", m.Topic)
 		return outcome{}, nil
+	case !m.held && !m.Retain:
+		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.HasSubscribers(m.Topic))
 	}
 	result, err := b.publish(&m.Message, &route, from)
 	if err == nil || errors.Is(err, buffer.ErrBusy) || !route.upstream {
@@ -108,15 +151,12 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	return result, err
 }
 
-// abandonInjected gives up on the commands that a failing disk leaves unanswered.
+// abandonInjected gives up on what a failing disk leaves unpublished.
 func (b *Broker) abandonInjected() {
-	for b.injected.receipts.Len() > 0 {
-		b.injected.receipts.Pop().done(0, buffer.ErrUnavailable)
-	}
 	for b.injected.waiting.Len() > 0 {
 		m := b.injected.waiting.Pop()
-		if m.done != nil {
-			m.done(0, buffer.ErrUnavailable)
+		if m.command != nil {
+			m.command.Published()
 		}
 	}
 }

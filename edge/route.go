@@ -2,6 +2,7 @@ package edge
 
 import (
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/retained"
@@ -13,6 +14,7 @@ type origin struct {
 	session  *session.Session // the publisher's, or the one whose will it is
 	packetID uint16           // if a client waits for an acknowledgement
 	gateway  bool             // a report, which is retained in memory only
+	command  *downlink.Command
 }
 
 // outcome is what became of a published message.
@@ -20,6 +22,7 @@ type outcome struct {
 	receivers int
 	congested *session.Session // a receiver that the outgoing rate keeps from catching up
 	unsynced  bool             // it is not safe until the next sync
+	kept      *kept.Message    // the copy that queues hold
 }
 
 func (b *Broker) upstreamRoute(name string) topicRoute {
@@ -57,6 +60,9 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	targets, visited := b.sessions.Targets(m, &route.matches, from.session)
 	b.reader.work += visited
 	defer clear(targets)
+	if from.command != nil && from.command.Quiet {
+		targets = nil
+	}
 	for i := range targets {
 		if t := &targets[i]; t.QoS > 0 {
 			t.Kept = keep()
@@ -68,6 +74,9 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	result := outcome{receivers: len(targets), unsynced: retain.Unsynced || !change.Empty()}
 	if result.unsynced && b.journal.Failing() && from.packetID != 0 {
 		return outcome{}, buffer.ErrUnavailable
+	}
+	if from.command != nil {
+		from.command.Record(change)
 	}
 	if !change.Empty() {
 		if err := b.journal.Submit(change); err != nil {
@@ -97,6 +106,7 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		}
 	}
 	b.sessions.TrimQueues()
+	result.kept = copied
 	return result, nil
 }
 

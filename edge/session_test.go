@@ -1,8 +1,6 @@
 package edge
 
 import (
-	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -160,33 +158,6 @@ func TestUnreadableRowsDoNotStopTheRest(t *testing.T) {
 	g.start()
 	g.persistent("good").expect("kept").expectNothing()
 	equal(t, "rows", g.rows(buffer.Sessions, buffer.Queues, buffer.Retained), []string{"0000000000000001", "0000000000000001/s/t"})
-}
-
-func TestCommandsAreSafeBeforeTheirReceiptAndKeepTheirOrder(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t)
-	g.persistent("device").subscribe("cmd/device/#", 1).leave()
-	var receipts transcript
-	inject := func(topic, payload string) {
-		g.Inject(message.Message{Topic: topic, Payload: []byte(payload), QoS: 1}, func(receivers int, err error) {
-			fmt.Fprintf(&receipts, "%s:%d:%v ", payload, receivers, errors.Is(err, ErrStopped))
-		})
-	}
-	resume := g.stallDisk()
-	inject("cmd/device/x", "first")
-	inject("gate/nobody", "unheard")
-	inject("pulsegate/gw/status", "forged")
-	inject("cmd/device/x", "second")
-	g.sync()
-	equal(t, "receipts before the sync", receipts.String(), "")
-	resume()
-	receipts.await(t, "first:1:false unheard:0:false forged:0:false second:1:false ")
-	g.crash()
-	g.persistent("device").expect("first", "second")
-	equal(t, "routed up again", g.backlog(), nil)
-	g.stop()
-	inject("cmd/device/x", "late")
-	receipts.await(t, "late:0:true")
 }
 
 func TestReportsAreRetainedInMemoryOnly(t *testing.T) {

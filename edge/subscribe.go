@@ -75,6 +75,7 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) error {
 		ID: uint32(request.Identifier), QoS: request.Qos,
 		NoLocal: request.NoLocal || c.bridge, RetainAsPublished: request.RetainAsPublished || c.bridge,
 	})
+	b.welcomeBack(s, sub, request.Filter, filter)
 	if !shared && (request.RetainHandling == retainedAlways || request.RetainHandling == retainedIfNew && isNew) {
 		visited := b.retained.Match(filter, func(m *kept.Message) {
 			b.reader.work += retainedWork

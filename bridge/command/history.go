@@ -1,156 +1,124 @@
 package command
 
-import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
+import "crypto/sha256"
 
-	"github.com/pulsegate/pulsegate/bridge/link"
-	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/fifo"
-)
-
-// The bridge's keys in the buffer's Meta table.
+// The keys in the buffer's Meta table.
 const (
-	commandKey       = "bridge/command/"
+	retainedKey      = "bridge/retained/"
+	unconfirmedKey   = "bridge/command/"
+	packetKey        = "bridge/packet/"
+	echoesKey        = "bridge/echoes"
 	subscriptionsKey = "bridge/subscriptions"
 )
 
-// How many commands are remembered, of each of the two kinds.
-const remembered = 4096
+const (
+	maxTopics = 1 << 16 // also of unconfirmed messages
+	// Only packets whose acknowledgement may be lost matter, and brokers keep far fewer in flight.
+	maxPackets = 4096
+)
 
-// digest stands for a command's topic and payload.
+// digest stands for a topic, or for a topic and a payload.
 type digest [12]byte
 
-func digestOf(d *link.Delivery) digest {
+func digestOf(topic string, payload []byte) digest {
 	hash := sha256.New()
-	hash.Write([]byte(d.Topic + "\x00"))
-	hash.Write(d.Payload)
+	hash.Write([]byte(topic + "\x00"))
+	hash.Write(payload)
 	return digest(hash.Sum(nil))
 }
 
-func (m digest) key() string { return commandKey + hex.EncodeToString(m[:]) }
-
-// History remembers, across restarts, which commands have run. A broker replays
-// its retained messages at every SUBSCRIBE, and a replay of one that has run is
-// skipped. A live command does not say whether it is retained, so all are noted.
-type History struct {
-	store *buffer.Store
-
-	mu      sync.Mutex
-	runs    map[digest]run
-	order   [2]fifo.Queue[digest] // by kind, so that a stream of live commands cannot push out the replayed
-	count   uint64
-	filters []string
-}
-
-type run struct {
-	number uint64
-	kind   byte
-}
+// novelty is what a message adds to what was known.
+type novelty uint8
 
 const (
-	live byte = iota
-	replayed
+	fresh     novelty = iota // subscribers have not had it
+	confirmed                // they have, but it was not known to be retained
+	repeated
 )
 
-// NewHistory returns a history that is empty until it is loaded.
-func NewHistory(store *buffer.Store) *History { return &History{store: store, runs: map[digest]run{}} }
+// history remembers, across restarts, what subscribers have had. A broker replays its retained
+// messages at each SUBSCRIBE, and sends a packet again if it missed the acknowledgement.
+// Its methods gather their writes, for take.
+type history struct {
+	// retained holds, by topic, the broker's retained message.
+	retained table
+	// unconfirmed holds the messages that may be the retained one of their topic: those that
+	// came live over MQTT 3.1.1, which hides the flag, and our own that await PUBACK.
+	unconfirmed table
+	// packets holds, by packet identifier, the last messages that came at QoS 1.
+	packets table
 
-// Load reads what earlier runs stored.
-func (h *History) Load() error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	err := h.store.Scan(buffer.Meta, func(key string, value []byte) error {
-		if key == subscriptionsKey {
-			h.filters = strings.FieldsFunc(string(value), func(r rune) bool { return r == 0 })
-		}
-		text, ok := strings.CutPrefix(key, commandKey)
-		if m, _ := hex.DecodeString(text); ok && len(m) == len(digest{}) && len(value) == 9 && value[8] <= replayed {
-			h.runs[digest(m)] = run{binary.BigEndian.Uint64(value), value[8]}
-		}
-		return nil
-	})
-	for _, m := range slices.SortedFunc(maps.Keys(h.runs), func(a, b digest) int { return cmp.Compare(h.runs[a].number, h.runs[b].number) }) {
-		h.order[h.runs[m].kind].Push(m)
-		h.count = h.runs[m].number
-	}
-	return err
+	count  uint64 // numbers the rows of all three in the order of events
+	writes []write
 }
 
-// admit reports whether a command is to run. If so, settle follows.
-func (h *History) admit(m digest, replay bool) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	r, known := h.runs[m]
-	if known && (!replay || r.kind == replayed) {
-		return !replay
-	}
+func newHistory() *history {
+	h := &history{}
+	h.retained.init(retainedKey, maxTopics, &h.writes)
+	h.unconfirmed.init(unconfirmedKey, maxTopics, &h.writes)
+	h.packets.init(packetKey, maxPackets, &h.writes)
+	return h
+}
+
+func (h *history) tables() []*table { return []*table{&h.retained, &h.unconfirmed, &h.packets} }
+
+func (h *history) next() uint64 {
 	h.count++
-	r = run{h.count, live}
-	if replay {
-		r.kind = replayed
-	}
-	h.runs[m] = r
-	order := &h.order[r.kind]
-	order.Push(m)
-	var change buffer.Change
-	if order.Len() > remembered {
-		if oldest := *order.Front(); h.runs[oldest].kind == r.kind {
-			delete(h.runs, oldest)
-			change.Delete(buffer.Meta, oldest.key())
-		}
-		order.Pop()
-	}
-	if known {
-		r.put(&change, m)
-	}
-	submit(h.store, &change)
-	return !known
+	return h.count
 }
 
-// settle stores that a command has run, or forgets one that could not.
-func (h *History) settle(m digest, ran bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	var change buffer.Change
-	if r, known := h.runs[m]; ran && known {
-		r.put(&change, m)
-	} else {
-		delete(h.runs, m)
-		change.Delete(buffer.Meta, m.key())
+// take returns the writes since the last call.
+func (h *history) take() (writes []write) {
+	writes, h.writes = h.writes, nil
+	return writes
+}
+
+func packetOf(id uint16) digest { return digest{byte(id >> 8), byte(id)} }
+
+// resent notes a packet, and reports whether it is the repeat of one that was taken.
+func (h *history) resent(id uint16, duplicate bool, message digest) bool {
+	key := packetOf(id)
+	last, known := h.packets.rows[key]
+	h.packets.put(key, row{number: h.next(), message: message})
+	return duplicate && known && last.message == message
+}
+
+// mayBeRetained notes a message whose fate at the broker is not known, and returns its number.
+func (h *history) mayBeRetained(message digest, own bool) uint64 {
+	h.unconfirmed.put(message, row{number: h.next(), own: own})
+	return h.count
+}
+
+// isRetained notes that message is the broker's retained one on topic.
+func (h *history) isRetained(topic, message digest) novelty {
+	last := h.retained.rows[topic]
+	candidate := h.unconfirmed.rows[message]
+	result := fresh
+	switch {
+	case last.message == message, candidate.number > last.number && candidate.own:
+		result = repeated
+	case candidate.number > last.number:
+		result = confirmed
 	}
-	submit(h.store, &change)
+	if last.message != message || candidate.number > last.number {
+		h.settle(topic, message, h.next())
+	}
+	return result
 }
 
-func (r run) put(change *buffer.Change, m digest) {
-	change.Put(buffer.Meta, m.key(), append(binary.BigEndian.AppendUint64(nil, r.number), r.kind))
-}
-
-func (h *History) subscriptions() []string {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return slices.Clone(h.filters)
-}
-
-func (h *History) setSubscriptions(filters []string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if !slices.Equal(h.filters, filters) {
-		h.filters = filters
-		var change buffer.Change
-		change.Put(buffer.Meta, subscriptionsKey, []byte(strings.Join(filters, "\x00")))
-		submit(h.store, &change)
+// settle sets a topic's retained message as of an event. What was unconfirmed on the topic before that no longer counts.
+func (h *history) settle(topic, message digest, number uint64) {
+	h.retained.put(topic, row{number: number, message: message})
+	if h.unconfirmed.rows[message].number <= number {
+		h.unconfirmed.remove(message)
 	}
 }
 
-func submit(store *buffer.Store, change *buffer.Change) {
-	if !change.Empty() {
-		_, _ = store.Submit(change) // the store keeps and retries a change that appends nothing
+// cleared forgets a topic's retained message. If that is not certain, a replay can still confirm it.
+func (h *history) cleared(topic digest, certain bool) {
+	last, known := h.retained.rows[topic]
+	h.retained.remove(topic)
+	if known && !certain {
+		h.mayBeRetained(last.message, false)
 	}
 }

@@ -1,162 +1,310 @@
-// Package command brings messages down from the upstream to the local broker.
 package command
 
 import (
 	"context"
 	"fmt"
-	"sync"
+	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/route"
-	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
-// MaxPending is how many commands may be on their way to the disk before nothing more is read.
-const MaxPending = 64
-
-// Local is the broker that commands come down to.
-type Local interface {
-	Inject(m message.Message, done func(receivers int, err error))
-}
-
-// Options are a receiver's neighbours. All are required.
+// Options are what a receiver takes from the configuration.
 type Options struct {
-	Routes   *route.Table
-	Local    Local
-	History  *History
-	Store    *buffer.Store
-	Clock    *clock.Clock
-	Warnings *status.Warnings
-	MaxSize  func() int
-	Retry    time.Duration // after a command could not be stored
-	Count    *atomic.Int64 // of the commands that came down
+	Routes  *route.Table
+	MaxSize func() int
+	// Private takes the messages on PrivateTopic, if that is set. They are not for devices.
+	PrivateTopic string
+	Private      func(payload []byte, ack func())
 }
 
-// Receiver hands one connection's commands to the local broker, and
-// acknowledges each once it is safe there.
+// Receiver takes one connection's messages. It is safe for concurrent use.
 type Receiver struct {
-	Options
-	Close   func()
-	pending chan command
-	ended   chan struct{}
-	// held is set once a command could not be stored. It and all after it stay
-	// with the broker, which sends them again, in order, on the next connection.
-	held    atomic.Bool
-	closing atomic.Bool
+	inbox   *Inbox
+	options Options
+
+	started, closed chan struct{}
+	link            *link.Link
+	finishing       atomic.Bool
+	stale           chan struct{} // a filter has joined unchecked
+
+	// The inbox's lock guards the rest.
+	heard     time.Time
+	replaying bool                // the replays that SUBSCRIBE asked for may still be on their way
+	replays   map[digest]replay   // by topic
+	unchecked []string            // filters with live messages that may be retained
+	replayed  int                 // bytes, since that was last asked
+	packets   fifo.Queue[takenAt] // when the history's packets were taken
 }
 
-type command struct {
-	topic   string
-	ack     func()
-	outcome chan outcome
+// replay is what a connection has seen of a topic's retained message.
+type replay uint8
+
+const (
+	replayAwaited  replay = iota
+	replayPossible        // a new value has come, either as the replay or ahead of it
+	replaySeen
+)
+
+type takenAt struct {
+	number uint64
+	at     time.Time
 }
 
-type outcome struct {
-	cause, words string // why it was not delivered
-	err          error
+// NewReceiver returns the receiver of a connection that is about to be made. It holds messages back until Start.
+func (in *Inbox) NewReceiver(o Options) *Receiver {
+	return &Receiver{
+		inbox: in, options: o, replays: map[digest]replay{},
+		started: make(chan struct{}), closed: make(chan struct{}), stale: make(chan struct{}, 1),
+	}
 }
 
-// NewReceiver returns a receiver for a connection that is about to be made.
-func NewReceiver(o Options) *Receiver {
-	ended := make(chan struct{})
-	return &Receiver{Options: o, pending: make(chan command, MaxPending), ended: ended, Close: sync.OnceFunc(func() { close(ended) })}
+// Start follows CONNACK.
+func (r *Receiver) Start(l *link.Link) {
+	in := r.inbox
+	in.mu.Lock()
+	defer in.unlock()
+	r.link, r.replaying = l, l.SessionPresent
+	if !l.SessionPresent {
+		in.history.packets.removeThrough(in.history.count)
+		clear(in.echoes.awaited)
+	}
+	in.echoes.resume(time.Now())
+	close(r.started)
+}
+
+// Close ends the receiver, started or not.
+func (r *Receiver) Close() {
+	in := r.inbox
+	in.mu.Lock()
+	defer in.unlock()
+	r.finishing.Store(true)
+	close(r.closed)
+	if r.link == nil {
+		return
+	}
+	r.forgetPackets(r.link.Heard())
+	in.echoes.sweep(r.link.Heard())
+	if value := in.echoes.encode(); value != nil || in.storedEchoes {
+		in.history.writes, in.storedEchoes = append(in.history.writes, write{echoesKey, value}), value != nil
+	}
+}
+
+// Finish takes no more messages, and waits until those taken are acknowledged.
+func (r *Receiver) Finish(ctx context.Context) {
+	r.finishing.Store(true)
+	done := make(chan struct{})
+	r.inbox.acks.owe(func() { close(done) })()
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
 }
 
 // Receive takes the broker's next message.
 func (r *Receiver) Receive(d link.Delivery) {
-	if (r.held.Load() || r.closing.Load()) && d.QoS > 0 {
-		return
-	}
-	result := make(chan outcome, 1)
 	select {
-	case r.pending <- command{d.Topic, d.Ack, result}:
-	case <-r.ended:
-		return
+	case <-r.started:
+	case <-r.closed:
 	}
-	to, routed := r.Routes.Down(d.Topic)
-	local := to.Topic
-	digest := digestOf(&d)
-	admitted := r.History.admit(digest, d.Retain)
+	safe := func() {}
+	if d.QoS > 0 {
+		if r.finishing.Load() {
+			return // it stays with the broker
+		}
+		safe = r.inbox.acks.owe(d.Ack)
+	}
+	to, routed := r.options.Routes.Down(d.Topic)
 	switch {
-	case !admitted:
-		result <- outcome{}
-	case d.Oversize > 0:
-		r.History.settle(digest, true)
-		result <- outcome{cause: "too_large", words: fmt.Sprintf("it has %d bytes, and the limit is %d", d.Oversize, r.MaxSize())}
-	case !routed:
-		r.History.settle(digest, true)
-		result <- outcome{cause: "no_route", words: "no route brings its topic down"}
-	default:
-		// The flag only says that the broker replayed it. A copy retained here could never be cleared from there.
-		d.Topic, d.Retain = local, false
-		r.Local.Inject(d.Message, func(receivers int, err error) {
-			r.History.settle(digest, err == nil)
-			if err == nil {
-				r.Count.Add(1)
-			}
-			if err == nil && receivers == 0 {
-				result <- outcome{cause: "no_subscriber", words: fmt.Sprintf("no device subscribes to %.200s", local)}
-				return
-			}
-			result <- outcome{err: err}
-		})
+	case d.Topic == r.options.PrivateTopic && !d.Retain && d.Oversize == 0:
+		r.options.Private(d.Payload, safe)
+		return
+	case r.link == nil:
+	case routed:
+		r.bringDown(d, to, safe)
+		return
+	case r.options.Routes.Subscription(d.Topic) == "" && !route.IsOwn(d.Topic):
+		r.undelivered(d.Topic, "no_route", "no route brings its topic down")
 	}
+	safe()
 }
 
-// Acknowledge runs until Close. It calls redial when commands have to be sent again.
-func (r *Receiver) Acknowledge(redial func()) {
-	for {
-		var next command
-		var result outcome
-		select {
-		case next = <-r.pending:
-		case <-r.ended:
-			return
-		}
-		select {
-		case result = <-next.outcome:
-		case <-r.ended:
-			return
-		}
-		switch {
-		case r.held.Load():
-		case result.err != nil:
-			r.held.Store(true)
-			r.Warnings.Raise(status.CommandsHeld, "commands wait at the broker, because they cannot be stored here: %v", result.err)
-			defer time.AfterFunc(r.Retry, redial).Stop()
-		default:
-			if result.cause != "" {
-				r.Store.Report(report.Report{Event: &report.Event[clock.Stamp]{
-					Type: report.CommandUndelivered, Time: r.Clock.Stamp(), Topic: next.topic, Cause: result.cause,
-					Message: "a command was not delivered: " + result.words,
-				}})
-			}
-			r.Warnings.Clear(status.CommandsHeld)
-			next.ack()
-		}
-	}
+func (r *Receiver) undelivered(topic, cause, words string) {
+	deps := r.inbox.deps
+	deps.Store.Report(downlink.Undelivered(deps.Clock.Stamp(), topic, cause, words))
 }
 
-// Finish takes no more commands, and waits until those taken are acknowledged, so that none runs twice.
-func (r *Receiver) Finish(ctx context.Context) {
-	r.closing.Store(true)
-	if r.held.Load() {
+func (r *Receiver) bringDown(d link.Delivery, to route.Destination, safe func()) {
+	in := r.inbox
+	_, goesUp := r.options.Routes.Up(to.Topic)
+	size := max(d.Oversize, len(d.Topic)+len(d.Payload))
+	in.mu.Lock()
+	news, retained := r.classify(&d, time.Now())
+	retain := retained && !to.Once
+	// A repeat mends the local value, unless a local client may have set a later one.
+	quiet := news != fresh && retain && (news == confirmed || !goesUp)
+	tooLarge := size > r.options.MaxSize()
+	if news != fresh && !quiet || tooLarge {
+		in.unlock()
+		if news == fresh {
+			r.undelivered(d.Topic, "too_large", fmt.Sprintf("it has %d bytes, and the limit is %d", size, r.options.MaxSize()))
+		}
+		safe()
 		return
 	}
-	done, result := make(chan struct{}), make(chan outcome, 1)
-	result <- outcome{}
-	select {
-	case r.pending <- command{ack: func() { close(done) }, outcome: result}:
-	case <-ctx.Done():
+	if retain && goesUp && len(in.cameDown) < maxTopics {
+		in.cameDown[digestOf(d.Topic, nil)] = in.deps.Clock.Now()
 	}
-	select {
-	case <-done:
-	case <-ctx.Done():
+	writes := in.history.take()
+	in.unlock()
+
+	if !quiet {
+		in.Count.Add(1)
+	}
+	c := downlink.Command{Message: d.Message, Upstream: d.Topic, Quiet: quiet}
+	c.Topic, c.Retain = to.Topic, retain
+	in.inject(c, writes, safe)
+}
+
+// classify enters a message in the history. It returns what the message adds, and
+// whether it sets or clears its topic's retained value. It needs the inbox's lock.
+func (r *Receiver) classify(d *link.Delivery, now time.Time) (news novelty, retained bool) {
+	h, v5 := r.inbox.history, r.link.Version() == link.V5
+	topic, message := digestOf(d.Topic, nil), digestOf(d.Topic, d.Payload)
+	if d.Oversize > 0 {
+		message = digestOf(d.Topic, strconv.AppendInt(nil, int64(d.Oversize), 10))
+	}
+	r.heard = now
+	if d.QoS > 0 && d.Retain && !v5 {
+		h.packets.remove(packetOf(d.ID)) // a replay is known by its content, and costs no write
+	} else if d.QoS > 0 {
+		r.forgetPackets(now)
+		resent := h.resent(d.ID, d.Duplicate, message)
+		r.notePacket(now)
+		if resent {
+			return repeated, false
+		}
+	}
+	live := !d.Retain
+	if len(r.inbox.echoes.awaited) > 0 && (live || v5) {
+		echo := r.inbox.echoes.take(echoOf(&d.Message), now)
+		if echo {
+			return repeated, false
+		}
+	}
+	empty := len(d.Payload)+d.Oversize == 0
+	switch {
+	case live && v5:
+		return fresh, false
+	case live:
+		r.uncheck(r.options.Routes.Subscription(d.Topic))
+		if empty {
+			h.cleared(topic, false)
+		} else {
+			h.mayBeRetained(message, false)
+		}
+		return fresh, empty
+	case empty:
+		h.cleared(topic, true)
+		return fresh, true
+	}
+	r.replayed += len(d.Topic) + len(d.Payload)
+	news = h.isRetained(topic, message)
+
+	// MQTT 5 flags live messages too. A SUBSCRIBE brings one replay, so any other repeat was meant.
+	seen := r.replays[topic]
+	if len(r.replays) < maxTopics || seen != replayAwaited {
+		r.replays[topic] = replaySeen
+		if news == fresh && seen != replaySeen {
+			r.replays[topic] = replayPossible
+		}
+	}
+	if v5 && news == repeated && (seen == replaySeen || seen == replayPossible && !r.replaying) {
+		news = fresh
+	}
+	return news, true
+}
+
+func (r *Receiver) uncheck(filter string) {
+	if !slices.Contains(r.unchecked, filter) {
+		r.unchecked = append(r.unchecked, filter)
+		wake.Signal(r.stale)
+	}
+}
+
+func (r *Receiver) notePacket(now time.Time) {
+	if items := r.packets.Items(); len(items) > 0 && now.Sub(items[len(items)-1].at) < time.Second {
+		items[len(items)-1].number = r.inbox.history.count
+	} else {
+		r.packets.Push(takenAt{r.inbox.history.count, now})
+	}
+}
+
+// forgetPackets drops those that the broker will not send again. One that reuses
+// identifiers could otherwise have a new message taken for an old one.
+func (r *Receiver) forgetPackets(heard time.Time) {
+	for r.packets.Len() > 0 && heard.Sub(r.packets.Front().at) > ackTimeout && r.inbox.acks.len() <= 1 {
+		r.inbox.history.packets.removeThrough(r.packets.Pop().number)
+	}
+}
+
+// Holds reports whether the broker has shown, on this connection, a retained message on a topic.
+func (r *Receiver) Holds(upstream string) bool {
+	r.inbox.mu.Lock()
+	defer r.inbox.mu.Unlock()
+	return r.replays[digestOf(upstream, nil)] != replayAwaited
+}
+
+// Outgoing is one of our publishes on a topic that also comes down.
+type Outgoing struct {
+	topic, message, echo digest
+	retained             bool
+	number               uint64
+}
+
+// Sending is told of a publish before it goes up. It returns nil unless the topic also comes down.
+func (r *Receiver) Sending(m *message.Message) *Outgoing {
+	if _, routed := r.options.Routes.Down(m.Topic); !routed {
+		return nil
+	}
+	o := &Outgoing{topic: digestOf(m.Topic, nil), message: digestOf(m.Topic, m.Payload), echo: echoOf(m), retained: m.Retain}
+	in := r.inbox
+	in.mu.Lock()
+	defer in.unlock()
+	in.echoes.expect(o.echo, time.Now())
+	if o.retained {
+		o.number = in.history.mayBeRetained(o.message, true)
+	}
+	return o
+}
+
+// Answered is told whether the broker accepted a publish of the local message sent.
+// If a value from the upstream has crossed it, ours is the broker's last, and so stands here too.
+func (r *Receiver) Answered(o *Outgoing, accepted bool, sent *buffer.Record) {
+	in, crossed := r.inbox, false
+	in.mu.Lock()
+	switch {
+	case !accepted:
+		in.echoes.take(o.echo, time.Now())
+	case o.retained:
+		in.history.settle(o.topic, o.message, o.number)
+		now := in.deps.Clock.Now()
+		at, known := in.cameDown[o.topic]
+		crossed = known && now.Sub(at) < in.deps.Clock.Age(sent.Received)
+		if crossed {
+			in.cameDown[o.topic] = now
+		}
+	}
+	in.unlock()
+	if crossed {
+		in.inject(downlink.Command{Message: sent.Message, Quiet: true}, nil, func() {})
 	}
 }

@@ -129,8 +129,8 @@ var ownTopics = []string{
 	report.StatusTopic("+"), report.EventsTopic("+"), report.DeviceTopic("+", "+"), format.BatchTopic("+"), report.Root + "/+/remote/#",
 }
 
-// isOwn reports whether only gateways and their operators use a topic. No route carries those.
-func isOwn(name string) bool {
+// IsOwn reports whether only gateways and their operators use a topic. No route carries those.
+func IsOwn(name string) bool {
 	return strings.HasPrefix(name, report.Root+"/") && slices.ContainsFunc(ownTopics, func(filter string) bool { return topic.Match(filter, name) })
 }
 
@@ -150,7 +150,7 @@ func (t *Table) Find(name string) *Route {
 		return nil
 	}
 	mayBeOwn := strings.HasPrefix(e.UpstreamPrefix, report.Root) || strings.HasPrefix(report.Root, e.UpstreamPrefix)
-	if mayBeOwn && isOwn(e.UpstreamName(name)) {
+	if mayBeOwn && IsOwn(e.UpstreamName(name)) {
 		return nil
 	}
 	return &e.Route
@@ -165,11 +165,11 @@ type Destination struct {
 // Down returns where an upstream topic comes down, if it does.
 func (t *Table) Down(upstream string) (Destination, bool) {
 	e := covering(t.down, upstream, func(e *entry) string { return e.UpstreamPrefix })
-	if e == nil || isOwn(upstream) {
+	if e == nil || IsOwn(upstream) {
 		return Destination{}, false
 	}
 	local := e.localName(upstream)
-	return Destination{local, e.Once || topic.Match("cmd/#", local)}, topic.CheckName(local) == nil && !isOwn(local)
+	return Destination{local, e.Once || topic.Match("cmd/#", local)}, topic.CheckName(local) == nil && !IsOwn(local)
 }
 
 // Subscriptions returns the filters to ask the upstream for. No two overlap. The caller must not change them.
@@ -191,6 +191,11 @@ func (t *Table) Subscription(upstream string) string {
 		}
 	}
 	return ""
+}
+
+// ComesDown reports whether a local filter selects any topic that comes down.
+func (t *Table) ComesDown(filter string) bool {
+	return slices.ContainsFunc(t.down, func(e entry) bool { return topic.Overlap(e.local(), filter) })
 }
 
 // Echoes reports whether something that goes up may also match a route that comes down.

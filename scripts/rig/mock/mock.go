@@ -156,6 +156,9 @@ func (c *Conn) Deliver(m mqtt.Message) {
 	if m.Retain {
 		header |= 1
 	}
+	if m.Dup {
+		header |= 8
+	}
 	c.Send(header, append(body, m.Payload...))
 }
 

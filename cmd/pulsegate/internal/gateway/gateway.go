@@ -146,7 +146,7 @@ func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
 
 func (g *Gateway) edgeConfig(c *config.Config) edge.Config {
 	broker := c.Edge
-	broker.Version = g.Version
+	broker.Version, broker.ComesDown = g.Version, c.Bridge.Routes.ComesDown
 	return broker
 }
 

@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -80,13 +82,9 @@ func SaveRetained(stateDir string, messages []message.Message) error {
 	return textfile.Write(filepath.Join(stateDir, retainedFile), stateDir, content)
 }
 
-// Inject publishes a message locally, and calls done once it is safe or has
-// failed. It calls done in the order of the messages.
-type Inject func(m message.Message, done func(receivers int, err error))
-
 // LoadRetained publishes what SaveRetained left, and then removes it. It does
 // not wait. Called before the broker runs, it overwrites nothing that is newer.
-func LoadRetained(stateDir string, inject Inject, log *slog.Logger) {
+func LoadRetained(stateDir string, inject func(downlink.Command), log *slog.Logger) {
 	path := filepath.Join(stateDir, retainedFile)
 	messages, err := readRetained(path)
 	if err != nil {
@@ -95,20 +93,16 @@ func LoadRetained(stateDir string, inject Inject, log *slog.Logger) {
 		}
 		return
 	}
-	kept := 0
 	for i, m := range messages {
-		inject(m, func(receivers int, err error) {
-			if err == nil && receivers > 0 {
-				kept++
+		inject(downlink.Command{Message: m, Quiet: true, Record: func(*buffer.Change) {}, Published: func() {}, Stored: func(err error) {
+			if i < len(messages)-1 || err != nil {
+				return // while the disk fails, the file stays for the next start
 			}
-			if i < len(messages)-1 || kept == 0 && err != nil {
-				return // after a failure of the disk, the next start tries again
-			}
-			log.Info("took over the retained messages that were copied from Mosquitto", "kept", kept, "refused", len(messages)-kept)
+			log.Info("took over the retained messages that were copied from Mosquitto", "messages", len(messages))
 			if err := os.Remove(path); err != nil {
 				log.Error("remove this file, or the next start brings the old values back", "error", err)
 			}
-		})
+		}})
 	}
 }
 

@@ -1,0 +1,103 @@
+package bridge
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/buffer"
+)
+
+// filledKey holds, in the buffer's Meta table, what the last complete restoration was for.
+const filledKey = "bridge/filled"
+
+// restorer sends the verdicts and the devices' retained values again, to an upstream that may lack
+// them: one that has lost the session, another broker, or one that new routes lead to. It outlives connections.
+type restorer struct {
+	deps   Deps
+	filled string // the target that has them all; empty if that is not known
+	target string // being filled
+
+	sources [2]*source // verdicts, and the devices' values; nil when there is nothing to do
+	// replaced holds the topics for which the backlog has had a retained message since.
+	replaced map[string]bool
+}
+
+func (r *restorer) load() error {
+	return r.deps.Store.Scan(buffer.Meta, func(key string, value []byte) error {
+		if key == filledKey {
+			r.filled = string(value)
+		}
+		return nil
+	})
+}
+
+func (r *restorer) setFilled(target string) {
+	if target != r.filled {
+		r.filled = target
+		var change buffer.Change
+		change.Put(buffer.Meta, filledKey, []byte(target))
+		_, _ = r.deps.Store.Submit(&change) // the store keeps and retries a change that appends nothing
+	}
+}
+
+// connected begins a restoration, if the broker at url needs one.
+func (r *restorer) connected(url string, sessionPresent bool, config Config) {
+	target := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q", url, config.Routes.Uploads())))[:16]
+	if sessionPresent && r.filled == "" {
+		r.setFilled(target) // a release that did not note it has filled it
+	}
+	if r.deps.Retained == nil || sessionPresent && (target == r.filled || target == r.target) {
+		return
+	}
+	var values [2][]buffer.Record
+	stream := rand.Uint64()
+	for i, record := range r.deps.Retained() {
+		lane, routed := config.Routes.Up(record.Topic)
+		record.ID, record.Position, record.Lane = buffer.ID{Stream: stream, N: uint64(i + 1)}, buffer.Position(i+1), lane
+		if record.Own {
+			record.Lane = buffer.Priority
+			values[0] = append(values[0], record)
+		} else if routed {
+			values[1] = append(values[1], record)
+		}
+	}
+	r.target, r.replaced, r.sources = target, map[string]bool{}, [2]*source{restoreSource(values[0]), restoreSource(values[1])}
+	if len(values[0])+len(values[1]) == 0 {
+		r.finish()
+	} else {
+		r.setFilled("none")
+	}
+}
+
+func (r *restorer) finish() {
+	r.setFilled(r.target)
+	r.target, r.replaced, r.sources = "", nil, [2]*source{}
+}
+
+// noteSent is told of each record of the backlog, and of the set-aside queues, that goes up.
+func (r *restorer) noteSent(e *entry) {
+	if r.replaced != nil && e.Retain {
+		r.replaced[strings.Clone(e.Topic)] = true
+	}
+}
+
+func restoreSource(records []buffer.Record) *source {
+	return &source{
+		kind: restored,
+		open: func() func([]buffer.Record) (int, error) {
+			rest := records
+			return func(dst []buffer.Record) (int, error) {
+				n := copy(dst, rest)
+				rest = rest[n:]
+				return n, nil
+			}
+		},
+		remove: func(through buffer.Position) {
+			for len(records) > 0 && records[0].Position <= through {
+				records = records[1:]
+			}
+		},
+	}
+}

@@ -1,0 +1,252 @@
+package bridge
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+)
+
+// retainingBroker is a mock that keeps retained messages and one session's subscriptions. It sends a client's
+// publishes back whatever the client asked, and like every broker hides a live message's flag on MQTT 3.1.1.
+type retainingBroker struct {
+	*mock.Broker
+	mu       sync.Mutex
+	retained map[string]mqtt.Message
+	filters  []string
+	lastID   uint16
+
+	subscribedOn atomic.Int32 // the last connection to subscribe
+}
+
+func startRetaining(t *testing.T) *retainingBroker {
+	b := &retainingBroker{retained: map[string]mqtt.Message{}}
+	b.Broker = mock.Start(t, mock.Script{
+		Publish: func(c *mock.Conn, m mqtt.Message) mock.Answer {
+			b.publish(c, m)
+			return mock.Accept
+		},
+		Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+			b.mu.Lock()
+			defer b.mu.Unlock()
+			if filter != statusTopic {
+				b.filters = append(b.filters, filter)
+				b.subscribedOn.Store(int32(c.Number))
+			}
+			for name, m := range b.retained {
+				if topic.Match(filter, name) {
+					b.deliver(c, m)
+				}
+			}
+			return mock.Accept
+		},
+	})
+	return b
+}
+
+// publish with no connection is one at QoS 0 during an outage.
+func (b *retainingBroker) publish(c *mock.Conn, m mqtt.Message) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if m.Retain {
+		b.retained[m.Topic] = m
+	}
+	if m.Retain && len(m.Payload) == 0 {
+		delete(b.retained, m.Topic)
+	}
+	if c != nil && slices.ContainsFunc(b.filters, func(filter string) bool { return topic.Match(filter, m.Topic) }) {
+		m.Retain = m.Retain && c.V5
+		b.deliver(c, m)
+	}
+}
+
+func (b *retainingBroker) deliver(c *mock.Conn, m mqtt.Message) {
+	b.lastID++
+	m.ID = b.lastID
+	c.Deliver(m)
+}
+
+func (b *retainingBroker) set(c *mock.Conn, topic, payload string) {
+	b.publish(c, mqtt.Message{Topic: topic, Payload: []byte(payload), Retain: true})
+}
+
+// settle waits until the gateway has taken all that was sent to it.
+func (b *retainingBroker) settle(t *testing.T) {
+	t.Helper()
+	eventually(t, "all is acknowledged", func() bool {
+		acked := b.Log().Acked
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		return b.lastID == 0 || slices.Contains(acked, b.lastID)
+	})
+}
+
+// connect waits for the subscription of the connection that do brings about.
+func (b *retainingBroker) connect(t *testing.T, do func()) {
+	t.Helper()
+	before := len(b.Log().Conns)
+	do()
+	eventually(t, "it has subscribed again", func() bool { return b.subscribedOn.Load() > int32(before) })
+	b.settle(t)
+}
+
+func (b *retainingBroker) outage(t *testing.T, meanwhile func()) {
+	t.Helper()
+	b.connect(t, func() {
+		meanwhile()
+		b.Last().Close()
+	})
+}
+
+func TestRetainedCommandRunsOnceAndTheLastWordWins(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		b := startRetaining(t)
+		b.set(nil, commandTopic, "CLOSED")
+		f := newFixture(t, Config{Protocol: protocol}, b.Address)
+		b.connect(t, func() { f.start() })
+		b.outage(t, func() { b.set(nil, commandTopic, "OPEN") })
+		b.outage(t, func() { b.set(nil, commandTopic, "CLOSED") })
+		b.outage(t, func() {})
+		equal(t, "after outages", f.payloadsRun(), []string{"CLOSED", "OPEN", "CLOSED"})
+
+		for range 2 { // live, the same command may well be meant twice
+			b.set(b.Last(), commandTopic, "reboot")
+		}
+		for i := range 4200 {
+			b.publish(b.Last(), mqtt.Message{Topic: commandTopic, Payload: []byte(strconv.Itoa(i))})
+		}
+		b.settle(t)
+		b.outage(t, func() {})
+		equal(t, "live", f.payloadsRun()[3:], append([]string{"reboot", "reboot"}, counting(4200)...))
+		equal(t, "retained here", f.keptValue("cmd/d/reboot"), "")
+		f.close()
+
+		f = bootFixture(t, f.dir, f.source, 0, Config{Protocol: protocol}, b.Address)
+		b.connect(t, func() { f.start() })
+		b.outage(t, func() { b.set(nil, commandTopic, "7") }) // once live, but never retained
+		equal(t, "after a restart", f.payloadsRun(), []string{"7"})
+	})
+}
+
+func TestCommandsThatTheFirstReleaseRanDoNotRunAgain(t *testing.T) {
+	t.Parallel()
+	b := startRetaining(t)
+	b.set(nil, commandTopic, "reboot")
+	f := newFixture(t, Config{}, b.Address)
+	var change buffer.Change
+	hash := sha256.Sum256([]byte(commandTopic + "\x00reboot"))
+	change.Put(buffer.Meta, fmt.Sprintf("bridge/command/%x", hash[:12]), []byte{0, 0, 0, 0, 0, 0, 0, 5, 1})
+	_, err := f.store.Submit(&change)
+	must(t, errors.Join(err, f.store.Flush()))
+	b.connect(t, func() { f.start() })
+	equal(t, "run", f.payloadsRun(), nil)
+}
+
+func sharedRoutes(t *testing.T) *route.Table {
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Both, Filter: "shadow/#", UpstreamPrefix: "site/"}})
+	must(t, err)
+	return routes
+}
+
+func TestRetainedStateIsRetainedHereAndNothingElseIs(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		b := startRetaining(t)
+		b.set(nil, "site/shadow/a", "20")
+		f := newFixture(t, Config{Protocol: protocol, Routes: sharedRoutes(t)}, b.Address)
+		b.connect(t, func() { f.start() })
+		equal(t, "replayed", f.keptValue("shadow/a"), "20")
+		b.set(b.Last(), "site/shadow/a", "21")
+		b.publish(b.Last(), mqtt.Message{Topic: "site/shadow/a", Payload: []byte("passing")})
+		eventually(t, "the live value is retained", func() bool { return f.keptValue("shadow/a") == "21" })
+		b.outage(t, func() {})
+		b.set(b.Last(), "site/shadow/a", "")
+		eventually(t, "it is cleared", func() bool { return f.keptValue("shadow/a") == "" })
+		equal(t, "delivered", f.payloadsRun(), []string{"20", "21", "passing", ""})
+	})
+}
+
+func TestWhatGoesUpDoesNotComeBack(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		b := startRetaining(t)
+		config := Config{Protocol: protocol, Routes: sharedRoutes(t)}
+		f := newFixture(t, config, b.Address)
+		on := message.Message{Topic: "shadow/a", Payload: []byte("on"), QoS: 1}
+		f.put(on, on, message.Message{Topic: "shadow/b", Payload: []byte("state"), QoS: 1, Retain: true})
+		b.connect(t, func() { f.start() })
+		f.waitDrained()
+		b.publish(b.Last(), mqtt.Message{Topic: "site/shadow/a", Payload: []byte("on")}) // another client's, and just the same
+		b.settle(t)
+		equal(t, "delivered", f.payloadsRun(), []string{"on"})
+		f.close()
+
+		f = bootFixture(t, f.dir, f.source, 0, config, b.Address)
+		b.connect(t, func() { f.start() })
+		equal(t, "after a restart", f.payloadsRun(), nil)
+	})
+}
+
+func TestValuesThatCrossLeaveBothSidesAlike(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		b := startRetaining(t)
+		b.set(nil, "site/shadow/a", "cloud")
+		f := newFixture(t, Config{Protocol: protocol, Routes: sharedRoutes(t)}, b.Address)
+		f.put(message.Message{Topic: "shadow/a", Payload: []byte("device"), QoS: 1, Retain: true})
+		f.source.Skip(time.Minute)
+		f.start().waitDrained()
+		eventually(t, "the broker's last value stands here", func() bool { return f.keptValue("shadow/a") == "device" })
+		equal(t, "delivered", f.payloadsRun(), []string{"cloud"})
+	})
+}
+
+func TestUpstreamThatLostItsSessionGetsRetainedValuesAgain(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		broker := mock.Start(t, mock.Script{})
+		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
+		values := []message.Message{
+			{Topic: "gate/d/mode", Payload: []byte("auto"), Retain: true}, {Topic: "gate/d/door", Payload: []byte("shut"), Retain: true},
+			{Topic: "local/only", Payload: []byte("x"), Retain: true}, {Topic: "pulsegate/gw/devices/d", Payload: []byte("online"), Retain: true},
+		}
+		f.env.restorer.deps.Retained = func() (records []buffer.Record) {
+			for i, m := range values {
+				records = append(records, buffer.Record{Message: m, Received: f.clock.Stamp(), Own: i == 3})
+			}
+			return records
+		}
+		arrived := func(n int) (all []string) {
+			f.waitDrained()
+			eventually(t, "it is back", func() bool { return len(statuses(t, broker, n)) > 0 })
+			f.barrier(broker)
+			for _, p := range broker.Log().Publishes {
+				if p.Conn == n && p.Retain && p.Topic != statusTopic {
+					all = append(all, string(p.Payload))
+				}
+			}
+			return all
+		}
+		f.put(values[:2]...)
+		f.start()
+		equal(t, "with the values in the backlog", arrived(1), []string{"online", "auto", "shut"})
+		broker.Last().Close()
+		equal(t, "with the session kept", arrived(2), nil)
+
+		f.network.lose(dial.NoCarrier)
+		f.waitDown(dial.NoCarrier)
+		broker.LoseSessions()
+		f.put(message.Message{Topic: "gate/d/door", Payload: []byte("open"), Retain: true})
+		f.network.lose("")
+		equal(t, "with the session lost", arrived(3), []string{"online", "open", "auto"})
+	})
+}
