@@ -89,6 +89,7 @@ func (c deadLettersCommand) Run(ctx context.Context, withBuffer bufferAccess) er
 type deadLetterChoice struct {
 	IDs []string `arg:"" name:"id" optional:"" help:"Ids, as 'buffer dead' shows them."`
 	All bool     `help:"Every dead letter."`
+	format
 }
 
 func (c deadLetterChoice) act(ctx context.Context, withBuffer bufferAccess, done string, on func(control.Client, context.Context, []string) (control.Counted, error)) error {
@@ -97,10 +98,10 @@ func (c deadLetterChoice) act(ctx context.Context, withBuffer bufferAccess, done
 	}
 	return withBuffer(ctx, gateway.Writable, func(buffer control.Client) error {
 		count, err := on(buffer, ctx, c.IDs)
-		if err == nil {
-			fmt.Printf("%s %s.\n", done, words.Plural(count.Messages, "dead letter"))
+		if err != nil {
+			return err
 		}
-		return err
+		return show(c.format, count, func(v view.View, n control.Counted) { v.Say("%s %s.", done, words.Plural(n.Messages, "dead letter")) })
 	})
 }
 

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 )
 
@@ -38,14 +37,16 @@ func (c showDevicesCommand) Run(ctx context.Context, gateway control.Client) err
 
 type forgetDeviceCommand struct {
 	Names []string `arg:"" name:"name" help:"The devices."`
-	Force bool     `short:"f" help:"Succeed for names that are not on the roster, as after the box was replaced."`
+	format
+	Force bool `short:"f" help:"Succeed for names that are not on the roster, as after the box was replaced."`
 }
 
 func (c forgetDeviceCommand) Run(ctx context.Context, gateway control.Client) error {
 	forgotten, err := gateway.Forget(ctx, c.Names)
-	for _, name := range forgotten.Removed {
-		fmt.Printf("Forgot %s. It returns to the roster if it is heard again.\n", words.Safe(name))
+	if err != nil {
+		return err
 	}
+	err = show(c.format, forgotten, view.View.Forgotten)
 	if len(forgotten.Absent) > 0 && !c.Force {
 		return fmt.Errorf("%w %s here; `pulsegate devices` lists them. Any verdict that an earlier box left upstream under that name is cleared", errNoSuchDevice, strings.Trim(fmt.Sprintf("%q", forgotten.Absent), "[]"))
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -44,15 +43,18 @@ func (c *setSettingsCommand) AfterApply() (err error) {
 		c.text, err = textfile.Read(c.From)
 	}
 	for _, typed := range c.Assignments {
-		line, failure := config.Assignment(typed)
-		c.text, err = c.text+line, errors.Join(err, failure)
+		line, err := config.Assignment(typed)
+		if err != nil {
+			return err
+		}
+		c.text += line
 	}
 	return err
 }
 
 func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) error {
 	// Only the settings are sent: no comment, and no table that may hold a secret.
-	overrides, err := config.ParseOverrides(cmp.Or(c.From, "arguments"), c.text)
+	overrides, err := config.ParseOverrides(c.From, c.text)
 	if err != nil {
 		return err
 	}

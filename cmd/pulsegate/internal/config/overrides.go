@@ -26,7 +26,7 @@ var overridable = []string{"limits", "liveness", "access", "route"}
 // Overrides maps dotted keys to their values, as TOML decodes them.
 type Overrides map[string]any
 
-// ParseOverrides reads TOML that sets only what may be overridden.
+// ParseOverrides reads TOML that sets only what may be overridden. Errors name its file, if it has one.
 func ParseOverrides(name, text string) (Overrides, error) {
 	var s source
 	if err := s.decode(defaults(), layer{path: name, text: text}); err != nil {
@@ -110,7 +110,7 @@ func (c *Config) WithOverrides(o Overrides) (*Config, error) {
 	for key := range o {
 		field(&file, key).SetZero() // or the decoder would write into a list that base shares
 	}
-	if err := l.decode(&file, layer{path: OverridesName, text: o.String(), replaces: true}); err != nil {
+	if err := l.decode(&file, layer{text: o.String(), replaces: true}); err != nil {
 		return nil, err
 	}
 	l.policy()

@@ -36,7 +36,13 @@ type position struct {
 	line int
 }
 
-func (p position) String() string { return fmt.Sprintf("%s:%d", p.path, p.line) }
+// errorf puts the position before a message, unless the text came from no file.
+func (p position) errorf(format string, args ...any) error {
+	if p.path == "" {
+		return fmt.Errorf(format, args...)
+	}
+	return fmt.Errorf("%s:%d: %w", p.path, p.line, fmt.Errorf(format, args...))
+}
 
 // source knows where a config's keys are written, and the problems found so far.
 type source struct {
@@ -59,7 +65,7 @@ func (s *source) err() error {
 // that file cannot be used at all.
 func (s *source) decode(file *File, next layer) error {
 	if len(next.text) > maxText {
-		return fmt.Errorf("%s: it is larger than %d MiB; is it the right file?", next.path, maxText>>20)
+		return position{next.path, 1}.errorf("it is larger than %d MiB; is it the right file?", maxText>>20)
 	}
 	if !strings.Contains(next.text, "\n") {
 		next.text = strings.ReplaceAll(next.text, "\r", "\n") // as old Mac editors end lines
@@ -116,7 +122,7 @@ func (l layer) scan() (lines map[string]int, err error) {
 			unknown = append(unknown, key)
 		}
 		if wide || len(unknown) > maxUnknown {
-			return nil, fmt.Errorf("%s:%d: %q starts very many unknown keys; is it the right file?", l.path, lines[unknown[0]], clip(unknown[0]))
+			return nil, position{l.path, lines[unknown[0]]}.errorf("%q starts very many unknown keys; is it the right file?", clip(unknown[0]))
 		}
 	}
 	return lines, nil // the decoder explains a syntax error better
@@ -152,7 +158,7 @@ func clip(key string) string {
 func (l layer) explain(err error) error {
 	e, ok := errors.AsType[*toml.DecodeError](err)
 	if !ok {
-		return fmt.Errorf("%s: %w", l.path, err)
+		return position{l.path, 1}.errorf("%w", err)
 	}
 	line, _ := e.Position()
 	key, cause := clip(strings.Join(e.Key(), ".")), strings.TrimPrefix(e.Error(), "toml: ")
@@ -164,7 +170,7 @@ func (l layer) explain(err error) error {
 	case key != "":
 		cause = key + ": " + cause
 	}
-	return fmt.Errorf("%s: %s", position{l.path, line}, cause)
+	return position{l.path, line}.errorf("%s", cause)
 }
 
 // checkTree finds what the decoder lets pass: unknown keys, and bare numbers,
@@ -201,12 +207,12 @@ func (s *source) refuseUnknown(key string) {
 	name := clip(withoutIndex(key))
 	nearest := fileSchema().nearest(name)
 	s.misplaced = s.misplaced || nearest == "state_dir" || nearest == "keys" || nearest == "keys.file"
-	s.problems = append(s.problems, fmt.Errorf("%s: %s", s.positionOf(key), fileSchema().unknown(name, nearest)))
+	s.problems = append(s.problems, s.positionOf(key).errorf("%s", fileSchema().unknown(name, nearest)))
 }
 
 // refuse notes a problem with a key such as "listener[0].security".
 func (s *source) refuse(key, format string, args ...any) {
-	s.problems = append(s.problems, fmt.Errorf("%s: %s: %s", s.positionOf(key), withoutIndex(key), fmt.Sprintf(format, args...)))
+	s.problems = append(s.problems, s.positionOf(key).errorf("%s: %s", withoutIndex(key), fmt.Sprintf(format, args...)))
 }
 
 // check notes err, if there is one, and reports whether all is well.

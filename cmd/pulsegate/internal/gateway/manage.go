@@ -70,7 +70,7 @@ func notRevoked(err error) error {
 func (m manager) Settings() []control.Setting { return m.applied.Load().Settings() }
 
 func (m manager) Override(text string) ([]string, error) {
-	added, err := config.ParseOverrides("request", text)
+	added, err := config.ParseOverrides("", text)
 	if err != nil {
 		return nil, err
 	}
@@ -106,7 +106,7 @@ func (m manager) changeOverrides(change func(config.Overrides) (config.Overrides
 		err = next.SaveOverrides()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("nothing was changed:\n%w", err)
+		return nil, fmt.Errorf("nothing was changed: %w", err)
 	}
 	if err := m.apply(next, current.refusal); err != nil {
 		return nil, errors.Join(err, current.SaveOverrides())

@@ -43,6 +43,13 @@ func (v View) Revoked(r control.Removed, noun string) {
 	}
 }
 
+// Forgotten writes which devices are off the roster.
+func (v View) Forgotten(r control.Removed) {
+	for _, name := range r.Removed {
+		fmt.Fprintf(v.out, "Forgot %s. It returns to the roster if it is heard again.\n", words.Safe(name))
+	}
+}
+
 // Logs writes a gateway's log lines.
 func (v View) Logs(lines []string) {
 	for _, line := range lines {
