@@ -11,7 +11,7 @@ packages="
 	iproute2 nftables e2fsprogs procps strace
 	mosquitto mosquitto-clients nats-server
 	openssl gnutls-bin gcc libc6-dev libmbedtls-dev libwolfssl-dev
-	chromium python3
+	prometheus-alertmanager chromium python3
 	qemu-user-static mmdebstrap lintian busybox-static man-db
 "
 case "${1-}" in
@@ -72,4 +72,5 @@ debian $packages
 systemd_root
 conda openssl102 bin/openssl openssl=1.0.2
 conda mosquitto20 sbin/mosquitto mosquitto=2.0.20
+conda ntfy bin/ntfy ntfy=2.21.0
 conda lint bin/golangci-lint golangci-lint=2.12.2

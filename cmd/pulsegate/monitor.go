@@ -43,6 +43,7 @@ type monitorCommand struct {
 	Unpack           bool     `group:"Outputs" xor:"unpack" help:"Republish the messages in batches on their own topics."`
 	UnpackOnly       []string `group:"Outputs" xor:"only" sep:"none" placeholder:"FILTER" help:"The same, but only on these topics. May be repeated."`
 	UnpackAs         string   `group:"Outputs" enum:",raw,envelope" default:"" placeholder:"FORMAT" help:"Unpack as raw (the default), or as envelope, which gives ids and times to MQTT 3.1.1 too."`
+	alertFlags
 	brokerFlags
 }
 
@@ -56,8 +57,11 @@ func (c *monitorCommand) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if c.TestAlert {
+		return sendTestAlert(ctx, config.Alerts)
+	}
 	m, err := monitor.Open(config)
-	if errors.Is(err, monitor.ErrInUse) && c.State+c.ID+c.Webhook == "" && len(config.Unpack) == 0 {
+	if errors.Is(err, monitor.ErrInUse) && c.State+c.ID+c.Webhook == "" && len(config.Unpack)+len(config.Alerts) == 0 {
 		// Somebody is looking in beside the service. That repeats no call and takes no session.
 		config.Log.Warn("another monitor has the state file, so this one keeps no place", "file", config.State)
 		config.State = ""
@@ -86,6 +90,11 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 	if (c.Unpack || c.UnpackAs != "") && len(c.UnpackOnly) == 0 {
 		config.Unpack = []string{"#"}
 	}
+	config.AlertAfter = c.AlertAfter
+	config.Alerts, err = c.receivers()
+	if err != nil {
+		return config, err
+	}
 	config.Broker, err = c.options(broker)
 	if err != nil {
 		return config, err
@@ -102,7 +111,7 @@ func (c *monitorCommand) config() (config monitor.Config, err error) {
 		return config, fmt.Errorf("--webhook-token-file: %w", err)
 	}
 	if c.Table {
-		config.Log = logging.ToStderr(slog.LevelWarn)
+		config.Log, config.Alerts = logging.ToStderr(slog.LevelWarn), nil
 	} else if c.State == "" {
 		config.State, err = defaultStateFile(broker.String(), config.Broker.Username, c.ID)
 	}

@@ -25,8 +25,8 @@ const (
 
 // Receiver is somewhere that alerts go.
 type Receiver struct {
-	format Format
-	url    string
+	format    Format
+	url, host string
 }
 
 // NewReceiver takes Alertmanager's address with or without the path of its API.
@@ -42,8 +42,11 @@ func NewReceiver(format Format, address string) (Receiver, error) {
 	case format == Ntfy && path == "":
 		return Receiver{}, fmt.Errorf("it must end in a topic, as in %s://%s/my-topic", url.Scheme, url.Host)
 	}
-	return Receiver{format, url.String()}, nil
+	return Receiver{format, url.String(), url.Host}, nil
 }
+
+// String leaves out the parts of the URL that may be secret.
+func (r Receiver) String() string { return fmt.Sprintf("%s at %s", r.format, r.host) }
 
 func (r Receiver) encode(n Notice, now time.Time) (http.Header, []byte) {
 	title, text := n.text(now)

@@ -35,7 +35,7 @@ func NewSender(r Receiver, after time.Duration, dir string, log *slog.Logger) (*
 	digest := sha256.Sum256([]byte(r.url))
 	s := &Sender{
 		receiver: r, file: filepath.Join(dir, fmt.Sprintf("alerts-%s-%x.json", r.format, digest[:4])),
-		log: log.With("receiver", r.format), tracker: tracker{after: after, problems: map[ID]*tracked{}},
+		log: log.With("receiver", r.String()), tracker: tracker{after: after, problems: map[ID]*tracked{}},
 	}
 	var told []*tracked
 	saved, err := os.ReadFile(s.file)
@@ -105,7 +105,7 @@ func (s *Sender) repeat(ctx context.Context, n Notice, now time.Time) error {
 // Failure says why the last call failed, if it did.
 func (s *Sender) Failure() error {
 	if err := s.failure.Load(); err != nil && *err != nil {
-		return fmt.Errorf("alerts do not reach %s: %w", s.receiver.format, *err)
+		return fmt.Errorf("alerts do not reach %v: %w", s.receiver, *err)
 	}
 	return nil
 }

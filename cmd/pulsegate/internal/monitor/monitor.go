@@ -18,6 +18,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/alert"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -36,13 +37,15 @@ type Config struct {
 	HistorySize             int64
 	Topics                  []string // retained ones, to ask for by name
 
-	Out       io.Writer
-	JSON      bool
-	Webhook   Webhook
-	Unpack    []string   // republish what batches hold on these topic filters
-	Envelopes bool       // and wrap each message, as that format does
-	HTTP      web.Config // with no Address, nothing is served
-	Log       *slog.Logger
+	Out        io.Writer
+	JSON       bool
+	Webhook    Webhook
+	Alerts     []alert.Receiver // they need a state file
+	AlertAfter time.Duration
+	Unpack     []string   // republish what batches hold on these topic filters
+	Envelopes  bool       // and wrap each message, as that format does
+	HTTP       web.Config // with no Address, nothing is served
+	Log        *slog.Logger
 }
 
 // Monitor is the server side of a fleet.
@@ -57,6 +60,7 @@ type Monitor struct {
 	webhook *webhook
 	unpack  *unpacker
 	reports *client.Subscription
+	alerts  []*alert.Sender
 
 	silent bool // changes are not announced, as a table will follow
 
@@ -66,7 +70,7 @@ type Monitor struct {
 
 	mu     sync.Mutex
 	fleet  fleet
-	cutOff time.Time // when Problems first found the broker out of reach
+	cutOff time.Time // when problems first found the broker out of reach
 }
 
 const (
@@ -111,6 +115,14 @@ func Open(config Config) (*Monitor, error) {
 	if config.Webhook.URL != "" {
 		m.webhook = newWebhook(config.Webhook, store, config.Log)
 	}
+	for _, receiver := range config.Alerts {
+		sender, err := alert.NewSender(receiver, config.AlertAfter, Folder(config.State), config.Log)
+		if err != nil {
+			m.Close()
+			return nil, err
+		}
+		m.alerts = append(m.alerts, sender)
+	}
 	if len(config.Unpack) > 0 {
 		m.unpack = newUnpacker(broker, store, config)
 	}
@@ -151,6 +163,12 @@ func (m *Monitor) Run(ctx context.Context) error {
 	group.Go(func() error { return m.keepHistory(ctx) })
 	if m.webhook != nil {
 		group.Go(func() error { return m.webhook.run(ctx) })
+	}
+	for _, sender := range m.alerts {
+		group.Go(func() error {
+			sender.Run(ctx, m.problems)
+			return nil
+		})
 	}
 	if m.unpack != nil {
 		group.Go(func() error { return m.unpack.batches.Keep(ctx, m.unpack.follow) })

@@ -8,48 +8,24 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/alert"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
-// ProblemKind says what a Problem is about.
-type ProblemKind string
-
-// The kinds of problem.
-const (
-	DeviceProblem   ProblemKind = "device"
-	IncidentProblem ProblemKind = "incident"
-	GatewayProblem  ProblemKind = "gateway" // it is out of reach, or stopped
-	WarningProblem  ProblemKind = "warning"
-	MonitorProblem  ProblemKind = "monitor" // it is cut off from its broker
-)
-
-// Problem is something that is wrong now.
-type Problem struct {
-	Site string // empty for the monitor itself
-	Kind ProblemKind
-	// Key stays the same while the problem lasts: a device's name, an incident's id or a warning's code.
-	Key      string
-	Since    time.Time
-	Cause    string
-	Members  []string // of an incident: those that are down and not silenced
-	Summary  string   // one sentence, not escaped
-	Silenced bool
-}
-
-// Problems lists what is wrong, in order of site, kind and key. What was wrong at
+// problems lists what is wrong. What was wrong at
 // a site when it went out of reach stays so, since nobody has seen it mend.
-func (m *Monitor) Problems(now time.Time) []Problem {
+func (m *Monitor) problems(now time.Time) []alert.Problem {
 	silences, cutOff := m.history.Silences(), m.reports.Problem()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	var problems []Problem
+	var problems []alert.Problem
 	if cutOff == nil {
 		m.cutOff = time.Time{}
 	} else {
 		m.cutOff = cmp.Or(m.cutOff, now)
-		problems = append(problems, Problem{
-			Kind: MonitorProblem, Since: m.cutOff, Cause: "cut_off", Summary: "The monitor is cut off from its broker: " + cutOff.Error(),
+		problems = append(problems, alert.Problem{
+			ID: alert.ID{Kind: alert.Monitor}, Since: m.cutOff, Cause: "cut_off", Summary: "The monitor is cut off from its broker: " + cutOff.Error(),
 		})
 	}
 	for _, g := range m.fleet.gateways {
@@ -59,29 +35,26 @@ func (m *Monitor) Problems(now time.Time) []Problem {
 	for i := range problems {
 		problems[i].Since = earlier(problems[i].Since, now)
 	}
-	slices.SortFunc(problems, func(a, b Problem) int {
-		return cmp.Or(cmp.Compare(a.Site, b.Site), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Key, b.Key))
-	})
 	return problems
 }
 
-func (f *fleet) siteProblems(g *gateway, silences history.Silences, now time.Time) (problems []Problem) {
+func (f *fleet) siteProblems(g *gateway, silences history.Silences, now time.Time) (problems []alert.Problem) {
 	silenced := silences.Cover(g.name, "")
 	if isAway(g.State) {
 		summary := fmt.Sprintf("The gateway %s is out of reach (%s).", g.name, words.Code(g.Cause))
 		if g.State == report.GatewayStopped {
 			summary = fmt.Sprintf("The gateway %s is stopped.", g.name)
 		}
-		problems = append(problems, Problem{
-			Site: g.name, Kind: GatewayProblem, Since: g.Since, Cause: g.uplink().Cause, Summary: summary, Silenced: silenced,
+		problems = append(problems, alert.Problem{
+			ID: alert.ID{Site: g.name, Kind: alert.Gateway}, Since: g.Since, Cause: g.uplink().Cause, Summary: summary, Silenced: silenced,
 		})
 	}
 	warned := map[string]time.Time{}
 	for _, w := range g.warnings() {
 		if _, listed := warned[w.Code]; !listed {
 			warned[w.Code] = cmp.Or(g.Warned[w.Code], now)
-			problems = append(problems, Problem{
-				Site: g.name, Kind: WarningProblem, Key: w.Code, Since: warned[w.Code], Cause: w.Code, Summary: w.Message, Silenced: silenced,
+			problems = append(problems, alert.Problem{
+				ID: alert.ID{Site: g.name, Kind: alert.Warning, Key: w.Code}, Since: warned[w.Code], Cause: w.Code, Summary: w.Message, Silenced: silenced,
 			})
 		}
 	}
@@ -92,7 +65,7 @@ func (f *fleet) siteProblems(g *gateway, silences history.Silences, now time.Tim
 	return problems
 }
 
-func (g *gateway) deviceProblems(silences history.Silences) (problems []Problem) {
+func (g *gateway) deviceProblems(silences history.Silences) (problems []alert.Problem) {
 	incidents := map[string][]*device{}
 	for _, d := range g.devices {
 		switch p := d.present; {
@@ -100,8 +73,8 @@ func (g *gateway) deviceProblems(silences history.Silences) (problems []Problem)
 		case p.incident != "":
 			incidents[p.incident] = append(incidents[p.incident], d)
 		default:
-			problems = append(problems, Problem{
-				Site: g.name, Kind: DeviceProblem, Key: d.name, Since: time.UnixMilli(p.since), Cause: string(p.cause),
+			problems = append(problems, alert.Problem{
+				ID: alert.ID{Site: g.name, Kind: alert.Device, Key: d.name}, Since: time.UnixMilli(p.since), Cause: string(p.cause),
 				Summary: fmt.Sprintf("%s is %s.", d.name, words.Verdict(p.state, p.cause)), Silenced: silences.Cover(g.name, d.name),
 			})
 		}
@@ -112,13 +85,13 @@ func (g *gateway) deviceProblems(silences history.Silences) (problems []Problem)
 	return problems
 }
 
-func (g *gateway) incidentProblem(id string, members []*device, silences history.Silences) Problem {
+func (g *gateway) incidentProblem(id string, members []*device, silences history.Silences) alert.Problem {
 	// A dead hub is a member too, but those behind it know the cause.
 	example := slices.MaxFunc(members, func(a, b *device) int {
 		return cmp.Or(cmp.Compare(a.present.via, b.present.via), cmp.Compare(b.present.since, a.present.since))
 	}).present
-	p := Problem{
-		Site: g.name, Kind: IncidentProblem, Key: id, Since: time.UnixMilli(example.since), Cause: string(example.cause),
+	p := alert.Problem{
+		ID: alert.ID{Site: g.name, Kind: alert.Incident, Key: id}, Since: time.UnixMilli(example.since), Cause: string(example.cause),
 		Summary: words.Incident(len(members), example.cause, example.via),
 	}
 	if i := slices.IndexFunc(g.Incidents, func(e event) bool { return e.Incident == id }); i >= 0 {

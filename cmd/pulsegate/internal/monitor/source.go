@@ -53,6 +53,11 @@ func (s source) Ping(context.Context) error {
 	if err := s.reports.Problem(); err != nil {
 		return fmt.Errorf("%w: %w", web.ErrCutOff, err)
 	}
+	for _, sender := range s.alerts {
+		if err := sender.Failure(); err != nil {
+			return err
+		}
+	}
 	if s.unpack != nil {
 		return s.unpack.batches.Problem()
 	}

@@ -1,15 +1,12 @@
 package monitor
 
 import (
-	"bytes"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
-	"net/url"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -17,15 +14,14 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/hook"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 const (
 	// About 50 MB of the state file. Past it, the oldest calls make way.
-	maxCalls       = 100_000
-	callsAtOnce    = 100 // between two commits
-	webhookTimeout = 15 * time.Second
-	maxRetryAfter  = 10 * time.Minute
+	maxCalls    = 100_000
+	callsAtOnce = 100 // between two commits
 )
 
 // Webhook is where changes are posted.
@@ -35,8 +31,8 @@ type Webhook struct {
 }
 
 func (w Webhook) check() error {
-	if parsed, err := url.Parse(w.URL); w.URL != "" && (err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https") {
-		return errors.New("--webhook must be a URL like https://alerts.example/hook")
+	if _, err := hook.Parse(w.URL); w.URL != "" && err != nil {
+		return fmt.Errorf("--webhook: %w", err)
 	}
 	if !httpguts.ValidHeaderFieldValue(w.Token) {
 		return errors.New("the webhook's token must be one line of text")
@@ -49,7 +45,6 @@ type webhook struct {
 	Webhook
 	store *store
 	log   *slog.Logger
-	http  *http.Client
 	wake  chan struct{}
 
 	failures, dropped atomic.Int64
@@ -61,12 +56,7 @@ type call struct {
 }
 
 func newWebhook(config Webhook, store *store, log *slog.Logger) *webhook {
-	// A redirect would turn the POST into a GET, whose success would lose the call.
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &webhook{
-		Webhook: config, store: store, log: log,
-		http: &http.Client{Timeout: webhookTimeout, CheckRedirect: stay}, wake: make(chan struct{}, 1),
-	}
+	return &webhook{Webhook: config, store: store, log: log, wake: make(chan struct{}, 1)}
 }
 
 func queueCalls(tx *sql.Tx, bodies [][]byte) (dropped int64, err error) {
@@ -108,7 +98,7 @@ func (w *webhook) run(ctx context.Context) error {
 			}
 			continue
 		}
-		done, pause, failure := w.postAll(ctx, calls)
+		done, failure := w.postAll(ctx, calls)
 		if done > 0 {
 			retry.Reset()
 			if _, err := w.store.db.Exec("DELETE FROM outbox WHERE n <= ?", calls[done-1].n); err != nil {
@@ -118,10 +108,8 @@ func (w *webhook) run(ctx context.Context) error {
 		if failure != nil && ctx.Err() == nil {
 			w.failures.Add(1)
 			w.log.Warn("the webhook failed; retrying", "error", failure)
-			select {
-			case <-time.After(max(pause, retry.Next())):
-			case <-ctx.Done():
-			}
+			refusal, _ := errors.AsType[hook.Refusal](failure)
+			wake.After(ctx, max(refusal.RetryAfter, retry.Next()))
 		}
 	}
 	return nil
@@ -144,43 +132,27 @@ func (w *webhook) backlog() (count float64) {
 	return count
 }
 
-func (w *webhook) postAll(ctx context.Context, calls []call) (done int, pause time.Duration, err error) {
-	for done < len(calls) {
-		if pause, err = w.post(ctx, calls[done]); err != nil {
-			break
+func (w *webhook) postAll(ctx context.Context, calls []call) (done int, err error) {
+	for i, c := range calls {
+		if err := w.post(ctx, c); err != nil {
+			return i, err
 		}
-		done++
 	}
-	return done, pause, err
+	return len(calls), nil
 }
 
-// post returns an error if the call is to be made again, after at least pause.
-func (w *webhook) post(ctx context.Context, c call) (pause time.Duration, err error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.URL, bytes.NewReader(c.body))
-	if err != nil {
-		return 0, errors.Unwrap(err) // without the URL
-	}
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("Idempotency-Key", fmt.Sprintf("%s-%d", w.store.clientID, c.n))
+// post returns an error if the call is to be made again.
+func (w *webhook) post(ctx context.Context, c call) error {
+	header := http.Header{"Content-Type": {"application/json"}, "Idempotency-Key": {fmt.Sprintf("%s-%d", w.store.clientID, c.n)}}
 	if w.Token != "" {
-		request.Header.Set("Authorization", "Bearer "+w.Token)
+		header.Set("Authorization", "Bearer "+w.Token)
 	}
-	response, err := w.http.Do(request)
-	if err != nil {
-		return 0, errors.Unwrap(err)
-	}
-	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection can be used again
-	response.Body.Close()
-
-	switch code := response.StatusCode; {
-	case code/100 == 2:
-		return 0, nil
-	case code == http.StatusBadRequest || code == http.StatusRequestEntityTooLarge || code == http.StatusUnprocessableEntity:
-		// These blame the one call, which must not hold up the rest for ever.
+	err := hook.Post(ctx, w.URL, header, c.body)
+	if refusal, _ := errors.AsType[hook.Refusal](err); refusal.BlamesCall() {
+		// One call must not hold up the rest for ever.
 		w.dropped.Add(1)
-		w.log.Error("the webhook rejected a call, which is dropped", "status", code, "call", clip(string(c.body), maxSentence))
-		return 0, nil
+		w.log.Error("the webhook rejected a call, which is dropped", "status", refusal.Status, "call", clip(string(c.body), maxSentence))
+		return nil
 	}
-	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-	return min(time.Duration(seconds)*time.Second, maxRetryAfter), fmt.Errorf("it answered %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+	return err
 }

@@ -65,7 +65,7 @@ func TestTheOutboxIsBounded(t *testing.T) {
 func TestAFailedCallDoesNotShowTheURL(t *testing.T) {
 	server := httptest.NewServer(nil)
 	server.Close()
-	_, err := newWebhook(Webhook{URL: server.URL + "/secret"}, newBench(t).store, nil).post(t.Context(), call{})
+	err := newWebhook(Webhook{URL: server.URL + "/secret"}, newBench(t).store, nil).post(t.Context(), call{})
 	if err == nil || strings.Contains(err.Error(), "secret") {
 		t.Errorf("got %v", err)
 	}
