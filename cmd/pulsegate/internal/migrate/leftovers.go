@@ -44,7 +44,7 @@ var leftovers = []leftover{
 	{names: "max_keepalive", same: "65535", why: "a client's own keepalive is used"},
 	{names: "max_topic_alias max_topic_alias_broker", why: "32 topic aliases are allowed"},
 	{names: "http_dir", why: "a WebSocket listener serves no files; serve the pages from a web server"},
-	{names: "ciphers ciphers_tls1.3 dhparamfile bridge_ciphers bridge_ciphers_tls1.3", why: "the cipher suites are fixed; see docs/security.md"},
+	{names: "ciphers ciphers_tls1.3 dhparamfile bridge_ciphers bridge_ciphers_tls1.3", why: "the cipher suites are fixed; see docs/tls.md"},
 	{names: "tls_keyform", same: "pem", why: "a private key has to be in a PEM file"},
 	{names: "tls_engine tls_engine_", why: "a private key has to be in a PEM file"},
 
