@@ -12,7 +12,6 @@ import (
 	"time"
 
 	mochi "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -40,13 +39,22 @@ type heartbeat struct{ topic, payload string }
 // arrival is when a heartbeat came, and when the gateway says that it got it.
 type arrival struct{ at, dated time.Time }
 
+// admitAll stands in for mochi's own hook, which would link a YAML parser.
+type admitAll struct{ mochi.HookBase }
+
+func (*admitAll) Provides(event byte) bool {
+	return event == mochi.OnConnectAuthenticate || event == mochi.OnACLCheck
+}
+func (*admitAll) OnConnectAuthenticate(*mochi.Client, packets.Packet) bool { return true }
+func (*admitAll) OnACLCheck(*mochi.Client, string, bool) bool              { return true }
+
 func startCloud(s *scenario) (*cloud, error) {
 	c := &cloud{
 		run: s, address: "127.0.0.1:0", arrivals: map[heartbeat]arrival{}, verdicts: map[string][]control.Verdict{},
 		broker: mochi.New(&mochi.Options{InlineClient: true, Logger: slog.New(slog.DiscardHandler)}),
 	}
 	err := errors.Join(
-		c.broker.AddHook(new(auth.AllowHook), nil),
+		c.broker.AddHook(new(admitAll), nil),
 		c.broker.Subscribe("#", 1, func(_ *mochi.Client, _ packets.Subscription, p packets.Packet) { c.receive(&p) }),
 		c.restore(),
 	)
