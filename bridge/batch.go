@@ -21,11 +21,11 @@ func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhea
 // batchRoom returns how much content the next batch may have. On a slow link
 // the window keeps it small, so that a verdict does not wait long behind it.
 func (s *sender) batchRoom(now time.Time) int {
-	wire := min(batchWireBytes, s.limits.PacketSize/10*9, max(s.window.MaxBytes, window.FirstBytes)/2)
+	wire := min(batchWireBytes, s.encoder.maxBatch()/10*9, max(s.window.MaxBytes, window.FirstBytes)/2)
 	return int(min(float64(wire)*max(s.memory.compression, 1), float64(s.memory.batches.at(now))))
 }
 
-// gather returns how many entries make the next batch, or zero if they should wait for others to join.
+// gather returns how many entries make the next batch.
 func (s *sender) gather(l *lane, now time.Time) (count int) {
 	for room := s.batchRoom(now); l.load(l.next+uint64(count)) != nil; count++ {
 		e := l.entries.At(l.next + uint64(count))
@@ -34,15 +34,7 @@ func (s *sender) gather(l *lane, now time.Time) (count int) {
 			return count
 		}
 	}
-	wait := s.config.BatchDelay - s.env.Clock.Age(l.entries.At(l.next).Received)
-	if !l.gathers || l.bytes >= maxLaneBytes || wait <= 0 {
-		return count
-	}
-	s.alarm.Set(now.Add(wait))
-	if s.caughtUp {
-		s.restUntil = now.Add(min(wait, 20*time.Millisecond)) // no need to count again for each new record
-	}
-	return 0
+	return count
 }
 
 // fold replaces the entries of a batch that has been sent by one without

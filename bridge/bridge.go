@@ -57,6 +57,7 @@ type environment struct {
 	Deps
 	instance string
 	timing   timing
+	started  time.Time
 	lookup   func(ctx context.Context, network, host string) ([]netip.Addr, error) // nil but in tests
 
 	warnings       *status.Warnings
@@ -97,7 +98,7 @@ type Bridge struct {
 func New(config Config, deps Deps) *Bridge {
 	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
 	b.env = &environment{
-		Deps: deps, instance: rand.Text()[:10], timing: realTiming, continuity: continuity{deps: deps},
+		Deps: deps, instance: rand.Text()[:10], timing: realTiming, started: time.Now(), continuity: continuity{deps: deps},
 		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, restorer: restorer{deps: deps},
 		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/gather"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/transport"
@@ -22,8 +24,10 @@ type Config struct {
 
 	Protocol dial.Protocol
 	Format   Format
-	Profile  Profile
-	Limits   Limits // each one that is set replaces the profile's
+	Profile  cloud.Profile // default: by the first URL's host
+	Limits   cloud.Limits  // each one that is set replaces the profile's
+	// Metered spends as few bytes as it can. It raises the defaults of KeepAlive, MaxBackoff and BatchDelay.
+	Metered bool
 
 	ClientID           string // default pulsegate-<gateway>
 	Username, Password string // a URL's own take precedence
@@ -38,12 +42,15 @@ type Config struct {
 	SessionExpiry time.Duration
 	// MaxBackoff is the longest wait between two attempts to connect. Default 30 s.
 	MaxBackoff time.Duration
-	// BatchDelay is how long a message is held so that others can join its batch. Default 500 ms.
+	// BatchDelay is how long a message is held so that others can join its batch or, if
+	// Metered, its packets. Default 500 ms, and longer where that leaves batches of one.
 	BatchDelay time.Duration
 	// MaxCommand is the largest packet that may come down, in bytes. Default 256 KiB.
 	MaxCommand int
 	// Private subscribes to PrivateTopic.
 	Private bool
+
+	pairs bool // BatchDelay was left to us, and may be stretched
 }
 
 // Format is the form in which devices' messages go up.
@@ -59,12 +66,12 @@ const (
 // Validate says what is wrong with c, in the words of the config file.
 func (c Config) Validate() error {
 	c = c.withDefaults()
-	_, knownProfile := profiles[c.Profile]
+	if err := c.Profile.Check(); err != nil {
+		return err
+	}
 	switch {
 	case !slices.Contains([]Format{Raw, Envelope, Batch}, c.Format):
 		return fmt.Errorf(`format %q is not "raw", "envelope" or "batch"`, c.Format)
-	case !knownProfile:
-		return fmt.Errorf("profile %q is not %q or %q", c.Profile, AWSIoTCore, AzureEventGrid)
 	case min(c.SessionExpiry, c.MaxBackoff, c.BatchDelay) < 0 || min(c.Limits.InFlight, c.Limits.PacketSize, c.MaxCommand) < 0 || c.Limits.Rate < 0:
 		return errors.New("a limit or a duration cannot be negative")
 	}
@@ -80,16 +87,27 @@ func (c Config) dial() dial.Config {
 }
 
 func (c Config) withDefaults() Config {
-	profile := profiles[c.Profile]
+	if c.Profile == "" && len(c.URLs) > 0 {
+		c.Profile = cloud.ForHost(c.URLs[0].Host)
+	}
+	c.Limits = c.Profile.With(c.Limits)
+	if c.Metered {
+		c.KeepAlive = cmp.Or(c.KeepAlive, 4*time.Minute) // carriers forget an idle connection after as little as five
+		c.MaxBackoff = cmp.Or(c.MaxBackoff, 5*time.Minute)
+		c.BatchDelay = cmp.Or(c.BatchDelay, gather.Longest)
+	}
+	c.pairs = c.BatchDelay == 0
 	c.Protocol = cmp.Or(c.Protocol, dial.Auto)
 	c.Format = cmp.Or(c.Format, Raw)
 	c.ClientID = cmp.Or(c.ClientID, "pulsegate-"+c.Gateway)
 	c.KeepAlive = cmp.Or(c.KeepAlive, time.Minute)
-	c.SessionExpiry = cmp.Or(c.SessionExpiry, profile.sessionExpiry, 7*24*time.Hour)
+	c.SessionExpiry = cmp.Or(c.SessionExpiry, c.Limits.SessionExpiry, 7*24*time.Hour)
 	c.MaxBackoff = cmp.Or(c.MaxBackoff, 30*time.Second)
 	c.BatchDelay = cmp.Or(c.BatchDelay, 500*time.Millisecond)
 	c.MaxCommand = cmp.Or(c.MaxCommand, 256<<10)
-	c.Limits = c.Limits.over(profile.Limits)
+	if c.Limits.KeepAlive > 0 {
+		c.KeepAlive = min(c.KeepAlive, c.Limits.KeepAlive)
+	}
 	if c.Routes == nil {
 		c.Routes = &route.Table{}
 		if routes, err := route.NewTable(c.Gateway, nil); err == nil {

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 )
@@ -16,7 +17,7 @@ func TestValidateNamesTheFault(t *testing.T) {
 		`format "json"`:              {Format: "json"},
 		`profile "aws"`:              {Profile: "aws"},
 		"keepalive":                  {KeepAlive: time.Millisecond},
-		"negative":                   {Limits: Limits{Rate: -1}},
+		"negative":                   {Limits: cloud.Limits{Rate: -1}},
 		"go together":                {PSK: dial.PSK{Identity: "gw"}},
 		"not both":                   {PSK: psk, TLS: dial.TLS{CA: []byte("x")}},
 		"nothing would be encrypted": {PSK: psk, URLs: []transport.URL{{Scheme: "mqtt"}}},

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -14,7 +15,7 @@ import (
 type encoder struct {
 	config Config
 	clock  *clock.Clock
-	limits Limits
+	limits cloud.Limits
 	link   *link.Link
 
 	stream     uint64
@@ -45,9 +46,7 @@ func (c *encoder) item(e *entry) format.Item {
 	var certain bool
 	it.Time, certain = c.clock.Wall(e.Received)
 	it.Uncertain = !certain
-	if e.route != nil {
-		it.Topic = e.route.UpstreamName(e.Topic)
-	}
+	it.Topic = e.upstreamTopic()
 	if e.Properties != nil {
 		p := *e.Properties
 		p.User = format.WithoutStamps(p.User)
@@ -62,6 +61,14 @@ func (c *encoder) item(e *entry) format.Item {
 // batches leaves out what is too large for a reader of batches to accept.
 func (c *encoder) batches(e *entry) bool {
 	return c.config.Format == Batch && !e.Own && len(e.Payload) <= format.MaxBatched && e.size()-len(e.Payload) <= maxBatchBytes
+}
+
+// maxBatch is the largest packet for a batch. Two fit a broker's limit on the bytes in flight.
+func (c *encoder) maxBatch() int {
+	if c.limits.InFlightBytes > 0 {
+		return min(c.limits.PacketSize, c.limits.InFlightBytes/2)
+	}
+	return c.limits.PacketSize
 }
 
 // encode returns the publish for the first of entries, or in a batch for as many
@@ -79,7 +86,7 @@ func (c *encoder) encode(entries []entry) (*message.Message, int) {
 			count++
 		}
 		c.out = message.Message{Topic: format.BatchTopic(c.config.Gateway), QoS: 1, Payload: c.batch.Finish(c.config.Gateway)}
-		if count == 1 || c.link.PacketSize(&c.out) <= c.limits.PacketSize {
+		if count == 1 || c.link.PacketSize(&c.out) <= c.maxBatch() {
 			return &c.out, count
 		}
 		entries = entries[:count/2]
@@ -88,17 +95,14 @@ func (c *encoder) encode(entries []entry) (*message.Message, int) {
 
 func (c *encoder) single(e *entry) *message.Message {
 	it := c.item(e)
+	if c.config.Format == Envelope && !e.Own {
+		c.payload = format.Wrap(c.payload, c.config.Gateway, &it)
+	}
 	c.out = it.Message
-	c.out.QoS, c.out.Retain = 1, it.Retain && !c.limits.NoRetain
+	c.out.QoS, c.out.Retain = 1, it.Retain && !e.replaced && c.limits.Retains(len(it.Payload))
 	c.properties = message.Properties{}
 	if it.Properties != nil {
 		c.properties = *it.Properties
-	}
-	// An empty retained message clears its topic, which it cannot do in an envelope.
-	if c.config.Format == Envelope && !e.Own && (!c.out.Retain || len(it.Payload) > 0) {
-		c.payload = format.AppendEnvelope(c.payload[:0], c.config.Gateway, &it)
-		c.out.Payload = c.payload
-		c.properties = message.Properties{Expires: c.properties.Expires, Expiry: c.properties.Expiry}
 	}
 	if c.link.Version() == link.V5 {
 		c.user = it.AppendStamps(append(c.user[:0], c.properties.User...))

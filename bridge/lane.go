@@ -35,6 +35,7 @@ type entry struct {
 	route      *route.Route // nil for a report, and when the route is gone
 	state      entryState
 	overtaken  bool // a later message of its topic was accepted
+	replaced   bool // a later message of its topic will be retained in its place
 	refusal    *aside.Refusal
 	folded     int // how many records it stands for, if it is a batch that was sent
 	foldedFrom buffer.Position

@@ -94,7 +94,7 @@ func (s *sender) sendHead(l *lane, now time.Time) (yield bool) {
 		return true
 	}
 	alone := l.head.refusal.Closes
-	if !s.mayTry(alone, now) {
+	if !s.mayTry(l.entries.Front(), alone, now) {
 		return false
 	}
 	refusal := s.send(origin{lane: l, entry: l.entries.First, single: true, alone: alone}, 1, now)
@@ -106,8 +106,9 @@ func (s *sender) sendHead(l *lane, now time.Time) (yield bool) {
 }
 
 // mayTry reports whether there is room for a try. One that may cost the connection waits until nothing else is in flight.
-func (s *sender) mayTry(alone bool, now time.Time) bool {
-	return s.window.WithinLimits(now) && (!alone || s.window.Count == 0)
+func (s *sender) mayTry(e *entry, alone bool, now time.Time) bool {
+	return s.window.WithinLimits(now) && s.window.Fits(2*e.size()) && (!alone || s.window.Count == 0) &&
+		(!s.isRationed(e) || s.mayRetain(e.upstreamTopic(), now))
 }
 
 // headAnswered takes the answer to a first entry that went by itself. A nil refusal is acceptance.

@@ -26,7 +26,7 @@ func (r *reporter) publishIfDue(now time.Time) {
 		state = report.GatewayOnline
 	}
 	if !now.Before(r.schedule.Next(state)) {
-		if !r.sender.window.WithinLimits(now) {
+		if !r.mayPublish(now) {
 			return
 		}
 		health := r.deps.Health()
@@ -36,6 +36,10 @@ func (r *reporter) publishIfDue(now time.Time) {
 		}
 	}
 	r.sender.alarm.Set(r.schedule.Next(state))
+}
+
+func (r *reporter) mayPublish(now time.Time) bool {
+	return r.sender.window.WithinLimits(now) && r.sender.mayRetain(report.StatusTopic(r.identity.Gateway), now)
 }
 
 func (r *reporter) publish(now time.Time, state report.GatewayState, health report.Health) {

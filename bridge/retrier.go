@@ -82,7 +82,7 @@ func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err err
 		r.store.NoteDropped("expired", 1, e.Received, e.Received)
 	case later && r.policy.SeemsTooLarge(e.summary()):
 		r.policy.Skipped(e.Position, now)
-	case !s.mayTry(alone, now):
+	case !s.mayTry(e, alone, now):
 		return false, false, nil
 	default:
 		r.trying = true

@@ -10,7 +10,9 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/alarm"
 	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/command"
+	"github.com/pulsegate/pulsegate/bridge/gather"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/bridge/window"
@@ -52,6 +54,8 @@ type senderMemory struct {
 	batches       batchLimit
 	compression   float64 // of the last batch
 	clockDeadline time.Time
+	pairing       gather.Pairing
+	retained      cloud.Pacer
 
 	backlog        [2]*source // by lane
 	released       *source
@@ -86,7 +90,7 @@ type sender struct {
 	link      *link.Link
 	alarm     *alarm.Alarm
 	started   time.Time
-	limits    Limits
+	limits    cloud.Limits
 	encoder   encoder
 	policy    *aside.Policy
 	commands  *command.Receiver // nil unless something that goes up may come down
@@ -95,6 +99,7 @@ type sender struct {
 	retrier   retrier
 	window    *window.Window[origin]
 	acks      []link.Ack
+	released  buffer.Position // the normal lane up to here has been held for long enough
 
 	statusAnswered func(*link.Refusal)
 	accepted       func()
@@ -113,9 +118,10 @@ func newSender(env *environment, config Config, memory *senderMemory, l *link.Li
 	s.limits.PacketSize = min(cmp.Or(s.limits.PacketSize, link.MaxPacketSize), l.MaxPacketSize)
 	s.limits.NoRetain = s.limits.NoRetain || !l.Retain
 	s.encoder = encoder{config: config, clock: env.Clock, limits: s.limits, link: l}
+	memory.retained.Limits = s.limits
+	slack := time.Duration(l.Slack)
 	s.window = window.New[origin](window.Options{
-		InFlight: s.limits.InFlight, Rate: s.limits.Rate, BytesPerSecond: s.limits.bytesPerSecond,
-		FirstTimeout: env.timing.dial, LeastTimeout: env.timing.silence,
+		Limits: s.limits, FirstTimeout: slack*env.timing.dial + 4*l.RoundTrip, LeastTimeout: slack * env.timing.silence,
 	}, &memory.window)
 	for id, from := range memory.backlog {
 		s.lanes[id] = newLane(from, config.Routes)
@@ -286,15 +292,15 @@ func (s *sender) stream(l *lane, now time.Time) (yield bool) {
 			s.settle(l, e, v)
 			l.next++
 			continue
-		case !s.window.HasRoom(now):
+		case !s.hasRoom(e, now):
 			return false
+		case s.holds(l, now), s.waitsToRetain(l, now):
+			return true
 		}
 		count := 1
-		if s.encoder.batches(e) {
+		if s.encoder.batches(l.entries.At(l.next)) {
 			count = s.gather(l, now)
-		}
-		if count == 0 {
-			return true
+			s.noteBatch(l, l.entries.At(l.next), count)
 		}
 		refusal := s.send(origin{lane: l, entry: l.next}, count, now)
 		switch e := l.entries.At(l.next); {
@@ -341,6 +347,9 @@ func (s *sender) publish(m *message.Message, from origin, now time.Time) *link.R
 	}
 	if s.commands != nil {
 		from.outgoing = s.commands.Sending(m)
+	}
+	if m.Retain {
+		s.memory.retained.Retained(m.Topic, now)
 	}
 	id, err := s.link.Publish(m)
 	if err == nil { // otherwise the link is down, and the session is about to find out

@@ -77,6 +77,9 @@ func newSession(env *environment, config Config, carried *carryOver, l *link.Lin
 		sender: s.sender, deps: env.Deps, warnings: env.warnings, identity: identity,
 		schedule: status.NewSchedule(s.started, env.timing.statusGap, env.timing.statusRepeat, l.KeepAlive, identity.Connection > 1),
 	}
+	if config.Metered {
+		s.reporter.schedule.Meter()
+	}
 	return s
 }
 
@@ -232,7 +235,7 @@ func (s *session) sayGoodbye(stopping bool) {
 	for s.link.Err() == nil && ctx.Err() == nil {
 		now := time.Now()
 		s.sender.takeAcks(now)
-		if unsaid && window.WithinLimits(now) {
+		if unsaid && s.reporter.mayPublish(now) {
 			s.reporter.publish(now, report.GatewayStopped, s.env.Health())
 			unsaid = false
 		}

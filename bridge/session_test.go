@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/aside"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -28,7 +29,7 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 		must(t, err)
 		config := Config{
 			Routes: routes, Format: []Format{Raw, Envelope, Batch}[seed%3], Protocol: []dial.Protocol{dial.MQTT5, dial.MQTT311}[seed/3%2],
-			Limits: Limits{InFlight: []int{1, 7, 0}[random.IntN(3)]}, BatchDelay: time.Millisecond, MaxBackoff: 3 * time.Millisecond,
+			Limits: cloud.Limits{InFlight: []int{1, 7, 0}[random.IntN(3)]}, BatchDelay: time.Millisecond, MaxBackoff: 3 * time.Millisecond,
 		}
 		refusal, quota := mock.Close, mock.Accept
 		if config.Protocol == dial.MQTT5 {

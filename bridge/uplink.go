@@ -54,6 +54,9 @@ func newUplink(env *environment, config Config, state *state) *uplink {
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
 		duplicate: &duplicateDetector{instance: env.instance, config: config, warnings: env.warnings, yield: backoff.Backoff{First: t.firstYield, Max: 5 * time.Minute}},
 	}
+	if config.Metered {
+		u.retry.First *= 3 // still within the time that a monitor gives a gateway to reconnect
+	}
 	u.warnOfTerms(config.Protocol != dial.MQTT311, true)
 	return u
 }
@@ -126,7 +129,7 @@ func (u *uplink) awaitChange(ctx context.Context) {
 func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Conn {
 	will := statusMessage(u.identity(u.env.connections.Load() + 1))
 	options := link.Options{
-		Will: will, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
+		Will: will, UseAliases: u.config.Metered, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
 		Receive: func(d link.Delivery) {
 			if d.Topic == will.Topic {
 				u.duplicate.sawStatus(d.Payload)

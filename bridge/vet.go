@@ -1,13 +1,13 @@
 package bridge
 
 import (
-	"cmp"
 	"fmt"
 	"math"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
@@ -18,17 +18,15 @@ import (
 // encoder to Maximum QoS and Retain Available.
 
 // vet returns the refusal that m would meet, going by the specification, CONNACK and the profile.
-func vet(m *message.Message, size int, l *Limits) *link.Refusal {
+func vet(m *message.Message, size int, l *cloud.Limits) *link.Refusal {
 	refuse := func(code link.Code, format string, args ...any) *link.Refusal {
 		return &link.Refusal{Foreseen: true, Code: code, Reason: fmt.Sprintf(format, args...)}
 	}
-	switch {
+	switch overLimit := l.CheckTopic(m.Topic); {
 	case size > l.PacketSize: // 3.2.2.3.6
 		return refuse(link.TooLarge, "%d bytes, and the limit is %d", size, l.PacketSize)
-	case len(m.Topic) > cmp.Or(l.TopicBytes, math.MaxUint16):
-		return refuse(link.TopicInvalid, "longer than %d bytes", cmp.Or(l.TopicBytes, math.MaxUint16))
-	case l.TopicLevels > 0 && strings.Count(m.Topic, "/") >= l.TopicLevels:
-		return refuse(link.TopicInvalid, "more than %d levels", l.TopicLevels)
+	case overLimit != nil:
+		return refuse(link.TopicInvalid, "%v", overLimit)
 	case !isTopicName(m.Topic):
 		return refuse(link.TopicInvalid, "it is empty, or holds a wildcard or a control character")
 	}

@@ -38,15 +38,16 @@ func AppendEnvelope(dst []byte, gateway string, it *Item) []byte {
 
 // Wrap replaces the item's payload by its envelope, built in scratch, and drops the properties that
 // this now holds. An empty retained message stays as it is, so that it still clears its topic.
-func Wrap(scratch []byte, gateway string, it *Item) (wrapped bool) {
+// Wrap returns the scratch space for the next call.
+func Wrap(scratch []byte, gateway string, it *Item) []byte {
 	if it.Retain && len(it.Payload) == 0 {
-		return false
+		return scratch
 	}
 	it.Payload = AppendEnvelope(scratch[:0], gateway, it)
 	if p := it.Properties; p != nil {
 		it.Properties = &message.Properties{Expires: p.Expires, Expiry: p.Expiry}
 	}
-	return true
+	return it.Payload
 }
 
 // Control characters are valid UTF-8, but cost six bytes each in JSON.

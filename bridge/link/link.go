@@ -132,7 +132,7 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	l := &Link{
 		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive, SessionExpiry: o.SessionExpiry},
 		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
-		done: make(chan struct{}), acked: make(chan struct{}, 1),
+		Slack: 1, done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
 	l.SetPingTimeout(defaultPingTimeout)
 	l.wire.in.accepted = func(id uint16) { l.acknowledge(Ack{ID: id}) }

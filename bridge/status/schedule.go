@@ -11,7 +11,10 @@ import (
 )
 
 // News goes up at once while it is rare, and otherwise this often.
-const newsEvery, newsBurst = 30 * time.Second, 10
+const (
+	newsEvery, newsBurst               = 30 * time.Second, 10
+	meteredNewsEvery, meteredNewsBurst = 10 * time.Minute, 2
+)
 
 // Schedule serves one connection. It does no I/O: time is an argument.
 type Schedule struct {
@@ -37,6 +40,12 @@ func NewSchedule(started time.Time, gap, repeat, keepAlive time.Duration, willPe
 	}
 	s.repeats = append(s.repeats, started.Add(last))
 	return s
+}
+
+// Meter spends less on statuses. Of the repeats it keeps the first, for a takeover, and the last.
+func (s *Schedule) Meter() {
+	s.news = rate.NewLimiter(rate.Every(meteredNewsEvery), meteredNewsBurst)
+	s.repeats = []time.Time{s.repeats[0], s.repeats[len(s.repeats)-1]}
 }
 
 // Next returns when to call Check, for a gateway in this state.

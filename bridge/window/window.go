@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/alarm"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 )
 
@@ -24,11 +25,9 @@ const (
 
 // Options are the broker's limits, and the bounds of a wait for its answer.
 type Options struct {
-	InFlight       int
-	Rate           float64 // publishes a second; zero is no limit
-	BytesPerSecond int
-	FirstTimeout   time.Duration // while nothing is known of the link
-	LeastTimeout   time.Duration
+	cloud.Limits
+	FirstTimeout time.Duration // while nothing is known of the link
+	LeastTimeout time.Duration
 }
 
 // Memory is what one connection's window tells the next.
@@ -57,6 +56,7 @@ type Window[T any] struct {
 
 	options        Options
 	memory         *Memory
+	pacer          cloud.Pacer
 	sent           fifo.Numbered[Publish[T]]
 	numbers        map[uint16]uint64 // by packet identifier
 	bytes          int
@@ -70,7 +70,7 @@ type Window[T any] struct {
 // New returns the window of a new connection.
 func New[T any](o Options, memory *Memory) *Window[T] {
 	w := &Window[T]{
-		options: o, memory: memory, numbers: map[uint16]uint64{},
+		options: o, pacer: cloud.Pacer{Limits: o.Limits}, memory: memory, numbers: map[uint16]uint64{},
 		MaxBytes: FirstBytes, maxCount: float64(cmp.Or(memory.resumeWith, MaxCount)), bytesPerSecond: slowestRate,
 	}
 	memory.resumeWith = 0
@@ -87,7 +87,12 @@ func (w *Window[T]) HasRoom(now time.Time) bool {
 
 // WithinLimits reports whether the broker allows another publish now.
 func (w *Window[T]) WithinLimits(now time.Time) bool {
-	return w.Count < w.options.InFlight && !now.Before(w.NextSend)
+	return w.Count < w.options.InFlight && !now.Before(w.NextSend) && w.Fits(0)
+}
+
+// Fits reports whether the broker allows so many more bytes in flight. One publish always fits.
+func (w *Window[T]) Fits(size int) bool {
+	return w.options.InFlightBytes == 0 || w.Count == 0 || w.bytes+size <= w.options.InFlightBytes
 }
 
 // Add notes a publish that was sent now.
@@ -96,16 +101,8 @@ func (w *Window[T]) Add(id uint16, of T, size int, now time.Time) {
 	w.full = w.bytes >= w.MaxBytes
 	w.numbers[id] = w.sent.End()
 	w.sent.Push(Publish[T]{Of: of, Size: size, Sent: now, ahead: w.bytes})
-
-	if w.options.Rate > 0 {
-		// A late timer may be made up for by this much, and the pace allows for that.
-		const slack = 10 * time.Millisecond
-		seconds := 1 / w.options.Rate
-		if w.options.BytesPerSecond > 0 {
-			seconds = max(seconds, float64(size)/float64(w.options.BytesPerSecond))
-		}
-		w.NextSend = alarm.Later(w.NextSend, now.Add(-slack)).Add(time.Duration(seconds * float64(time.Second+2*slack)))
-	}
+	w.pacer.Sent(size, now)
+	w.NextSend = w.pacer.Next()
 }
 
 // Remove takes out the publish that was answered now, if it is in flight.

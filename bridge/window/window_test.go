@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/alarm"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 )
 
@@ -54,27 +55,27 @@ func simulate(t *testing.T, limits Options, rtt time.Duration, bytesPerSecond, s
 }
 
 func TestWindowFillsALongFastLinkWithinTwoSeconds(t *testing.T) {
-	if rate, _ := simulate(t, Options{InFlight: MaxCount}, 200*time.Millisecond, 100e6, 170, 2*time.Second); rate < 35_000 {
+	if rate, _ := simulate(t, Options{Limits: cloud.Limits{InFlight: MaxCount}}, 200*time.Millisecond, 100e6, 170, 2*time.Second); rate < 35_000 {
 		t.Errorf("%d messages a second", rate)
 	}
 }
 
 func TestWindowKeepsASlowLinkFullAndItsQueueShort(t *testing.T) {
-	rate, worst := simulate(t, Options{InFlight: MaxCount}, 800*time.Millisecond, 8000, 170, time.Minute)
+	rate, worst := simulate(t, Options{Limits: cloud.Limits{InFlight: MaxCount}}, 800*time.Millisecond, 8000, 170, time.Minute)
 	if rate < 45 || worst > 5*time.Second {
 		t.Errorf("%d messages a second, and round trips up to %v", rate, worst)
 	}
 }
 
 func TestLargestMessageOnASlowLinkIsWaitedFor(t *testing.T) {
-	if _, worst := simulate(t, Options{InFlight: MaxCount}, 800*time.Millisecond, 8000, 256<<10, 2*time.Minute); worst < 30*time.Second {
+	if _, worst := simulate(t, Options{Limits: cloud.Limits{InFlight: MaxCount}}, 800*time.Millisecond, 8000, 256<<10, 2*time.Minute); worst < 30*time.Second {
 		t.Errorf("the longest round trip was %v", worst)
 	}
 }
 
 func TestRateHoldsInEverySecond(t *testing.T) {
 	for _, span := range []time.Duration{time.Second, 3 * time.Second} {
-		if rate, _ := simulate(t, Options{InFlight: MaxCount, Rate: 100}, time.Millisecond, 100e6, 170, span); rate > 100 || rate < 95 {
+		if rate, _ := simulate(t, Options{Limits: cloud.Limits{InFlight: MaxCount, Rate: 100}}, time.Millisecond, 100e6, 170, span); rate > 100 || rate < 95 {
 			t.Errorf("%d messages in second %v", rate, span)
 		}
 	}

@@ -167,6 +167,16 @@ func TestUplinkReachesLinkLocalAddresses(t *testing.T) {
 	}
 }
 
+// One attempt fails, and TCP, CONNECT and the first status then take a round trip each.
+func TestUplinkComesUpAtARoundTripOf12s(t *testing.T) {
+	t.Parallel()
+	n := newBadNetwork(t, 12*time.Second)
+	g := n.gateway("mqtt://10.0.0.1:" + n.broker.Port.String())
+	n.send(g, "gate/d/n", 10)
+	n.heard.Wait(report.StatusTopic("gw"), 1)
+	n.heard.Wait("gate/d/n", 1)
+}
+
 // BenchmarkUplinkSlowLink gives the time to a first message at a round trip of 12 s,
 // with DNS and TLS. The connection then has to last through a minute of traffic.
 func BenchmarkUplinkSlowLink(b *testing.B) {

@@ -65,6 +65,7 @@ type Upstream struct {
 	Format   string   `toml:"format"`
 	Profile  string   `toml:"profile"`
 	ClientID string   `toml:"client_id"`
+	Metered  bool     `toml:"metered"`
 
 	Username     string   `toml:"username"`
 	Password     Secret   `toml:"password"`

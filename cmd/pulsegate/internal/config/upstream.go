@@ -36,7 +36,7 @@ func (l *loader) upstream() {
 	set := stepwise(l, c, bridge.Config.Validate)
 	set("upstream.protocol", func() { c.Protocol = dial.Protocol(u.Protocol) })
 	set("upstream.format", func() { c.Format = bridge.Format(u.Format) })
-	set("upstream.profile", func() { c.Profile = bridge.Profile(u.Profile) })
+	set("upstream.profile", func() { c.Profile = cloud.Profile(u.Profile) })
 	set("upstream.client_id", func() { c.ClientID = u.ClientID })
 	set("upstream.username", func() { c.Username, c.Password = u.Username, l.secret("upstream.password", u.Password, u.PasswordFile) })
 	set("upstream.ca_file", func() { c.TLS.CA = encodeCertificates(l.authorities("upstream.ca_file", u.CAFile, certs.ForServers)) })
@@ -55,7 +55,7 @@ func (l *loader) upstream() {
 	set("upstream.max_rate", func() { c.Limits.Rate = u.MaxRate })
 	set("upstream.max_inflight", func() { c.Limits.InFlight = u.MaxInflight })
 	set("upstream.max_packet", func() { c.Limits.PacketSize = int(within(l, "upstream.max_packet", u.MaxPacket, 0, largestPacket)) })
-	c.Limits.NoRetain = u.NoRetain
+	c.Limits.NoRetain, c.Metered = u.NoRetain, u.Metered
 }
 
 // upstreamKeyPair blames the line of the file that is at fault.
