@@ -8,6 +8,7 @@ import (
 	"path"
 	"runtime"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -81,20 +82,32 @@ func bench(t rig.T, f flags, chosen []row) {
 // runRow takes the brokers in turn, so that a slow spell of the machine hits all.
 func runRow(t rig.T, f flags, r row) samples {
 	measured := samples{}
+	var mu sync.Mutex
+	runOnce := func(c contender) {
+		run := &trial{flags: f, row: r, contender: c, figures: map[figure]float64{}}
+		passed := rig.Scope(func(t rig.T) { run.T = t; r.load(run) })
+		if !passed {
+			t.Errorf("%s: a run of %s failed, and gives no figures", r.name, c.name)
+			return
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		for figure, value := range run.figures {
+			measured.add(c, figure, value)
+		}
+	}
+	var runs sync.WaitGroup
 	for range f.Repeats {
 		for _, c := range r.contenders {
-			if f.Alone && c.isMosquitto() {
-				continue
-			}
-			run := &trial{flags: f, row: r, contender: c, figures: map[figure]float64{}}
-			if !rig.Scope(func(t rig.T) { run.T = t; r.load(run) }) {
-				t.Errorf("%s: a run of %s failed, and gives no figures", r.name, c.name)
-				continue
-			}
-			for figure, value := range run.figures {
-				measured.add(c, figure, value)
+			switch {
+			case f.Alone && c.isMosquitto():
+			case r.atOnce:
+				runs.Go(func() { runOnce(c) })
+			default:
+				runOnce(c)
 			}
 		}
 	}
+	runs.Wait()
 	return measured
 }

@@ -7,6 +7,7 @@ type row struct {
 	name, title string
 	secure      bool   // devices use TLS-PSK
 	format      string // Pulsegate's, if not the default
+	atOnce      bool   // its runs go side by side, since it times nothing
 	smallBox    bool
 	load        func(*trial)
 	contenders  []contender
@@ -24,6 +25,7 @@ func rows() []row {
 	wideWindows := []contender{mosquitto20.withWidestWindow(), mosquittoDebian.withWidestWindow()}
 
 	all := slices.Concat(
+		[]row{dataRow()},
 		[]row{{
 			name: "steady", title: "1,000 messages a second from 50 devices, half of them QoS 1, through to a real Mosquitto",
 			secure: true, load: steady, contenders: usual, targets: []target{{figure: cpuPerMessage, peers: tuned, times: 2}},
