@@ -135,6 +135,20 @@ func (s *monitorSite) judge(device string, state report.State, cause report.Caus
 	})
 }
 
+// cutOff opens an incident behind a switch.
+func (s *monitorSite) cutOff(via string, ago time.Duration, members ...string) {
+	at := report.Time{Time: time.Now().Add(-ago)}
+	s.send(report.EventsTopic(s.name), false, rig.Event{
+		Origin: s.origin(), Type: report.Incident, Incident: via, Time: at, From: at, Via: via, Members: members, Count: int64(len(members)),
+		Message: "The port " + via + " has no carrier.", Evidence: []string{"Devices on other ports still answer."},
+	})
+	for _, device := range members {
+		s.send(report.DeviceTopic(s.name, device), true, rig.Verdict{
+			Origin: s.origin(), Device: device, State: report.Unreachable, Cause: report.LANDown, Since: at, Decided: at, Via: via, Incident: via,
+		})
+	}
+}
+
 func (s *monitorSite) outage(ago, length time.Duration) {
 	from := time.Now().Add(-ago)
 	s.send(report.EventsTopic(s.name), false, rig.Event{

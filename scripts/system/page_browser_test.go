@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"os"
 	"regexp"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/coder/websocket"
@@ -27,6 +29,9 @@ type pageBrowser struct {
 	calls   int
 	// faults are the tab's exceptions, failed loads and breaches of its content policy.
 	faults []string
+	// password answers the browser's prompts, which are cancelled if it is empty.
+	password string
+	prompts  int
 }
 
 type pageParams = map[string]any
@@ -60,10 +65,7 @@ func pageClient(host *rig.Host) *http.Client {
 	return &http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
 }
 
-func (b *pageBrowser) call(method string, params pageParams) json.RawMessage {
-	b.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
-	defer cancel()
+func (b *pageBrowser) send(ctx context.Context, method string, params pageParams) (id int) {
 	b.calls++
 	request := pageParams{"id": b.calls, "method": method}
 	if params != nil {
@@ -73,6 +75,14 @@ func (b *pageBrowser) call(method string, params pageParams) json.RawMessage {
 		request["sessionId"] = b.session
 	}
 	rig.Check(b.t, wsjson.Write(ctx, b.conn, request))
+	return b.calls
+}
+
+func (b *pageBrowser) call(method string, params pageParams) json.RawMessage {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
+	defer cancel()
+	id := b.send(ctx, method, params)
 	for {
 		var reply struct {
 			ID                    int
@@ -83,12 +93,52 @@ func (b *pageBrowser) call(method string, params pageParams) json.RawMessage {
 		switch {
 		case reply.Method == "Runtime.exceptionThrown" || reply.Method == "Runtime.consoleAPICalled" || reply.Method == "Log.entryAdded":
 			b.faults = append(b.faults, string(reply.Params))
+		case strings.HasPrefix(reply.Method, "Fetch."):
+			b.answerPrompt(ctx, reply.Method, rig.Decode[struct{ RequestID string }](b.t, reply.Params).RequestID)
+		case reply.ID != id:
 		case reply.Error != nil:
 			b.t.Fatalf("%s: %s", method, reply.Error)
-		case reply.ID == b.calls:
+		default:
 			return reply.Result
 		}
 	}
+}
+
+// typePassword has the browser's own prompt answered from now on.
+func (b *pageBrowser) typePassword(password string) {
+	b.password = password
+	b.call("Fetch.enable", pageParams{"handleAuthRequests": true})
+}
+
+func (b *pageBrowser) answerPrompt(ctx context.Context, event, request string) {
+	if event != "Fetch.authRequired" {
+		b.send(ctx, "Fetch.continueRequest", pageParams{"requestId": request})
+		return
+	}
+	answer := pageParams{"response": "CancelAuth"}
+	if b.prompts++; b.password != "" {
+		answer = pageParams{"response": "ProvideCredentials", "username": "me", "password": b.password}
+	}
+	b.send(ctx, "Fetch.continueWithAuth", pageParams{"requestId": request, "authChallengeResponse": answer})
+}
+
+// press types Enter or Escape.
+func (b *pageBrowser) press(key string) {
+	event := pageParams{"type": "keyDown", "key": key, "windowsVirtualKeyCode": 27}
+	if key == "Enter" {
+		event["text"], event["windowsVirtualKeyCode"] = "\r", 13
+	}
+	b.call("Input.dispatchKeyEvent", event)
+	event["type"] = "keyUp"
+	b.call("Input.dispatchKeyEvent", event)
+}
+
+// tap touches the middle of an element.
+func (b *pageBrowser) tap(selector string) {
+	place := b.eval(`const e = $(` + strconv.Quote(selector) + `); e.scrollIntoView({block: "center"}); const r = e.getBoundingClientRect();
+		JSON.stringify({x: r.x + r.width / 2, y: r.y + r.height / 2})`)
+	b.call("Input.dispatchTouchEvent", pageParams{"type": "touchStart", "touchPoints": []json.RawMessage{[]byte(place)}})
+	b.call("Input.dispatchTouchEvent", pageParams{"type": "touchEnd", "touchPoints": []any{}})
 }
 
 func (b *pageBrowser) visit(url string) { b.call("Page.navigate", pageParams{"url": url}) }

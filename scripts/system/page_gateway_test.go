@@ -5,6 +5,7 @@ package system
 import (
 	"context"
 	"os"
+	"regexp"
 	"strings"
 	"sync"
 	"testing"
@@ -51,7 +52,12 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 
 	m := rig.StartMosquitto(t, rig.MosquittoOptions{Host: cloud})
 	monitor := monitorStart(t, m, "--keepalive", "5")
-	g := rig.StartGateway(t, rig.GatewayOptions{ID: "north-mill", Host: box, HTTP: true, Upstream: []string{"mqtt://" + m.Port.At("192.0.2.1")}, Identities: append(inHall, inYard...), UpstreamConfig: `keepalive = "5s"`})
+	g := rig.NewGateway(t, rig.GatewayOptions{ID: "north-mill", Host: box, HTTP: true, Upstream: []string{"mqtt://" + m.Port.At("192.0.2.1")}, Identities: append(inHall, inYard...), UpstreamConfig: `keepalive = "5s"`})
+	// As installed, it has no plain listener, and so no warning of one.
+	config, err := os.ReadFile(g.Config)
+	rig.Check(t, err)
+	rig.WriteFile(t, g.Config, regexp.MustCompile(`\[\[listener]]\n.*\nsecurity = "plain"\n.*`).ReplaceAllString(string(config), ""))
+	g.Start()
 	crash := map[string]func(){}
 	for _, name := range inHall {
 		crash[name] = pageBeat(t, hall, g.PSK.At("10.0.0.1"), name)
@@ -60,7 +66,7 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 		pageBeat(t, yard, g.PSK.At("10.0.1.1"), name)
 	}
 	b := pageOpenBrowser(t, box)
-	b.screen(1200, 780, "light")
+	b.screen(1200, 900, "light")
 	b.visit("http://" + g.HTTP.Addr() + "/#span=" + span)
 	b.await(`$("#census .figure").textContent`, "10 of 10 online")
 	monitor.await("north-mill", "pump-2", "online")

@@ -84,12 +84,29 @@ func TestPageIsShownOnlyToThoseWhoMaySeeIt(t *testing.T) {
 		t.Error("it started with no password")
 	}
 	exposed.Args = append(exposed.Args, "--http-password-file", rig.WriteFile(t, filepath.Join(m.Dir, "password"), "sesame\n"))
-	rig.Start(t, exposed).WaitOutput("following")
+	guarded := rig.Start(t, exposed)
+	guarded.WaitOutput("following")
 	response, err := pageClient(host).Get("http://127.0.0.1:9883/api/overview")
 	rig.Check(t, err)
 	if response.Body.Close(); response.StatusCode != 401 {
 		t.Errorf("with no password: %s", response.Status)
 	}
-	b.visit("http://me:sesame@rebound.example:9883/")
+	b.typePassword("sesame")
+	b.visit("http://rebound.example:9883/")
 	b.await(pageNames, "plc-1")
+	if b.prompts != 1 {
+		t.Errorf("the browser asked for the password %d times", b.prompts)
+	}
+
+	// The password is changed under an open page, whose reader cancels the prompt.
+	b.typePassword("")
+	guarded.Terminate()
+	rig.WriteFile(t, filepath.Join(m.Dir, "password"), "barley\n")
+	rig.Start(t, exposed).WaitOutput("following")
+	b.await(`$("#live").textContent + $("#sign-in").hidden`, "Password neededfalse")
+	b.typePassword("barley")
+	b.eval(`$("#sign-in button").click()`)
+	b.await(`$("#live").textContent`, "Live")
+	b.visit("http://me:barley@localhost:9883/")
+	b.await(`location.hostname + $("#live").textContent`, "localhostLive")
 }

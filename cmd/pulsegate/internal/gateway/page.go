@@ -24,7 +24,13 @@ func (s pageSource) Gateways() []web.Gateway {
 // nextSteps tells a new operator what the gateway still lacks.
 func (s pageSource) nextSteps(shown web.Gateway) (steps []string) {
 	c := s.applied.Load()
-	if history.UplinkState(shown.Uplink) == history.NotSet {
+	switch history.UplinkState(shown.Uplink) {
+	case history.Down:
+		if s.bridge.Stats().Forwarded == 0 {
+			steps = append(steps, fmt.Sprintf("Nothing has gone upstream since the gateway started. The broker is set by `urls` under `[upstream]` in `%s`. "+
+				"`pulsegate check --upstream` tries it step by step.", c.Path))
+		}
+	case history.NotSet:
 		steps = append(steps, fmt.Sprintf("No upstream is set, so messages stay in the buffer. Add `urls = [\"mqtts://broker.example\"]` "+
 			"under `[upstream]` in `%s`, and run `pulsegate reload`.", c.Path))
 	}

@@ -52,7 +52,10 @@ type Label struct {
 	State report.State `json:"state"`
 	Cause string       `json:"cause,omitempty"`
 	Owner Owner        `json:"owner"`
-	count int64        // of a backlog's messages
+	// uncounted is trouble from before the record began. The good time around it
+	// is unknown, so it would make any availability look worse than it was.
+	uncounted bool
+	count     int64 // of a backlog's messages
 }
 
 // noRecord is what every track says before its first point.
@@ -86,7 +89,11 @@ func ownerOf(state report.State, cause string) Owner {
 // gateway's. Nothing is good unless somebody saw it.
 func masked(own, gateway *Label) *Label {
 	switch {
-	case gateway.State == Running, own.Owner == Left, own.State == Unobserved, own.State == forgotten:
+	case gateway.State == Running, own.State == Unobserved, own.State == forgotten:
+		return own
+	case *gateway == *noRecord && own.Owner != Online:
+		return &Label{State: own.State, Cause: own.Cause, Owner: own.Owner, uncounted: true}
+	case own.Owner == Left:
 		return own
 	case gateway.State == Unobserved && own.Owner != Online:
 		return own // a monitor hears of trouble afterwards, but cannot know that it heard of it all
@@ -98,7 +105,7 @@ func masked(own, gateway *Label) *Label {
 
 // seenBy is what a monitor knows of a gateway, given its own label.
 func seenBy(gateway, monitor *Label) *Label {
-	if gateway.State == Running && monitor.State != Running {
+	if gateway.State == Running && monitor.State != Running || *monitor == *noRecord {
 		return monitor
 	}
 	return gateway
@@ -106,7 +113,7 @@ func seenBy(gateway, monitor *Label) *Label {
 
 // excused is what is left of a label during a silence.
 func excused(own, silence *Label) *Label {
-	if silence == noRecord || own.Owner == Online || own.Owner == Unknown && own.State != Away || own.State == NotSet {
+	if silence == noRecord || own.uncounted || own.Owner == Online || own.Owner == Unknown && own.State != Away || own.State == NotSet {
 		return own
 	}
 	return &Label{State: own.State, Cause: own.Cause, Owner: Maintenance}

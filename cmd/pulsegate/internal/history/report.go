@@ -70,6 +70,9 @@ func (v *siteView) count(steps []step) (c count) {
 	down := false
 	for i, s := range steps {
 		owner := s.label.Owner
+		if s.label.uncounted {
+			owner = Unknown
+		}
 		c.ms[owner] += v.end(steps, i) - s.from
 		if owner == Gateway || owner == Unknown && s.label.State != Unobserved {
 			continue // it hides whatever was so, and does not split one outage into two

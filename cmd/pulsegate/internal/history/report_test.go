@@ -96,6 +96,21 @@ func TestAWrongClockCannotRewriteThePast(t *testing.T) {
 	s.expect(t, 120, Seconds{Online: 110, Device: 10})
 }
 
+func TestTroubleFromBeforeTheRecordIsDrawnButNotCounted(t *testing.T) {
+	s := newServer(t)
+	s.Site("gw").Presence(s.ago(500), Running, "")
+	s.Site("gw").Verdict(s.verdict("pump", report.Failed, 100))
+	s.wait(10)
+	s.expect(t, 200, Seconds{Device: 10, Unknown: 190})
+	rig.Check(t, s.View(200*time.Second, func(v *View) error {
+		timeline, err := v.Timeline("gw", "pump")
+		if got := timeline.Stretches; len(got) != 2 || got[1].State != report.Failed || got[1].To-got[1].From != 110_000 {
+			t.Errorf("the timeline is %+v", got)
+		}
+		return err
+	}))
+}
+
 func TestAGatewayCanSilenceOnlyItself(t *testing.T) {
 	s := newServer(t)
 	s.Site("*").Event(Event{Origin: report.Origin{Gateway: "*"}, Type: report.Silenced, Silence: "x", Device: "*", From: s.ago(0), To: s.ago(-60)})

@@ -60,9 +60,14 @@ func (v *View) Timeline(gateway, device string) (Timeline, error) {
 	}
 	own, err := v.reader.steps(t, v.From)
 	steps := site.resolve(device, own)
-	timeline := Timeline{Stretches: make([]Stretch, len(steps)), Tally: site.count(steps).tally()}
+	timeline := Timeline{Tally: site.count(steps).tally()}
 	for i, s := range steps {
-		timeline.Stretches[i] = Stretch{s.from, site.end(steps, i), *s.label}
+		stretch := Stretch{s.from, site.end(steps, i), Label{State: s.label.State, Cause: s.label.Cause, Owner: s.label.Owner}}
+		if n := len(timeline.Stretches); n > 0 && timeline.Stretches[n-1].Label == stretch.Label {
+			timeline.Stretches[n-1].To = stretch.To
+		} else {
+			timeline.Stretches = append(timeline.Stretches, stretch)
+		}
 	}
 	return timeline, err
 }

@@ -26,9 +26,9 @@ func (s *Server) serveDetail(w http.ResponseWriter, r *http.Request) {
 	err := s.config.History.View(q.span, func(past *history.View) error {
 		timeline, err := past.Timeline(q.gateway, device)
 		gaps := slices.DeleteFunc(timeline.Stretches, func(s history.Stretch) bool {
-			beforeTheRecord := s.From == past.From && s.State == history.Unobserved
+			noRecord := s.State == history.Unobserved && s.Cause == ""
 			// Every start and stop leaves some milliseconds between its steps.
-			return s.Owner == history.Online || beforeTheRecord || s.To-s.From < 1000 && !s.Owner.Lost()
+			return s.Owner == history.Online || noRecord || s.To-s.From < 1000 && !s.Owner.Lost()
 		})
 		slices.Reverse(gaps)
 		d.Tally, d.End = timeline.Tally, past.To

@@ -97,7 +97,7 @@ function drawUplink(view, gateway) {
   const { uplink } = gateway;
   const rtt = uplink.rtt_ms && `${uplink.rtt_ms.toFixed(uplink.rtt_ms < 10 ? 1 : 0)} ms`;
   drawCard("#uplink", look === "left" || !uplink.since ? sentence(word) : `${sentence(word)} ${ageOf(uplink.since, view)}`,
-    join(uplink.detail || uplinkCause(uplink), uplink.url, uplink.interface, rtt));
+    look === "left" ? "messages stay in the buffer" : join(uplinkCause(uplink), uplink.url, uplink.detail, uplink.interface, rtt));
 }
 
 function drawBuffer(view, gateway) {
@@ -119,6 +119,7 @@ function drawCensus({ totals: { devices }, cut_off }) {
   const online = `${count(devices.online ?? 0)} of ${count(total)}`;
   const others = states.slice(1).map((state) => devices[state] && `${count(devices[state])} ${state}`);
   if (cut_off) drawCard("#census", "Unknown", `${online} were online`);
+  else if (!total) drawCard("#census", "None yet", "");
   else drawCard("#census", `${online} online`, join(...others));
 }
 

@@ -22,7 +22,7 @@ export function age(ms) {
 // ageOf measures on the server's clock, which need not agree with the browser's.
 export const ageOf = (time, view) => (time ? age(view.now - Date.parse(time)) : "");
 
-const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const dates = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
 export const date = (time) => dates.format(new Date(time));
 
 // name shows the spaces and invisible characters by which two names could look alike.
