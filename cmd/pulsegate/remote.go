@@ -74,6 +74,7 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	}
 	call.Route, call.Query = route, query
 	printer := &answerPrinter{run: run, json: given(line, "json"), csv: given(line, "csv"), changes: call.Changes(), found: map[string]bool{}}
+	printer.mayBeAbsent = given(line, "force")
 	call.Answered = printer.print
 	silent, err := call.Run(ctx)
 	if err := call.Known.Save(); err != nil {

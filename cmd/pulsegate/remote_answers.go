@@ -27,6 +27,8 @@ type answerPrinter struct {
 	run       func(control.Client) error
 	json, csv bool
 	changes   bool // so an answer counts only under the pinned key
+	// mayBeAbsent allows a name to remove that no gateway has.
+	mayBeAbsent bool
 
 	answered, failed int
 	hasCSVHeader     bool
@@ -94,7 +96,7 @@ func (p *answerPrinter) render(a remote.Answer) (json.RawMessage, error) {
 	err := p.run(a.Client())
 	if errors.Is(err, errNoSuchDevice) { // which is judged over all gateways
 		if !p.json {
-			p.say("Here %v.", err)
+			p.say("Note: %v.", err)
 		}
 		err = nil
 	}
@@ -176,7 +178,7 @@ func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []str
 		return fmt.Errorf("%s of %s failed, or could not be verified", words.Count(p.failed), total)
 	case len(silent) > 0:
 		return fmt.Errorf("%w by %s of %s", errUnanswered, words.Count(len(silent)), total)
-	case len(nowhere) > 0:
+	case len(nowhere) > 0 && !p.mayBeAbsent:
 		return fmt.Errorf("no gateway has %q", nowhere)
 	case p.answered > 1 && !p.json:
 		fmt.Fprintf(os.Stderr, "\nAll %s answered.\n", total)

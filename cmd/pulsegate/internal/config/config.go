@@ -77,6 +77,7 @@ func Load(path string) (*Config, error) {
 		l.broker()
 		l.policy()
 		l.http()
+		l.remote()
 	}
 	if len(l.problems) > 0 {
 		return nil, l.err()

@@ -19,6 +19,7 @@ type File struct {
 	Limits    Limits     `toml:"limits"`
 	Liveness  Liveness   `toml:"liveness"`
 	HTTP      HTTP       `toml:"http"`
+	Remote    Remote     `toml:"remote"`
 }
 
 // Listener is one port for devices.

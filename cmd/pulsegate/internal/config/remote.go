@@ -2,8 +2,26 @@ package config
 
 import (
 	"encoding/hex"
+	"fmt"
 	"slices"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
 )
+
+// Remote says who may manage the gateway through its upstream.
+type Remote struct {
+	AuthorizedKeys string `toml:"authorized_keys"`
+}
+
+func (l *loader) remote() {
+	const key = "remote.authorized_keys"
+	path := l.File.Remote.AuthorizedKeys
+	var err error
+	if l.Operators, err = remote.ParseOperators(string(l.content(key, path))); err != nil {
+		l.check(key, fmt.Errorf("%s, %w", l.absolute(path), err))
+	}
+	l.Bridge.Private = len(l.Operators) > 0
+}
 
 // Secrets returns the passwords and tokens that the config holds or names.
 func (c *Config) Secrets() []string {

@@ -22,7 +22,7 @@ type manager struct{ *Gateway }
 
 func (g *Gateway) newRemote(c *config.Config, commands http.Handler) *remote.Server {
 	server := remote.NewServer(remote.Options{
-		Gateway: g.name, Dir: c.File.StateDir, Clock: g.Clock, Log: g.Log, Handler: commands,
+		Gateway: g.name, Dir: c.File.StateDir, Clock: g.Clock, Log: g.Log, Link: g.bridge, Handler: commands,
 		Report: func(e report.Event[clock.Stamp]) { g.store.Report(report.Report{Event: &e}) },
 	})
 	server.Authorize(c.Operators)
