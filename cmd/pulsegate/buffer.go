@@ -24,7 +24,7 @@ type bufferCommand struct {
 	Show   showBufferCommand   `cmd:"" default:"withargs" help:"Show what waits for the upstream: count, age, and by device."`
 	Export exportBufferCommand `cmd:"" help:"Print the backlog as JSON lines. It stays in the buffer."`
 	Dead   deadLettersCommand  `cmd:"" help:"List the dead letters: messages that the upstream will not take."`
-	Retry  retryCommand        `cmd:"" help:"Put dead letters back in the backlog."`
+	Retry  retryCommand        `cmd:"" help:"Try dead letters again now. The gateway also does so by itself."`
 	Drop   dropCommand         `cmd:"" help:"Delete dead letters for good."`
 	Import importBufferCommand `cmd:"" help:"Take back the backlog of a database that was set aside."`
 }

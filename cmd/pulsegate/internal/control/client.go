@@ -81,7 +81,7 @@ func (c Client) DeadLetters(ctx context.Context, line func([]byte) error) error 
 	return c.lines(ctx, "GET /buffer/dead", nil, line)
 }
 
-// Retry puts dead letters back in the backlog: all of them, if no id is given.
+// Retry has dead letters tried again now: all of them, if no id is given.
 func (c Client) Retry(ctx context.Context, ids []string) (Counted, error) {
 	return await[Counted](ctx, c, "POST /buffer/retry", url.Values{"id": ids})
 }
