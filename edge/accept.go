@@ -73,11 +73,12 @@ func (b *Broker) accept(p *port) {
 			return
 		}
 		b.admit(p, socket)
+		b.enforce()
 		if b.conns.open > budget {
 			b.stats.noDescriptors = b.timers.Now
 			b.log.Error("out of file descriptors: raise the limit (LimitNOFILE)", "connections", b.ledger.Used(ledger.Connections))
 		}
-		if b.conns.open > budget || b.admission.Counts().Pending > maxPending {
+		if pending := b.admission.Counts().Pending; pending > 0 && b.conns.open > budget || pending > maxPending {
 			b.closePending(b.admission.Victim(), errors.New("there is no room for more connections"))
 		}
 	}
@@ -99,6 +100,8 @@ func (b *Broker) admit(p *port, socket *poll.Socket) {
 	c.timer.Fire = c.timeUp
 	b.timers.Set(&c.timer, c.pending.Deadline)
 	b.conns.add(c)
+	c.lastHeard = b.timers.Now
+	b.chargeTo(c, b.ledger.Account(pendingOwner(socket.Remote.Addr())))
 	b.observer.Accepted(socket.Remote.Addr(), b.timers.Now)
 	b.watch(c)
 }
@@ -115,6 +118,7 @@ func (b *Broker) startHandshake(p *admission.Pending[*conn]) {
 	c, settings, listener := p.Conn, b.settings, p.Conn.port.config
 	c.phase = handshaking
 	c.socket.Lend(p.Readable)
+	b.recharge(c)
 	b.timers.After(&c.timer, 0)
 	b.admission.Go(func() {
 		stream, proof, err := settings.handshake(c.socket, listener)
@@ -137,6 +141,7 @@ func (b *Broker) checkPending(c *conn) {
 		return
 	}
 	b.timers.After(&c.timer, 0)
+	b.recharge(c)
 }
 
 func (b *Broker) finishHandshake(c *conn, err error) {
@@ -154,6 +159,7 @@ func (b *Broker) finishHandshake(c *conn, err error) {
 		b.end(c, EndedByGateway, nil)
 		return
 	}
+	b.recharge(c)
 	b.timers.Set(&c.timer, c.pending.Deadline)
 	b.conns.readable.add(c) // CONNECT may have come with the handshake's last bytes
 }

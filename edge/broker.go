@@ -13,10 +13,10 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"strings"
 	"sync"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -40,6 +40,7 @@ type Broker struct {
 	poller   *poll.Poller
 	mailbox  mailbox
 	snapshot snapshot
+	limited  limitedDevices
 
 	// The loop holds mu for each round. It guards everything below.
 	mu       sync.Mutex
@@ -50,9 +51,11 @@ type Broker struct {
 	admission *admission.Queue[*conn]
 	logins    *login.Checker
 	sessions  *session.Table
-	retained  retained.Store
+	retained  *retained.Store
 	journal   *journal.Journal
-	ledger    ledger.Ledger
+	ledger    *ledger.Ledger
+	deletions journal.SyncPoint // that frees what deletions are charged
+	forgotten map[string]bool   // devices whose holdings the next round frees
 
 	ports     []*port
 	conns     connections
@@ -78,14 +81,15 @@ func New(config Config, deps Deps) (*Broker, error) {
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
 	}
-	b.retained = retained.Store{Journal: b.journal, Ledger: &b.ledger, Timers: &b.timers}
+	b.ledger, b.retained = ledger.New(b.noteShortage), retained.New(b.journal, &b.timers)
 	b.sessions = session.NewTable(session.Deps{
-		Journal: b.journal, Ledger: &b.ledger, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
-		PublishWill: func(s *session.Session, m message.Message) { b.inject(injection{Message: m, willOf: s}) },
+		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
+		Overflowed:  func(a *ledger.Account) { b.noteLimited(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
+		PublishWill: b.injectWill,
 	})
 	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
 	b.flow.backpressureTimer.Fire = b.releaseBackpressure
-	b.flow.uploads.timer.Fire = b.evictStalledUploads
+	b.flow.transfers.timer.Fire = b.evictStalledTransfers
 	b.sys = sysTopics{started: b.timers.Now, timer: deadline.Timer{Fire: b.refreshSys}}
 	if len(config.Listeners) == 0 {
 		config.Listeners = []Listener{{}}
@@ -98,8 +102,8 @@ func New(config Config, deps Deps) (*Broker, error) {
 		b.ports = append(b.ports, &port{config: ready})
 	}
 	b.apply(config)
-	inSessions, sessionsErr := b.sessions.Load()
-	inRetained, retainedErr := b.retained.Load()
+	inRetained, retainedErr := b.retained.Load(b.ledger, b.settings.guessRetainedOwner)
+	inSessions, sessionsErr := b.sessions.Load(b.settings.guessSessionOwner)
 	b.returning = returning.List{Journal: b.journal, Timers: &b.timers, Missed: b.reportMissed}
 	if err := errors.Join(sessionsErr, retainedErr, b.returning.Load()); err != nil {
 		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
@@ -107,6 +111,11 @@ func New(config Config, deps Deps) (*Broker, error) {
 	if damaged := inSessions + inRetained; damaged > 0 {
 		b.log.Warn("removed stored rows of sessions or retained messages that cannot be read", "rows", damaged)
 	}
+	// With no keys at all, the key file is likelier to be lost than to have been emptied.
+	b.free(func(a *ledger.Account) bool {
+		return b.settings.withdrawn(a) && (len(config.Keys) > 0 || !strings.HasPrefix(a.Source, identitySource))
+	})
+	b.setLimits() // again, so that all that was stored is kept
 	b.takeSnapshot()
 	return b, nil
 }

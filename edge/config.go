@@ -79,6 +79,9 @@ type Limits struct {
 	OutgoingRate int64
 	DeviceRate   int64 // incoming bytes a second, for each device
 
+	// Memory is the budget for all that clients can make the broker hold.
+	Memory int64
+
 	MaxMessage             int // bytes in one MQTT packet
 	MaxConnections         int
 	WarnConnectionsPercent int
@@ -98,20 +101,26 @@ type Limits struct {
 	ConnectTimeout time.Duration
 }
 
+const (
+	defaultConnections = 10_000
+	defaultBytes       = 32 << 20 // of all retained messages, and of one queue
+)
+
 // WithDefaults returns the limits that are in force when l is configured.
 func (l Limits) WithDefaults() Limits {
 	l.MaxMessage = cmp.Or(l.MaxMessage, 256<<10)
-	l.MaxConnections = cmp.Or(l.MaxConnections, 10_000)
+	l.MaxConnections = cmp.Or(l.MaxConnections, defaultConnections)
 	l.WarnConnectionsPercent = cmp.Or(l.WarnConnectionsPercent, 80)
 	l.MaxSessions = max(cmp.Or(l.MaxSessions, 50_000), l.MaxConnections)
 	l.MaxSubscriptions = cmp.Or(l.MaxSubscriptions, 10_000)
 	l.MaxRetained = cmp.Or(l.MaxRetained, 100_000)
-	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, 32<<20)
+	l.MaxRetainedBytes = cmp.Or(l.MaxRetainedBytes, defaultBytes)
 	l.MaxQueued = cmp.Or(l.MaxQueued, 100_000)
-	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, 32<<20)
+	l.MaxQueuedBytes = cmp.Or(l.MaxQueuedBytes, defaultBytes)
 	l.MaxTopicLevels = cmp.Or(l.MaxTopicLevels, 128)
 	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
 	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 20*time.Second) // a handshake over lossy Wi-Fi can take that long
+	l.Memory = cmp.Or(l.Memory, l.defaultMemory(boxMemory()))
 	return l
 }
 

@@ -49,6 +49,9 @@ type conn struct {
 	session    *session.Session // while connected
 	presence   Presence         // may be nil
 	timer      deadline.Timer
+	account    *ledger.Account // nil once it has been given up
+	charged    charges
+	heavy      [2]bool // its last turn of each ledger.Work took long
 
 	phase    phase
 	listed   listing
@@ -58,23 +61,28 @@ type conn struct {
 	watching poll.Interest
 
 	// Reading.
-	partial         []byte // received, and not yet handled
-	grant           int    // what the device's own rate allows in this turn
-	rate            *throttle.Device[*conn]
-	unhandled       bool // partial holds whole packets, so nothing more is read yet
-	uploading       bool
-	awaitsTakeover  bool             // its CONNECT waits for the session's last connection to be read
-	congests        *session.Session // whose queue it must wait for, after this read
-	congestingBytes int
-	lastHeard       clock.Instant
-	keepalive       time.Duration
-	lastTopic       topicRoute
-	aliases         *aliases
-	unreleased      int // its QoS 2 publishes that count against our Receive Maximum
+	partial          []byte // received, and not yet handled
+	grant            int    // what the device's own rate allows in this turn
+	rate             *throttle.Device[*conn]
+	unhandled        bool // partial holds whole packets, so nothing more is read yet
+	upload           int  // the size of a large packet that it has room for
+	ahead            *readAhead
+	pingsAnswered    int // before their turn
+	filters          filterProgress
+	predecessorTurns int
+	awaitsTakeover   bool             // its CONNECT waits for the session's last connection to be read
+	congests         *session.Session // whose queue it must wait for, after this read
+	congestingBytes  int
+	lastHeard        clock.Instant
+	keepalive        time.Duration
+	lastTopic        topicRoute
+	aliases          *aliases
+	unreleased       int // its QoS 2 publishes that count against our Receive Maximum
 
 	// Writing.
 	out             *output
 	replies         fifo.Queue[reply]
+	replyBytes      int
 	blockingReplies int // replies that no message may overtake: CONNACK and SUBACK
 	window          int
 	maxPacket       int
@@ -105,12 +113,6 @@ func connOf(s *session.Session) *conn {
 
 // Control implements Socket.
 func (c *conn) Control(f func(fd uintptr)) error { return c.socket.Control(f) }
-
-func (b *Broker) sendUnaskedPingresp(c *conn) {
-	if c.phase == connected && c.connackSent && c.unwritten()+c.socket.Backlog() == 0 {
-		b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
-	}
-}
 
 // watch asks the poller for the events that c can use now.
 func (b *Broker) watch(c *conn) {
@@ -155,7 +157,7 @@ func (b *Broker) checkKeepalive(c *conn) {
 	c.session.Shrink()
 	grace := c.keepalive * 3 / 2
 	if c.hold.byGateway() {
-		b.timers.After(&c.timer, b.pingHeldClient(c))
+		b.timers.After(&c.timer, b.answerHeldPings(c))
 		return
 	}
 	left := func() time.Duration { return max(c.lastHeard, b.flow.resumed).Add(grace).Sub(b.timers.Now) }
@@ -197,12 +199,16 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 		// The socket is released once its goroutine has given up.
 		b.timers.Stop(&c.timer)
 		b.leaveAdmission(c)
+		b.chargeTo(c, nil)
 		return
 	}
 	b.leaveAdmission(c)
 	started := c.phase != accepted
-	c.phase, c.partial = closing, nil
-	b.finishUpload(c)
+	if c.phase == connected && (c.hold != notHeld || c.unhandled) && (how == EndedByTakeover || how == EndedByShutdown || how == EndedByGateway) {
+		b.countUnread(c)
+	}
+	c.phase, c.partial, c.ahead, c.upload = closing, nil, nil, 0
+	b.recharge(c)
 	if c.session != nil {
 		b.detach(c)
 	}
@@ -247,7 +253,7 @@ func (b *Broker) release(c *conn) {
 	c.phase, c.ending = released, cmp.Or(c.ending, EndedByGateway)
 	b.timers.Stop(&c.timer)
 	b.conns.remove(c)
-	b.ledger.Add(ledger.ReadAhead, -int64(c.socket.Ahead()))
+	b.chargeTo(c, nil)
 	c.dropStream()
 	c.socket.Release()
 	c.out, c.replies = nil, fifo.Queue[reply]{} // an observer may keep c
@@ -257,6 +263,7 @@ func (b *Broker) release(c *conn) {
 type connections struct {
 	byFD                             []*conn
 	open                             int
+	sentAtOnce                       int // bytes, in this round
 	readable, writable, awaitingSync worklist
 }
 
@@ -288,6 +295,7 @@ const (
 	inAwaitingSync
 	inReadLine
 	inWriteLine
+	inOutputLine
 )
 
 func (w *worklist) add(c *conn) {
@@ -295,6 +303,27 @@ func (w *worklist) add(c *conn) {
 		c.listed |= w.flag
 		w.conns = append(w.conns, c)
 	}
+}
+
+// drainFairly is drain, but those whose device has had its time stay, at the front.
+func (w *worklist) drainFairly(work ledger.Work, visit func(*conn)) {
+	conns := w.conns
+	w.conns = w.spare
+	stay := conns[:0]
+	for _, c := range conns {
+		if c.account != nil && !c.account.MayRun(work, !c.heavy[work]) {
+			stay = append(stay, c)
+			continue
+		}
+		c.listed &^= w.flag
+		if c.phase != released {
+			visit(c)
+		}
+	}
+	clear(conns[len(stay):])
+	added := w.conns
+	w.conns, w.spare = append(stay, added...), added[:0]
+	clear(added)
 }
 
 // drain empties the list. What visit adds waits for the next drain.

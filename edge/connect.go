@@ -54,14 +54,17 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	if certified {
 		b.evictUnproven(c.credential.identity)
 	}
+	account := b.ledger.Account(b.settings.owner(c, key.Device))
 	if old := b.sessions.Get(key); old != nil && old.Conn != nil {
 		if err := b.takeOver(c, connOf(old)); err != nil {
 			return err
 		}
-	} else if err := b.ledger.Check(ledger.Connections, 1); err != nil {
+	} else if err := account.Check(ledger.Connections, 1); err != nil {
 		return b.refuseConnect(key, err)
 	}
-	s, resumed, safe, err := b.sessions.Open(key, request.Clean, expiry > 0)
+	s, resumed, safe, err := b.sessions.Open(session.Request{
+		Key: key, Account: account, Clean: request.Clean, Stored: expiry > 0, Memory: connectedMemory + c.streamMemory() + will.Memory(),
+	})
 	if err != nil {
 		return b.refuseConnect(key, err)
 	}
@@ -77,7 +80,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	if c.keepalive > 0 {
 		b.timers.After(&c.timer, c.keepalive*3/2)
 	}
-	b.attach(c, s, session.Terms{Expiry: expiry, Will: will, Certified: certified, Client: client})
+	b.attach(c, s, session.Terms{Expiry: expiry, Will: will, Certified: certified, Client: client, Account: account})
 	b.reply(c, reply{kind: packets.Connack, packet: answer.Encode(c.version), after: safe})
 	return nil
 }
@@ -97,14 +100,18 @@ func (b *Broker) acceptWill(c *conn, who *access.Client, request *wire.Connect) 
 	case err != nil:
 		return nil, err
 	default:
-		return &session.Will{Message: *request.Will, Delay: request.WillDelay, Identity: proof.identity, Key: proof.key, Hash: proof.hash}, nil
+		return &session.Will{
+			Message: *request.Will, Delay: request.WillDelay, Keepalive: request.Keepalive,
+			Identity: proof.identity, Key: proof.key, Hash: proof.hash,
+		}, nil
 	}
 }
 
 func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
 	c.session = s
 	s.Attach(c, terms)
-	b.ledger.Add(ledger.Connections, 1)
+	b.chargeTo(c, terms.Account)
+	c.account.Add(ledger.Connections, 1)
 	b.applyDeviceRate(c)
 	if topic.CheckLevel(s.Device) == nil {
 		peer := Peer{
@@ -125,7 +132,7 @@ func (b *Broker) detach(c *conn) {
 	if c.rate != nil {
 		c.rate.Release()
 	}
-	b.ledger.Add(ledger.Connections, -1)
+	c.account.Add(ledger.Connections, -1)
 	if c.presence != nil {
 		c.presence.Closed(c.ending, b.timers.Now)
 	}

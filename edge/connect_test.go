@@ -201,7 +201,7 @@ func TestConnectionLimitIsExact(t *testing.T) {
 		g.v3(fmt.Sprint(i))
 	}
 	expectRefusal(t, tryConnect(g.dial(openPort), mqtt.Options{ClientID: "x"}), mqtt.TypeConnack, 3)
-	expectRefusal(t, tryConnect(g.dialPSK("plc"), mqtt.Options{ClientID: "x", V5: true}), mqtt.TypeConnack, 0x97)
+	expectRefusal(t, tryConnect(g.dial(openPort), mqtt.Options{ClientID: "x", V5: true}), mqtt.TypeConnack, 0x97)
 	g.v3("0").leave() // a connected device may replace itself
 	kept := g.v3("x")
 	g.reconfigure(func(c *Config) { c.Limits.MaxConnections = 1 })

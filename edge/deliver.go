@@ -7,21 +7,31 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
+
+// Each subscriber that is sent a message at once has a copy of its own until the
+// round's end. Past this much, they share one in their queues.
+const maxSentAtOnce = 1 << 20
+
+// holdsMessages is true while a CONNACK or SUBACK has yet to go out before them.
+func (c *conn) holdsMessages() bool { return c.blockingReplies > 0 || c.filters.done > 0 }
 
 // sendAtOnce writes a QoS 0 message straight to a subscriber that is keeping up,
 // with no copy and no queue.
 func (b *Broker) sendAtOnce(s *session.Session, m *message.Message, d *session.Delivery) bool {
 	c := connOf(s)
-	if s.HasUnsent() || c.blockingReplies > 0 || c.unwritten() >= writeChunk ||
+	if s.HasUnsent() || c.holdsMessages() || c.unwritten() >= writeChunk || b.conns.sentAtOnce >= maxSentAtOnce ||
 		c.socket.Backlog() > 0 || b.settings.Limits.OutgoingRate > 0 {
 		return false
 	}
+	before := c.unwritten()
 	fits := b.encode(c, m, d)
+	b.conns.sentAtOnce += c.unwritten() - before
 	if !fits {
-		b.noteDropped(session.DroppedTooLarge, b.timers.Stamp())
+		b.noteDropped(session.DroppedTooLarge, s.Device, b.timers.Stamp())
 	}
 	return true
 }
@@ -30,17 +40,22 @@ func (b *Broker) sendAtOnce(s *session.Session, m *message.Message, d *session.D
 // whether that is why it stopped.
 func (b *Broker) encodeQueue(c *conn, fill int) (more bool) {
 	s := c.session
-	for c.blockingReplies == 0 && s.HasUnsent() {
+	for !c.holdsMessages() && s.HasUnsent() {
 		if c.unwritten() >= fill {
 			return true
 		}
-		d, awaitsSync := s.Next(c.window)
+		d, wait := s.Next(c.window)
 		switch {
 		case d == nil:
-			if awaitsSync {
+			if wait == session.ForSync {
 				b.conns.awaitingSync.add(c)
 			}
-			return false
+			return wait == session.ForTurn
+		case int64(c.unwritten())+d.Kept.Size > smallOutput && !b.hasRoom(c, ledger.Output, c.unwritten()+int(d.Kept.Size)):
+			if c.unwritten() == 0 {
+				b.awaitOutputRoom(c)
+			}
+			return c.unwritten() > 0
 		case d.Released:
 			b.reply(c, reply{kind: packets.Pubrel, id: d.PacketID(), after: s.AwaitSync()})
 			s.Sent(true)
@@ -79,7 +94,7 @@ func (a *aliases) encode(out *output, p wire.Publish, limit int) (fits bool) {
 	switch {
 	case known:
 		p.Topic, p.Alias = "", alias
-	case len(a.outgoing) < a.allowed:
+	case len(a.outgoing) < a.allowed && len(p.Topic) <= longestAliased:
 		p.Alias = uint16(len(a.outgoing) + 1)
 	default:
 		return false
@@ -90,6 +105,7 @@ func (a *aliases) encode(out *output, p wire.Publish, limit int) (fits bool) {
 			a.outgoing = map[string]uint16{}
 		}
 		a.outgoing[strings.Clone(p.Topic)] = p.Alias
+		a.memory += int64(len(p.Topic) + aliasMemory)
 	}
 	return fits
 }

@@ -1,13 +1,10 @@
 package edge
 
 import (
-	"time"
+	"cmp"
+	"slices"
 
-	"github.com/mochi-mqtt/server/v2/packets"
-
-	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/deadline"
-	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/throttle"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -16,8 +13,8 @@ import (
 type flowControl struct {
 	incoming, outgoing throttle.Line[*conn]
 	devices            *throttle.PerDevice[*conn]
-	awaitingStore      fifo.Queue[*conn]
-	uploads            uploads
+	awaitingStore      []*conn
+	transfers          transfers
 	backpressure       []heldPublisher
 	backpressureTimer  deadline.Timer
 	resumed            clock.Instant // when the gateway last came out of a freeze or suspend
@@ -39,10 +36,6 @@ const (
 	// Past these, reading a client would only pile up more replies.
 	maxReplies      = 4096
 	maxUnsentOutput = 4 * writeChunk
-	// Memory for packets that are larger than carrySize and still arriving.
-	uploadMemory = 64 << 20
-	// A closed socket has less than this left to send: Linux allows it 4 MiB.
-	largestBacklog = 6 << 20
 )
 
 func (b *Broker) setHold(c *conn, h hold) {
@@ -68,35 +61,6 @@ func (b *Broker) congestion(c *conn) hold {
 		return repliesPending
 	}
 	return notHeld
-}
-
-// pingHeldClient answers the PINGREQ that may be stuck behind a held client's own
-// backlog, before the client gives up, and returns when to look again.
-//
-// The client may also have written all it had and closed. Then any byte from
-// here would reset the connection, and destroy what its kernel has yet to send.
-// So the backlog is taken into memory first, to see whether it ends.
-func (b *Broker) pingHeldClient(c *conn) (again time.Duration) {
-	if b.timers.Now.Sub(c.lastWrote) >= c.keepalive*3/4 {
-		taken, ended := b.takeBacklog(c)
-		switch {
-		case ended:
-		case c.socket.Ahead() >= largestBacklog, taken == 0 && b.ledger.Check(ledger.ReadAhead, 1) == nil:
-			b.sendUnaskedPingresp(c)
-		case taken > 0:
-			return 0 // more may be on its way
-		}
-	}
-	return c.keepalive / 4
-}
-
-// takeBacklog moves what a held client has sent into memory, as far as there is
-// room, and reports whether its input ends there.
-func (b *Broker) takeBacklog(c *conn) (taken int, ended bool) {
-	room := int(b.ledger.Limit(ledger.ReadAhead) - b.ledger.Used(ledger.ReadAhead))
-	taken, ended = c.socket.ReadAhead(min(largestBacklog-c.socket.Ahead(), room))
-	b.ledger.Add(ledger.ReadAhead, int64(taken))
-	return taken, ended
 }
 
 // makeWait stops reading c, and puts it in a line.
@@ -130,6 +94,7 @@ func (b *Broker) offerToDeviceRate(c *conn) {
 	if c.rate != nil {
 		allowance = c.rate.Allowance(b.timers.Now)
 		if allowance == 0 {
+			b.noteLimited(c.account.Owner, "rate", errDeviceRate)
 			b.makeWait(c, c.rate.Wait)
 			return
 		}
@@ -153,51 +118,14 @@ func (b *Broker) takeReadTurn(c *conn, allowance int) {
 	}
 }
 
-// uploads bounds the memory of large packets that are still arriving.
-type uploads struct {
-	running int
-	waiting fifo.Queue[*conn]
-	timer   deadline.Timer
-}
+func (b *Broker) awaitStore(c *conn) { b.flow.awaitingStore = append(b.flow.awaitingStore, c) }
 
-// startUpload reads on once c may buffer a large packet.
-func (b *Broker) startUpload(c *conn) {
-	if b.flow.uploads.running >= max(uploadMemory/b.settings.Limits.MaxMessage, 2) {
-		b.makeWait(c, b.flow.uploads.waiting.Push)
-		b.timers.Ensure(&b.flow.uploads.timer, time.Second)
-		return
+// resumeAfterStore lets those with the least to say go first, before a flood fills
+// the store again.
+func (b *Broker) resumeAfterStore() {
+	slices.SortStableFunc(b.flow.awaitingStore, func(x, y *conn) int { return cmp.Compare(len(x.partial)>>10, len(y.partial)>>10) })
+	for _, c := range b.flow.awaitingStore {
+		b.resumeRead(c)
 	}
-	c.uploading = true
-	b.flow.uploads.running++
-	b.offerRead(c)
-}
-
-// evictStalledUploads runs while some wait. With no keepalive, a client that
-// stopped in the middle of a packet would otherwise keep its place for ever.
-func (b *Broker) evictStalledUploads() {
-	for _, c := range b.conns.byFD {
-		if c != nil && c.uploading && b.flow.uploads.waiting.Len() > 0 && !c.hold.byGateway() &&
-			b.timers.Now.Sub(max(c.lastHeard, b.flow.resumed)) > b.settings.Limits.ConnectTimeout {
-			b.fail(c, because(packets.ErrQuotaExceeded, "it stopped in the middle of a large packet while others waited"))
-		}
-	}
-	if b.flow.uploads.waiting.Len() > 0 {
-		b.timers.After(&b.flow.uploads.timer, time.Second)
-	}
-}
-
-func (b *Broker) finishUpload(c *conn) {
-	if !c.uploading {
-		return
-	}
-	c.uploading = false
-	for b.flow.uploads.waiting.Len() > 0 {
-		next := b.flow.uploads.waiting.Pop()
-		if next.phase < closing {
-			next.uploading = true
-			b.resumeRead(next)
-			return
-		}
-	}
-	b.flow.uploads.running--
+	b.flow.awaitingStore = nil
 }

@@ -61,7 +61,7 @@ func TestFloodStarvesNobodyAndEndsWithAReload(t *testing.T) {
 			bulk, beats := g.v3("bulk").subscribe("flood", 0), g.v3("beats").subscribe("beat", 0)
 			flooder, device := g.v3("flooder"), g.v3("device")
 			g.reconfigure(func(c *Config) { c.Limits = limits })
-			messages, payloads := kilobytes("flood", 90) // more than the test's testTimeout at this rate
+			messages, payloads := kilobytes("flood", 90) // more than the test's timeout at this rate
 			flooder.flood(messages)
 			for range 2 {
 				device.publish(msg("beat", "alive", 0))
@@ -98,12 +98,12 @@ func TestHeldClientOutlivesItsKeepalive(t *testing.T) {
 	c := g.connect(mqtt.Options{ClientID: "seen", KeepAlive: 1})
 	messages, _ := kilobytes("t", 5)
 	c.flood(messages)
-	for start := time.Now(); time.Since(start) < 2*time.Second; {
-		c.read("d0 00") // for the PINGREQ that would be stuck behind the rest
-	}
+	c.expectSilence(1600 * time.Millisecond)
+	c.write("c0 00").read("d0 00") // though it is stuck behind the rest
 	g.reconfigure(func(c *Config) { c.Limits = Limits{} })
 	g.seen.await(t, "held true", "held false")
 	equal(t, "publishes", strings.Count(g.seen.String(), "published"), 5)
+	c.write("82 06 0001 0001't' 00").read("90 03 0001 00") // and no second answer
 }
 
 func TestHeldClientThatHasLeftLosesNothing(t *testing.T) {
@@ -132,17 +132,20 @@ func TestTakeoverKeepsWhatAHeldConnectionSent(t *testing.T) {
 	g.seen.await(t, "closed by disconnect")
 }
 
+// With this much memory, one listener's clients have room for two of the largest packets.
+const twoUploads = 4 << 20
+
 func TestLargePacketsWaitForMemory(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, withLimits(Limits{MaxMessage: uploadMemory})) // so two at a time
-	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 3*carrySize)...))
+	g := startGateway(t, withLimits(Limits{Memory: twoUploads}))
+	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 1<<18-100)...))
 	var clients []client
 	for i := range 4 {
 		clients = append(clients, g.v3(fmt.Sprint(i)))
 		must(clients[i].Conn.Write(packet[:len(packet)-1]))
 		eventually(t, "the upload", func() bool {
 			return g.inspect(func() bool {
-				return g.flow.uploads.running == min(i+1, 2) && g.flow.uploads.waiting.Len() == max(i-1, 0)
+				return g.ledger.Used(ledger.Uploads) == int64(min(i+1, 2)*len(packet)) && len(g.flow.transfers.uploads) == max(i-1, 0)
 			})
 		})
 	}
@@ -151,7 +154,7 @@ func TestLargePacketsWaitForMemory(t *testing.T) {
 	for _, c := range clients[1:] {
 		c.write("00").read("40 02 0001")
 	}
-	equal(t, "still running", g.inspect(func() bool { return g.flow.uploads.running > 0 }), false)
+	equal(t, "still running", g.inspect(func() bool { return g.ledger.Used(ledger.Uploads) > 0 }), false)
 }
 
 func TestDeviceRateOutlastsAConnection(t *testing.T) {
@@ -171,12 +174,14 @@ func TestDeviceRateOutlastsAConnection(t *testing.T) {
 
 func TestStalledLargePacketsMakeWay(t *testing.T) {
 	t.Parallel()
-	g := startGateway(t, withLimits(Limits{MaxMessage: uploadMemory})) // so two at a time
-	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 3*carrySize)...))
+	g := startGateway(t, withLimits(Limits{Memory: twoUploads}))
+	packet := mqtt.AppendPacket(nil, 0x32, append(unhex("0001't' 0001"), make([]byte, 1<<18-100)...))
 	for i := range 2 {
 		must(g.v3(fmt.Sprint(i)).Conn.Write(packet[:len(packet)-1]))
 	}
-	eventually(t, "the uploads", func() bool { return g.inspect(func() bool { return g.flow.uploads.running == 2 }) })
+	eventually(t, "the uploads", func() bool {
+		return g.inspect(func() bool { return g.ledger.Used(ledger.Uploads) == int64(2*len(packet)) })
+	})
 	c := g.v3("c")
 	g.reconfigure(func(c *Config) { c.Limits.ConnectTimeout = time.Millisecond })
 	must(c.Conn.Write(packet))

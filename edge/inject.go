@@ -10,6 +10,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 )
 
@@ -19,6 +20,7 @@ import (
 type injection struct {
 	message.Message
 	willOf  *session.Session
+	account *ledger.Account // charged for a will while it waits
 	report  bool
 	command *downlink.Command
 	held    bool // the command also waits for a subscriber that is expected back
@@ -53,6 +55,14 @@ func (b *Broker) Announce(m message.Message) {
 	b.mailbox.post(func() { b.inject(injection{Message: m, report: true}) })
 }
 
+func (b *Broker) injectWill(s *session.Session, m message.Message) {
+	s.Account().Add(ledger.SessionMemory, waitingWillMemory(&m))
+	b.inject(injection{Message: m, willOf: s, account: s.Account()})
+}
+
+// A will that waits keeps its session in memory too.
+func waitingWillMemory(m *message.Message) int64 { return kept.MemoryOf(m) + 1<<10 }
+
 func (b *Broker) inject(m injection) {
 	b.injected.waiting.Push(m)
 	b.publishInjected()
@@ -67,6 +77,9 @@ func (b *Broker) publishInjected() {
 			break
 		}
 		m := b.injected.waiting.Pop()
+		if m.account != nil {
+			m.account.Add(ledger.SessionMemory, -waitingWillMemory(&m.Message))
+		}
 		if m.command != nil {
 			b.commandPublished(&m, result, err)
 		}
@@ -127,7 +140,10 @@ func (b *Broker) welcomeBack(s *session.Session, sub *session.Subscription, key,
 }
 
 func (b *Broker) tryInjection(m *injection) (outcome, error) {
-	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, gateway: m.report, command: m.command}
+	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, account: m.account, command: m.command}
+	if m.command != nil {
+		from.account = b.ledger.Account(upstreamOwner)
+	}
 	switch {
 	case m.willOf != nil:
 		route = b.upstreamRoute(m.Topic)
@@ -146,7 +162,7 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	route.upstream = false
 	result, err = b.publish(&m.Message, &route, from)
 	if err == nil {
-		b.noteDropped("will_not_buffered", b.timers.Stamp())
+		b.noteDropped("will_not_buffered", m.account.Device, b.timers.Stamp())
 	}
 	return result, err
 }

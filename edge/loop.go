@@ -7,6 +7,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -58,14 +59,21 @@ func (b *Broker) round(events []poll.Event) {
 		b.dispatch(event)
 	}
 	b.mailbox.deliver()
-	b.conns.readable.drain(b.offerRead)
+	b.conns.readable.drainFairly(ledger.Reading, b.offerRead)
 	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
+	b.enforce()
+	b.settleDeletions()
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
-	b.conns.writable.drain(b.offerWrite)
+	b.conns.writable.drainFairly(ledger.Writing, b.offerWrite)
 	b.flow.outgoing.Serve(b.timers.Now, b.takeWriteTurn)
+	if b.flow.transfers.freed {
+		b.resumeTransfers()
+	}
 	b.journal.Seal(b.timers.Now)
+	b.conns.sentAtOnce = 0
+	b.ledger.EndRound()
 	b.takeSnapshot()
 }
 
@@ -123,10 +131,11 @@ func (b *Broker) shutDown() error {
 		}
 	}
 	b.admission.Close()
-	b.sessions.StoreAbsences()
+	b.sessions.WriteAll()
 	var err error
 	for open := true; open; open = !b.mailbox.closeIfEmpty() {
 		b.mailbox.deliver()
+		b.retained.WriteAll()
 		err = b.flushJournal()
 	}
 	for _, c := range b.conns.byFD {
@@ -147,8 +156,8 @@ func (b *Broker) settle() {
 	}
 	b.conns.awaitingSync.drain(b.releaseReplies)
 	b.publishInjected()
-	for !b.journal.Busy() && b.flow.awaitingStore.Len() > 0 {
-		b.resumeRead(b.flow.awaitingStore.Pop())
+	if !b.journal.Busy() {
+		b.resumeAfterStore()
 	}
 }
 

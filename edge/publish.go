@@ -2,6 +2,7 @@ package edge
 
 import (
 	"errors"
+	"hash/crc32"
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -13,13 +14,19 @@ import (
 )
 
 // Topic aliases on one connection, in each direction.
-const maxAliases = 32
+const (
+	maxAliases  = 32
+	aliasMemory = 64
+	// A publisher must not be able to fill the memory of subscribers with long topics.
+	longestAliased = 256
+)
 
 // aliases last as long as their connection.
 type aliases struct {
 	incoming map[uint16]string
 	outgoing map[string]uint16
 	allowed  int // by the client, for outgoing
+	memory   int64
 }
 
 // topicRoute is where a topic's messages go. Each connection remembers its last
@@ -73,7 +80,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		c.lastTopic = b.upstreamRoute(strings.Clone(p.Topic))
 	}
 	p.Topic = c.lastTopic.name
-	result, err := b.publish(&p.Message, &c.lastTopic, origin{session: s, packetID: p.ID})
+	result, err := b.publishFrom(c, &p, f.Dup)
 	if errors.Is(err, buffer.ErrBusy) {
 		return err
 	}
@@ -100,6 +107,32 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	return nil
 }
 
+// publishFrom lets local subscribers have a message even if the buffer refuses it.
+// An MQTT 3 client then sends it again, and that copy is only for the upstream.
+func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error) {
+	s := c.session
+	refusal := func() session.Refusal { return session.Refusal{PacketID: p.ID, Sum: crc32.ChecksumIEEE(p.Payload)} }
+	from := origin{session: s, account: c.account, packetID: p.ID}
+	from.upstreamOnly = dup && s.Refused.PacketID == p.ID && s.Refused == refusal()
+	result, err := b.publish(&p.Message, &c.lastTopic, from)
+	switch {
+	case err == nil && s.Refused.PacketID == p.ID:
+		s.Refused = session.Refusal{}
+	case !c.lastTopic.upstream || from.upstreamOnly:
+	case errors.Is(err, buffer.ErrFull), errors.Is(err, buffer.ErrUnavailable):
+		local := c.lastTopic
+		local.upstream = false
+		_, localErr := b.publish(&p.Message, &local, origin{session: s, account: c.account})
+		if errors.Is(localErr, buffer.ErrBusy) {
+			return result, localErr
+		}
+		if localErr == nil && c.version != wire.V5 {
+			s.Refused = refusal()
+		}
+	}
+	return result, err
+}
+
 func (c *conn) resolveAlias(p *wire.Publish) error {
 	if p.Alias > maxAliases {
 		return packets.ErrTopicAliasInvalid
@@ -113,11 +146,15 @@ func (c *conn) resolveAlias(p *wire.Publish) error {
 		return wire.Violation("a topic alias was never set")
 	case p.Topic == "":
 		p.Topic = known
+		return nil
 	case c.aliases.incoming == nil:
-		c.aliases.incoming = map[uint16]string{p.Alias: strings.Clone(p.Topic)}
-	default:
-		c.aliases.incoming[p.Alias] = strings.Clone(p.Topic)
+		c.aliases.incoming = map[uint16]string{}
 	}
+	if known == "" {
+		c.aliases.memory += aliasMemory
+	}
+	c.aliases.memory += int64(len(p.Topic) - len(known))
+	c.aliases.incoming[p.Alias] = strings.Clone(p.Topic)
 	return nil
 }
 

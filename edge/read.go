@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"slices"
@@ -26,26 +27,17 @@ const (
 	recordSlack = 17 << 10
 )
 
-// A few bytes can cause much work, which is counted in deliveries and in steps
-// through the retained store.
-const (
-	turnWork      = 1 << 16 // after this much, the rest of a read waits for the next round
-	subscribeWork = 1 << 22 // after this much, the rest of one SUBSCRIBE is refused
-	retainedWork  = 8       // to sort and queue one retained message
-)
-
-// Not all work can be counted, such as the search among many wildcards. So a long
-// turn is timed too, though seldom, since a cheap packet costs less than the clock.
-const (
-	turnTime       = 10 * time.Millisecond
-	packetsUntimed = 16
-)
+// A turn ends when it has taken a ledger.Slice. A plain publish costs less than the
+// clock does, so that is read only after this much work: deliveries, or an eighth
+// as many publishes, or any other packet.
+const untimedWork = 128
 
 // reader is what the connections share while each is read.
 type reader struct {
-	decoder wire.Decoder
-	scratch [2][]byte // the second is for a connection that is being taken over
-	work    int       // that the present turn has caused
+	decoder  wire.Decoder
+	scratch  [2][]byte     // the second is for a connection that is being taken over
+	work     int           // since the clock was last read
+	turnEnds time.Duration // on the stopwatch
 }
 
 var errTurnOver = errors.New("the connection has had its turn")
@@ -54,11 +46,11 @@ var errTurnOver = errors.New("the connection has had its turn")
 func (b *Broker) offerRead(c *conn) {
 	switch {
 	case c.phase == lingering:
-		if _, err := c.fill(c.socket, b.reader.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
+		if _, err := c.readStream(c.socket, b.reader.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
 			b.release(c)
 		}
 	case c.phase == closing, c.listed&inReadLine != 0:
-	case len(c.partial) > carrySize && !c.uploading:
+	case len(c.partial) > carrySize && c.upload == 0:
 		b.startUpload(c)
 	case c.phase == awaitingConnect:
 		b.read(c, connectChunk, b.reader.scratch[0])
@@ -71,6 +63,9 @@ func (b *Broker) offerRead(c *conn) {
 
 // read takes up to limit bytes from c, and handles the packets that are whole.
 func (b *Broker) read(c *conn, limit int, scratch []byte) {
+	began := stopwatch()
+	defer b.endTurn(c, ledger.Reading, began)
+	b.reader.turnEnds = began + ledger.Slice
 	limit = min(limit, readChunk)
 	if c.unhandled {
 		limit = 0
@@ -82,7 +77,7 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		data = slices.Grow(data, limit)
 		c.partial = data
 	}
-	n, readErr := c.fill(c.stream, data[len(data):len(data)+limit])
+	n, readErr := c.fill(data[len(data) : len(data)+limit])
 	if n > 0 {
 		b.heard(c, n)
 	}
@@ -94,14 +89,13 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	if len(rest) == 0 {
 		c.partial = nil
 	}
-	if c.uploading && len(rest) <= carrySize {
-		c.partial = slices.Clone(c.partial)
-		b.finishUpload(c)
+	if c.upload > 0 && len(rest) < len(data)+n {
+		c.partial, c.upload = slices.Clone(c.partial), 0
 	}
 	c.unhandled = err != nil
 	switch {
 	case errors.Is(err, buffer.ErrBusy):
-		b.makeWait(c, b.flow.awaitingStore.Push)
+		b.makeWait(c, b.awaitStore)
 	case errors.Is(err, errPredecessor):
 		b.makeWait(c, b.awaitPredecessor)
 	case errors.Is(err, errLoginPending):
@@ -121,17 +115,31 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	}
 }
 
-// fill reads until p is full or there is an error, at the cost of one system
+// fill reads what was taken ahead, and then from the stream.
+func (c *conn) fill(p []byte) (n int, err error) {
+	if a := c.ahead; a != nil {
+		n = a.read(p)
+		if n == len(p) {
+			return n, nil
+		}
+		if a.end != nil {
+			return n, a.end
+		}
+		c.ahead = nil
+	}
+	more, err := c.readStream(c.stream, p[n:])
+	return n + more, err
+}
+
+// readStream reads until p is full or there is an error, at the cost of one system
 // call unless the socket has more.
-func (c *conn) fill(from io.Reader, p []byte) (n int, err error) {
-	ahead := c.socket.Ahead()
+func (c *conn) readStream(from io.Reader, p []byte) (n int, err error) {
 	c.socket.StartTurn(len(p) + recordSlack)
 	for n < len(p) && err == nil {
 		var more int
 		more, err = from.Read(p[n:])
 		n += more
 	}
-	c.broker.ledger.Add(ledger.ReadAhead, int64(c.socket.Ahead()-ahead))
 	return n, err
 }
 
@@ -153,21 +161,22 @@ func (b *Broker) heard(c *conn, n int) {
 // handleAll returns what it has not handled. That includes the packet that
 // failed, which after buffer.ErrBusy can be tried again.
 func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
-	var began time.Time
 	b.reader.work = 0
-	for count := 1; len(data) > 0 && c.phase < closing; count++ {
-		if count == packetsUntimed {
-			began = time.Now()
-		} else if count%packetsUntimed == 0 && time.Since(began) > turnTime {
-			return data, errTurnOver
+	for len(data) > 0 && c.phase < closing {
+		if b.reader.work >= untimedWork {
+			b.reader.work = 0
+			if stopwatch() > b.reader.turnEnds {
+				return data, errTurnOver
+			}
 		}
-		if b.reader.work > turnWork {
-			return data, errTurnOver
+		version := c.version
+		if c.phase == awaitingConnect {
+			if err := checkFirstBytes(data); err != nil {
+				return data, err
+			}
+			version = wire.V31 // which alone allows flags; handleConnect holds the rest to that
 		}
-		if c.phase == awaitingConnect && data[0] != packets.Connect<<4 {
-			return data, notConnect(data[0])
-		}
-		frame, size, err := wire.Split(data, c.version)
+		frame, size, err := wire.Split(data, version)
 		if size > b.settings.Limits.MaxMessage {
 			return data, because(packets.ErrPacketTooLarge, "a packet is larger than limits.max_message")
 		}
@@ -177,21 +186,27 @@ func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
 		if err := b.handle(c, frame); err != nil {
 			return data, err
 		}
+		b.reader.work += 8
+		if frame.Type > packets.Pubcomp || frame.Type == packets.Connect {
+			b.reader.work += untimedWork
+		}
+		b.enforce()
 		b.stats.PacketsReceived++
 		data = data[size:]
 	}
 	return data, nil
 }
 
-func notConnect(first byte) error {
-	const tlsHandshakeRecord = 22
-	if first == tlsHandshakeRecord {
+func checkFirstBytes(data []byte) error {
+	switch {
+	case bytes.HasPrefix(data, []byte{22, 3}): // a TLS handshake record
 		return wire.Violation("the client speaks TLS, and this listener's security is plain")
-	}
-	if first == 'G' { // as in GET
+	case data[0] == 'G': // as in GET
 		return wire.Violation("the client speaks HTTP: a WebSocket needs a listener with websocket = true")
+	case data[0]>>4 != packets.Connect:
+		return packets.ErrProtocolViolationRequireFirstConnect
 	}
-	return packets.ErrProtocolViolationRequireFirstConnect
+	return nil
 }
 
 func (b *Broker) handle(c *conn, f wire.Frame) error {
@@ -206,17 +221,15 @@ func (b *Broker) handle(c *conn, f wire.Frame) error {
 		if len(f.Body) > 0 {
 			return packets.ErrMalformedPacket
 		}
-		b.reply(c, reply{kind: packets.Pingresp, packet: pingresp})
+		b.handlePing(c)
 		return nil
 	case packets.Connect:
 		if c.phase == connected {
 			return packets.ErrProtocolViolationSecondConnect
 		}
 		return b.handleConnect(c, f)
-	case packets.Subscribe:
-		return b.handleSubscribe(c, f)
-	case packets.Unsubscribe:
-		return b.handleUnsubscribe(c, f)
+	case packets.Subscribe, packets.Unsubscribe:
+		return b.handleFilters(c, f)
 	case packets.Disconnect:
 		return b.handleDisconnect(c, f)
 	case packets.Reserved:

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/session"
@@ -56,6 +57,21 @@ func (b *Broker) refuseConnect(key session.Key, shortage error) error {
 func (b *Broker) refuseSubscription(c *conn, shortage error) error {
 	b.log.Warn("refused a subscription", "device", c.name(), "reason", shortage)
 	return noRoom(shortage)
+}
+
+// evict closes a connection at once, for the room that it holds.
+func (b *Broker) evict(c *conn, why error) {
+	if c.phase < closing {
+		b.log.Warn("closed a connection to make room", "device", c.name(), "from", c.socket.Remote, "reason", why)
+	}
+	b.end(c, EndedByGateway, noRoom(why))
+	if c.phase == closing {
+		c.replies = fifo.Queue[reply]{}
+		b.writeLast(c)
+	}
+	if c.phase != handshaking {
+		b.release(c)
+	}
 }
 
 // closePending closes a connection that never finished CONNECT.

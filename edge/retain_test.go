@@ -55,17 +55,17 @@ func TestCostlySubscribesCannotStallTheLoop(t *testing.T) {
 	for i := range 2000 {
 		check(t, c.Send(retainedMsg(fmt.Sprint(i), "x", 0)))
 	}
-	const search, enough = "0003'+/x' 00", subscribeWork/2000 + 1
+	const search, many = "0003'+/x' 00", 30_000
 	for range 200 { // several turns' work in one read
 		c.WritePacket(mqtt.TypeSubscribe, unhex("0001 00"+search))
 	}
 	for range 200 {
 		c.read("90 04 0001 00 00")
 	}
-	c.WritePacket(mqtt.TypeSubscribe, unhex("0002 00"+strings.Repeat(search, enough+2)))
+	c.WritePacket(mqtt.TypeSubscribe, unhex("0002 00"+strings.Repeat(search, many)))
 	_, reasons, err := c.ReadPacket()
 	check(t, err)
-	equal(t, "the last reasons", reasons[len(reasons)-3:], unhex("00 97 97"))
+	equal(t, "reasons", reasons[3:], make([]byte, many))
 }
 
 func TestRetainedLimit(t *testing.T) {

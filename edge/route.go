@@ -1,20 +1,24 @@
 package edge
 
 import (
+	"hash/maphash"
+
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/retained"
 	"github.com/pulsegate/pulsegate/edge/session"
 )
 
-// origin says where a message comes from. The zero origin is the upstream.
+// origin says where a message comes from.
 type origin struct {
-	session  *session.Session // the publisher's, or the one whose will it is
-	packetID uint16           // if a client waits for an acknowledgement
-	gateway  bool             // a report, which is retained in memory only
-	command  *downlink.Command
+	session      *session.Session // the publisher's, or the one whose will it is
+	account      *ledger.Account  // nil for the gateway's own
+	upstreamOnly bool             // local subscribers have had it
+	packetID     uint16           // if a client waits for an acknowledgement
+	command      *downlink.Command
 }
 
 // outcome is what became of a published message.
@@ -24,6 +28,8 @@ type outcome struct {
 	unsynced  bool             // it is not safe until the next sync
 	kept      *kept.Message    // the copy that queues hold
 }
+
+var senderSeed = maphash.MakeSeed()
 
 func (b *Broker) upstreamRoute(name string) topicRoute {
 	route := topicRoute{name: name}
@@ -40,7 +46,11 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	change := &b.change
 	change.Reset()
 	if route.upstream {
-		change.Append(route.lane, from.session.Device, b.timers.Now, m)
+		sender := buffer.Sender{Device: from.account.Device}
+		if from.account.Shared {
+			sender.Group = from.account.Source
+		}
+		change.AppendFrom(route.lane, sender, b.timers.Now, m)
 	}
 	exactlyOnce := m.QoS == 2 && from.packetID != 0 && from.session.Stored()
 	if exactlyOnce {
@@ -55,12 +65,15 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		if copied == nil {
 			copied = kept.New(m, b.timers.Stamp())
 		}
+		if copied.Sender == 0 && from.account != nil {
+			copied.Sender = uint32(maphash.String(senderSeed, from.account.Device)) | 1
+		}
 		return copied
 	}
 	targets, visited := b.sessions.Targets(m, &route.matches, from.session)
 	b.reader.work += visited
 	defer clear(targets)
-	if from.command != nil && from.command.Quiet {
+	if from.upstreamOnly || from.command != nil && from.command.Quiet {
 		targets = nil
 	}
 	for i := range targets {
@@ -105,16 +118,15 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 			result.congested = t.Session
 		}
 	}
-	b.sessions.TrimQueues()
 	result.kept = copied
 	return result, nil
 }
 
 func (b *Broker) planRetain(m *message.Message, from origin) (retained.Plan, error) {
-	if !m.Retain {
+	if !m.Retain || from.upstreamOnly {
 		return retained.Plan{}, nil
 	}
-	plan, err := b.retained.Plan(&b.change, m, from.gateway)
+	plan, err := b.retained.Plan(&b.change, m, from.account)
 	if err == nil {
 		return plan, nil
 	}

@@ -63,7 +63,7 @@ func (b *Broker) Reconfigure(config Config) {
 			s.CancelWill()
 		}
 	}
-	b.sessions.TrimQueues()
+	b.free(func(a *ledger.Account) bool { return b.settings.withdrawn(a) && !old.withdrawn(a) })
 	b.takeSnapshot()
 	b.mu.Unlock()
 
@@ -74,11 +74,20 @@ func (b *Broker) Reconfigure(config Config) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.timers.Now = b.timers.Clock.Now()
+	withdrawn := map[*ledger.Account]bool{}
 	for _, c := range checks {
 		if c.err != nil && c.conn.phase < closing {
+			withdrawn[c.conn.account] = true
 			b.revoke(c.conn, c.err)
 		}
 	}
+	// A device that is also connected with a good certificate has only been given a new one.
+	for _, c := range checks {
+		if c.err == nil {
+			delete(withdrawn, c.conn.account)
+		}
+	}
+	b.free(func(a *ledger.Account) bool { return withdrawn[a] && !a.Shared })
 	b.mailbox.post(func() {}) // a round writes the DISCONNECTs, and follows the new rates
 }
 
@@ -90,10 +99,7 @@ func (b *Broker) apply(config Config) {
 	b.sessions.Config = session.Config{
 		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
 	}
-	b.ledger.SetLimits(ledger.Limits{
-		Connections: limits.MaxConnections, Sessions: limits.MaxSessions, RetainedTopics: limits.MaxRetained,
-		RetainedBytes: limits.MaxRetainedBytes, QueueBytes: limits.MaxQueuedBytes, Disk: b.store.StateRoom(),
-	})
+	b.setLimits()
 	b.flow.incoming.SetRate(config.Limits.IncomingRate, b.timers.Now)
 	b.flow.outgoing.SetRate(config.Limits.OutgoingRate, b.timers.Now)
 
@@ -113,6 +119,16 @@ func (b *Broker) apply(config Config) {
 		}
 		listeners = slices.Delete(listeners, i, i+1)
 	}
+}
+
+func (b *Broker) setLimits() {
+	l := &b.settings.Limits
+	b.ledger.SetLimits(ledger.Limits{
+		Connections: l.MaxConnections, Sessions: l.MaxSessions, RetainedTopics: l.MaxRetained,
+		RetainedBytes: l.MaxRetainedBytes, Memory: l.Memory, Disk: b.store.StateRoom(),
+	})
+	// The handshakes of one host, which may have half, then take a third of its share.
+	b.admission.Capacity = int(min(l.Memory/(6*handshakeMemory), admission.MaxRunning))
 }
 
 // prepareListener fills in defaults, and makes a TLS listener verify its clients.

@@ -52,9 +52,9 @@ func (b *Broker) takeSnapshot() {
 	b.snapshot.mu.Unlock()
 }
 
-func (b *Broker) noteDropped(cause string, received clock.Stamp) {
+func (b *Broker) noteDropped(cause, device string, received clock.Stamp) {
 	b.stats.Dropped++
-	b.store.NoteDropped(cause, 1, received, received)
+	b.store.NoteDroppedOf(device, cause, 1, received, received)
 }
 
 // Stats returns the counts as of the last round.
@@ -88,5 +88,5 @@ func (b *Broker) Warnings() []report.Warning {
 			Message: "messages could not be retained; clear old ones, or raise limits.max_retained, limits.max_retained_bytes or buffer.max_size",
 		})
 	}
-	return warnings
+	return append(warnings, b.limited.warnings(now)...)
 }

@@ -1,12 +1,9 @@
 package edge
 
 import (
-	"errors"
-
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
@@ -28,46 +25,80 @@ func checkFilters(requests []packets.Subscription) error {
 	return nil
 }
 
-func (b *Broker) handleSubscribe(c *conn, f wire.Frame) error {
-	id, requests, err := b.reader.decoder.Subscribe(c.version, f)
-	if err != nil {
-		return err
+// A packet may hold tens of thousands of filters, so they are taken a few at a
+// time, over as many turns as that needs.
+const filtersAtOnce = 16
+
+// filterProgress is how far a SUBSCRIBE or UNSUBSCRIBE has come.
+type filterProgress struct {
+	done    int // as wire.FilterWindow counts
+	reasons []byte
+}
+
+func (b *Broker) handleFilters(c *conn, f wire.Frame) error {
+	s, progress := c.session, &c.filters
+	decode, apply := b.reader.decoder.Subscribe, b.subscribe
+	if f.Type == packets.Unsubscribe {
+		decode, apply = b.reader.decoder.Unsubscribe, unsubscribe
 	}
-	if err := checkFilters(requests); err != nil {
-		return err
+	for {
+		if b.journal.Busy() && s.Stored() {
+			return buffer.ErrBusy // its rows would pile up in memory
+		}
+		window, next := wire.FilterWindow(c.version, f, progress.done, filtersAtOnce)
+		id, requests, err := decode(c.version, window)
+		if err == nil {
+			err = checkFilters(requests)
+		}
+		if err != nil {
+			return err
+		}
+		for _, request := range requests {
+			progress.reasons = append(progress.reasons, apply(c, request))
+		}
+		progress.done = next
+		if next == 0 {
+			b.answerFilters(c, f.Type, id)
+			return nil
+		}
+		b.enforce()
+		if c.phase != connected || stopwatch() > b.reader.turnEnds {
+			return errTurnOver
+		}
 	}
-	s := c.session
-	if b.journal.Busy() && s.Stored() {
-		return buffer.ErrBusy // its retained messages would pile up in memory
+}
+
+func (b *Broker) answerFilters(c *conn, kind byte, id uint16) {
+	s, reasons := c.session, c.filters.reasons
+	c.filters = filterProgress{}
+	if kind == packets.Unsubscribe {
+		b.reply(c, reply{kind: packets.Unsuback, packet: wire.Unsuback(c.version, id, reasons), after: s.AwaitSubscriptions()})
+		return
 	}
 	if c.presence != nil {
 		c.presence.Subscribed(s.Will != nil || s.Expiry != 0)
 	}
-	reasons := make([]byte, len(requests))
-	for i, request := range requests {
-		reasons[i] = request.Qos
-		err := b.subscribe(c, request)
-		if err != nil {
-			reasons[i] = wire.ReasonOf(err)
-		}
-	}
 	b.reply(c, reply{kind: packets.Suback, packet: wire.Suback(c.version, id, reasons), after: s.AwaitSubscriptions()})
-	return nil
 }
 
-func (b *Broker) subscribe(c *conn, request packets.Subscription) error {
-	s := c.session
-	if b.reader.work > subscribeWork {
-		return b.refuseSubscription(c, errors.New("its SUBSCRIBE has searched too many retained messages"))
+func unsubscribe(c *conn, request packets.Subscription) (reason byte) {
+	if !c.session.Subscribed(request.Filter) {
+		return packets.CodeNoSubscriptionExisted.Code
 	}
+	c.session.Unsubscribe(request.Filter)
+	return packets.CodeSuccess.Code
+}
+
+func (b *Broker) subscribe(c *conn, request packets.Subscription) (reason byte) {
+	s := c.session
 	filter, shared, _ := session.SplitShare(request.Filter)
 	isNew := !s.Subscribed(request.Filter)
 	if isNew {
 		if err := b.authorise(c, s.Client(), "subscribe", filter); err != nil {
-			return err
+			return wire.ReasonOf(err)
 		}
 		if err := s.CheckSubscribe(request.Filter); err != nil {
-			return b.refuseSubscription(c, err)
+			return wire.ReasonOf(b.refuseSubscription(c, err))
 		}
 		b.prepareSys(filter)
 	}
@@ -77,35 +108,7 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) error {
 	})
 	b.welcomeBack(s, sub, request.Filter, filter)
 	if !shared && (request.RetainHandling == retainedAlways || request.RetainHandling == retainedIfNew && isNew) {
-		visited := b.retained.Match(filter, func(m *kept.Message) {
-			b.reader.work += retainedWork
-			if s.MayReceive(m.Topic) {
-				sub.Deliver(m, true)
-			}
-		})
-		b.reader.work += visited
-		b.sessions.TrimQueues()
+		sub.SendRetained()
 	}
-	return nil
-}
-
-func (b *Broker) handleUnsubscribe(c *conn, f wire.Frame) error {
-	id, requests, err := b.reader.decoder.Unsubscribe(c.version, f)
-	if err != nil {
-		return err
-	}
-	if err := checkFilters(requests); err != nil {
-		return err
-	}
-	s := c.session
-	reasons := make([]byte, len(requests))
-	for i, request := range requests {
-		if s.Subscribed(request.Filter) {
-			s.Unsubscribe(request.Filter)
-		} else {
-			reasons[i] = packets.CodeNoSubscriptionExisted.Code
-		}
-	}
-	b.reply(c, reply{kind: packets.Unsuback, packet: wire.Unsuback(c.version, id, reasons), after: s.AwaitSubscriptions()})
-	return nil
+	return request.Qos
 }

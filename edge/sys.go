@@ -41,7 +41,7 @@ func (b *Broker) refreshSys() {
 		wanted = wanted || b.sessions.HasSubscribers(name)
 		if !b.retained.Holds(name, value) {
 			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
-			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{gateway: true})
+			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{})
 		}
 	}
 	stats := b.stats

@@ -43,6 +43,9 @@ func TestTakeoverDoesNotWaitForEver(t *testing.T) {
 	g.reconfigure(func(c *Config) { c.Limits.ConnectTimeout = 3 * time.Hour }) // so over half seems used
 	next.read("20 02 00 00")
 	g.log.await(t, "the rest of what it had sent is not read")
+	g.sync()
+	stats := g.Stats()
+	equal(t, "read or counted", stats.PublishesReceived+stats.Dropped, 60)
 }
 
 func TestCleanStartOnAnEmptySessionWritesNothing(t *testing.T) {

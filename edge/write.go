@@ -8,6 +8,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
@@ -62,6 +63,7 @@ func (b *Broker) reply(c *conn, r reply) {
 		c.presence.Waiting(true, b.timers.Now)
 	}
 	c.replies.Push(r)
+	c.replyBytes += len(r.packet)
 	b.conns.awaitingSync.add(c)
 }
 
@@ -70,6 +72,7 @@ func (b *Broker) reply(c *conn, r reply) {
 func (b *Broker) releaseReplies(c *conn) {
 	for c.replies.Len() > 0 && b.journal.Settled(c.replies.Front().after) {
 		r := c.replies.Pop()
+		c.replyBytes -= len(r.packet)
 		if r.packet == nil && !b.journal.Synced(r.after) {
 			c.replies = fifo.Queue[reply]{}
 			b.fail(c, because(packets.ErrUnspecifiedError, buffer.ErrUnavailable.Error()))
@@ -105,6 +108,7 @@ func (b *Broker) send(c *conn, r reply) {
 
 // offerWrite writes c's output, or makes it wait for the outgoing rate.
 func (b *Broker) offerWrite(c *conn) {
+	defer b.endTurn(c, ledger.Writing, stopwatch())
 	switch {
 	case c.phase == closing:
 		b.writeLast(c)
@@ -116,6 +120,7 @@ func (b *Broker) offerWrite(c *conn) {
 }
 
 func (b *Broker) takeWriteTurn(c *conn, allowance int) {
+	defer b.endTurn(c, ledger.Writing, stopwatch())
 	c.listed &^= inWriteLine
 	if c.phase == connected {
 		c.throttledUntil = b.timers.Now.Add(throttledTime)

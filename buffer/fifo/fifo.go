@@ -31,6 +31,16 @@ func (q *Queue[T]) Push(item T) {
 	q.items = append(q.items, item)
 }
 
+// PushFront adds item as the oldest.
+func (q *Queue[T]) PushFront(item T) {
+	if q.head == 0 {
+		q.head = len(q.items)/8 + 1
+		q.items = append(make([]T, q.head, q.head+len(q.items)), q.items...)
+	}
+	q.head--
+	q.items[q.head] = item
+}
+
 // Pop removes and returns the oldest item. The queue must not be empty.
 func (q *Queue[T]) Pop() T { return q.Remove(0) }
 

@@ -17,7 +17,8 @@ const (
 	propertiesBit = 1 << 3
 	utf8Bit       = 1 << 4
 	expiresBit    = 1 << 5
-	unusedBits    = 0b11 << 6
+	binaryBit     = 1 << 6
+	unusedBits    = 1 << 7
 )
 
 // Append appends the stored form of m to dst. The form marks its own end.
@@ -25,7 +26,7 @@ func Append(dst []byte, m *Message) []byte {
 	p := m.Properties
 	flags := m.QoS&qosBits | bitIf(m.Retain, retainBit)
 	if p != nil {
-		flags |= propertiesBit | bitIf(p.UTF8, utf8Bit) | bitIf(p.Expires, expiresBit)
+		flags |= propertiesBit | bitIf(p.UTF8, utf8Bit) | bitIf(p.Binary, binaryBit) | bitIf(p.Expires, expiresBit)
 	}
 	dst = append(dst, flags)
 	dst = field.AppendBytes(dst, m.Topic)
@@ -53,7 +54,7 @@ func Decode(src []byte) (m Message, rest []byte, err error) {
 	m = Message{QoS: flags & qosBits, Retain: flags&retainBit != 0, Topic: string(r.Bytes()), Payload: r.Bytes()}
 	if flags&propertiesBit != 0 {
 		p := &Properties{
-			UTF8: flags&utf8Bit != 0, Expires: flags&expiresBit != 0, Expiry: uint32(r.Uvarint()),
+			Binary: flags&binaryBit != 0, UTF8: flags&utf8Bit != 0, Expires: flags&expiresBit != 0, Expiry: uint32(r.Uvarint()),
 			ContentType: string(r.Bytes()), ResponseTopic: string(r.Bytes()), CorrelationData: r.Bytes(),
 		}
 		for n := r.Uvarint(); n > 0 && !r.Failed; n-- {

@@ -13,7 +13,8 @@ type Message struct {
 
 // Properties are the MQTT 5 properties that travel with a message.
 type Properties struct {
-	UTF8            bool   // the payload format indicator
+	Binary          bool   // the payload format indicator was given, as 0
+	UTF8            bool   // it was given as 1
 	Expires         bool   // whether Expiry was given: zero is a legal interval
 	Expiry          uint32 // seconds from receipt
 	ContentType     string

@@ -22,6 +22,8 @@ func (t *Timer) IsSet() bool { return t.place != 0 }
 // Slow timers fire together, so that a large idle fleet wakes the loop seldom.
 const grain = clock.Instant(100 * time.Millisecond)
 
+const batch = 256
+
 // Schedule holds the timers that are set, and its goroutine's view of the time.
 type Schedule struct {
 	Clock  *clock.Clock
@@ -78,9 +80,10 @@ func (s *Schedule) Next() (clock.Instant, bool) {
 	return s.timers[0].at, true
 }
 
-// FireDue fires each timer that is due, earliest first.
+// FireDue fires the timers that are due, earliest first. After a batch it returns,
+// so that its caller can do other work.
 func (s *Schedule) FireDue(now clock.Instant) {
-	for len(s.timers) > 0 && s.timers[0].at <= now {
+	for fired := 0; fired < batch && len(s.timers) > 0 && s.timers[0].at <= now; fired++ {
 		t := s.timers[0]
 		s.Stop(t)
 		t.Fire()

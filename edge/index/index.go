@@ -1,34 +1,50 @@
-// Package index finds the filters that match a topic. It stands on mochi's
-// TopicsIndex, used so that its matching is exact, and caches the answers.
+// Package index finds the filters that match a topic, and caches the answers.
 package index
 
 import (
 	"slices"
 	"strconv"
 	"strings"
-
-	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // The cache holds the topics of a large site, and starts again when full.
 const (
-	cacheBytes     = 4 << 20
+	cacheBytes     = 1 << 20
 	cacheEntrySize = 80
 )
 
 // Index maps filters to values. It is not safe for concurrent use.
 type Index[T any] struct {
-	tree      *mqtt.TopicsIndex
-	values    map[string]T
+	values map[string]T
+	// All filters form one tree. One map holds all its branches, since a map for
+	// each node would take four times the memory.
+	root      node
+	branches  map[branch]*node
 	cache     map[string][]T
 	cacheSize int
 	version   uint64
 }
 
+type node struct {
+	keys     map[string]struct{} // of the filters that end here, beyond the first
+	first    string
+	children int32
+}
+
+type branch struct {
+	parent *node
+	level  string
+}
+
+// Cost returns the most memory that a filter takes here, with its key.
+func Cost(key string) int64 {
+	const perKey, perLevel = 64, 96
+	return int64(perKey + 2*len(key) + (strings.Count(key, "/")+1)*perLevel)
+}
+
 // New returns an empty index.
 func New[T any]() *Index[T] {
-	return &Index[T]{tree: mqtt.NewTopicsIndex(), values: map[string]T{}, version: 1}
+	return &Index[T]{values: map[string]T{}, branches: map[branch]*node{}, version: 1}
 }
 
 // Get returns the value under key.
@@ -40,8 +56,23 @@ func (x *Index[T]) Get(key string) (T, bool) {
 // Add makes filter select value. Several keys may have one filter.
 func (x *Index[T]) Add(key, filter string, value T) {
 	x.values[key] = value
-	for _, path := range paths(filter) {
-		x.tree.Subscribe(key, packets.Subscription{Filter: path})
+	n := &x.root
+	for level := range strings.SplitSeq(filter, "/") {
+		child := x.branches[branch{n, level}]
+		if child == nil {
+			child = new(node)
+			x.branches[branch{n, strings.Clone(level)}] = child
+			n.children++
+		}
+		n = child
+	}
+	switch {
+	case n.first == "":
+		n.first = key
+	case n.keys == nil:
+		n.keys = map[string]struct{}{key: {}}
+	default:
+		n.keys[key] = struct{}{}
 	}
 	x.changed()
 }
@@ -49,10 +80,25 @@ func (x *Index[T]) Add(key, filter string, value T) {
 // Remove undoes Add.
 func (x *Index[T]) Remove(key, filter string) {
 	delete(x.values, key)
-	for _, path := range paths(filter) {
-		x.tree.Unsubscribe(path, key)
-	}
+	x.remove(&x.root, key, filter)
 	x.changed()
+}
+
+func (x *Index[T]) remove(parent *node, key, filter string) {
+	level, rest, more := strings.Cut(filter, "/")
+	n := x.branches[branch{parent, level}]
+	switch {
+	case more:
+		x.remove(n, key, rest)
+	case n.first == key:
+		n.first = ""
+	default:
+		delete(n.keys, key)
+	}
+	if n.first == "" && len(n.keys) == 0 && n.children == 0 {
+		delete(x.branches, branch{parent, level})
+		parent.children--
+	}
 }
 
 func (x *Index[T]) changed() {
@@ -72,11 +118,8 @@ func (x *Index[T]) Match(name string) []T {
 	if found, ok := x.cache[name]; ok {
 		return found
 	}
-	matched := x.tree.Subscribers(branch(name) + name).Subscriptions
-	keys := make([]string, 0, len(matched))
-	for key := range matched {
-		keys = append(keys, key)
-	}
+	// A leading wildcard does not see topics that start with $. [MQTT-4.7.2-1]
+	keys := x.match(make([]string, 0, 8), &x.root, name, !strings.HasPrefix(name, "$"))
 	slices.Sort(keys)
 	found := make([]T, len(keys))
 	for i, key := range keys {
@@ -90,21 +133,34 @@ func (x *Index[T]) Match(name string) []T {
 	return found
 }
 
-// paths returns where filter stands in the tree. mochi's gate/+/# misses gate/a,
-// so a filter that ends in # also stands at its parent.
-func paths(filter string) []string {
-	path := branch(filter) + filter
-	if parent, ok := strings.CutSuffix(path, "/#"); ok && filter != "#" {
-		return []string{path, parent}
+func (x *Index[T]) match(keys []string, parent *node, name string, wildcards bool) []string {
+	level, rest, more := strings.Cut(name, "/")
+	candidates := [2]*node{x.branches[branch{parent, level}]}
+	if wildcards {
+		keys = x.branches[branch{parent, "#"}].appendKeys(keys)
+		candidates[1] = x.branches[branch{parent, "+"}]
 	}
-	return []string{path}
+	for _, n := range candidates {
+		switch {
+		case n == nil:
+		case more:
+			keys = x.match(keys, n, rest, true)
+		default:
+			keys = x.branches[branch{n, "#"}].appendKeys(n.appendKeys(keys)) // a/# selects a
+		}
+	}
+	return keys
 }
 
-// branch keeps topics that start with $ apart, where no leading wildcard sees
-// them, and keeps mochi from reading $share, or $SHARE, in its own way.
-func branch(name string) string {
-	if strings.HasPrefix(name, "$") {
-		return "hidden/"
+func (n *node) appendKeys(keys []string) []string {
+	if n == nil {
+		return keys
 	}
-	return "open/"
+	if n.first != "" {
+		keys = append(keys, n.first)
+	}
+	for key := range n.keys {
+		keys = append(keys, key)
+	}
+	return keys
 }

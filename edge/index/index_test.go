@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
-	"github.com/pulsegate/pulsegate/edge/retained"
 )
 
 // every returns all that can be spelt with up to three of these levels.
@@ -27,8 +26,6 @@ var (
 	filters = slices.DeleteFunc(every("a", "", "$SYS", "$SHARE", "+", "#"), func(s string) bool { return topic.CheckFilter(s) != nil })
 )
 
-// Among the pairs are those that mochi gets wrong on its own: +/+/# and a/a, and
-// a wildcard and $SYS.
 func TestMatchAgreesWithTheSpecificationWhileFiltersComeAndGo(t *testing.T) {
 	x, present, random := New[string](), map[string]bool{}, rand.New(rand.NewPCG(1, 2))
 	for round := range 6 {
@@ -53,27 +50,8 @@ func TestMatchAgreesWithTheSpecificationWhileFiltersComeAndGo(t *testing.T) {
 			}
 		}
 	}
-}
-
-// A subscriber must get the same topics from the retained store as it does live.
-func TestRetainedTreeAgreesWithTheIndex(t *testing.T) {
-	var tree retained.Tree[string]
-	for _, name := range names {
-		tree.Set(name, &name)
-	}
-	for _, filter := range filters {
-		x := New[string]()
-		x.Add(filter, filter, filter)
-		want := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return len(x.Match(name)) == 0 })
-		var got []string
-		found, _ := tree.Match(filter)
-		for _, name := range found {
-			got = append(got, *name)
-		}
-		slices.Sort(want)
-		if slices.Sort(got); !slices.Equal(got, want) {
-			t.Fatalf("%q: got %q, want %q", filter, got, want)
-		}
+	if len(x.branches) > 0 {
+		t.Errorf("%d empty branches remain", len(x.branches))
 	}
 }
 

@@ -1,78 +1,221 @@
-// Package ledger counts what clients make the broker hold, and says when there
-// is no room for more.
+// Package ledger charges all that clients make the broker hold or do to their
+// devices, and says who gives way when something runs short.
+//
+// A device may use what nobody else wants, up to its share. When all of a resource
+// is taken, a lighter device still gets some, and the heaviest then loses as much.
 package ledger
 
-// Resource is something that can run short. As an error, it says that it has.
-type Resource uint8
-
-// The resources. Memory and disk are counted in bytes.
-const (
-	Connections Resource = iota
-	Sessions
-	SessionDisk
-	SubscriptionMemory
-	RetainedTopics
-	RetainedMemory
-	RetainedDisk
-	QueueMemory
-	QueueDisk
-	ReadAhead // taken from the sockets of clients that are held back
-	resources
+import (
+	"cmp"
+	"iter"
+	"slices"
 )
 
-func (r Resource) Error() string {
-	return [resources]string{
-		Connections:        "limits.max_connections is reached",
-		Sessions:           "limits.max_sessions is reached",
-		SessionDisk:        "the sessions' share of buffer.max_size is used up",
-		SubscriptionMemory: "the memory for subscriptions is used up",
-		RetainedTopics:     "limits.max_retained is reached",
-		RetainedMemory:     "limits.max_retained_bytes is reached",
-		RetainedDisk:       "the retained messages' share of buffer.max_size is used up",
-	}[r]
+// Ledger is for one goroutine.
+type Ledger struct {
+	// OnLimited is told who was refused something, or had to give some up.
+	OnLimited func(*Account, Resource)
+
+	bounds    [resources]bound
+	total     Account
+	tolerated [resources]int64 // past each limit, when the limits were set
+	accounts  map[Owner]*Account
+	top       []*Account // groups, and devices that are in none
+	noted     []*Account // that may be empty, or past their share
+	unwritten []*Account
+	grown     bool
 }
 
-// RowOverhead is what a stored row costs beyond its own bytes.
-const RowOverhead = 48
-
-// Limits are the operator's choices, from which all bounds follow.
-type Limits struct {
-	Connections, Sessions, RetainedTopics, RetainedBytes int
-	QueueBytes                                           int   // of one session
-	Disk                                                 int64 // for all stored state
+// New returns a ledger in which nothing fits until SetLimits.
+func New(onLimited func(*Account, Resource)) *Ledger {
+	return &Ledger{OnLimited: onLimited, accounts: map[Owner]*Account{}}
 }
 
-// Ledger is for one goroutine. Nothing fits until SetLimits.
-type Ledger struct{ used, limit [resources]int64 }
-
-// SetLimits takes nothing away: what is past a new limit stays until it is freed.
+// SetLimits takes nothing away, since it may have been acknowledged: what is past
+// a new limit stays until its owner frees it.
 func (l *Ledger) SetLimits(c Limits) {
-	l.limit = [resources]int64{
-		Connections: int64(c.Connections), Sessions: int64(c.Sessions),
-		RetainedTopics: int64(c.RetainedTopics), RetainedMemory: int64(c.RetainedBytes),
-		SessionDisk: c.Disk / 4, RetainedDisk: c.Disk / 2, QueueDisk: c.Disk,
-		SubscriptionMemory: 128 << 20, QueueMemory: max(64<<20, 2*int64(c.QueueBytes)), ReadAhead: 32 << 20,
+	l.bounds, l.tolerated = c.bounds(), [resources]int64{}
+	for r := range resources {
+		l.tolerated[r] = l.excess(r, l.Used(r), l.Limit(r))
+	}
+	for _, a := range l.accounts {
+		a.tolerated = l.excess(Memory, a.used[Memory], l.bounds[Memory].device)
 	}
 }
 
-// Add charges n, or frees it if it is negative.
-func (l *Ledger) Add(r Resource, n int64) { l.used[r] += n }
+// excess leaves room in memory for the connection that will drain a queue.
+func (l *Ledger) excess(r Resource, used, limit int64) int64 {
+	if used > limit && r == Memory {
+		used += l.bounds[Memory].device / 8
+	}
+	return max(used-limit, 0)
+}
 
-// Used returns what is charged.
-func (l *Ledger) Used(r Resource) int64 { return l.used[r] }
+// Used returns what all are charged.
+func (l *Ledger) Used(r Resource) int64 { return l.total.used[r] }
 
-// Limit returns the most that may be charged. On disk, queues have what the rest leave.
+// Limit returns the most that all may have. On disk, queues have what the rest leave.
 func (l *Ledger) Limit(r Resource) int64 {
+	limit := l.bounds[r].all
 	if r == QueueDisk {
-		return max(l.limit[r]-l.used[SessionDisk]-l.used[RetainedDisk], l.limit[r]/4)
+		limit = max(limit-l.Used(SessionDisk)-l.Used(RetainedDisk), limit/4)
 	}
-	return l.limit[r]
+	return limit
 }
 
-// Check returns r as an error, unless there is room for n more.
-func (l *Ledger) Check(r Resource, n int64) error {
-	if l.used[r]+n > l.Limit(r) {
-		return r
+// Share returns the most memory that one device may have.
+func (l *Ledger) Share() int64 { return l.bounds[Memory].device }
+
+// Account returns a device's account, which it opens if need be.
+func (l *Ledger) Account(o Owner) *Account {
+	if a := l.accounts[o]; a != nil {
+		return a
 	}
-	return nil
+	a := &Account{Owner: o}
+	if o.Shared {
+		key := Owner{Source: o.Source}
+		if l.accounts[key] == nil {
+			l.open(&Account{Owner: key, isGroup: true})
+		}
+		a.group = l.accounts[key]
+	}
+	l.open(a)
+	a.Add(Memory, accountMemory)
+	return a
+}
+
+// Devices yields the account of each device.
+func (l *Ledger) Devices() iter.Seq[*Account] {
+	return func(yield func(*Account) bool) {
+		for _, a := range l.accounts {
+			if !a.isGroup && !yield(a) {
+				return
+			}
+		}
+	}
+}
+
+func (l *Ledger) listOf(a *Account) *[]*Account {
+	if a.group != nil {
+		return &a.group.members
+	}
+	return &l.top
+}
+
+func (l *Ledger) open(a *Account) {
+	peers := l.listOf(a)
+	a.ledger, a.place, a.round = l, len(*peers), l.total.round
+	*peers, l.accounts[a.Owner] = append(*peers, a), a
+}
+
+func (l *Ledger) close(a *Account) {
+	peers := l.listOf(a)
+	last := len(*peers) - 1
+	(*peers)[a.place] = (*peers)[last]
+	(*peers)[a.place].place = a.place
+	*peers = slices.Delete(*peers, last, last+1)
+	delete(l.accounts, a.Owner)
+	if a.group != nil && last == 0 {
+		l.close(a.group)
+	}
+}
+
+func (l *Ledger) note(a *Account) {
+	if !a.noted {
+		a.noted, l.noted = true, append(l.noted, a)
+	}
+}
+
+// EndRound closes the accounts that hold nothing, and gives all a new slice of time.
+func (l *Ledger) EndRound() {
+	l.total.round++
+	l.noted = slices.DeleteFunc(l.noted, func(a *Account) bool {
+		if a.used == [resources]int64{Memory: accountMemory} {
+			a.Add(Memory, -accountMemory)
+			l.close(a)
+		}
+		a.noted = a.used[Memory] > l.bounds[Memory].device
+		return !a.noted
+	})
+}
+
+// Written notes that the deletions so far are on disk.
+func (l *Ledger) Written() {
+	for _, a := range l.unwritten {
+		a.Add(Unwritten, -a.used[Unwritten])
+	}
+	l.unwritten = nil
+}
+
+// victim returns who gives way when r is short: a device, or a whole group if no
+// member stands out.
+func (l *Ledger) victim(r Resource) *Account {
+	var heaviest *Account
+	most := int64(-1)
+	for _, a := range l.top {
+		if w := weight(a.heaviestMember(r).used[r], a.used[r]); w > most {
+			heaviest, most = a, w
+		}
+	}
+	return heaviest.victim(r)
+}
+
+// Reclaim frees about that much of what an account holds of a resource, which is
+// never Memory itself, but one of its parts.
+type Reclaim func(victim *Account, r Resource, amount int64)
+
+// HasGrown reports whether anything was charged since the last Enforce.
+func (l *Ledger) HasGrown() bool { return l.grown }
+
+// Enforce takes back whatever is past a limit, from the heaviest first.
+func (l *Ledger) Enforce(reclaim Reclaim) {
+	l.grown = false
+	for i := 0; i < len(l.noted); i++ {
+		a, share := l.noted[i], l.Share()
+		a.tolerated = min(a.tolerated, max(a.used[Memory]-share+share/8, 0))
+		for freed := true; freed && a.used[Memory] > share+a.tolerated; {
+			freed = l.take(a, Memory, a.used[Memory]-share-a.tolerated+share/64, reclaim)
+		}
+	}
+	for _, r := range [...]Resource{Connections, Sessions, RetainedTopics, RetainedMemory, QueueMemory, Memory, SessionDisk, RetainedDisk, QueueDisk} {
+		if l.tolerated[r] > 0 {
+			l.tolerated[r] = min(l.tolerated[r], l.excess(r, l.Used(r), l.Limit(r)))
+		}
+		if limit := l.Limit(r) + l.tolerated[r]; l.Used(r) > limit {
+			l.reduce(r, limit, reclaim)
+		}
+	}
+}
+
+func (l *Ledger) reduce(r Resource, limit int64, reclaim Reclaim) {
+	if !r.IsCount() {
+		limit -= limit / 64 // finding the victim looks at every account, so it is done seldom
+	}
+	for freed := true; freed && l.Used(r) > limit; {
+		victim := l.victim(r)
+		freed = l.take(victim, r, min(l.Used(r)-limit, victim.used[r]/8+1), reclaim)
+	}
+}
+
+// take reports whether the victim had anything to give. Of Memory, it gives what it has most of.
+func (l *Ledger) take(victim *Account, r Resource, amount int64, reclaim Reclaim) bool {
+	parts := []Resource{r}
+	if r == Memory {
+		parts = []Resource{QueueMemory, SessionMemory, RetainedMemory, ConnectionMemory}
+		// A queue is the least loss, so it goes first unless it is small.
+		if victim.used[QueueMemory] < victim.used[Memory]/32 {
+			slices.SortStableFunc(parts, func(x, y Resource) int { return cmp.Compare(victim.used[y], victim.used[x]) })
+		}
+	}
+	for _, part := range parts {
+		before := victim.used[r]
+		if victim.used[part] > 0 {
+			reclaim(victim, part, amount)
+		}
+		if victim.used[r] < before {
+			l.OnLimited(victim, r)
+			return true
+		}
+	}
+	return false
 }

@@ -10,6 +10,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// KernelBacklog is how much the kernel takes for a peer that does not read. Left to
+// itself it takes megabytes for each, which count against the box as the heap does.
+const KernelBacklog = 128 << 10
+
 // Listener is a listening TCP socket that never blocks.
 type Listener struct {
 	FD   int
@@ -37,7 +41,8 @@ func Listen(address string) (*Listener, error) {
 	}
 	l := &Listener{Addr: opened.Addr()}
 	controlErr := raw.Control(func(fd uintptr) {
-		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_SAVE_SYN, 1) // for FirstTTL; Linux 4.2 and later
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_SAVE_SYN, 1)                  // for FirstTTL; Linux 4.2 and later
+		_ = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NOTSENT_LOWAT, KernelBacklog) // Linux 3.12 and later
 		err = unix.SetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
 		if err == nil {
 			l.FD, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)

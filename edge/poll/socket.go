@@ -1,12 +1,10 @@
 package poll
 
 import (
-	"cmp"
 	"io"
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,7 +17,7 @@ import (
 var ErrWouldBlock = os.ErrDeadlineExceeded
 
 // Socket is a net.Conn that never blocks, unless it is lent to a goroutine.
-// Only Control and AwaitsPeer are safe for concurrent use.
+// Only Control, AwaitsPeer and ReadWhileLent are safe for concurrent use.
 type Socket struct {
 	Remote netip.AddrPort
 
@@ -27,7 +25,8 @@ type Socket struct {
 	fd         int
 	drained    bool
 	budget     int
-	ahead      []byte // what ReadAhead took from the kernel
+	largest    int // read
+	lentBytes  atomic.Int32
 	backlog    []byte // what Write accepted and the kernel has not
 	broken     unix.Errno
 	ready      <-chan struct{}
@@ -44,6 +43,12 @@ func (s *Socket) Lend(ready <-chan struct{}) { s.ready = ready }
 // AwaitsPeer reports whether the borrower is waiting for the peer.
 func (s *Socket) AwaitsPeer() bool { return s.awaitsPeer.Load() }
 
+// ReadWhileLent returns how many bytes the borrower has read.
+func (s *Socket) ReadWhileLent() int64 { return int64(s.lentBytes.Load()) }
+
+// LargestRead returns the most that one Read has returned.
+func (s *Socket) LargestRead() int { return s.largest }
+
 // StartTurn lets Reads go on until they have emptied the socket, or taken about
 // budget bytes. Without the budget, TLS records that hold no data could keep one
 // Read of the layer above going for ever.
@@ -59,18 +64,14 @@ func (s *Socket) Read(p []byte) (int, error) {
 	}
 	n, err := s.receive(p)
 	s.budget -= n
+	s.largest = max(s.largest, n)
+	if s.ready != nil {
+		s.lentBytes.Add(int32(n))
+	}
 	return n, err
 }
 
 func (s *Socket) receive(p []byte) (int, error) {
-	if len(s.ahead) > 0 {
-		n := copy(p, s.ahead)
-		s.ahead = s.ahead[n:]
-		if len(s.ahead) == 0 {
-			s.ahead = nil
-		}
-		return n, nil
-	}
 	for {
 		if !s.drained {
 			n, errno := transfer(unix.SYS_RECVFROM, s.fd, p, 0)
@@ -99,32 +100,6 @@ func (s *Socket) receive(p []byte) (int, error) {
 		s.Flush()
 	}
 }
-
-// ReadAhead takes up to limit bytes from the kernel, for later Reads, and
-// reports whether the peer's input ends there.
-func (s *Socket) ReadAhead(limit int) (taken int, ended bool) {
-	const chunk = 64 << 10
-	for taken < limit {
-		have, want := len(s.ahead), min(limit-taken, chunk)
-		s.ahead = slices.Grow(s.ahead, want)
-		n, errno := transfer(unix.SYS_RECVFROM, s.fd, s.ahead[have:have+want], 0)
-		s.ahead, taken = s.ahead[:have+n], taken+n
-		if n > 0 {
-			continue
-		}
-		if have == 0 {
-			s.ahead = nil
-		}
-		if errno != unix.EAGAIN {
-			s.broken = cmp.Or(s.broken, errno)
-		}
-		return taken, errno != unix.EAGAIN
-	}
-	return taken, false
-}
-
-// Ahead returns how many bytes that ReadAhead took are yet to be read.
-func (s *Socket) Ahead() int { return len(s.ahead) }
 
 // Write accepts all of p, because TLS cannot resume a write. It never fails:
 // what the peer sent before it went can still be read, and Read then says why
@@ -170,7 +145,7 @@ func (s *Socket) Release() {
 	s.closing.Lock()
 	defer s.closing.Unlock()
 	closeSocket(s.fd)
-	s.fd, s.ahead, s.backlog = -1, nil, nil
+	s.fd, s.backlog = -1, nil
 }
 
 // Control runs f on the descriptor, and fails after Release.

@@ -10,8 +10,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tidwall/btree"
+
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
@@ -21,67 +24,70 @@ import (
 
 const (
 	sweepInterval = 10 * time.Second // a full store is searched for expired messages at most this often
-	levelOverhead = 64               // memory for each level of a topic
+	entryMemory   = 80               // with its place in the tree
 )
-
-// A retained QoS 0 value that keeps changing, as a heartbeat does, is soon out
-// of date whatever the disk holds. So only its first changes are written at once.
-const (
-	PromptWrites = 3
-	RestingTime  = time.Hour       // unchanged for this long, the count starts again
-	writeSpacing = 2 * time.Second // changes closer than this share a write anyway
-)
-
-// churn counts a topic's recent writes.
-type churn struct {
-	counted clock.Instant
-	writes  int
-}
-
-func (c churn) afterChange(now clock.Instant) churn {
-	switch since := now.Sub(c.counted); {
-	case c.writes == 0, since > RestingTime:
-		return churn{now, 1}
-	case since >= writeSpacing:
-		return churn{now, min(c.writes, PromptWrites) + 1}
-	}
-	return c
-}
 
 // Store is for one goroutine.
 type Store struct {
-	Journal *journal.Journal
-	Ledger  *ledger.Ledger
-	Timers  *deadline.Schedule
+	journal *journal.Journal
+	timers  *deadline.Schedule
 
-	tree      Tree[entry]
-	expiring  map[*entry]struct{}
-	nextSweep clock.Instant
-	order     uint64
-	row       []byte
+	// In the order of their topics, so that a message costs the same however deep
+	// its topic, and a filter's literal start narrows the search.
+	byTopic *btree.BTreeG[*entry]
+	probe   entry // what byTopic is searched with
+	byAge   entry // the head of a ring: its newer is the oldest
+	order   uint64
+
+	expiring, unwritten map[*entry]struct{}
+	nextSweep           clock.Instant
+	settling            deadline.Timer
+	row                 []byte
 }
 
 type entry struct {
-	*kept.Message
-	order    uint64
-	written  journal.SyncPoint
-	churn    churn
-	volatile bool // the gateway's own: neither stored nor charged
+	*kept.Message                 // nil once it is removed
+	account       *ledger.Account // nil for the gateway's own, which is neither stored nor charged
+	older, newer  *entry
+	order         uint64
+	written       journal.SyncPoint
+	churn         churn
 }
 
-func cost(m *kept.Message) (memory, disk int64) {
-	return m.Size + int64(strings.Count(m.Topic, "/")+1)*levelOverhead, m.Size + int64(len(m.Topic)) + ledger.RowOverhead/2
+// New returns an empty store.
+func New(j *journal.Journal, timers *deadline.Schedule) *Store {
+	s := &Store{
+		journal: j, timers: timers, probe: entry{Message: new(kept.Message)},
+		byTopic:  btree.NewBTreeGOptions(func(x, y *entry) bool { return x.Topic < y.Topic }, btree.Options{NoLocks: true}),
+		expiring: map[*entry]struct{}{}, unwritten: map[*entry]struct{}{},
+	}
+	s.byAge.older, s.byAge.newer, s.settling.Fire = &s.byAge, &s.byAge, s.writeSettled
+	return s
 }
 
-// Load reads the stored messages, and returns how many rows were damaged.
-func (s *Store) Load() (damaged int, err error) {
-	s.expiring = map[*entry]struct{}{}
-	return s.Journal.Load(buffer.Retained, func(key string, value *journal.Fields) bool {
+func (s *Store) get(name string) *entry {
+	s.probe.Topic = name
+	e, _ := s.byTopic.Get(&s.probe)
+	return e
+}
+
+func cost(m *kept.Message, owner *ledger.Account) (memory, disk int64) {
+	return m.Memory() + entryMemory, m.Size + int64(len(m.Topic)+len(owner.Source)+len(owner.Device)) + ledger.RowOverhead/2
+}
+
+// Load reads the stored messages, and returns how many rows were damaged. guess
+// names the owner of a message whose row does not.
+func (s *Store) Load(l *ledger.Ledger, guess func(topic string) ledger.Owner) (damaged int, err error) {
+	return s.journal.Load(buffer.Retained, func(key string, value *journal.Fields) bool {
 		m := kept.Read(value)
 		if m == nil || m.Topic != key {
 			return false
 		}
-		s.Apply(Plan{Message: m})
+		owner := ledger.ReadOwner(value)
+		if value.Failed {
+			owner = guess(m.Topic)
+		}
+		s.Apply(Plan{Message: m, account: l.Account(owner)})
 		return true
 	})
 }
@@ -92,132 +98,207 @@ type Plan struct {
 	Stands   bool          // the message is retained afterwards
 	Unsynced bool          // an earlier write of the same thing may not be on disk
 	old      *entry        // to remove
+	account  *ledger.Account
 	churn    churn
-	volatile bool
 }
 
 // Plan adds to change what retaining m writes, and leaves the store as it is. If
 // there is no room, it returns the error, and a plan that clears the old value.
-func (s *Store) Plan(change *buffer.Change, m *message.Message, volatile bool) (Plan, error) {
-	old := s.tree.Get(m.Topic)
+// With no account, m is the gateway's own.
+func (s *Store) Plan(change *buffer.Change, m *message.Message, account *ledger.Account) (Plan, error) {
+	old := s.get(m.Topic)
 	if len(m.Payload) == 0 {
-		if old != nil && !old.volatile {
-			change.Delete(buffer.Retained, m.Topic)
-		}
+		s.deleteRow(change, old)
 		return Plan{old: old, Unsynced: true}, nil
 	}
 	repeat := old != nil && old.QoS == m.QoS && bytes.Equal(old.Payload, m.Payload) &&
 		(old.Properties == m.Properties || reflect.DeepEqual(old.Properties, m.Properties))
 	if repeat && !old.Expires() {
-		return Plan{Stands: true, Unsynced: !s.Journal.Synced(old.written)}, nil
+		return Plan{Stands: true, Unsynced: !s.journal.Synced(old.written)}, nil
 	}
-	plan := Plan{Message: kept.New(m, s.Timers.Stamp()), Stands: true, old: old, volatile: volatile}
-	if volatile {
+	plan := Plan{Message: kept.New(m, s.timers.Stamp()), Stands: true, old: old, account: account}
+	if account == nil {
 		return plan, nil
 	}
-	if err := s.makeRoom(plan.Message, old); err != nil {
-		if old != nil {
-			change.Delete(buffer.Retained, m.Topic)
-		}
+	if err := s.makeRoom(&plan); err != nil {
+		s.deleteRow(change, old)
 		return Plan{old: old}, err
 	}
 	if m.QoS == 0 {
 		if old != nil {
 			plan.churn = old.churn
 		}
-		plan.churn = plan.churn.afterChange(s.Timers.Now)
+		plan.churn = plan.churn.afterChange(s.timers.Now)
 	}
-	s.row = plan.Message.Append(s.row[:0])
-	if plan.churn.writes > PromptWrites || repeat && m.QoS == 0 { // of a repeat, only the expiry has moved
-		change.PutLazy(buffer.Retained, m.Topic, s.row)
+	if plan.churn.defers() {
+		s.deleteRow(change, old)
 	} else {
-		change.Put(buffer.Retained, m.Topic, s.row)
+		s.put(change, plan.Message, account)
 	}
 	return plan, nil
 }
 
-func (s *Store) makeRoom(m *kept.Message, old *entry) error {
-	if s.checkRoom(m, old) != nil && s.Timers.Now >= s.nextSweep {
-		s.nextSweep = s.Timers.Now.Add(sweepInterval)
+func (s *Store) deleteRow(change *buffer.Change, e *entry) {
+	if _, unwritten := s.unwritten[e]; e != nil && e.account != nil && !unwritten {
+		change.Delete(buffer.Retained, e.Topic)
+	}
+}
+
+func (s *Store) makeRoom(plan *Plan) error {
+	a, old, topics := plan.account, plan.old, int64(1)
+	memory, disk := cost(plan.Message, a)
+	if old != nil && old.account == a {
+		oldMemory, oldDisk := cost(old.Message, a)
+		memory, disk = memory-oldMemory, disk-oldDisk
+	}
+	if old != nil && old.account != nil {
+		topics = 0
+	}
+	if memory <= 0 && disk <= 0 {
+		return nil
+	}
+	full := a.Room(ledger.RetainedTopics) < topics || a.Room(ledger.RetainedMemory) < memory || a.Room(ledger.RetainedDisk) < disk
+	if full && s.timers.Now >= s.nextSweep {
+		s.nextSweep = s.timers.Now.Add(sweepInterval)
 		for e := range s.expiring {
-			if e != old {
-				s.removeIfExpired(e)
+			if e != old && e.Expired(s.timers) {
+				s.remove(e)
 			}
 		}
 	}
-	return s.checkRoom(m, old)
-}
-
-func (s *Store) checkRoom(m *kept.Message, old *entry) (err error) {
-	memory, disk := cost(m)
-	if old == nil {
-		err = s.Ledger.Check(ledger.RetainedTopics, 1)
-	} else {
-		oldMemory, oldDisk := cost(old.Message)
-		memory, disk = memory-oldMemory, disk-oldDisk
+	if topics > 0 {
+		if err := a.Check(ledger.RetainedTopics, topics); err != nil {
+			return err
+		}
 	}
-	if disk <= 0 {
-		return nil
+	if err := a.Check(ledger.RetainedMemory, memory); err != nil {
+		return err
 	}
-	return cmp.Or(err, s.Ledger.Check(ledger.RetainedMemory, memory), s.Ledger.Check(ledger.RetainedDisk, disk))
+	return a.Check(ledger.RetainedDisk, disk)
 }
 
 // Apply carries out a plan whose change the journal has taken.
 func (s *Store) Apply(plan Plan) {
-	if plan.old != nil {
-		s.account(plan.old, -1)
-	}
 	if plan.Message != nil {
 		s.order++
-		e := &entry{Message: plan.Message, order: s.order, churn: plan.churn, volatile: plan.volatile}
-		if plan.Stands {
-			e.written = s.Journal.Open()
+		e := &entry{Message: plan.Message, account: plan.account, order: s.order, churn: plan.churn, older: s.byAge.older, newer: &s.byAge}
+		e.older.newer, s.byAge.older = e, e
+		s.byTopic.Set(e)
+		s.charge(e, 1)
+		if e.Expires() {
+			s.expiring[e] = struct{}{}
 		}
-		s.tree.Set(e.Topic, e)
-		s.account(e, 1)
-	} else if plan.old != nil {
-		s.tree.Delete(plan.old.Topic)
+		if plan.churn.defers() {
+			s.unwritten[e] = struct{}{}
+			s.timers.Ensure(&s.settling, shortestSettling)
+		} else if plan.Stands {
+			e.written = s.journal.Open()
+		}
+	}
+	if old := plan.old; old != nil {
+		if plan.Message == nil {
+			s.byTopic.Delete(old)
+			if old.account != nil {
+				old.account.AddDeletion(old.Topic)
+			}
+		}
+		s.charge(old, -1)
+		delete(s.expiring, old)
+		delete(s.unwritten, old)
+		old.older.newer, old.newer.older = old.newer, old.older
+		*old = entry{}
 	}
 }
 
-func (s *Store) account(e *entry, sign int64) {
-	if e.volatile {
-		return
-	}
-	memory, disk := cost(e.Message)
-	s.Ledger.Add(ledger.RetainedTopics, sign)
-	s.Ledger.Add(ledger.RetainedMemory, sign*memory)
-	s.Ledger.Add(ledger.RetainedDisk, sign*disk)
-	if sign < 0 {
-		delete(s.expiring, e)
-	} else if e.Expires() {
-		s.expiring[e] = struct{}{}
+func (s *Store) charge(e *entry, sign int64) {
+	if a := e.account; a != nil {
+		memory, disk := cost(e.Message, a)
+		a.Add(ledger.RetainedTopics, sign)
+		a.Add(ledger.RetainedMemory, sign*memory)
+		a.Add(ledger.RetainedDisk, sign*disk)
 	}
 }
 
-func (s *Store) removeIfExpired(e *entry) (removed bool) {
-	if !e.Expired(s.Timers) {
-		return false
-	}
-	s.Journal.State.Delete(buffer.Retained, e.Topic)
+func (s *Store) remove(e *entry) {
+	s.deleteRow(&s.journal.State, e)
 	s.Apply(Plan{old: e})
-	return true
+}
+
+// Evict removes an account's messages, oldest first, until enough has gone.
+func (s *Store) Evict(whose func(*ledger.Account) bool, enough func() bool, removed func(*kept.Message, *ledger.Account)) {
+	for e := s.byAge.newer; e != &s.byAge && !enough(); {
+		next := e.newer
+		if e.account != nil && whose(e.account) {
+			removed(e.Message, e.account)
+			s.remove(e)
+		}
+		e = next
+	}
 }
 
 // Holds reports whether a topic's retained message has that payload.
 func (s *Store) Holds(name, payload string) bool {
-	e := s.tree.Get(name)
+	e := s.get(name)
 	return e != nil && string(e.Payload) == payload
 }
 
-// Match visits the messages that filter selects, oldest first, and returns how
-// many branches it looked at.
-func (s *Store) Match(filter string, visit func(*kept.Message)) (visited int) {
-	found, visited := s.tree.Match(filter)
-	found = slices.DeleteFunc(found, s.removeIfExpired)
-	slices.SortFunc(found, func(x, y *entry) int { return cmp.Compare(x.order, y.order) })
-	for _, e := range found {
-		visit(e.Message)
+// Version rises with each message that is retained.
+func (s *Store) Version() uint64 { return s.order }
+
+// Selection is the messages that a filter selected, oldest first. It keeps none
+// of them alive: one that is replaced or removed meanwhile is left out.
+type Selection struct {
+	entries []*entry
+	timers  *deadline.Schedule
+}
+
+// Select finds what filter selects among the messages as of a version. It gives
+// up, and returns nil, if that means looking at more than limit of them.
+func (s *Store) Select(filter string, version uint64, limit int) *Selection {
+	found := &Selection{timers: s.timers}
+	wildcard := strings.IndexAny(filter, "+#")
+	prefix := filter
+	if wildcard >= 0 {
+		prefix = filter[:wildcard]
 	}
-	return visited
+	consider := func(e *entry) {
+		if e != nil && e.order <= version && topic.Match(filter, e.Topic) {
+			found.entries = append(found.entries, e)
+		}
+	}
+	if exact := strings.TrimSuffix(prefix, "/"); wildcard < 0 {
+		consider(s.get(filter))
+		return found
+	} else if exact != "" {
+		consider(s.get(exact)) // a/# selects a
+	}
+	s.probe.Topic = prefix
+	s.byTopic.Ascend(&s.probe, func(e *entry) bool {
+		if !strings.HasPrefix(e.Topic, prefix) {
+			return false
+		}
+		consider(e)
+		limit--
+		return limit >= 0
+	})
+	if limit < 0 {
+		return nil
+	}
+	slices.SortFunc(found.entries, func(x, y *entry) int { return cmp.Compare(x.order, y.order) })
+	return found
+}
+
+// Memory returns what the selection takes.
+func (f *Selection) Memory() int64 { return 8 * int64(cap(f.entries)) }
+
+// Next returns the next message, or nil.
+func (f *Selection) Next() *kept.Message {
+	for len(f.entries) > 0 {
+		m := f.entries[0].Message
+		f.entries[0], f.entries = nil, f.entries[1:]
+		if m != nil && !m.Expired(f.timers) {
+			return m
+		}
+	}
+	return nil
 }

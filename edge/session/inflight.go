@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
@@ -31,33 +32,71 @@ func (d *Delivery) PacketID() uint16 {
 // HasUnsent reports whether s has deliveries that its connection has not had.
 func (s *Session) HasUnsent() bool { return s.queue.resent < s.queue.len() }
 
-// Next returns the delivery to send now, after which the caller calls Sent. If
-// there is none, it says whether the next sync may change that.
-func (s *Session) Next(window int) (d *Delivery, awaitsSync bool) {
+// Wait says why Next has nothing to send.
+type Wait uint8
+
+// What a queue may wait for.
+const (
+	ForClient Wait = iota // or it is empty
+	ForSync
+	ForTurn // it has done much work, and goes on in the next round
+)
+
+// Next returns the delivery to send now, after which the caller calls Sent.
+func (s *Session) Next(window int) (*Delivery, Wait) {
 	q := &s.queue
+	if q.awaitsSync {
+		q.awaitsSync, q.caughtUp = false, s.table.Timers.Now
+	}
 	for q.resent == q.inFlight.Len() {
 		if q.waiting.Len() == 0 {
-			return nil, false
+			return nil, ForClient
 		}
-		d = q.waiting.Front()
-		switch {
-		case d.Kept.Expired(s.table.Timers):
-			s.drop(q.waiting.Pop(), droppedExpired)
+		switch d := q.waiting.Front(); {
+		case d.replay() != nil && s.Stored() && s.table.Journal.Busy():
+			return nil, ForSync
+		case d.replay() != nil:
+			searches := d.replay().selection == nil
+			s.expand()
+			if searches {
+				return nil, ForTurn
+			}
+		case s.expired(d):
+			s.drop(q.removeWaiting(0), droppedExpired)
 		case d.QoS == 0:
-			return d, false
+			return d, 0
 		case !s.hasRoomInFlight(window):
-			return nil, false
+			return nil, ForClient
 		case s.gated(d):
-			return nil, true
+			q.awaitsSync = true
+			return nil, ForSync
 		default:
 			q.markInFlight()
 		}
 	}
-	d = &q.inFlight.Items()[q.resent]
-	if q.resent >= window || s.gated(d) {
-		return nil, q.resent < window
+	switch d := &q.inFlight.Items()[q.resent]; {
+	case q.resent >= window:
+		return nil, ForClient
+	case s.gated(d):
+		return nil, ForSync
+	default:
+		return d, 0
 	}
-	return d, false
+}
+
+// expired does not count the gateway's own delay, such as the wait for a sync,
+// against a message whose subscriber is there and keeping up.
+func (s *Session) expired(d *Delivery) bool {
+	timers := s.table.Timers
+	return d.Kept.Expired(timers) &&
+		(s.queue.caughtUp == 0 || timers.Now.Sub(s.queue.caughtUp) > time.Duration(max(d.Kept.Properties.Expiry, 1))*time.Second)
+}
+
+// gate makes a QoS 2 delivery of a message that the broker already had wait for its row.
+func (s *Session) gate(d *Delivery) {
+	if d.QoS == 2 && s.Stored() {
+		d.Kept.Gate = s.AwaitSync()
+	}
 }
 
 // Sent notes that the delivery from Next went out, or was too large to. [MQTT-3.1.2-25]
@@ -70,11 +109,13 @@ func (s *Session) Sent(fits bool) {
 	case inFlight:
 		s.drop(q.removeInFlight(q.resent), DroppedTooLarge)
 	case fits:
-		s.finish(q.waiting.Pop())
+		s.finish(q.removeWaiting(0))
 	default:
-		s.drop(q.waiting.Pop(), DroppedTooLarge)
+		s.drop(q.removeWaiting(0), DroppedTooLarge)
 	}
-	q.overflowing = q.overflowing && s.HasUnsent()
+	if !s.HasUnsent() {
+		q.overflowing, q.senders = false, nil
+	}
 }
 
 // gated keeps a QoS 2 message back until a crash could not repeat it.
@@ -96,7 +137,7 @@ func (q *queue) hasFreeID() bool {
 }
 
 func (q *queue) markInFlight() {
-	d := q.waiting.Pop()
+	d := q.removeWaiting(0)
 	q.inFlight.Push(d)
 	q.inFlightBytes += d.Kept.Size + d.idBytes()
 }

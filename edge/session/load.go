@@ -19,15 +19,18 @@ import (
 // loader rebuilds a table from the rows that rows.go wrote.
 type loader struct {
 	*Table
-	byNumber  map[uint64]*Session
-	sentBelow map[*Session]uint64
-	messages  map[uint64]*kept.Message
+	guess      func(key Key, certified bool) ledger.Owner
+	byNumber   map[uint64]*Session
+	sentBelow  map[*Session]uint64
+	nextUnused map[*Session]uint64 // the sequence after its last row
+	messages   map[uint64]*kept.Message
 }
 
 // Load keeps all that it can read. It removes each row that is damaged, or whose
 // session or message is, and returns how many those were.
-func (t *Table) Load() (damaged int, err error) {
-	l := loader{t, map[uint64]*Session{}, map[*Session]uint64{}, map[uint64]*kept.Message{}}
+// guess names the owner of a session whose row does not. The retained store comes first.
+func (t *Table) Load(guess func(key Key, certified bool) ledger.Owner) (damaged int, err error) {
+	l := loader{t, guess, map[uint64]*Session{}, map[*Session]uint64{}, map[*Session]uint64{}, map[uint64]*kept.Message{}}
 	inSessions, sessionsErr := t.Journal.Load(buffer.Sessions, l.sessionsRow)
 	inQueues, err := t.Journal.Load(buffer.Queues, l.queuesRow)
 	for row, m := range l.messages {
@@ -54,6 +57,9 @@ func cutNumber(key string) (n uint64, rest string, ok bool) {
 }
 
 func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
+	if strings.HasPrefix(key, connectedWillMark) {
+		return l.connectedWill(key, value)
+	}
 	number, rest, ok := cutNumber(key)
 	if !ok || number == 0 {
 		return false
@@ -81,30 +87,19 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 	if value.Failed || rest != willMark {
 		return false
 	}
-	s.Will = &Will{Message: will, Delay: delay, rowSize: size}
-	s.chargeRow(size)
+	s.setWill(&Will{Message: will, Delay: delay, rowSize: size})
+	s.charge(0, size)
 	return true
 }
 
 func (l *loader) session(number uint64, value *journal.Fields) bool {
 	flags, expiry, left, sentBelow := value.Number(), value.Number(), value.Stamp(), value.Number()
-	var names [5]string // 0.1.0 wrote only the first two
-	count := copy(names[:], strings.Split(string(value.Rest), "\x00"))
-	key := Key{Device: names[0], ClientID: names[1], Login: names[2], Plain: flags&plainFlag != 0}
-	if key.Device == key.ClientID {
-		key.Device = topic.EscapeLevel(key.Device) // which 0.1.0 did not
-	}
-	if value.Failed || count < 2 || l.sessions[key] != nil {
+	key, client, owner, ok := l.identity(flags, value)
+	if !ok || l.sessions[key] != nil {
 		return false
 	}
-	s := l.add(key, number)
-	s.Expiry = time.Duration(expiry) * time.Millisecond
-	s.client = access.Client{Device: key.Device, ID: key.ClientID, User: names[3], Listener: names[4]}
-	if flags&accessAllFlag != 0 {
-		s.client.Mode = access.All
-	} else if flags&accessRulesFlag != 0 {
-		s.client.Mode = access.Rules
-	}
+	s := l.add(key, number, l.Ledger.Account(owner))
+	s.Expiry, s.client = time.Duration(expiry)*time.Millisecond, client
 	s.left, s.absenceStored = left, !left.IsZero()
 	if left.IsZero() {
 		s.left = l.Timers.Stamp()
@@ -113,6 +108,27 @@ func (l *loader) session(number uint64, value *journal.Fields) bool {
 	s.setCertified(flags&certifiedFlag != 0)
 	l.byNumber[number], l.sentBelow[s] = s, sentBelow
 	return true
+}
+
+// identity undoes appendIdentity.
+func (l *loader) identity(flags uint64, value *journal.Fields) (key Key, client access.Client, owner ledger.Owner, ok bool) {
+	var names [6]string // 0.1.0 wrote only the first two
+	count := copy(names[:], strings.Split(string(value.Rest), "\x00"))
+	key = Key{Device: names[0], ClientID: names[1], Login: names[2], Plain: flags&plainFlag != 0}
+	if key.Device == key.ClientID {
+		key.Device = topic.EscapeLevel(key.Device) // which 0.1.0 did not
+	}
+	client = access.Client{Device: key.Device, ID: key.ClientID, User: names[3], Listener: names[4]}
+	if flags&accessAllFlag != 0 {
+		client.Mode = access.All
+	} else if flags&accessRulesFlag != 0 {
+		client.Mode = access.Rules
+	}
+	owner = ledger.Owner{Source: names[5], Device: key.Device, Shared: flags&sharedFlag != 0}
+	if count < len(names) {
+		owner = l.guess(key, flags&certifiedFlag != 0)
+	}
+	return key, client, owner, !value.Failed && count >= 2
 }
 
 func (l *loader) subscription(s *Session, filter string, value *journal.Fields) bool {
@@ -144,8 +160,10 @@ func (l *loader) queuesRow(key string, value *journal.Fields) bool {
 	if !ok || s == nil {
 		return false
 	}
+	ok = l.delivery(s, sequence, value)
 	s.queue.nextSequence = max(s.queue.nextSequence, sequence+1)
-	return l.delivery(s, sequence, value)
+	l.nextUnused[s] = sequence + 1
+	return ok
 }
 
 func (l *loader) delivery(s *Session, sequence uint64, value *journal.Fields) bool {
@@ -162,7 +180,10 @@ func (l *loader) delivery(s *Session, sequence uint64, value *journal.Fields) bo
 	if value.Failed || d.Kept == nil || qos != 1 && qos != 2 {
 		return false
 	}
-	if matched.ids != nil || matched.share != "" {
+	if flags&replayFlag != 0 { // it starts again
+		first := max(sequence, replaySequences) - replaySequences
+		d.via = &via{replay: &replay{version: l.Retained.Version(), sequence: max(first, l.nextUnused[s])}}
+	} else if matched.ids != nil || matched.share != "" {
 		d.via = &via{ids: matched.ids, share: matched.share}
 	}
 	// Sending is not written down, so whatever may have been sent is in flight.
@@ -170,7 +191,7 @@ func (l *loader) delivery(s *Session, sequence uint64, value *journal.Fields) bo
 	q := &s.queue
 	maybeSent := (flags&maybeSentFlag != 0 || sequence < l.sentBelow[s]) && q.len() < 2*MaxInFlight
 	s.Enqueue(d)
-	for (maybeSent || d.Released) && q.waiting.Len() > 0 && q.hasFreeID() {
+	for (maybeSent || d.Released) && q.waiting.Len() > 0 && q.waiting.Front().replay() == nil && q.hasFreeID() {
 		q.waiting.Front().Dup = true
 		q.markInFlight()
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Why a message was dropped, as the `dropped` event gives it.
@@ -17,11 +18,8 @@ const (
 	droppedAccess   = "access_revoked"
 )
 
-// Rough costs in memory beyond a message's own bytes, so that small ones count too.
-const (
-	messageOverhead  = 160
-	deliveryOverhead = 32
-)
+// What a delivery takes in memory, with the spare room of its queue.
+const deliveryOverhead = 48
 
 // Delivery is one message on its way to one session.
 type Delivery struct {
@@ -34,12 +32,14 @@ type Delivery struct {
 	Retain   bool
 	Dup      bool // it has been sent before
 	Released bool // PUBREC has come, so PUBREL is what is sent
+	shares   bool // its device is charged once for this and others of the same message
 }
 
 // via describes the subscriptions that a delivery matched, if there is anything to say.
 type via struct {
-	ids   []uint32
-	share string // the shared subscription's whole filter
+	ids    []uint32
+	share  string // the shared subscription's whole filter
+	replay *replay
 }
 
 // SubscriptionIDs returns the identifiers of the subscriptions that d matched.
@@ -62,6 +62,10 @@ type queue struct {
 	bytes         int64
 	inFlightBytes int64
 	overflowing   bool
+	senders       *senders // while it overflows
+	// When it last had nothing to wait for but the gateway itself.
+	caughtUp   clock.Instant
+	awaitsSync bool
 }
 
 func (q *queue) len() int { return q.inFlight.Len() + q.waiting.Len() }
@@ -80,7 +84,11 @@ func (s *Session) Prepare(change *buffer.Change, d *Delivery) {
 	}
 	d.sequence = s.queue.nextSequence
 	s.queue.nextSequence++
-	if !s.Stored() {
+	s.persist(change, d)
+}
+
+func (s *Session) persist(change *buffer.Change, d *Delivery) {
+	if d.QoS == 0 || !s.Stored() {
 		return
 	}
 	if t, m := s.table, d.Kept; m.StoredDeliveries == 0 && m.RowPlanned != t.published {
@@ -93,39 +101,56 @@ func (s *Session) Prepare(change *buffer.Change, d *Delivery) {
 
 // Enqueue adds a prepared delivery.
 func (s *Session) Enqueue(d Delivery) {
-	s.account(&d, 1)
-	s.queue.waiting.Push(d)
-	if s.Conn != nil {
-		s.Conn.Wake()
-	} else {
-		s.setIdle(false)
+	q := &s.queue
+	s.chargeDelivery(&d, 1)
+	q.waiting.Push(d)
+	if q.senders != nil {
+		q.senders.add(d.Kept)
 	}
+	if s.Conn == nil {
+		return
+	}
+	if q.waiting.Len() == 1 {
+		q.caughtUp = s.table.Timers.Now
+	}
+	s.Conn.Wake()
 }
 
-// account adds a delivery to the totals, or with -1 takes it out.
-func (s *Session) account(d *Delivery, sign int64) {
+// chargeDelivery adds a delivery to the totals, or with -1 takes it out.
+func (s *Session) chargeDelivery(d *Delivery, sign int64) {
 	t, m, ids := s.table, d.Kept, d.idBytes()
 	s.queue.bytes += sign * (m.Size + ids)
 	t.counts.Queued += sign
-	shared := countHolder(&m.Deliveries, sign)
-	t.counts.QueuedBytes += shared * m.Size
-	t.Ledger.Add(ledger.QueueMemory, sign*(deliveryOverhead+ids)+shared*(m.Size+messageOverhead))
+	own, total := sign, countHolder(&m.Deliveries, sign)
+	t.counts.QueuedBytes += total * m.Size
+
+	if sign > 0 {
+		d.shares = s.account.Used(ledger.Sessions) > 1 && (m.SharerDeliveries == 0 || m.Sharer == s.account)
+	}
+	if d.shares {
+		own, m.Sharer = countHolder(&m.SharerDeliveries, sign), s.account
+	}
+	each, once := sign*(deliveryOverhead+ids), m.Memory()
+	s.account.AddShared(ledger.QueueMemory, each+own*once, each+total*once)
 	if d.QoS > 0 && s.Stored() {
-		shared = countHolder(&m.StoredDeliveries, sign)
-		t.Ledger.Add(ledger.QueueDisk, sign*(ledger.RowOverhead+ids)+shared*(m.Size+ledger.RowOverhead))
+		each, once = sign*(ledger.RowOverhead+ids), m.Size+ledger.RowOverhead
+		s.account.AddShared(ledger.QueueDisk, each+sign*once, each+countHolder(&m.StoredDeliveries, sign)*once)
 	}
 }
 
 // countHolder adds sign, and returns it for the first or last holder, else zero.
-func countHolder(holders *int, sign int64) int64 {
+func countHolder(holders *int32, sign int64) int64 {
 	before := *holders
-	*holders += int(sign)
+	*holders += int32(sign)
 	return int64(min(*holders, 1) - min(before, 1))
 }
 
 // finish forgets a delivery that has left the queue.
 func (s *Session) finish(d Delivery) {
-	s.account(&d, -1)
+	s.chargeDelivery(&d, -1)
+	if d.replay() != nil {
+		s.endReplay(&d)
+	}
 	if d.QoS == 0 || !s.Stored() {
 		return
 	}
@@ -136,41 +161,8 @@ func (s *Session) finish(d Delivery) {
 }
 
 func (s *Session) drop(d Delivery, cause string) {
-	s.table.Dropped(cause, d.Kept.Received)
+	s.table.Dropped(cause, s.Device, d.Kept.Received)
 	s.finish(d)
-}
-
-// Trim drops the oldest of what waits for s, down to its own limits.
-func (s *Session) Trim() {
-	t, q := s.table, &s.queue
-	for q.waiting.Len() > t.MaxQueued || q.waiting.Len() > 1 && q.bytes-q.inFlightBytes > int64(t.MaxQueuedBytes) {
-		s.dropOldest()
-	}
-}
-
-func (s *Session) dropOldest() {
-	d := s.queue.waiting.Pop()
-	if d.Kept.Expired(s.table.Timers) {
-		s.drop(d, droppedExpired)
-		return
-	}
-	if !s.queue.overflowing {
-		s.queue.overflowing = true
-		s.table.Log.Warn("a subscriber's queue is full, so its oldest messages are dropped",
-			"device", s.Device, "client_id", s.ClientID, "connected", s.Conn != nil)
-	}
-	s.drop(d, droppedOverflow)
-}
-
-// HalfFull reports whether s's queue, or the room that all queues share, is.
-func (s *Session) HalfFull() bool {
-	t, waiting := s.table, s.queue.waiting.Len()
-	return waiting > t.MaxQueued/2 || s.queue.bytes > int64(t.MaxQueuedBytes/2) || waiting > 0 && s.sharedRoomHalfFull()
-}
-
-func (s *Session) sharedRoomHalfFull() bool {
-	half := func(r ledger.Resource) bool { return s.table.Ledger.Used(r) > s.table.Ledger.Limit(r)/2 }
-	return half(ledger.QueueMemory) || s.Stored() && half(ledger.QueueDisk)
 }
 
 // emptyQueue ends the deliveries of a session that is ending. Those of a shared
@@ -183,7 +175,7 @@ func (s *Session) emptyQueue(expired bool) {
 			if heir != nil {
 				heir.Deliver(d.Kept, false)
 			}
-			if heir != nil || !expired || d.Released {
+			if heir != nil || !expired || d.Released || d.replay() != nil {
 				s.finish(d)
 			} else {
 				s.drop(d, droppedSession)
@@ -223,7 +215,7 @@ func (s *Session) ApplyAccess(client access.Client) {
 	}
 	for range q.waiting.Len() {
 		d := q.waiting.Pop()
-		if policy.MayRead(s.Client(), d.Kept.Topic) {
+		if d.replay() != nil || policy.MayRead(s.Client(), d.Kept.Topic) {
 			q.waiting.Push(d)
 		} else {
 			s.drop(d, droppedAccess)

@@ -7,24 +7,24 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
 // This file writes the broker's rows and load.go reads them. The layouts are in
-// docs/broker.md. A session's own row sorts before its other rows, and messages
+// docs/internals/broker.md. A session's own row sorts before its other rows, and messages
 // sort before deliveries, so one pass in key order rebuilds everything.
 
 const (
 	numberWidth = 16 // hexadecimal digits
 
-	subscriptionMark = "/s/"
-	receivedMark     = "/r/"
-	willMark         = "/w/"
-	messageMark      = "m"
-	deliveryMark     = "q"
+	subscriptionMark  = "/s/"
+	receivedMark      = "/r/"
+	willMark          = "/w/"
+	connectedWillMark = "w"
+	messageMark       = "m"
+	deliveryMark      = "q"
 )
 
 // The flags of a session, a subscription and a delivery.
@@ -33,6 +33,7 @@ const (
 	certifiedFlag
 	plainFlag
 	accessRulesFlag
+	sharedFlag
 )
 
 const (
@@ -44,6 +45,7 @@ const (
 	retainFlag = 1 << iota
 	maybeSentFlag
 	releasedFlag
+	replayFlag
 )
 
 // putFunc is one of a Change's ways to set a key.
@@ -73,7 +75,7 @@ func receivedRow(session uint64, id uint16) string {
 }
 
 func (k Key) rowSize() int64 {
-	return int64(len(k.Device) + len(k.ClientID) + 2*len(k.Login) + ledger.RowOverhead)
+	return int64(len(k.Device) + len(k.ClientID) + len(k.Login) + 2*len(k.Login) + ledger.RowOverhead)
 }
 
 func subscriptionRowSize(filter string) int64 { return int64(len(filter) + ledger.RowOverhead) }
@@ -97,11 +99,19 @@ func (s *Session) store(put putFunc) {
 			sentBelow = flight[len(flight)-1].sequence + 1
 		}
 	}
-	flags := flagIf(s.client.Mode == access.All, accessAllFlag) | flagIf(s.client.Mode == access.Rules, accessRulesFlag) |
-		flagIf(s.Certified, certifiedFlag) | flagIf(s.Plain, plainFlag)
-	s.table.row = journal.AppendNumbers(s.table.row[:0], flags, uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
-	s.table.row = append(s.table.row, strings.Join([]string{s.Device, s.ClientID, s.Login, s.client.User, s.client.Listener}, "\x00")...)
+	row := journal.AppendNumbers(s.table.row[:0], s.flags(), uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
+	s.table.row = s.appendIdentity(row)
 	put(buffer.Sessions, sessionRow(s.number), s.table.row)
+}
+
+func (s *Session) flags() uint64 {
+	return flagIf(s.client.Mode == access.All, accessAllFlag) | flagIf(s.client.Mode == access.Rules, accessRulesFlag) |
+		flagIf(s.Certified, certifiedFlag) | flagIf(s.Plain, plainFlag) | flagIf(s.account.Shared, sharedFlag)
+}
+
+// appendIdentity ends a row.
+func (s *Session) appendIdentity(row []byte) []byte {
+	return append(row, strings.Join([]string{s.Device, s.ClientID, s.Login, s.client.User, s.client.Listener, s.account.Source}, "\x00")...)
 }
 
 // storeAbsence writes down when s left. If that is lost, s only expires later.
@@ -112,32 +122,24 @@ func (s *Session) storeAbsence() {
 	}
 }
 
-// storeWill keeps a will that is waiting out its delay, if there is room.
-func (s *Session) storeWill() {
-	row := message.Append(journal.AppendNumbers(nil, uint64(s.Will.Delay/time.Millisecond)), &s.Will.Message)
-	if size := int64(len(row) + ledger.RowOverhead); s.checkRow(size) == nil {
-		s.Will.rowSize = size
-		s.chargeRow(size)
-		s.table.Journal.State.Put(buffer.Sessions, willRow(s.number), row)
+func (s *Session) checkRoom(memory, disk int64) error {
+	if err := s.account.Check(ledger.SessionMemory, memory); err != nil {
+		return err
 	}
+	return s.checkRow(disk)
 }
 
 func (s *Session) checkRow(size int64) error {
 	if !s.Stored() {
 		return nil
 	}
-	return s.table.Ledger.Check(ledger.SessionDisk, size)
-}
-
-func (s *Session) chargeRow(size int64) {
-	if s.Stored() {
-		s.table.Ledger.Add(ledger.SessionDisk, size)
-	}
+	return s.account.Check(ledger.SessionDisk, size)
 }
 
 func (s *Session) deleteRow(key string, size int64) {
 	if s.Stored() {
-		s.chargeRow(-size)
+		s.charge(0, -size)
+		s.account.AddDeletion(key)
 		s.table.Journal.State.Delete(buffer.Sessions, key)
 	}
 }
@@ -157,7 +159,7 @@ func (s *Session) storeDelivery(put putFunc, d *Delivery) {
 		matched = *d.via
 	}
 	s.table.row = journal.AppendNumbers(s.table.row[:0],
-		flagIf(d.Retain, retainFlag)|flagIf(s.Conn != nil, maybeSentFlag)|flagIf(d.Released, releasedFlag),
+		flagIf(d.Retain, retainFlag)|flagIf(s.Conn != nil, maybeSentFlag)|flagIf(d.Released, releasedFlag)|flagIf(d.replay() != nil, replayFlag),
 		uint64(d.QoS), d.Kept.Row, uint64(len(matched.ids)))
 	for _, id := range matched.ids {
 		s.table.row = journal.AppendNumbers(s.table.row, uint64(id))

@@ -7,12 +7,10 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
-	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -22,6 +20,10 @@ const (
 	notableAbsence = time.Hour
 	// With this much of its expiry left, the disk can wait to hear of a return.
 	ampleExpiry = 24 * time.Hour
+
+	// What each takes in memory, beyond its names.
+	sessionMemory  = 768
+	receivedMemory = 16
 )
 
 // Key holds the device's name, so that none can take another's session. Plain
@@ -39,16 +41,6 @@ type Conn interface {
 	Wake()
 }
 
-// Will is published when a connection ends without DISCONNECT.
-type Will struct {
-	message.Message
-	Delay    time.Duration
-	Identity string // with Key, the pre-shared key of the connection that left it
-	Key      []byte
-	Hash     login.Hash // of the password of that connection
-	rowSize  int64      // zero unless it is stored
-}
-
 // Session is one client's state. Only its methods change it.
 type Session struct {
 	Key
@@ -59,22 +51,65 @@ type Session struct {
 	client    access.Client
 
 	table         *Table
+	account       *ledger.Account
+	memory, disk  int64 // what account is charged for it, without its queue
+	willRecord    *willRecord
 	number        uint64 // names its rows; zero if it ends with its connection
 	subscriptions map[string]*Subscription
-	indexBytes    int64
 	subscribed    journal.SyncPoint // covers the last change to its stored subscriptions
 	received      map[uint16]bool   // QoS 2 publishes that await PUBREL: true if they came on this connection
 	queue         queue
+	Refused       Refusal
 	checkedBy     *access.Policy // the last that its subscriptions and queue passed
 
 	left          clock.Stamp // while absent
 	absenceStored bool
 	timer         deadline.Timer
-	idle          *list.Element
+	absent        *list.Element
 
 	// Its place among the targets of the message that is being published.
 	matched uint64
 	target  int
+}
+
+// Refusal names a publish that reached local subscribers, and was refused for the
+// upstream. If the client sends it again, they must not get it twice.
+type Refusal struct {
+	PacketID uint16
+	Sum      uint32 // of its payload
+}
+
+// Account returns who is charged for s.
+func (s *Session) Account() *ledger.Account { return s.account }
+
+// Memory returns what s is charged, without its queue.
+func (s *Session) Memory() int64 { return s.memory }
+
+// charge adds to what s costs. Disk counts only if s is stored.
+func (s *Session) charge(memory, disk int64) {
+	s.memory += memory
+	s.account.Add(ledger.SessionMemory, memory)
+	if s.Stored() {
+		s.disk += disk
+		s.account.Add(ledger.SessionDisk, disk)
+	}
+}
+
+// moveTo charges s to another account, as when its client returns by another listener.
+func (s *Session) moveTo(account *ledger.Account) {
+	chargeAll := func(sign int64) {
+		s.account.Add(ledger.Sessions, sign)
+		s.account.Add(ledger.SessionMemory, sign*s.memory)
+		s.account.Add(ledger.SessionDisk, sign*s.disk)
+		for _, part := range [][]Delivery{s.queue.inFlight.Items(), s.queue.waiting.Items()} {
+			for i := range part {
+				s.chargeDelivery(&part[i], sign)
+			}
+		}
+	}
+	chargeAll(-1)
+	s.account = account
+	chargeAll(1)
 }
 
 // Stored reports whether s outlasts its connection, and so has rows on disk.
@@ -99,23 +134,34 @@ type Terms struct {
 	Will      *Will
 	Certified bool
 	Client    access.Client
+	Account   *ledger.Account
 }
 
 // Attach gives s to a connection.
 func (s *Session) Attach(c Conn, terms Terms) {
 	t := s.table
-	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Client != s.client
+	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Client != s.client || terms.Account != s.account
 	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.Expiry-t.Timers.Age(s.left) > ampleExpiry
 
 	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
 	t.Timers.Stop(&s.timer)
-	s.setIdle(false)
+	s.queue.awaitsSync, s.queue.caughtUp = false, 0
+	s.setAbsent(false)
+	if terms.Account != s.account {
+		s.moveTo(terms.Account)
+	}
 	s.setCertified(terms.Certified)
 	s.CancelWill() // [MQTT-3.1.3-9]
-	s.Will = terms.Will
+	if terms.Will != nil {
+		s.setWill(terms.Will)
+		s.cancelRestoredWills()
+	}
 	s.ApplyAccess(terms.Client)
 	for id := range s.received {
 		s.received[id] = false
+	}
+	if s.Will != nil {
+		t.wills.connected(s)
 	}
 	switch {
 	case changed, s.queue.waiting.Len() > 0, wasAbsent && !unhurried:
@@ -134,6 +180,7 @@ func (s *Session) SetExpiry(expiry time.Duration) {
 // Detach notes that s's connection has ended.
 func (s *Session) Detach() {
 	s.Conn, s.left = nil, s.table.Timers.Stamp()
+	s.table.wills.disconnected(s, s.Will == nil)
 	switch {
 	case s.Expiry == 0:
 		s.Discard(false)
@@ -142,7 +189,7 @@ func (s *Session) Detach() {
 	case s.Will.Delay == 0:
 		s.publishWill()
 	default:
-		s.storeWill()
+		s.storeDelayedWill()
 		s.storeAbsence()
 	}
 	s.Shrink()
@@ -150,7 +197,7 @@ func (s *Session) Detach() {
 }
 
 func (s *Session) scheduleAbsence() {
-	s.setIdle(s.queue.len() == 0)
+	s.setAbsent(true)
 	next := s.Expiry
 	if s.Will != nil {
 		next = min(next, s.Will.Delay)
@@ -178,13 +225,13 @@ func (s *Session) checkAbsence() {
 	s.scheduleAbsence()
 }
 
-func (s *Session) setIdle(idle bool) {
+func (s *Session) setAbsent(absent bool) {
 	switch {
-	case idle && s.idle == nil:
-		s.idle = s.table.idle.PushBack(s)
-	case !idle && s.idle != nil:
-		s.table.idle.Remove(s.idle)
-		s.idle = nil
+	case absent && s.absent == nil:
+		s.absent = s.table.absent.PushBack(s)
+	case !absent && s.absent != nil:
+		s.table.absent.Remove(s.absent)
+		s.absent = nil
 	}
 }
 
@@ -206,9 +253,9 @@ func (s *Session) setCertified(certified bool) {
 func (s *Session) Discard(expired bool) {
 	t := s.table
 	t.remove(s)
-	t.Ledger.Add(ledger.Sessions, -1)
+	s.account.Add(ledger.Sessions, -1)
 	t.Timers.Stop(&s.timer)
-	s.setIdle(false)
+	s.setAbsent(false)
 	s.setCertified(false)
 	for key := range s.subscriptions {
 		s.Unsubscribe(key)
@@ -219,22 +266,7 @@ func (s *Session) Discard(expired bool) {
 	s.emptyQueue(expired)
 	s.deleteRow(sessionRow(s.number), s.rowSize())
 	s.publishWill()
-}
-
-func (s *Session) publishWill() {
-	will := s.Will
-	s.CancelWill()
-	if will != nil && s.table.Policy.MayPublish(s.Client(), will.Topic) {
-		s.table.PublishWill(s, will.Message)
-	}
-}
-
-// CancelWill forgets s's will, if it has one.
-func (s *Session) CancelWill() {
-	if s.Will != nil && s.Will.rowSize > 0 {
-		s.deleteRow(willRow(s.number), s.Will.rowSize)
-	}
-	s.Will = nil
+	s.charge(-s.memory, 0)
 }
 
 // Received reports whether a QoS 2 publish with that id awaits PUBREL, and
@@ -249,7 +281,7 @@ func (s *Session) CheckReceive() error {
 	if len(s.received) < MaxInFlight {
 		return nil
 	}
-	return s.checkRow(ledger.RowOverhead)
+	return s.checkRoom(receivedMemory, ledger.RowOverhead)
 }
 
 // PlanReceive adds to change what keeps a QoS 2 publish from being taken twice.
@@ -263,7 +295,7 @@ func (s *Session) Receive(id uint16) {
 		s.received = map[uint16]bool{}
 	}
 	if _, known := s.received[id]; !known {
-		s.chargeRow(ledger.RowOverhead)
+		s.charge(receivedMemory, ledger.RowOverhead)
 	}
 	s.received[id] = s.Conn != nil
 }
@@ -271,5 +303,6 @@ func (s *Session) Receive(id uint16) {
 // Release undoes Receive.
 func (s *Session) Release(id uint16) {
 	delete(s.received, id)
+	s.charge(-receivedMemory, 0)
 	s.deleteRow(receivedRow(s.number, id), ledger.RowOverhead)
 }

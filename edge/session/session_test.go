@@ -15,6 +15,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/retained"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
@@ -30,12 +31,13 @@ type fixture struct {
 
 func load(t *testing.T, store *buffer.Store, c *clock.Clock) fixture {
 	f := fixture{store: store, Table: NewTable(Deps{
-		Journal: journal.New(store), Ledger: new(ledger.Ledger), Timers: &deadline.Schedule{Clock: c, Now: c.Now()},
-		Log: slog.New(slog.DiscardHandler), Dropped: func(string, clock.Stamp) {}, PublishWill: func(*Session, message.Message) {},
+		Journal: journal.New(store), Ledger: ledger.New(func(*ledger.Account, ledger.Resource) {}), Timers: &deadline.Schedule{Clock: c, Now: c.Now()},
+		Log: slog.New(slog.DiscardHandler), Overflowed: func(*ledger.Account) {}, Dropped: func(string, string, clock.Stamp) {}, PublishWill: func(*Session, message.Message) {},
 	})}
+	f.Retained = retained.New(f.Journal, f.Timers)
 	f.Config = Config{Policy: access.NewPolicy("gw", nil), MaxSubscriptions: 8, MaxQueued: 8, MaxQueuedBytes: 1 << 20}
-	f.Ledger.SetLimits(ledger.Limits{Sessions: 6, Disk: 1 << 20})
-	if damaged, err := f.Load(); damaged != 0 || err != nil {
+	f.Ledger.SetLimits(ledger.Limits{Sessions: 6, Memory: 64 << 20, Disk: 1 << 20})
+	if damaged, err := f.Load(nil); damaged != 0 || err != nil {
 		t.Fatalf("load: %d damaged rows, %v", damaged, err)
 	}
 	return f
@@ -45,7 +47,7 @@ func load(t *testing.T, store *buffer.Store, c *clock.Clock) fixture {
 func (f fixture) checkTotals(t *testing.T) {
 	t.Helper()
 	var counts Counts
-	var idle int
+	var absent int
 	var rows int64
 	holders := map[*kept.Message]int{}
 	for s := range f.All() {
@@ -67,17 +69,22 @@ func (f fixture) checkTotals(t *testing.T) {
 				rows += s.Will.rowSize
 			}
 		}
-		if s.Conn == nil && s.queue.len() == 0 {
-			idle++
+		if s.Conn == nil {
+			absent++
+		}
+	}
+	for _, r := range f.wills.records {
+		if r.account != nil {
+			rows += r.size
 		}
 	}
 	for m, n := range holders {
 		counts.QueuedBytes += m.Size
-		if m.Deliveries != n {
+		if int(m.Deliveries) != n {
 			t.Fatalf("a message with %d deliveries counts %d", n, m.Deliveries)
 		}
 	}
-	if got, want := fmt.Sprint(f.Counts(), f.idle.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, idle, rows); got != want {
+	if got, want := fmt.Sprint(f.Counts(), f.absent.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, absent, rows); got != want {
 		t.Fatalf("the totals are %s, and a count gives %s", got, want)
 	}
 }
@@ -88,7 +95,8 @@ func (f fixture) step(random *rand.Rand) {
 	s := f.Get(key)
 	if s == nil || s.Conn == nil {
 		terms := Terms{Expiry: time.Duration(random.IntN(3)) * time.Hour, Client: access.Client{Mode: access.All}, Will: &Will{Message: message.Message{Topic: "w"}, Delay: time.Minute}}
-		s, _, _, err := f.Open(key, random.IntN(4) == 0, terms.Expiry > 0)
+		terms.Account = f.Ledger.Account(ledger.Owner{Source: fmt.Sprint(random.IntN(2)), Device: key.Device, Shared: true})
+		s, _, _, err := f.Open(Request{Key: key, Account: terms.Account, Clean: random.IntN(4) == 0, Stored: terms.Expiry > 0})
 		if err == nil {
 			s.Attach(idleConn{}, terms)
 		}

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,15 +8,12 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/index"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
-	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
-const (
-	sharePrefix        = "$share/"
-	indexLevelOverhead = 256 // memory for each level of a filter
-)
+const sharePrefix = "$share/"
 
 // group is all the subscriptions with one filter.
 type group struct {
@@ -31,10 +27,11 @@ type group struct {
 // Subscription is one session's filter.
 type Subscription struct {
 	Options
-	session *Session
-	group   *group
-	place   int // in the group
-	via     *via
+	session     *Session
+	group       *group
+	place       int // in the group
+	via         *via
+	replayWaits bool // a replay for it is queued, and has not begun
 }
 
 // Options are those of MQTT 5.0, 3.8.3.1, that outlast the SUBSCRIBE.
@@ -44,24 +41,21 @@ type Options struct {
 	NoLocal, RetainAsPublished bool
 }
 
-func indexCost(key string) int64 {
-	return int64(len(key) + (strings.Count(key, "/")+1)*indexLevelOverhead)
+// subscriptionMemory is reckoned as if no other had the same filter.
+func subscriptionMemory(key string) int64 {
+	const overhead = 224
+	return overhead + index.Cost(key)
 }
 
 // Subscribed reports whether s has a subscription with that filter.
 func (s *Session) Subscribed(key string) bool { return s.subscriptions[key] != nil }
 
-// CheckSubscribe says why s has no room for a new filter, if it has none. One
-// session may take a quarter of the memory that all may.
+// CheckSubscribe says why s has no room for a new filter, if it has none.
 func (s *Session) CheckSubscribe(key string) error {
-	switch t := s.table; {
-	case len(s.subscriptions) >= t.MaxSubscriptions:
+	if len(s.subscriptions) >= s.table.MaxSubscriptions {
 		return errors.New("limits.max_subscriptions is reached")
-	case s.indexBytes+indexCost(key) > t.Ledger.Limit(ledger.SubscriptionMemory)/4:
-		return ledger.SubscriptionMemory
-	default:
-		return cmp.Or(t.Ledger.Check(ledger.SubscriptionMemory, indexCost(key)), s.checkRow(subscriptionRowSize(key)))
 	}
+	return s.checkRoom(subscriptionMemory(key), subscriptionRowSize(key))
 }
 
 // Subscribe adds or changes a subscription. key is well formed, and is copied.
@@ -95,8 +89,8 @@ func (s *Session) addSubscription(key string) *Subscription {
 		s.subscriptions = map[string]*Subscription{}
 	}
 	s.subscriptions[g.key] = sub
-	s.accountSubscription(key, 1)
-	s.chargeRow(subscriptionRowSize(key))
+	s.table.counts.Subscriptions++
+	s.charge(subscriptionMemory(key), subscriptionRowSize(key))
 	return sub
 }
 
@@ -112,17 +106,12 @@ func (s *Session) Unsubscribe(key string) {
 		s.table.groups.Remove(g.key, g.filter)
 	}
 	delete(s.subscriptions, key)
-	s.accountSubscription(key, -1)
+	s.table.counts.Subscriptions--
+	s.charge(-subscriptionMemory(key), 0)
 	s.deleteRow(subscriptionRow(s.number, key), subscriptionRowSize(key))
 	if s.Stored() {
 		s.subscribed = s.table.Journal.Open()
 	}
-}
-
-func (s *Session) accountSubscription(key string, sign int64) {
-	s.table.counts.Subscriptions += int(sign)
-	s.indexBytes += sign * indexCost(key)
-	s.table.Ledger.Add(ledger.SubscriptionMemory, sign*indexCost(key))
 }
 
 func (sub *Subscription) deliveryOf(m *message.Message) Delivery {
@@ -135,9 +124,7 @@ func (sub *Subscription) Deliver(m *kept.Message, asRetained bool) {
 	d.Kept, d.Retain = m, d.Retain || asRetained
 	s.table.published++
 	s.Prepare(&s.table.Journal.State, &d)
-	if d.QoS == 2 && s.Stored() {
-		m.Gate = s.AwaitSync()
-	}
+	s.gate(&d)
 	s.Enqueue(d)
 	s.Trim()
 }
@@ -153,6 +140,9 @@ type Matches struct {
 	groups  []*group
 	version uint64 // of the index that gave them
 }
+
+// Memory returns what m may keep alive.
+func (m *Matches) Memory() int64 { return 8 * int64(len(m.groups)) }
 
 // HasSubscribers reports whether any filter selects name.
 func (t *Table) HasSubscribers(name string) bool { return len(t.groups.Match(name)) > 0 }

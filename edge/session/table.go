@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"container/list"
 	"iter"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/index"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/retained"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -23,7 +25,9 @@ type Deps struct {
 	Ledger      *ledger.Ledger
 	Timers      *deadline.Schedule
 	Log         *slog.Logger
-	Dropped     func(cause string, received clock.Stamp)
+	Retained    *retained.Store
+	Dropped     func(cause, device string, received clock.Stamp)
+	Overflowed  func(*ledger.Account)
 	PublishWill func(*Session, message.Message)
 }
 
@@ -47,7 +51,9 @@ type Table struct {
 	sessions  map[Key]*Session
 	loggedIn  map[string][]*Session // those with a Login, by client id
 	certified map[string]int        // sessions of each device that has a certificate
-	idle      list.List             // absent sessions with nothing queued, longest absent first
+	wills     willRows
+	restored  map[string][]*Session // those whose will outlived a crash, by its topic
+	absent    list.List             // longest absent first
 	groups    *index.Index[*group]
 
 	targets              []Target // of the message being published
@@ -58,10 +64,12 @@ type Table struct {
 
 // NewTable returns an empty table. Its Config must be set before use.
 func NewTable(deps Deps) *Table {
-	return &Table{
+	t := &Table{
 		Deps: deps, sessions: map[Key]*Session{}, loggedIn: map[string][]*Session{},
-		certified: map[string]int{}, groups: index.New[*group](),
+		certified: map[string]int{}, groups: index.New[*group](), restored: map[string][]*Session{},
 	}
+	t.wills = willRows{table: t, records: map[willID]*willRecord{}}
+	return t
 }
 
 // Get returns a session, or nil.
@@ -83,50 +91,159 @@ func (t *Table) NamedByClientID(name string) []*Session {
 	return slices.DeleteFunc(found, func(s *Session) bool { return s == nil || s.Device != device })
 }
 
+// Request is what a CONNECT asks for.
+type Request struct {
+	Key
+	Account       *ledger.Account
+	Clean, Stored bool
+	Memory        int64 // that its connection and will are about to take
+}
+
 // Open returns the absent session that a CONNECT resumes, or else a new one.
 // CONNACK must wait for the sync point.
-func (t *Table) Open(key Key, clean, stored bool) (s *Session, resumed bool, safe journal.SyncPoint, err error) {
-	s = t.sessions[key]
+func (t *Table) Open(r Request) (s *Session, resumed bool, safe journal.SyncPoint, err error) {
+	s = t.sessions[r.Key]
+	if s != nil && s.Will != nil && s.Will.restored {
+		s.CancelWill() // it was the gateway that went
+	}
 	switch {
 	case s == nil:
-	case !clean && s.absentFor() < s.Expiry:
-		return s, true, 0, nil
-	case stored && s.Stored() && !s.hasStoredContent():
+	case !r.Clean && s.Stored() && s.absentFor() < s.Expiry:
+		return s, true, 0, t.makeRoom(r, s)
+	case r.Stored && s.Stored() && !s.hasStoredContent():
 		s.publishWill() // it is as good as new, and keeping its row costs no flash
-		return s, false, 0, nil
+		return s, false, 0, t.makeRoom(r, s)
 	default:
 		safe = t.Journal.AwaitIf(s.hasStoredContent()) // or a crash would bring it back
-		s.Discard(!clean)
+		s.Discard(!r.Clean)
 	}
-	for t.checkRoom(key, stored) != nil {
-		if t.idle.Len() == 0 {
-			return nil, false, 0, t.checkRoom(key, stored)
-		}
-		t.idle.Front().Value.(*Session).Discard(true)
-	}
-	if !stored {
-		return t.add(key, 0), false, safe, nil
+	err = t.makeRoom(r, nil)
+	switch {
+	case err != nil:
+		return nil, false, 0, err
+	case !r.Stored:
+		return t.add(r.Key, 0, r.Account), false, safe, nil
 	}
 	t.lastSession++
-	return t.add(key, t.lastSession), false, safe, nil
+	return t.add(r.Key, t.lastSession, r.Account), false, safe, nil
 }
 
-func (t *Table) checkRoom(key Key, stored bool) error {
-	if err := t.Ledger.Check(ledger.Sessions, 1); err != nil || !stored {
-		return err
+// makeRoom lets a device's, or a group's, own old sessions give way to a new
+// connection. It frees some more than that needs, for the first subscriptions.
+func (t *Table) makeRoom(r Request, existing *Session) error {
+	const spare = 4 << 10
+	needs := []struct {
+		resource ledger.Resource
+		n, spare int64
+	}{{ledger.SessionMemory, r.Memory, spare}, {ledger.Sessions, 1, 0}, {ledger.SessionDisk, r.rowSize(), spare / 8}}
+	switch {
+	case existing != nil:
+		needs = needs[:1]
+	case !r.Stored:
+		needs = needs[:2]
+		fallthrough
+	default:
+		needs[0].n += r.memory()
 	}
-	return t.Ledger.Check(ledger.SessionDisk, key.rowSize())
+	for _, need := range needs {
+		for {
+			heavy, short := r.Account.Shortage(need.resource, need.n+need.spare)
+			if heavy == nil || short == ledger.Unwritten {
+				break
+			}
+			victim := t.replaceable(r.Account, heavy, short, existing)
+			if victim == nil {
+				break
+			}
+			t.Ledger.OnLimited(heavy, short)
+			victim.Evict()
+		}
+		if err := r.Account.Check(need.resource, need.n); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
-func (t *Table) add(key Key, number uint64) *Session {
-	s := &Session{Key: key, table: t, number: number}
+// An owner that has this many absent sessions is leaking them, so even one with
+// messages gives way to its next.
+const manyAbsent = 1000
+
+// replaceable returns the absent session that should end so that a can connect.
+func (t *Table) replaceable(a, heavy *ledger.Account, short ledger.Resource, except *Session) *Session {
+	var oldest, another *Session
+	count := 0
+	for s := range t.longestAbsent() {
+		empty := s.queue.len() == 0
+		switch {
+		case s == except || short == ledger.SessionDisk && !s.Stored():
+		case s.account.Within(heavy) && empty:
+			return s
+		case s.account.Within(heavy):
+			oldest, count = cmp.Or(oldest, s), count+1
+		case another == nil && empty && short == ledger.Sessions && a.Used(short) == 0 && a.Group().Used(short) <= s.account.Group().Used(short):
+			another = s // nobody is heavy, and there are simply too many
+		}
+		if count >= manyAbsent {
+			return oldest
+		}
+	}
+	return another
+}
+
+func (t *Table) longestAbsent() iter.Seq[*Session] {
+	return func(yield func(*Session) bool) {
+		for e := t.absent.Front(); e != nil; {
+			s := e.Value.(*Session)
+			e = e.Next()
+			if !yield(s) {
+				return
+			}
+		}
+	}
+}
+
+// EvictAbsent ends an account's absent sessions until enough has gone: the longest
+// absent first, and those with messages last.
+func (t *Table) EvictAbsent(of *ledger.Account, enough func() bool) {
+	for _, withMessages := range []bool{false, true} {
+		// Ending one may publish a will, and so end others.
+		var found []*Session
+		for s := range t.longestAbsent() {
+			if s.account.Within(of) && (withMessages || s.queue.len() == 0) {
+				found = append(found, s)
+			}
+		}
+		for _, s := range found {
+			if enough() {
+				return
+			}
+			if s.absent != nil {
+				s.Evict()
+			}
+		}
+	}
+}
+
+// Evict ends an absent session for lack of room.
+func (s *Session) Evict() {
+	s.table.Log.Warn("ended an absent session to make room", "device", s.Device, "client_id", s.ClientID, "queued", s.queue.len())
+	s.Discard(true)
+}
+
+func (k Key) memory() int64 {
+	return int64(sessionMemory + len(k.Device) + len(k.ClientID) + 2*len(k.Login))
+}
+
+func (t *Table) add(key Key, number uint64, account *ledger.Account) *Session {
+	s := &Session{Key: key, table: t, number: number, account: account}
 	s.timer.Fire = s.checkAbsence
-	s.chargeRow(key.rowSize())
+	s.charge(key.memory(), key.rowSize())
 	t.sessions[key] = s
 	if key.Login != "" {
 		t.loggedIn[key.ClientID] = append(t.loggedIn[key.ClientID], s)
 	}
-	t.Ledger.Add(ledger.Sessions, 1)
+	account.Add(ledger.Sessions, 1)
 	return s
 }
 
@@ -139,46 +256,14 @@ func (t *Table) remove(s *Session) {
 	}
 }
 
-// StoreAbsences writes down when each session left, for a shutdown.
-func (t *Table) StoreAbsences() {
+// WriteAll writes what was put off, for a shutdown.
+func (t *Table) WriteAll() {
+	for _, r := range t.wills.records {
+		if r.session == nil {
+			r.remove()
+		}
+	}
 	for _, s := range t.sessions {
 		s.storeAbsence()
-	}
-}
-
-// TrimQueues keeps all queues together within memory and disk. It goes a little
-// further than it must, since it looks at every session.
-func (t *Table) TrimQueues() {
-	for _, r := range []ledger.Resource{ledger.QueueMemory, ledger.QueueDisk} {
-		if limit := t.Ledger.Limit(r); t.Ledger.Used(r) > limit {
-			t.trimLongest(r, limit-limit/32)
-		}
-	}
-}
-
-// trimLongest cuts the longest queues down to a level that falls until there is
-// enough room, so that a short queue does not pay for a long one.
-func (t *Table) trimLongest(r ledger.Resource, enough int64) {
-	weight := func(s *Session) int64 {
-		return s.queue.bytes - s.queue.inFlightBytes + int64(s.queue.waiting.Len())*ledger.RowOverhead
-	}
-	var queues []*Session
-	var level int64
-	for _, s := range t.sessions {
-		if s.queue.waiting.Len() > 0 && (s.Stored() || r != ledger.QueueDisk) {
-			queues, level = append(queues, s), max(level, weight(s))
-		}
-	}
-	for level > 0 {
-		level -= level/32 + 1
-		for _, s := range queues {
-			for weight(s) > level {
-				s.dropOldest()
-				s.setIdle(s.Conn == nil && s.queue.len() == 0)
-				if t.Ledger.Used(r) <= enough {
-					return
-				}
-			}
-		}
 	}
 }

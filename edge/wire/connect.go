@@ -43,6 +43,9 @@ func (d *Decoder) Connect(f Frame) (Connect, error) {
 	if err != nil {
 		return refused, err
 	}
+	if version != V31 && f.Flagged {
+		return Connect{}, malformed("reserved flags are set")
+	}
 	if version == V31 {
 		f.Body = tidyConnect31(f.Body)
 	}

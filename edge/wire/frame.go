@@ -28,6 +28,7 @@ const (
 type Frame struct {
 	Type, QoS   byte
 	Retain, Dup bool
+	Flagged     bool // it has reserved flags, as only MQTT 3.1 allows
 	Body        []byte
 }
 
@@ -60,6 +61,7 @@ func Split(data []byte, v Version) (f Frame, size int, err error) {
 	size = 1 + width + remaining
 	if size <= len(data) {
 		f = Frame{Type: header.Type, QoS: header.Qos, Retain: header.Retain, Dup: header.Dup, Body: data[1+width : size : size]}
+		f.Flagged = first != data[0]
 	}
 	return f, size, nil
 }

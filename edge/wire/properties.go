@@ -97,6 +97,7 @@ func messageProperties(p *packets.Properties, seen propertySet) (*message.Proper
 		return nil, Violation("the response topic is not a topic name")
 	}
 	kept := &message.Properties{
+		Binary:        seen.has(packets.PropPayloadFormat) && p.PayloadFormat == 0,
 		UTF8:          p.PayloadFormat == 1,
 		Expires:       seen.has(packets.PropMessageExpiryInterval),
 		Expiry:        p.MessageExpiryInterval,

@@ -125,6 +125,8 @@ func (p *Publish) appendProperties(dst []byte) []byte {
 	}
 	if own.UTF8 {
 		dst = append(dst, packets.PropPayloadFormat, 1)
+	} else if own.Binary {
+		dst = append(dst, packets.PropPayloadFormat, 0)
 	}
 	if own.Expires {
 		dst = binary.BigEndian.AppendUint32(append(dst, packets.PropMessageExpiryInterval), own.Expiry-min(p.Waited, own.Expiry))

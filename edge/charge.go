@@ -1,0 +1,247 @@
+package edge
+
+import (
+	"cmp"
+	"crypto/tls"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	"github.com/pulsegate/pulsegate/edge/wsconn"
+)
+
+// What a connection takes in memory while it is idle, with what the observer keeps
+// about it. TestLedgerCoversWhatClientsReallyTake holds these to the heap.
+const (
+	pendingMemory     = 896
+	handshakeMemory   = 10 << 10 // its goroutine and buffers, and twice what it has read
+	connectedMemory   = 1280
+	pskMemory         = 1536
+	certificateMemory = 8 << 10
+	websocketMemory   = 16 << 10
+	replyMemory       = 48
+)
+
+// charges are what a connection's account has been charged for it.
+type charges struct{ memory, readAhead, upload, output int64 }
+
+// pendingOwner is charged for a connection until its CONNECT has been accepted.
+func pendingOwner(host netip.Addr) ledger.Owner {
+	return ledger.Owner{Source: "connections that have not sent CONNECT", Device: host.String(), Shared: true}
+}
+
+func (c *conn) charges() charges {
+	if c.phase == handshaking { // its buffers are another goroutine's
+		return charges{memory: pendingMemory + handshakeMemory + 2*c.socket.ReadWhileLent()}
+	}
+	now := charges{memory: pendingMemory, upload: int64(c.upload), output: int64(c.unwritten())}
+	if c.phase == connected {
+		now.memory = connectedMemory
+	}
+	if backlog := c.socket.Backlog(); backlog > 0 {
+		now.output += int64(backlog + poll.KernelBacklog)
+	}
+	if c.ahead != nil {
+		now.readAhead = int64(c.ahead.bytes)
+	}
+	if c.aliases != nil {
+		now.memory += c.aliases.memory
+	}
+	now.memory += now.output + now.readAhead + max(now.upload, int64(cap(c.partial))) + c.streamMemory() +
+		int64(c.replies.Len()*replyMemory+c.replyBytes+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
+		c.lastTopic.matches.Memory()
+	return now
+}
+
+func (c *conn) streamMemory() (memory int64) {
+	stream := c.stream
+	if upgraded, ok := stream.(*wsconn.Conn); ok {
+		stream, memory = upgraded.Conn, websocketMemory
+	}
+	switch secured := stream.(type) {
+	case *tlspsk.Conn:
+		memory += pskMemory + int64(secured.InputMemory())
+	case *tls.Conn:
+		memory += certificateMemory + 2*int64(c.socket.LargestRead()) // crypto/tls keeps its buffer
+	}
+	return memory
+}
+
+// recharge brings c's account up to date.
+func (b *Broker) recharge(c *conn) {
+	if c.account != nil {
+		b.setCharges(c, c.charges())
+	}
+}
+
+func (b *Broker) setCharges(c *conn, now charges) {
+	was := c.charged
+	if now == was {
+		return
+	}
+	c.charged = now
+	c.account.Add(ledger.ConnectionMemory, now.memory-was.memory)
+	c.account.Add(ledger.ReadAhead, now.readAhead-was.readAhead)
+	c.account.Add(ledger.Uploads, now.upload-was.upload)
+	c.account.Add(ledger.Output, now.output-was.output)
+	b.flow.transfers.freed = b.flow.transfers.freed || now.upload < was.upload || now.output < was.output
+}
+
+// chargeTo moves c to another account, or with nil takes it off the books.
+func (b *Broker) chargeTo(c *conn, account *ledger.Account) {
+	if c.account != nil {
+		b.setCharges(c, charges{})
+	}
+	c.account = account
+	b.recharge(c)
+}
+
+// A turn that took longer than this suggests that the next will too.
+const lightTurn = 200 * time.Microsecond
+
+var processStart = time.Now()
+
+// stopwatch reads only the monotonic clock, which costs half of what time.Now does.
+func stopwatch() time.Duration { return time.Since(processStart) }
+
+// endTurn charges for the time since began, and for what c holds now.
+func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
+	if c.account != nil {
+		took := stopwatch() - began
+		c.account.Spend(work, took)
+		c.heavy[work] = took > lightTurn
+		b.recharge(c)
+	}
+	b.enforce()
+}
+
+// enforce makes the heaviest give way, if anything is past its limit. It may end
+// any connection or session, so it runs between packets.
+func (b *Broker) enforce() {
+	if b.ledger.HasGrown() {
+		b.ledger.Enforce(b.reclaim)
+	}
+}
+
+func (b *Broker) reclaim(victim *ledger.Account, r ledger.Resource, amount int64) {
+	goal := max(victim.Used(r)-amount, 0)
+	enough := func() bool { return victim.Used(r) <= goal }
+	switch r {
+	case ledger.QueueMemory, ledger.QueueDisk:
+		b.sessions.TrimQueues(victim, r == ledger.QueueDisk, enough)
+	case ledger.RetainedTopics, ledger.RetainedMemory, ledger.RetainedDisk:
+		b.stats.noRetainedRoom = b.timers.Now
+		b.retained.Evict(func(a *ledger.Account) bool { return a.Within(victim) }, enough, func(m *kept.Message, a *ledger.Account) {
+			b.noteDropped("retained_evicted", a.Device, m.Received)
+		})
+	case ledger.Connections, ledger.ConnectionMemory:
+		for _, c := range b.connectionsOf(victim, r) {
+			if enough() {
+				return
+			}
+			b.evict(c, r)
+		}
+	default:
+		b.evictSessions(victim, r, enough)
+	}
+}
+
+// evictSessions takes absent sessions first, and then those of connected clients.
+func (b *Broker) evictSessions(victim *ledger.Account, r ledger.Resource, enough func() bool) {
+	b.sessions.EvictAbsent(victim, enough)
+	if enough() {
+		return
+	}
+	for _, c := range b.connectionsOf(victim, r) {
+		if s := c.session; s != nil && !enough() && (s.Stored() || r != ledger.SessionDisk) {
+			b.evict(c, r)
+			if b.sessions.Get(s.Key) == s {
+				s.Evict()
+			}
+		}
+	}
+}
+
+// connectionsOf returns an account's connections: first those that hold the most
+// of r, and among equals the one that has been silent longest.
+func (b *Broker) connectionsOf(victim *ledger.Account, r ledger.Resource) (found []*conn) {
+	for _, c := range b.conns.byFD {
+		if c != nil && c.account != nil && c.account.Within(victim) && (c.session != nil || r == ledger.ConnectionMemory) {
+			found = append(found, c)
+		}
+	}
+	holds := func(c *conn) int64 {
+		switch r {
+		case ledger.ConnectionMemory:
+			return c.charged.memory >> 10
+		case ledger.SessionMemory, ledger.SessionDisk:
+			return c.session.Memory() >> 10
+		}
+		return 0
+	}
+	slices.SortFunc(found, func(x, y *conn) int {
+		return cmp.Or(cmp.Compare(holds(y), holds(x)), cmp.Compare(x.lastHeard, y.lastHeard))
+	})
+	return found
+}
+
+// Past this much, deletions are not left to wait for the next commit.
+const promptDeletions = 256 << 10
+
+// settleDeletions frees what deletions were charged, once they are on disk.
+func (b *Broker) settleDeletions() {
+	switch {
+	case b.deletions == 0:
+		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > promptDeletions)
+	case b.journal.Synced(b.deletions):
+		b.deletions = 0
+		b.ledger.Written()
+	}
+}
+
+// Forget frees a device's absent sessions and retained messages, and reports
+// whether it held anything.
+func (b *Broker) Forget(device string) (known bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for a := range b.ledger.Devices() {
+		known = known || a.Device == device
+	}
+	if known && b.forgotten == nil { // one search serves all the names that come together
+		b.forgotten = map[string]bool{}
+		b.mailbox.post(func() {
+			b.free(func(a *ledger.Account) bool { return b.forgotten[a.Device] })
+			b.forgotten = nil
+		})
+	}
+	if known {
+		b.forgotten[device] = true
+	}
+	return known
+}
+
+// free ends the absent sessions of the accounts that whose picks, with no will, and
+// removes their retained messages.
+func (b *Broker) free(whose func(*ledger.Account) bool) {
+	picked := map[*ledger.Account]bool{}
+	for a := range b.ledger.Devices() {
+		if whose(a) {
+			picked[a] = true
+		}
+	}
+	if len(picked) == 0 {
+		return
+	}
+	for s := range b.sessions.All() {
+		if s.Conn == nil && picked[s.Account()] {
+			s.CancelWill()
+			s.Discard(true)
+		}
+	}
+	b.retained.Evict(func(a *ledger.Account) bool { return picked[a] }, func() bool { return false }, func(*kept.Message, *ledger.Account) {})
+	b.takeSnapshot()
+}

@@ -1,0 +1,242 @@
+package ledger
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/edge/journal"
+)
+
+// Owner is who a cost is charged to.
+type Owner struct {
+	Source string // what admitted it, as in "key plc-1" or "listener :1883"
+	Device string
+	Shared bool // Source can invent names, so its devices are also one group
+}
+
+// Append appends o's stored form.
+func (o Owner) Append(dst []byte) []byte {
+	var shared uint64
+	if o.Shared {
+		shared = 1
+	}
+	return journal.AppendText(journal.AppendText(journal.AppendNumbers(dst, shared), o.Source), o.Device)
+}
+
+// ReadOwner undoes Append.
+func ReadOwner(value *journal.Fields) Owner {
+	return Owner{Shared: value.Number() != 0, Source: value.Text(), Device: value.Text()}
+}
+
+// accountMemory is what an account and its place in the ledger take.
+const accountMemory = 352
+
+// Account is what one device holds, or one group. It stays valid while anything
+// is charged to it, and otherwise until the round ends.
+type Account struct {
+	Owner   // a group has no Device
+	ledger  *Ledger
+	group   *Account
+	members []*Account // of a group
+	place   int        // among its group's members, or else in the ledger's top list
+	used    [resources]int64
+	// tolerated is memory past its share that it had when the limits were set.
+	tolerated      int64
+	debt           [2]time.Duration // loop time, as of round
+	round          uint32
+	isGroup, noted bool
+}
+
+// Used returns what a is charged.
+func (a *Account) Used(r Resource) int64 { return a.used[r] }
+
+// IsGroup reports whether a stands for all the devices of its Source.
+func (a *Account) IsGroup() bool { return a.isGroup }
+
+// Within reports whether a is other, or one of its members.
+func (a *Account) Within(other *Account) bool { return a == other || a.group == other }
+
+// Group returns a's group, or a itself if it has none.
+func (a *Account) Group() *Account { return cmp.Or(a.group, a) }
+
+// Add charges n, or frees it if it is negative. It never refuses: ask Check first,
+// or leave it to Enforce.
+func (a *Account) Add(r Resource, n int64) { a.AddShared(r, n, n) }
+
+// AddShared is for something that others may hold too. a answers for all that it
+// keeps alive, while the total counts each byte once.
+func (a *Account) AddShared(r Resource, own, total int64) {
+	l := a.ledger
+	a.add(r, own)
+	if a.group != nil {
+		a.group.add(r, own)
+	}
+	l.total.add(r, total)
+	l.grown = l.grown || own > 0
+	if a.used[Memory] <= accountMemory || a.used[Memory] > l.bounds[Memory].device {
+		l.note(a)
+	}
+}
+
+func (a *Account) add(r Resource, n int64) {
+	a.used[r] += n
+	if r.isMemory() {
+		a.used[Memory] += n
+	}
+}
+
+// AddDeletion charges for the deletion of a stored row, until Ledger.Written.
+func (a *Account) AddDeletion(key string) {
+	const overhead = 160
+	if a.used[Unwritten] == 0 {
+		a.ledger.unwritten = append(a.ledger.unwritten, a)
+	}
+	a.Add(Unwritten, int64(len(key)+overhead))
+}
+
+// Room returns how much more a may have of r with nobody giving way.
+func (a *Account) Room(r Resource) int64 {
+	l := a.ledger
+	room := min(l.bounds[r].device-a.used[r], l.Limit(r)-l.Used(r))
+	if a.group != nil {
+		room = min(room, l.bounds[r].group-a.group.used[r])
+	}
+	return room
+}
+
+// Check says why a may not have n more of r, if it may not. It allows what is not
+// free if somebody heavier will give way at the next Enforce.
+func (a *Account) Check(r Resource, n int64) error {
+	blamed, short := a.Shortage(r, n)
+	if blamed == nil {
+		return nil
+	}
+	a.ledger.OnLimited(blamed, short)
+	return short
+}
+
+// Shortage is Check for a caller that may have another way, so nobody is told. It
+// returns the account that has too much, if any does, and of what.
+func (a *Account) Shortage(r Resource, n int64) (*Account, Resource) {
+	blamed := a.overdrawnBy(r, n)
+	switch {
+	case blamed != nil:
+		return blamed, r
+	case r.isMemory():
+		return a.overdrawnBy(Memory, n), Memory
+	case (r == SessionDisk || r == RetainedDisk) && a.used[Unwritten] > 0 && a.Room(Unwritten) <= 0:
+		return a, Unwritten
+	}
+	return nil, r
+}
+
+func (a *Account) overdrawnBy(r Resource, n int64) *Account {
+	l, limit := a.ledger, a.ledger.bounds[r]
+	if r == Memory {
+		limit.device += a.tolerated - limit.device/16 // its queues always have some
+	}
+	switch {
+	case a.lasting(r)+n > limit.device:
+		return a
+	case a.group != nil && a.group.lasting(r)+n > limit.group:
+		return a.standingFor(a.group.victim(r))
+	case l.Used(r)+n > l.Limit(r)+l.tolerated[r] && (r != Memory || a.used[QueueMemory] < n):
+		if heaviest := l.victim(r); !a.outweighedBy(heaviest, r, n) {
+			return a.standingFor(heaviest)
+		}
+	}
+	return nil
+}
+
+// standingFor names a's group in its place, if the group as a whole is too heavy.
+func (a *Account) standingFor(heaviest *Account) *Account {
+	if a.group != nil && heaviest == a.group {
+		return a.group
+	}
+	return a
+}
+
+// lasting leaves out queues, which give way by themselves.
+func (a *Account) lasting(r Resource) int64 {
+	if r == Memory {
+		return a.used[r] - a.used[QueueMemory]
+	}
+	return a.used[r]
+}
+
+// A group's other members count a sixteenth, so that one device outweighs a whole
+// fleet long before it has as much, and a fleet of invented names outweighs a hub.
+const groupDiscount = 16
+
+func weight(device, group int64) int64 { return device*(groupDiscount-1) + group }
+
+// outweighedBy reports whether victim should give way so that a can have n more.
+func (a *Account) outweighedBy(victim *Account, r Resource, n int64) bool {
+	wanted, top := a.used[r]+n, victim.Group()
+	if top == a.Group() {
+		return !victim.isGroup && victim.used[r] > wanted
+	}
+	heaviest := top.heaviestMember(r).used[r]
+	// Devices lighter than a give way only while a has little.
+	modest := wanted <= max(a.ledger.Limit(r)/64, 1)
+	return weight(heaviest, top.used[r]) > weight(wanted, a.Group().used[r]+n) && (heaviest > wanted || modest)
+}
+
+func (a *Account) heaviestMember(r Resource) *Account {
+	if len(a.members) == 0 {
+		return a
+	}
+	return slices.MaxFunc(a.members, func(x, y *Account) int { return cmp.Compare(x.used[r], y.used[r]) })
+}
+
+// victim returns the member that stands out, or else a itself.
+func (a *Account) victim(r Resource) *Account {
+	heaviest, others := a.heaviestMember(r), int64(len(a.members)-1)
+	if others <= 0 || heaviest.used[r] > max(2*(a.used[r]-heaviest.used[r])/others, 1) {
+		return heaviest
+	}
+	return a
+}
+
+// In each round of the loop, a device has this much time, and a group four times
+// as much. What it takes beyond that, it makes up by sitting out later rounds.
+const (
+	Slice      = 2 * time.Millisecond
+	groupSlice = 4 * Slice
+)
+
+// Work is a use of the loop. Each has its own time, so that neither starves the other.
+type Work uint8
+
+// The kinds of work.
+const (
+	Reading Work = iota
+	Writing
+)
+
+func (a *Account) owed(w Work, slice time.Duration) *time.Duration {
+	if passed := a.ledger.total.round - a.round; passed > 0 {
+		repaid := slice * time.Duration(passed)
+		a.debt, a.round = [2]time.Duration{max(a.debt[0]-repaid, 0), max(a.debt[1]-repaid, 0)}, a.ledger.total.round
+	}
+	return &a.debt[w]
+}
+
+// Spend charges the loop's time.
+func (a *Account) Spend(w Work, d time.Duration) {
+	*a.owed(w, Slice) += d
+	if a.group != nil {
+		*a.group.owed(w, groupSlice) += d
+	}
+}
+
+// MayRun reports whether a has time left in this round. Within a group, work that
+// is likely to be light goes first.
+func (a *Account) MayRun(w Work, light bool) bool {
+	allowed := groupSlice
+	if light {
+		allowed *= 2
+	}
+	return *a.owed(w, Slice) < Slice && (a.group == nil || *a.group.owed(w, groupSlice) < allowed)
+}
