@@ -1,17 +1,26 @@
 # Example Prometheus rules, for a gateway's /metrics or a monitor's. Name this
 # file under rule_files. Scrape one or the other, or each alert comes twice.
+# What `pulsegate silence` covers does not fire.
 groups:
   - name: pulsegate
     rules:
       - alert: PulsegateDeviceFailed
-        expr: pulsegate_devices{state="failed"} > 0
+        expr: pulsegate_device_down_seconds{state="failed", silenced="false"} > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.device }} at {{ $labels.gateway }} has failed: {{ $labels.cause }}"
+          description: The network is not to blame. `pulsegate devices NAME` gives the evidence.
+
+      - alert: PulsegateManyDevicesFailed
+        expr: pulsegate_devices_alerting{state="failed"} > 0 and on (instance) pulsegate_devices_unnamed > 0
+        for: 1m
         labels: {severity: critical}
         annotations:
           summary: "{{ $value }} failed devices at {{ $labels.gateway }}"
-          description: The network is not to blame. `pulsegate devices NAME` gives the evidence.
+          description: Too many devices are down for the metrics to name them all. The status page lists them.
 
       - alert: PulsegateLocalNetworkDown
-        expr: pulsegate_devices{state="unreachable"} > 0
+        expr: pulsegate_devices_alerting{state="unreachable"} > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -19,7 +28,7 @@ groups:
           description: Look at the cable, the switch or the access point before the devices.
 
       - alert: PulsegateUplinkDown
-        expr: pulsegate_uplink_down_seconds > 300
+        expr: pulsegate_uplink_down_seconds > 300 unless on (gateway) pulsegate_site_silenced == 1
         labels: {severity: warning}
         annotations:
           summary: "The uplink of {{ $labels.gateway }} is down: {{ $labels.cause }}"
@@ -53,7 +62,7 @@ groups:
           summary: "A certificate of {{ $labels.gateway }} expires within three weeks"
 
       - alert: PulsegateWarning
-        expr: pulsegate_warning == 1
+        expr: pulsegate_warning == 1 unless on (gateway) pulsegate_site_silenced == 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -22,13 +22,17 @@ func TestMonitorMetricsAgreeWithAlertsAndDocs(t *testing.T) {
 		Version: "0.1.0", CertificateExpiry: report.Time{Time: time.Now()}, Warnings: []report.Warning{{Code: "connections_high"}},
 	}})
 	site.drain()
+	busy := monitorConnectSite(t, m, "busy", 0)
+	busy.judge("pump", report.Failed, report.Hung, time.Hour)
+	busy.drain()
 	monitor := monitorStart(t, m, "--unpack", "--webhook", "http://"+rig.FreePort(t).Addr())
 	monitor.awaitMetric(`pulsegate_uplink_up{gateway="gw"} 0`)
+	monitor.awaitMetric(`pulsegate_devices_alerting{gateway="busy",state="failed"} 1`)
 	_, served := monitor.get("/metrics")
 
 	rules, err := os.ReadFile(filepath.Join(rig.Root(t), "packaging", "alerts.yml"))
 	rig.Check(t, err)
-	named := regexp.MustCompile(`(pulsegate_\w+)(?:\{(\w+="\w+")\})?`).FindAllStringSubmatch(string(rules), -1)
+	named := regexp.MustCompile(`(pulsegate_\w+)(?:\{(\w+="\w+"))?`).FindAllStringSubmatch(string(rules), -1)
 	if len(named) < 10 {
 		t.Fatalf("the rules name only %q", named)
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -52,14 +53,6 @@ func (g *Gateway) record(r report.Report, id string) {
 	}
 }
 
-// recordPresent records what is so now, for a history that may have missed it.
-func (g *Gateway) recordPresent() {
-	for _, verdict := range g.watcher.Verdicts() {
-		g.history.Own().State(verdict)
-	}
-	g.history.Observing()
-}
-
 // importVerdicts gives a new history the few verdicts that the roster keeps of each device.
 func (g *Gateway) importVerdicts() {
 	for _, present := range g.watcher.Verdicts() {
@@ -74,10 +67,22 @@ func (g *Gateway) importVerdicts() {
 func (g *Gateway) keepHistory(ctx context.Context) error {
 	var writer sync.WaitGroup
 	defer writer.Wait()
-	writer.Go(func() { g.history.Run(ctx, g.recordPresent) })
+	var restarted atomic.Bool
+	writer.Go(func() {
+		g.history.Run(ctx, func() {
+			for _, verdict := range g.watcher.Verdicts() {
+				g.history.Own().State(verdict)
+			}
+			g.history.Observing()
+			restarted.Store(true)
+		})
+	})
 
 	var last sample
 	for {
+		if again := restarted.Swap(false); again {
+			last = sample{}
+		}
 		last = g.recordSample(last)
 		select {
 		case <-ctx.Done():
@@ -92,7 +97,6 @@ func (g *Gateway) keepHistory(ctx context.Context) error {
 type sample struct {
 	at      clock.Stamp
 	uplink  report.State
-	cause   string
 	backlog int64
 }
 
@@ -106,19 +110,16 @@ func (g *Gateway) recordSample(last sample) sample {
 			Message: fmt.Sprintf("The gateway was frozen or suspended for at least %s.", words.Age(late)),
 		}})
 	}
-	if now.uplink == history.Down {
-		now.cause = uplink.Cause
+	if last.uplink == history.Down && now.uplink == history.Unobserved {
+		now.uplink = history.Down // a retry is part of the outage
 	}
-	if now.uplink != last.uplink || now.cause != last.cause {
-		since := now.at
-		if now.uplink != last.uplink { // the bridge knows since when, but that may be before this run
-			age := report.WallTime(g.Clock, now.at).Sub(uplink.Since.Time)
-			since.At = max(now.at.At.Add(-max(age, 0)), g.started.At)
-		}
-		g.history.Own().Uplink(since, now.uplink, now.cause)
+	if now.uplink != last.uplink {
+		age := max(report.WallTime(g.Clock, now.at).Sub(uplink.Since.Time), 0)
+		since := g.Clock.StampAt(max(now.at.At.Add(-age), g.started.At)) // an outage may be older than this run
+		g.history.Own().Uplink(since, now.uplink, uplink.Cause)
 	}
-	if now.uplink == history.Up && backlog.OldestAgeSeconds < int64(backlogAge/time.Second) && now.backlog >= last.backlog {
-		now.backlog = min(now.backlog, last.backlog) // it may still be draining
+	if now.uplink == history.Up && backlog.OldestAgeSeconds < int64(backlogAge/time.Second) {
+		now.backlog = min(now.backlog, last.backlog) // only what is left of a backlog counts
 	}
 	if first || history.BacklogDiffers(last.backlog, now.backlog) {
 		g.history.Own().Backlog(now.at, now.backlog)

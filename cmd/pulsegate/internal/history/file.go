@@ -38,6 +38,7 @@ var (
 	ErrInUse = errors.New("another process is using it; try again in a moment")
 
 	errDamaged = errors.New("a record cannot be read")
+	errDeleted = errors.New("the file was deleted or replaced")
 )
 
 // file is the SQLite database, on one connection.
@@ -45,8 +46,11 @@ type file struct {
 	pool     *sql.DB
 	conn     *sql.Conn
 	prepared map[string]*sql.Stmt
-	writing  bool // a transaction is open
-	about    struct{ gateway string }
+	writing  bool        // a transaction is open
+	gateway  string      // the id of its owner, if that is a gateway
+	info     fs.FileInfo // nil in memory
+	// irreducible is the size that was left when trim last could drop no more.
+	irreducible int64
 }
 
 // walSize is the share of a history's size that is left for the write-ahead log.
@@ -74,7 +78,22 @@ func openFile(path string, options Options) (*file, error) {
 		}
 		return nil, err
 	}
+	if path != "" {
+		f.info, _ = os.Stat(path) // it has just been opened
+	}
 	return f, nil
+}
+
+// checkPresent notices that the file was deleted, after which writes to it would succeed and be lost.
+func (f *file) checkPresent(path string) error {
+	if f.info == nil {
+		return nil
+	}
+	found, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(found, f.info) {
+		return errDeleted
+	}
+	return nil
 }
 
 func sourceName(path string, options Options) (string, error) {
@@ -131,11 +150,11 @@ func (f *file) prepareTables(options Options) error {
 	if wasFleet != fleet {
 		return errors.New("a gateway and a monitor cannot share it")
 	}
-	f.about.gateway = cmp.Or(options.Gateway, was)
-	if f.about.gateway == was || options.ReadOnly {
+	f.gateway = cmp.Or(options.Gateway, was)
+	if f.gateway == was || options.ReadOnly {
 		return nil
 	}
-	return f.exec("UPDATE about SET gateway = ?", f.about.gateway)
+	return f.exec("UPDATE about SET gateway = ?", f.gateway)
 }
 
 func (f *file) statement(query string) (*sql.Stmt, error) {
@@ -214,6 +233,14 @@ func (f *file) rollback() {
 	}
 }
 
+// abandon keeps close from removing the write-ahead log, whose name is about to be another file's.
+func (f *file) abandon() {
+	_ = f.conn.Raw(func(driver any) error { // fails only for an unknown database
+		_, err := driver.(sqlite.FileControl).FileControlPersistWAL("main", 1)
+		return err
+	})
+}
+
 func (f *file) close() error {
 	for _, statement := range f.prepared {
 		statement.Close()
@@ -233,10 +260,15 @@ func errorCode(err error) int {
 
 func isDamage(err error) bool {
 	code := errorCode(err)
-	return code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB || errors.Is(err, errDamaged)
+	return code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB || errors.Is(err, errDamaged) || errors.Is(err, errDeleted)
 }
 
 func setAside(path string) error {
-	_ = os.Rename(path+"-wal", path+damagedSuffix+"-wal") // there may be none
-	return os.Rename(path, path+damagedSuffix)
+	for _, suffix := range []string{"-wal", ""} {
+		err := os.Rename(path+suffix, path+damagedSuffix+suffix)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }

@@ -122,13 +122,13 @@ func (h *History) load(path string) (err error) {
 	if err != nil {
 		return errors.Join(err, h.file.close())
 	}
-	h.options.Gateway = h.file.about.gateway
+	h.options.Gateway = h.file.gateway
 	return nil
 }
 
 // setAside keeps a damaged file for whoever wants to salvage it.
 func (h *History) setAside(cause error) error {
-	h.options.Log.Error("the history is damaged, so a new one is started", "cause", cause, "kept", h.path()+damagedSuffix)
+	h.options.Log.Error("the history cannot be used, so a new one is started", "file", h.path(), "cause", cause)
 	return setAside(h.path())
 }
 
@@ -225,6 +225,9 @@ func (h *History) Commit() error {
 }
 
 func (h *History) commit(now moment) error {
+	if err := h.file.checkPresent(h.path()); err != nil {
+		return err
+	}
 	if err := h.apply(); err != nil {
 		return err
 	}
@@ -248,16 +251,22 @@ func (h *History) fail(err error) {
 	wake.Signal(h.due)
 }
 
+// replaceFile keeps the old file open until there is a new one, so that it is tried again.
 func (h *History) replaceFile(cause error) error {
-	_ = h.file.close() // it is damaged
 	if err := h.setAside(cause); err != nil {
 		return err
 	}
+	h.file.abandon()
 	fresh, err := openFile(h.path(), h.options)
-	if err == nil {
-		h.file = fresh
+	if err != nil {
+		return err
 	}
-	return err
+	_ = h.file.close() // it is damaged
+	h.file = fresh
+	for _, s := range h.silences.all() {
+		h.add(true, s.save)
+	}
+	return nil
 }
 
 // read calls f with everything that has been recorded, written yet or not. If

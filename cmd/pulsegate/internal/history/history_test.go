@@ -2,6 +2,7 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -362,6 +363,35 @@ func TestAFileThatCannotBeUsedNeverStopsTheGateway(t *testing.T) {
 		rig.Check(t, b.Commit())
 		if after, _ := os.ReadFile(b.path()); string(after) != string(before) || !strings.Contains(b.Warnings()[0].Message, "newer version") {
 			t.Errorf("a newer file was changed, or %v", b.Warnings())
+		}
+	})
+}
+
+func TestADeletedHistoryIsBegunAgain(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.judge("pump", report.Online, "", 0)
+		_, err := b.silencer().Begin(SilenceRequest{Pattern: "valve", For: day})
+		rig.Check(t, errors.Join(err, os.RemoveAll(b.options.Dir), os.Mkdir(b.options.Dir, 0o700)))
+		b.judge("pump", report.Failed, report.Hung, 0)
+		b.run(time.Minute)
+		b.stop()
+		b.start()
+		if got := tallyOf(t, b.History, "pump", day).Seconds; got.Device < 45 || got.Online > 0 || !b.Silences().Cover("gw", "valve") {
+			t.Errorf("the new history has %+v and %v", got, b.Silences().At(""))
+		}
+	})
+}
+
+func TestARosterTooLargeForTheHistoryKeepsItsPresentStates(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.Resize(MinSize)
+		for i := range 1500 {
+			b.judge(fmt.Sprintf("%0100d", i), report.Online, "", 0)
+		}
+		b.wait(time.Minute)
+		b.expect(fmt.Sprintf("%0100d", 7), time.Minute, Seconds{Online: 60})
+		if entries := entriesOf(t, b.History, Query{}); len(entries) == 0 {
+			t.Error("the newest entry was dropped")
 		}
 	})
 }

@@ -129,42 +129,51 @@ const (
 
 // Event records e, and what it says about the past.
 func (r Recorder[T]) Event(e report.Event[T]) {
-	h, from, to := r.history, r.moment(e.From), r.moment(e.To)
+	from, to := r.moment(e.From), r.moment(e.To)
 	r.log(eventSubject(e.Type), r.moment(e.Time), e)
-	presence := track{site: r.site, kind: presenceTrack}
-	// A gateway that tells of the time that it was away has told all that it saw.
-	accountFor := func(from moment) {
-		if r.site != "" {
-			h.paint(presence, from, to+statusDelay, func(l *Label) *Label {
-				if l.State == Away {
-					return newLabel(Running, "")
-				}
-				return l
-			})
-		}
-	}
 	// The ends of an event from an unset clock may lie in different boots, and any distance apart.
-	believed := !e.TimeUncertain
+	misdated := e.TimeUncertain && to-from > longestUncertain
 	switch e.Type {
 	case report.UplinkOutage:
-		if believed || to-from < longestUncertain {
-			h.paint(track{site: r.site, kind: uplinkTrack}, from, to, func(*Label) *Label { return newLabel(Down, e.Cause) })
-			accountFor(from)
+		if !misdated {
+			r.relabel(uplinkTrack, from, to, "", newLabel(Down, e.Cause))
+			r.correct(presenceTrack, from, to, Away, newLabel(Running, ""))
+			r.correct(uplinkTrack, to, to, Down, newLabel(Up, ""))
 		}
 	case report.Restart, report.Stall:
-		h.paint(presence, from, to, func(l *Label) *Label {
-			if believed || l.State == Away && to-from < longestUncertain {
-				return newLabel(Off, e.Cause)
-			}
-			return l
-		})
-		accountFor(to)
+		if !e.TimeUncertain {
+			r.relabel(presenceTrack, from, to, "", newLabel(Off, e.Cause))
+		} else if !misdated {
+			r.relabel(presenceTrack, from, to, Away, newLabel(Off, e.Cause))
+		}
+		r.correct(presenceTrack, to, to, Away, newLabel(Running, ""))
+		if e.Type == report.Restart {
+			r.correct(uplinkTrack, to, to, Down, noRecord) // if it was down, its own event follows
+		}
 	case report.Silenced:
 		s := silence{site: r.site, id: e.Silence, devices: e.Device, from: from, to: to, reason: e.Reason}
-		if r.site == "" && h.Fleet() {
+		if r.site == "" && r.history.Fleet() {
 			s.gateways = e.Gateway
 		}
-		h.keepSilence(s)
+		r.history.keepSilence(s)
+	}
+}
+
+// relabel gives a label to the time between from and to that has the state was or, with none, to all of it.
+func (r Recorder[T]) relabel(kind trackKind, from, to moment, was report.State, label *Label) {
+	r.history.paint(track{site: r.site, kind: kind}, from, to, func(old *Label) *Label {
+		if was == "" || old.State == was {
+			return label
+		}
+		return old
+	})
+}
+
+// correct replaces what a monitor assumed while a gateway was away. A gateway
+// that tells of that time has by then sent every verdict from it.
+func (r Recorder[T]) correct(kind trackKind, from, to moment, assumed report.State, label *Label) {
+	if r.site != "" {
+		r.relabel(kind, from, to+statusDelay, assumed, label)
 	}
 }
 

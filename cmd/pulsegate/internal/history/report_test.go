@@ -61,6 +61,22 @@ func TestASiteOutOfReachIsUnknownUntilItAccountsForThatTime(t *testing.T) {
 	s.expect(t, 200, Seconds{Online: 135, Gateway: 40, Device: 25})
 }
 
+func TestACrashIsNoUplinkOutage(t *testing.T) {
+	s := newServer(t)
+	site := s.Site("gw")
+	for _, state := range [][2]report.State{{Running, Up}, {Away, Down}, {Running, Up}} {
+		site.Presence(s.ago(0), state[0], "")
+		site.Uplink(s.ago(0), state[1], "")
+		s.wait(40)
+	}
+	site.Event(Event{Type: report.Restart, Time: s.ago(41), From: s.ago(81), To: s.ago(41)})
+	r, err := s.Report(Query{Since: Bound{Ago: 120 * time.Second}})
+	rig.Check(t, err)
+	if uplink := r.Sites[0].Uplink; uplink.Outages != 0 || uplink.Seconds != (Seconds{Online: 79, Gateway: 40, Unknown: 1}) {
+		t.Errorf("the uplink has %+v", uplink)
+	}
+}
+
 func TestAMonitorThatWasCutOffCountsNoGoodTime(t *testing.T) {
 	s := newServer(t)
 	site := s.Site("gw")

@@ -20,7 +20,9 @@ const (
 	// The verdicts of one cause come together, and share a write.
 	gatherDelay = 100 * time.Millisecond
 	// News is written at once while it is rare, and otherwise this often, to spare the flash.
-	commitEvery, commitBurst = 10 * time.Second, 30
+	commitEvery, commitBurst = 30 * time.Second, 30
+	// A disk that has failed is tried again this often.
+	retryEvery = 10 * time.Second
 	// With no news, a sign of life is written this often. It dates a power cut.
 	aliveOnDisk = 15 * time.Minute
 	// One in RAM costs no flash. It dates a crash.
@@ -44,7 +46,7 @@ func (h *History) Run(ctx context.Context, recordPresent func()) {
 		}
 		delay := max(budget.Reserve().Delay(), gatherDelay)
 		if failing {
-			delay = commitEvery
+			delay = retryEvery
 		}
 		if !wake.After(ctx, delay) {
 			return

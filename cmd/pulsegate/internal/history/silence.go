@@ -21,6 +21,10 @@ type silence struct {
 	reason   string
 }
 
+func (s silence) save(f *file) error {
+	return f.exec("REPLACE INTO silences VALUES (?, ?, ?, ?, ?, ?, ?)", s.site, s.id, s.gateways, s.devices, s.from, s.to, s.reason)
+}
+
 func (s *silence) atSite(site string) bool {
 	return s.site == site || s.site == "" && matches(s.gateways, site)
 }
@@ -73,9 +77,7 @@ func (h *History) keepSilence(s silence) {
 		list = append(list, s)
 	}
 	slices.SortStableFunc(list, func(a, b silence) int { return cmp.Compare(a.from, b.from) })
-	h.add(true, func(f *file) error {
-		return f.exec("REPLACE INTO silences VALUES (?, ?, ?, ?, ?, ?, ?)", s.site, s.id, s.gateways, s.devices, s.from, s.to, s.reason)
-	})
+	h.add(true, s.save)
 
 	// One for each 2 KiB, so that they never crowd out the rest.
 	room := int(min(h.maxSize.Load()>>11, maxSilencesKept))

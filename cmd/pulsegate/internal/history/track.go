@@ -198,6 +198,10 @@ func painted(points []point, from, to moment, relabel func(*Label) *Label) []poi
 	for i := after(points, from) - 1; points[i].at < to; i++ {
 		points[i].label = relabel(points[i].label)
 	}
+	return merged(points)
+}
+
+func merged(points []point) []point {
 	return slices.CompactFunc(points, func(a, b point) bool { return *a.label == *b.label })
 }
 
@@ -206,7 +210,13 @@ func (h *History) set(t track, since moment, label *Label) { h.decide(t, label, 
 func (h *History) decide(t track, label *Label, since, decided moment) {
 	now := h.boots.now()
 	h.add(t.kind != backlogTrack, func(f *file) error {
-		return f.edit(t, now, func(points []point) []point { return continued(points, label, since, decided, now) })
+		return f.edit(t, now, func(points []point) []point {
+			points = continued(points, label, since, decided, now)
+			if t.kind == deviceTrack {
+				return points // a superseded verdict may yet come between two that are alike
+			}
+			return merged(points)
+		})
 	})
 }
 

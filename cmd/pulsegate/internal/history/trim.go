@@ -6,10 +6,12 @@ import "database/sql"
 const trimEvery = 32
 
 // Each of these drops an eighth of one table, from whoever has the most rows,
-// oldest first. So one device that flaps cannot push out another's past.
+// oldest first. So one device that flaps cannot push out another's past. The
+// newest entry stays, so that its number is not given out again.
 const (
 	thinLog = `DELETE FROM log WHERE n IN (
-		SELECT n FROM log ORDER BY row_number() OVER (PARTITION BY site, subject ORDER BY at DESC) DESC, at
+		SELECT n FROM log WHERE n < (SELECT max(n) FROM log)
+		ORDER BY row_number() OVER (PARTITION BY site, subject ORDER BY at DESC) DESC, at
 		LIMIT (SELECT count(*) / 8 + 1 FROM log)) RETURNING at`
 	thinTracks = `DELETE FROM tracks WHERE (site, kind, device, start) IN (
 		SELECT site, kind, device, start FROM tracks WHERE until < ?1
@@ -24,7 +26,7 @@ const (
 func (h *History) trim() error {
 	f, room := h.file, h.maxSize.Load()-walSize(h.maxSize.Load())
 	used, err := f.used()
-	if err != nil || used < room-room/8 {
+	if err != nil || used < max(room-room/8, f.irreducible+room/8) {
 		return err
 	}
 	now := h.boots.now()
@@ -35,8 +37,9 @@ func (h *History) trim() error {
 	if _, err := f.drop("tracks_cut", "DELETE FROM tracks WHERE until < ? RETURNING until", expired); err != nil {
 		return err
 	}
+	f.irreducible = 0
 	for dropped := true; dropped; {
-		used, err := f.used()
+		used, err = f.used()
 		if err != nil || used < room-room/4 {
 			return err
 		}
@@ -55,7 +58,8 @@ func (h *History) trim() error {
 			return err
 		}
 	}
-	return nil // the present state of each device is kept, whatever it takes
+	f.irreducible = used // the latest row of each track is kept, whatever it takes
+	return nil
 }
 
 // used returns the bytes of the pages that hold something.

@@ -45,7 +45,7 @@ func (m *Monitor) openHistory() (err error) {
 }
 
 func (m *Monitor) closeHistory() (err error) {
-	if m.history != nil && !m.silent {
+	if m.history != nil {
 		err = m.history.Close()
 	}
 	if m.socket != nil {
@@ -80,13 +80,25 @@ func (m *Monitor) importState() error {
 	return m.history.Commit()
 }
 
+// refillHistory follows the replacement of a damaged one.
+func (m *Monitor) refillHistory() {
+	if m.reports.Problem() == nil {
+		m.history.Observing()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := m.importState(); err != nil {
+		m.config.Log.Error("the new history lacks what the state file holds", "error", err)
+	}
+}
+
 // keepHistory answers commands, and notes that the monitor is alive.
 func (m *Monitor) keepHistory(ctx context.Context) error {
 	var writer sync.WaitGroup
 	defer writer.Wait()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	writer.Go(func() { m.history.Run(ctx, func() {}) }) // a failed write ends the monitor, so nothing is dropped
+	writer.Go(func() { m.history.Run(ctx, m.refillHistory) })
 	if m.socket == nil {
 		<-ctx.Done()
 		return nil

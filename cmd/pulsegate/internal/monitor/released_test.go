@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 
@@ -38,6 +39,16 @@ func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 			if len(states) < 2 || !slices.Equal(states[:2], []string{"online/", "failed/silent"}) {
 				t.Errorf("the history of %s is %v", name, states)
 			}
+		}
+		var logged []string
+		rig.Check(t, m.history.Entries(t.Context(), history.Query{Devices: "pump"}, false, func(entries []history.Entry) error {
+			for _, e := range entries {
+				logged = append(logged, string(e.Verdict.State))
+			}
+			return nil
+		}))
+		if kept := (source{m}).History("gw", "pump"); len(logged) != len(kept) || logged[1] != "failed" {
+			t.Errorf("of %d verdicts, the history has %v", len(kept), logged)
 		}
 		rig.Check(t, m.Close())
 	}

@@ -2,6 +2,8 @@ package web
 
 import (
 	"cmp"
+	"errors"
+	"maps"
 	"net/http"
 	"strconv"
 	"time"
@@ -44,11 +46,12 @@ var (
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	e := &exposition{samples: map[string][]byte{}}
-	e.add(healthy, oneIf(s.ping(r.Context()) == nil))
+	problem := s.ping(r.Context())
+	e.add(healthy, oneIf(problem == nil))
 	for _, counter := range s.config.Counters {
 		e.add(own(counter.Name, counter.Help), counter.Value())
 	}
-	if !s.walk(r, func() { s.addSites(e) }) {
+	if !s.walk(r, func() { s.addSites(e, errors.Is(problem, ErrCutOff)) }) {
 		return
 	}
 	e.addProcess()
@@ -56,11 +59,19 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	_ = e.writeTo(w) // it fails only when the reader has gone
 }
 
-func (s *Server) addSites(e *exposition) {
+// addSites gives trouble as it was last known, but nothing as good while the monitor is cut off.
+func (s *Server) addSites(e *exposition, cutOff bool) {
 	silences, gateways, down := s.config.History.Silences(), s.source.Gateways(), 0
 	for _, g := range gateways {
 		e.add(siteSilenced, oneIf(silences.Cover(g.Name, "")), "gateway", g.Name)
-		e.addUplink(g.Name, g.Uplink)
+		if !cutOff || g.Uplink.State != report.UplinkUp {
+			e.addUplink(g.Name, g.Uplink)
+		}
+		if good := g.Health.Devices[report.Online] + g.Health.Devices[report.Late]; cutOff && good > 0 {
+			counts := maps.Clone(g.Health.Devices)
+			counts[report.Online], counts[report.Late], counts[report.Unknown] = 0, 0, counts[report.Unknown]+good
+			g.Health.Devices = counts
+		}
 		e.addHealth(g)
 		down += g.Health.Devices[report.Failed] + g.Health.Devices[report.Unreachable]
 	}

@@ -75,3 +75,12 @@ func TestMetricsNameDevicesInTroubleWithinABound(t *testing.T) {
 		}
 	}
 }
+
+func TestMetricsCallNothingGoodWhileTheMonitorIsCutOff(t *testing.T) {
+	source := oneGateway(3)
+	source.problem = ErrCutOff
+	text := get(listen(t, source), "/metrics").Body.String()
+	if strings.Contains(text, "pulsegate_uplink_up") || !strings.Contains(text, `pulsegate_devices{gateway="gw",state="unknown"} 3`) {
+		t.Error(text)
+	}
+}

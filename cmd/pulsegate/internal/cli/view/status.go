@@ -68,6 +68,9 @@ func (v View) Status(s control.Status) {
 	}
 	v.field("Broker", "", words.Plural(s.Connections, "connection")+" on "+strings.Join(ports, ", "))
 	v.managed(s)
+	for _, silence := range s.Silences {
+		v.field("Silenced", "", strings.TrimSuffix(fmt.Sprintf("%s until %s: %s", words.Name(silence.Pattern), date(silence.To), silence.Reason), ": "))
+	}
 	for _, warning := range s.Warnings {
 		fmt.Fprintln(v.out)
 		v.field("Warning", report.Late, warning.Code+": "+warning.Message)

@@ -4,12 +4,13 @@ import { choices, choose, closeDetail, openFleet } from "./choices.js";
 import { drawDetail } from "./detail.js";
 import { $, element, reconcile, setText } from "./dom.js";
 import { drawIncidents } from "./incidents.js";
-import { noteAnswer, noteAsked, noteFailure, noteHidden } from "./live.js";
+import { noteAnswer, noteAsked, noteFailure } from "./live.js";
 import { drawRows } from "./rows.js";
 import { drawSummary, states, title } from "./summary.js";
 import { count } from "./words.js";
 
 const period = 2000;
+const hiddenPeriod = 30000; // only the title shows
 const timeout = 20000;
 const maxRows = 500;
 
@@ -29,7 +30,6 @@ async function refresh() {
   request?.abort();
   const chosen = choices();
   if (!chosen.has("at")) $("dialog").close();
-  if (document.hidden) return noteHidden();
   const mine = (request = new AbortController());
   const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(timeout)]);
   const began = performance.now();
@@ -50,7 +50,7 @@ async function refresh() {
     if (error.status === 401) return; // asking again would bring the prompt back every two seconds
   }
   // A slow box or link is asked less often.
-  timer = setTimeout(refresh, Math.min(Math.max(period, 10 * (performance.now() - began)), 5 * period));
+  timer = setTimeout(refresh, document.hidden ? hiddenPeriod : Math.min(Math.max(period, 10 * (performance.now() - began)), 5 * period));
 }
 
 function draw(view, chosen) {

@@ -24,14 +24,7 @@ export function noteFailure(status) {
   draw();
 }
 
-// noteHidden stops the wait, since a hidden tab asks nothing.
-export function noteHidden() {
-  asked = undefined;
-  document.title = join("Paused", $("#place").textContent, "Pulsegate");
-}
-
 function draw() {
-  if (document.hidden) return;
   let problem = trouble ?? (Date.now() - asked > overdue ? "No answer" : cutOff && "Cut off");
   if (problem === "No answer" && heard) problem += ` for ${age(Date.now() - heard)}`;
   if (!problem && !heard) return;
