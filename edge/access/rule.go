@@ -71,7 +71,7 @@ type rule struct {
 	devices, users, listeners []string
 	allow                     [2]templates // by action
 	deny                      templates
-	usesLogin                 bool // some filter holds {user} or {client_id}
+	plainNamesOnly            bool // it grants nothing to a user or client id that holds a wildcard
 }
 
 func compile(r Rule) *rule {
@@ -80,7 +80,7 @@ func compile(r Rule) *rule {
 		ready.users = append(slices.Clip(r.Users), "")
 	}
 	ready.allow[publish], ready.allow[subscribe], ready.deny = parse(r.Publish), parse(r.Subscribe), parse(r.Deny)
-	ready.usesLogin = slices.ContainsFunc(slices.Concat(r.Publish, r.Subscribe, r.Deny), func(filter string) bool {
+	ready.plainNamesOnly = r.Fallback || slices.ContainsFunc(slices.Concat(r.Publish, r.Subscribe, r.Deny), func(filter string) bool {
 		return strings.Contains(filter, UserPlaceholder) || strings.Contains(filter, ClientIDPlaceholder)
 	})
 	return ready
@@ -99,7 +99,7 @@ func (r *rule) covers(c *Client) bool {
 
 func (r *rule) grants(c *Client, action action, wanted string) bool {
 	// Such a client would slip past the rule's own denials.
-	if r.usesLogin && (hasWildcard(c.User) || hasWildcard(c.ID)) {
+	if r.plainNamesOnly && (hasWildcard(c.User) || hasWildcard(c.ID)) {
 		return false
 	}
 	return r.allow[action].selects(c, wanted)

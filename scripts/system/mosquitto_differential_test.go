@@ -39,7 +39,8 @@ func TestMigratedSiteBehavesAsMosquitto(t *testing.T) {
 			either := maps.Clone(before)
 			maps.Copy(either, after)
 			for _, fact := range slices.Sorted(maps.Keys(either)) {
-				if before[fact] != after[fact] {
+				// Mosquitto sends a copy for each route that matches. More than one of ours is an echo.
+				if min(before[fact], 1) != after[fact] {
 					t.Errorf("%s: %d times under Mosquitto, %d after the migration", fact, before[fact], after[fact])
 				}
 			}
@@ -263,13 +264,13 @@ func (s *randomSite) play(start func() (stop func())) map[string]int {
 	for _, i := range order {
 		for _, m := range s.clients[i].sends {
 			if err := connected[i].Publish(m); err != nil {
-				facts[fmt.Sprintf("%s was refused %s: %v", s.clients[i].options.ClientID, m.Topic, err)]++
+				facts[fmt.Sprintf("%s was refused %s: %v", s.clients[i].options.ClientID, describeHeard(m), err)]++
 			}
 		}
 	}
 	for _, i := range order {
 		if client := connected[i]; s.clients[i].options.Will != nil {
-			client.WritePacket(mqtt.TypeConnect, s.clients[i].options.ConnectBody()) // a second one is a fault
+			rig.Check(t, client.Send(mqtt.Message{Topic: "+"})) // a fault, on which the broker hangs up
 			rig.Check(t, client.Flush())
 			_, _ = io.Copy(io.Discard, client.Conn)
 			delete(connected, i)
@@ -286,13 +287,13 @@ func (s *randomSite) play(start func() (stop func())) map[string]int {
 	for i, client := range connected {
 		rig.Check(t, client.Subscribe("#", 0))
 		for _, heard := range heardSoFar(t, client) {
-			facts[s.clients[i].options.ClientID+" heard "+heard] = 1 // Mosquitto sends a copy for each subscription
+			facts[s.clients[i].options.ClientID+" heard "+heard] = 1
 		}
 	}
 	for where, recorder := range map[string]*rig.Recorder{"the cloud": above, "the site": below} {
 		for _, m := range recorder.Messages("#") {
 			if !strings.HasPrefix(m.Topic, "pulsegate/") {
-				facts[where+" had "+describeHeard(m.Message)] = 1
+				facts[where+" had "+describeHeard(m.Message)]++
 			}
 		}
 	}

@@ -65,7 +65,7 @@ func (m *migration) rules(acl *mosquitto.ACL, use aclUse, addresses []string) {
 		clientID = access.UserPlaceholder
 	}
 	patterns := m.rule(acl.Patterns, strings.NewReplacer("%u", access.UserPlaceholder, "%c", clientID))
-	patterns.Fallback = len(patterns.Deny) > 0 // without a denial, the order makes no difference
+	patterns.Fallback = true
 	m.writeRule(patterns, addresses)
 }
 
