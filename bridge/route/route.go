@@ -73,6 +73,9 @@ func (r *Route) check() error {
 		if strings.ContainsAny(filter, "{}") {
 			return fmt.Errorf("%q: the only placeholder is {id}", filter)
 		}
+		if err := topic.CheckPlaceholders(filter, "{id}"); err != nil {
+			return fmt.Errorf("%q: %w", filter, err)
+		}
 		if strings.ContainsFunc(filter, topic.Unportable) {
 			return fmt.Errorf("%q holds a control character, on which a broker may close the connection", filter)
 		}

@@ -47,6 +47,11 @@ func (r Rule) Check() error {
 			return fmt.Errorf("device pattern %q: %w", pattern, err)
 		}
 	}
+	for _, name := range slices.Concat(r.Devices, r.Users) {
+		if err := topic.CheckPlaceholders(name); err != nil {
+			return err
+		}
+	}
 	if slices.Contains(r.Users, "") {
 		return errors.New("a user's name cannot be empty; anonymous = true stands for clients that have none")
 	}
