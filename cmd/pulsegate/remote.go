@@ -181,6 +181,6 @@ func (c remoteRevokeUsers) Run(ctx context.Context, gateway control.Client) erro
 type remoteBuffer struct {
 	Show  showBufferCommand  `cmd:"" default:"withargs" help:"Show what waits for the upstream: count, age, and by device."`
 	Dead  deadLettersCommand `cmd:"" help:"List the dead letters, without their payloads."`
-	Retry retryCommand       `cmd:"" help:"Put dead letters back in the backlog."`
+	Retry retryCommand       `cmd:"" help:"Try dead letters again now."`
 	Drop  dropCommand        `cmd:"" help:"Delete dead letters for good."`
 }

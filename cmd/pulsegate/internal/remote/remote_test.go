@@ -51,12 +51,13 @@ type site struct {
 	stop    func()
 	respond http.HandlerFunc
 
-	mu     sync.Mutex
-	down   bool
-	sent   []message.Message
-	hello  message.Message
-	ran    []string
-	events []report.Event[clock.Stamp]
+	mu      sync.Mutex
+	down    bool
+	refused int
+	sent    []message.Message
+	hello   message.Message
+	ran     []string
+	events  []report.Event[clock.Stamp]
 }
 
 func newSite(t *testing.T, id string, alice ssh.Signer) *site {
@@ -94,6 +95,7 @@ func (s *site) Send(_ context.Context, topic string, payload []byte, retain bool
 	defer s.mu.Unlock()
 	switch m := (message.Message{Topic: topic, Payload: payload, Retain: retain}); {
 	case s.down:
+		s.refused++
 		return errors.New("not connected")
 	case len(payload) > s.MaxPayload():
 		s.t.Errorf("%d bytes in one message", len(payload))
@@ -357,6 +359,23 @@ func TestRequestIsSentAgainWhenTheBrokerHasLostTheSession(t *testing.T) {
 	})
 }
 
+func TestBrokerThatClosesOnTheHelloIsSeldomGivenCause(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.down = true
+		for range 3600 {
+			s.Connected(false)
+			time.Sleep(time.Second)
+		}
+		s.mu.Lock()
+		s.down, s.hello = false, message.Message{}
+		s.mu.Unlock()
+		time.Sleep(time.Hour)
+		if synctest.Wait(); s.refused > 20 || s.hello.Payload == nil {
+			t.Errorf("%d tries in an hour, and then the hello %q", s.refused, s.hello.Payload)
+		}
+	})
+}
+
 func TestOnlyASynchronisedClockExpiresRequests(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.source = clocktest.Boot(2, noon.AddDate(9, 0, 0))
@@ -439,7 +458,7 @@ func TestLargeAnswerComesInPartsThroughAnOutage(t *testing.T) {
 		s.down = true
 		s.deliver(payload)
 		s.down = false
-		time.Sleep(time.Second)
+		time.Sleep(2 * time.Second)
 		synctest.Wait()
 		slices.Reverse(s.sent)
 		if a := ts.receiveAll(slices.Concat(s.sent[:1], s.sent)); len(s.sent) < 5 || a == nil || string(a.Body) != body {

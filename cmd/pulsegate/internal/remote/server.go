@@ -35,8 +35,9 @@ type Options struct {
 // nothing, and touches no file, until it is given operators.
 type Server struct {
 	Options
-	outbox *outbox
-	wake   chan struct{}
+	announcer *announcer
+	outbox    *outbox
+	wake      chan struct{}
 
 	// Only Run uses these.
 	journal *journal
@@ -60,8 +61,10 @@ type delivery struct {
 // NewServer returns a server with no operators.
 func NewServer(o Options) *Server {
 	return &Server{
-		Options: o, outbox: newOutbox(o.Gateway, o.Link, o.Log), wake: make(chan struct{}, 1),
-		refusals: rate.NewLimiter(rate.Every(10*time.Second), 20), staleEvents: rate.NewLimiter(rate.Every(time.Hour), 20),
+		Options: o, wake: make(chan struct{}, 1),
+		announcer: &announcer{gateway: o.Gateway, link: o.Link, log: o.Log, wake: make(chan struct{}, 1)},
+		outbox:    &outbox{gateway: o.Gateway, link: o.Link, log: o.Log, filled: make(chan struct{}, 1), connected: make(chan struct{}, 1)},
+		refusals:  rate.NewLimiter(rate.Every(10*time.Second), 20), staleEvents: rate.NewLimiter(rate.Every(time.Hour), 20),
 	}
 }
 
@@ -89,7 +92,10 @@ func (s *Server) Changes() []control.Change {
 }
 
 // Connected tells the server that requests can reach it again.
-func (s *Server) Connected(sessionPresent bool) { s.outbox.connected(sessionPresent) }
+func (s *Server) Connected(sessionPresent bool) {
+	s.announcer.connected(sessionPresent)
+	wake.Signal(s.outbox.connected)
+}
 
 // All the requests that can wait for an offline gateway fit many times over.
 const maxInbox = 2 << 20
@@ -112,6 +118,7 @@ func (s *Server) Receive(payload []byte, ack func()) {
 func (s *Server) Run(ctx context.Context) error {
 	var sending sync.WaitGroup
 	defer sending.Wait()
+	sending.Go(func() { s.announcer.run(ctx) })
 	sending.Go(func() { s.outbox.run(ctx) })
 	for {
 		select {
@@ -139,7 +146,7 @@ func (s *Server) refresh() []Operator {
 	operators := s.operators
 	s.mu.Unlock()
 	if len(operators) == 0 {
-		s.outbox.announce(nil)
+		s.announcer.set(nil)
 		return nil
 	}
 	if s.journal == nil {
@@ -149,7 +156,7 @@ func (s *Server) refresh() []Operator {
 	s.mu.Lock()
 	s.fingerprint, s.changes = fingerprint(key.Public().(ed25519.PublicKey)), slices.Clone(s.journal.Changes)
 	s.mu.Unlock()
-	s.outbox.announce(seal(key, helloNamespace, hello{s.Gateway, s.journal.challenge()}))
+	s.announcer.set(seal(key, helloNamespace, hello{s.Gateway, s.journal.challenge()}))
 	return operators
 }
 
