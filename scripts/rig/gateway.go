@@ -156,7 +156,7 @@ func (g *Gateway) Reload() string {
 func (g *Gateway) Command(args ...string) Cmd {
 	g.t.Helper()
 	return Cmd{
-		Host: g.Options.Host, Env: slices.Clone(g.Options.Env),
+		Host: g.Options.Host, Env: append([]string{"RUNTIME_DIRECTORY=" + g.Dir}, g.Options.Env...),
 		Args: slices.Concat([]string{Binary(g.t)}, args, []string{"--config", g.Config}),
 	}
 }

@@ -48,7 +48,7 @@ func TestHistoryOutlastsCrashesAndSaysWhoseTheTimeWas(t *testing.T) {
 	t.Parallel()
 	const formula = "=2-1"
 	began := time.Now()
-	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"pump", formula}})
+	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"pump", formula}, Env: []string{"RUNTIME_DIRECTORY="}}) // as without systemd
 	crash := pageBeat(t, nil, g.PSK.Addr(), "pump")
 	pageBeat(t, nil, g.PSK.Addr(), formula)
 	historyAwait(t, g, "pump", report.Online)
@@ -102,6 +102,7 @@ func TestHistoryOutlastsCrashesAndSaysWhoseTheTimeWas(t *testing.T) {
 			t.Errorf("after a restart, %s gives\n%s", command, text)
 		}
 	}
+	g.Stop()
 }
 
 func TestHistoryChargesAFreezeToTheGatewayAndASilenceToMaintenance(t *testing.T) {

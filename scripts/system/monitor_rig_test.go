@@ -35,9 +35,10 @@ type monitorRun struct {
 
 func monitorStart(t testing.TB, m *rig.Mosquitto, args ...string) *monitorRun {
 	run := &monitorRun{t: t, http: rig.FreePort(t)}
-	run.cmd = rig.Cmd{Host: m.Options.Host, Args: append([]string{
+	dir := rig.TempDir(t)
+	run.cmd = rig.Cmd{Host: m.Options.Host, Env: []string{"RUNTIME_DIRECTORY=" + dir}, Args: append([]string{
 		rig.Binary(t), "monitor", "--url", m.Port.URL(), "--json", "--grace", "1s",
-		"--state", filepath.Join(rig.TempDir(t), "state"), "--http", run.http.Addr(),
+		"--state", filepath.Join(dir, "state"), "--http", run.http.Addr(),
 	}, args...)}
 	run.start()
 	return run

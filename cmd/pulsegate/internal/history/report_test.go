@@ -308,3 +308,35 @@ func BenchmarkReport(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkLog records verdicts past the size of a gateway's history, and reads them back.
+func BenchmarkLog(b *testing.B) {
+	s := newServer(b)
+	s.Resize(32 << 20)
+	var n int
+	var slowest time.Duration
+	record := func() {
+		v := s.verdict(fmt.Sprint("plc-", n%1000), []report.State{report.Online, report.Failed}[n/1000%2], 0)
+		v.Evidence = []string{strings.Repeat("It has not connected again. ", 5)}
+		s.Site("gw").Verdict(v)
+		s.wait(60)
+		if n++; n%1000 == 0 {
+			began := time.Now()
+			rig.Check(b, s.Commit())
+			slowest = max(slowest, time.Since(began))
+		}
+	}
+	b.Run("record", func(b *testing.B) {
+		for b.Loop() {
+			for range 100_000 {
+				record()
+			}
+		}
+		b.ReportMetric(float64(slowest.Milliseconds()), "slowest-commit-ms")
+	})
+	b.Run("read", func(b *testing.B) {
+		for b.Loop() {
+			b.ReportMetric(float64(len(entriesOf(b, s.History, Query{Since: Bound{Ago: Retention}}))), "entries")
+		}
+	})
+}

@@ -26,8 +26,8 @@ func (v View) Report(r history.Report, bySite, all bool) {
 		return
 	}
 	v.field("Devices", "", words.Count(len(r.Devices))+", "+summary(r.Total))
-	if !r.Fleet && !bySite {
-		v.field("Uplink", "", summary(r.Sites[0].Uplink))
+	if uplink := r.Sites[0].Uplink; !r.Fleet && !bySite && uplink.Availability != nil {
+		v.field("Uplink", "", summary(uplink))
 	}
 	shown := func(n int) int {
 		if all {
