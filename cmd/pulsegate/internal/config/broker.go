@@ -93,8 +93,11 @@ const (
 func (l *loader) limits() edge.Limits {
 	w := l.File.Limits
 	count := func(name string, value int) int { return within(l, "limits."+name, value, 1, math.MaxInt32) }
+	if least := max(edge.MinMemory, edge.MemoryPerMessage*min(w.MaxMessage, largestPacket)); w.Memory != 0 && w.Memory < least {
+		l.refuse("limits.memory", "%v is too little: with a max_message of %v, the least is %v", w.Memory, w.MaxMessage, least)
+	}
 	return edge.Limits{
-		IncomingRate: int64(w.IncomingRate), OutgoingRate: int64(w.OutgoingRate), DeviceRate: int64(w.DeviceRate),
+		IncomingRate: int64(w.IncomingRate), OutgoingRate: int64(w.OutgoingRate), DeviceRate: int64(w.DeviceRate), Memory: int64(w.Memory),
 
 		MaxMessage:             int(within(l, "limits.max_message", w.MaxMessage, smallestPacket, largestPacket)),
 		MaxConnections:         count("max_connections", w.MaxConnections),

@@ -121,6 +121,7 @@ type Limits struct {
 	IncomingRate           Size     `toml:"incoming_rate"`
 	OutgoingRate           Size     `toml:"outgoing_rate"`
 	DeviceRate             Size     `toml:"device_rate"`
+	Memory                 Size     `toml:"memory"`
 	MaxMessage             Size     `toml:"max_message"`
 	MaxConnections         int      `toml:"max_connections"`
 	WarnConnectionsPercent int      `toml:"warn_connections_percent"`

@@ -172,7 +172,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.Inject, g.Log)
 
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.keepHistory, g.remote.Run, g.supervise, g.serveCommands}
+	parts := []part{g.steerCollector, g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.keepHistory, g.remote.Run, g.supervise, g.serveCommands}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}

@@ -103,11 +103,12 @@ func (g *Gateway) Device(name string) (control.Device, bool) {
 
 // Forget implements control.Gateway.
 func (g *Gateway) Forget(name string) bool {
+	held := g.broker.Forget(name)
 	known := g.watcher.Forget(name)
 	if !known && topic.CheckLevel(name) == nil {
 		g.store.Report(report.Report{Forget: name}) // an earlier box may have left a verdict upstream
 	}
-	return known
+	return known || held
 }
 
 func (g *Gateway) date(verdicts []report.Verdict[clock.Stamp]) []control.Verdict {
