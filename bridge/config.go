@@ -83,6 +83,7 @@ func (c Config) dial() dial.Config {
 		URLs: c.URLs, Protocol: c.Protocol, ClientID: c.ClientID, Username: c.Username, Password: c.Password,
 		TLS: c.TLS, PSK: c.PSK, Proxy: c.Proxy, KeepAlive: c.KeepAlive, SessionExpiry: c.SessionExpiry,
 		ConnectGap: c.Limits.ConnectGap, MaxIncoming: max(c.MaxCommand, maxPrivateRequest/link.OversizeFactor), NoRetain: c.Limits.NoRetain,
+		Metered: c.Metered,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/command"
+	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/gather"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
@@ -117,7 +118,7 @@ func newSender(env *environment, config Config, memory *senderMemory, l *link.Li
 	s.limits.InFlight = min(cmp.Or(s.limits.InFlight, window.MaxCount), l.ReceiveMaximum, window.MaxCount)
 	s.limits.PacketSize = min(cmp.Or(s.limits.PacketSize, link.MaxPacketSize), l.MaxPacketSize)
 	s.limits.NoRetain = s.limits.NoRetain || !l.Retain
-	s.encoder = encoder{config: config, clock: env.Clock, limits: s.limits, link: l}
+	s.encoder = encoder{config: config, clock: env.Clock, limits: s.limits, link: l, batch: format.Batch{Smallest: config.Metered}}
 	memory.retained.Limits = s.limits
 	slack := time.Duration(l.Slack)
 	s.window = window.New[origin](window.Options{
@@ -468,7 +469,11 @@ func (s *sender) watchWindow(now time.Time) error {
 		return nil
 	}
 	s.link.SetPingTimeout(3 * s.window.Timeout(s.window.Sent()[0].Size))
-	switch deadline, ignored := s.window.Deadline(s.link.Heard(), s.sendingAlone()); {
+	deadline, ignored := s.window.Deadline(s.link.Heard(), s.sendingAlone())
+	if !now.Before(deadline) && !ignored {
+		deadline, _ = s.window.Deadline(s.link.Progress(), false)
+	}
+	switch {
 	case now.Before(deadline):
 		s.alarm.Set(deadline)
 		return nil

@@ -29,6 +29,7 @@ type Config struct {
 	SessionExpiry time.Duration
 	ConnectGap    time.Duration // the least time between two connections with one client id
 	MaxIncoming   int           // the largest packet that may come down
+	Metered       bool          // TLS records are full from the start, as they are later
 	NoRetain      bool          // the broker refuses a retained will
 }
 
@@ -94,7 +95,7 @@ func (c Config) Validate() error {
 }
 
 func (c Config) transport(now func() time.Time) (transport.Options, error) {
-	options := transport.Options{Proxy: c.Proxy, TLS: &tls.Config{ServerName: c.TLS.ServerName, NextProtos: c.TLS.ALPN, Time: now}}
+	options := transport.Options{Proxy: c.Proxy, TLS: &tls.Config{ServerName: c.TLS.ServerName, NextProtos: c.TLS.ALPN, Time: now, DynamicRecordSizingDisabled: c.Metered}}
 	if len(c.PSK.Key) > 0 {
 		options.PSK = func(ctx context.Context, conn net.Conn) (net.Conn, error) {
 			return c.PSK.Handshake(ctx, conn, c.PSK.Identity, c.PSK.Key)

@@ -101,17 +101,34 @@ func (s *socket) Close() error {
 	return s.TCPConn.Close()
 }
 
+// info is zero in whatever the kernel does not tell.
+func (s *socket) info() (info unix.TCPInfo) {
+	raw, _ := s.SyscallConn() // it fails only for a nil connection
+	_ = raw.Control(func(fd uintptr) {
+		read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err == nil {
+			info = *read
+		}
+	})
+	return info
+}
+
+// progress shows a slow link at work on a long TLS record or message, which the broker cannot answer before its end.
+func (s *socket) progress() time.Time {
+	info := s.info()
+	if info.Unacked == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(info.Last_ack_recv) * time.Millisecond)
+}
+
 // onTheWire estimates the size of the connection's IP packets so far, in both directions.
 func (s *socket) onTheWire() int64 {
 	// Before Linux 4.2 the kernel counts no segments, and each call stands for one.
 	segments, resent := s.calls.Load(), int64(0)
-	raw, _ := s.SyscallConn() // it fails only for a nil connection
-	_ = raw.Control(func(fd uintptr) {
-		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err == nil && info.Segs_out > 0 {
-			segments, resent = int64(info.Segs_out)+int64(info.Segs_in), int64(info.Bytes_retrans)
-		}
-	})
+	if info := s.info(); info.Segs_out > 0 {
+		segments, resent = int64(info.Segs_out)+int64(info.Segs_in), int64(info.Bytes_retrans)
+	}
 	headers := int64(tcpHeaders)
 	remote, _ := s.RemoteAddr().(*net.TCPAddr)
 	if remote != nil && remote.IP.To4() == nil {

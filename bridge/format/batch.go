@@ -50,12 +50,16 @@ type batchHeader struct {
 // Batch packs messages of one stream. The zero value is empty, and it can be
 // used again after Finish.
 type Batch struct {
+	// Smallest spends several times the CPU on a few percent fewer bytes, unless the batch is large.
+	Smallest bool
+
 	header     batchHeader
 	topics     map[string]int
 	n, ms      int64
 	body       []byte
 	line, out  bytes.Buffer
 	compressor *gzip.Writer
+	level      int
 }
 
 // Add appends it, and reports false if it belongs to another stream or the batch is full.
@@ -92,12 +96,20 @@ func (b *Batch) Finish(gateway string) []byte {
 	writeJSONLine(&b.line, h)
 
 	b.out.Reset()
-	if b.compressor == nil {
-		b.compressor, _ = gzip.NewWriterLevel(nil, 5) // on heartbeats, higher levels are slower and hardly smaller
+	level := 5 // on heartbeats, higher levels are slower and hardly smaller
+	if b.Smallest && len(b.body) <= 256<<10 {
+		level = gzip.BestCompression
+	}
+	if b.level != level {
+		b.compressor, _ = gzip.NewWriterLevel(nil, level)
+		b.level = level
 	}
 	b.compressor.Reset(&b.out)
 	// Writes to a bytes.Buffer cannot fail.
 	_, _ = b.compressor.Write(b.line.Bytes())
+	if len(b.body) > 4<<10 {
+		_ = b.compressor.Flush() // the payloads get a Huffman code of their own
+	}
 	_, _ = b.compressor.Write(b.body)
 	_ = b.compressor.Close()
 

@@ -103,6 +103,9 @@ type Link struct {
 	// answers. They are the dialer's to set.
 	RoundTrip time.Duration
 	Slack     int
+	// Progress returns when the network last confirmed bytes of ours, while more are on their
+	// way. Otherwise it returns the zero time. It is the dialer's to set as well.
+	Progress func() time.Time
 
 	options Options
 	client  client
@@ -132,7 +135,8 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	l := &Link{
 		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive, SessionExpiry: o.SessionExpiry},
 		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
-		Slack: 1, done: make(chan struct{}), acked: make(chan struct{}, 1),
+		Slack: 1, Progress: func() time.Time { return time.Time{} },
+		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
 	l.SetPingTimeout(defaultPingTimeout)
 	l.wire.in.accepted = func(id uint16) { l.acknowledge(Ack{ID: id}) }

@@ -21,7 +21,7 @@ func printRow(w io.Writer, r row, s samples) {
 		fmt.Fprint(table, "\t", f.unit)
 	}
 	for _, c := range r.contenders {
-		if s[series{c, brokerBusy}] == nil {
+		if !slices.ContainsFunc(columns, func(f figure) bool { return s[series{c, f}] != nil }) {
 			continue
 		}
 		fmt.Fprint(table, "\n  ", c.name)

@@ -178,7 +178,7 @@ func TestUplinkComesUpAtARoundTripOf12s(t *testing.T) {
 }
 
 // BenchmarkUplinkSlowLink gives the time to a first message at a round trip of 12 s,
-// with DNS and TLS. The connection then has to last through a minute of traffic.
+// with DNS and TLS. The connection then has to last through small and large messages.
 func BenchmarkUplinkSlowLink(b *testing.B) {
 	for b.Loop() {
 		n := newBadNetwork(b, 12*time.Second)
@@ -188,7 +188,9 @@ func BenchmarkUplinkSlowLink(b *testing.B) {
 		rig.Within(b, 5*time.Minute, "a message arrives", func() bool { return len(n.heard.Messages("gate/d/first")) > 0 })
 		b.ReportMetric(time.Since(began).Seconds(), "s-to-first-message")
 		for i, size := range []int{10, 20_000, 10, 100_000, 10, 10} {
-			n.carries(g, fmt.Sprint("gate/d/", i), size)
+			topic := fmt.Sprint("gate/d/", i)
+			n.send(g, topic, size)
+			rig.Within(b, 5*time.Minute, topic, func() bool { return len(n.heard.Messages(topic)) > 0 })
 		}
 		if connections := strings.Count(n.broker.Output(), " as pulsegate-gw "); connections != 1 {
 			b.Errorf("%d connections:\n%s", connections, g.Output())
@@ -221,4 +223,20 @@ func TestUplinkTakesWhatABareOpenSSLMakes(t *testing.T) {
 			t.Errorf("want %q: %+v", want, result)
 		}
 	}
+}
+
+// The burst is one TLS record, which takes more than twice the usual wait for an acknowledgement.
+func TestMeteredBurstCrossesA16kbitLink(t *testing.T) {
+	t.Parallel()
+	n := newBadNetwork(t, 0)
+	g := rig.StartGateway(t, rig.GatewayOptions{Host: n.box, Upstream: []string{"mqtts://10.0.0.1"}, UpstreamConfig: fmt.Sprintf("ca_file = %q\nmetered = true\nbatch_delay = '2s'", n.caFile)})
+	n.carries(g, "gate/d/first", 10)
+	n.box.Run("tc", "qdisc", "add", "dev", "eth0", "root", "tbf", "rate", "16kbit", "burst", "1600", "limit", "40k")
+	device := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "d"})
+	for range 100 {
+		rig.Check(t, device.Send(mqtt.Message{Topic: "gate/d/n", Payload: make([]byte, 100)}))
+	}
+	rig.Check(t, device.Ping())
+	n.heard.Wait("gate/d/n", 100)
+	wantNoOutage(t, g)
 }
