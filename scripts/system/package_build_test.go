@@ -46,6 +46,7 @@ func TestPackage(t *testing.T) {
 	for name, test := range map[string]func(t *testing.T, old, next packageRelease){
 		"DebFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageDebFromFirstRelease(t, first, next) },
 		"IpkFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageIpkFromFirstRelease(t, first, next) },
+		"GuidesWork":             packageGuidesWork,
 		"MonitorUnderSystemd":    packageMonitorUnderSystemd,
 		"DebIsWhole":             packageDebIsWhole,
 		"UnknownArchIsRefused":   packageUnknownArchIsRefused,
