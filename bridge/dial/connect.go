@@ -163,6 +163,7 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 		return nil, err
 	}
 	b.noRetain, conn.Interface, conn.started = !conn.Retain, conn.endpoint.Interface, time.Now()
+	conn.tcp.link.Store(conn.Link)
 	conn.RoundTrip, conn.Slack, conn.Progress = conn.tcp.establish(), d.experience.slack(), conn.tcp.progress
 	return conn, nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/transport"
 )
 
@@ -22,6 +23,8 @@ type socket struct {
 	*net.TCPConn
 	meter        *Meter
 	bytes, calls atomic.Int64
+	link         atomic.Pointer[link.Link] // once established
+	drained      bool                      // the last read left nothing
 
 	established atomic.Bool
 	mu          sync.Mutex
@@ -56,7 +59,11 @@ func (d *Dialer) connectTCP(ctx context.Context, endpoints []endpoint, wait time
 }
 
 func (s *socket) Read(p []byte) (int, error) {
+	if s.drained {
+		s.coalesce()
+	}
 	n, err := s.TCPConn.Read(p)
+	s.drained = n < len(p)
 	s.count(n, false)
 	return n, err
 }

@@ -120,6 +120,7 @@ type Link struct {
 	mu       sync.Mutex
 	err      error
 	inFlight idSet
+	awaited  int // how many those are
 	lastID   uint16
 	aliases  *aliases // nil if none are used
 	acks     []Ack
@@ -202,6 +203,7 @@ func (l *Link) acknowledge(ack Ack) {
 	l.mu.Lock()
 	known := l.inFlight.remove(ack.ID)
 	if known {
+		l.awaited--
 		l.acks = append(l.acks, ack)
 		if l.aliases != nil {
 			l.aliases.answered(ack)

@@ -58,10 +58,18 @@ func (l *Link) claimID(qos byte) (uint16, error) {
 		l.lastID = max(l.lastID+1, requestIDs+1)
 		if !l.inFlight.has(l.lastID) {
 			l.inFlight.add(l.lastID)
+			l.awaited++
 			return l.lastID, nil
 		}
 	}
 	return 0, errors.New("every packet identifier is in use")
+}
+
+// InFlight returns how many publishes await their acknowledgement.
+func (l *Link) InFlight() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.awaited
 }
 
 // PacketSize returns the most bytes that publishing m takes, as Maximum Packet Size counts them.
