@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -135,4 +136,46 @@ func TestDeliveryControlCharacterInAPropertyCostsNoConnection(t *testing.T) {
 	if n := deliveryConnections(broker); n != 1 {
 		t.Errorf("it took %d connections", n)
 	}
+}
+
+func TestDeliveryRestoresAnUpstreamThatLostEverything(t *testing.T) {
+	deliveryProtocols(t, func(t *testing.T, protocol string) {
+		broker := rig.StartMosquitto(t, rig.MosquittoOptions{})
+		rig.Check(t, broker.Endpoint().Connect(t, mqtt.Options{ClientID: "operator"}).Publish(mqtt.Message{Topic: "orders/limit", Payload: []byte("from the cloud"), QoS: 1, Retain: true}))
+		link, heard := rig.NewProxy(t, broker.Port.Addr()), broker.Record("#")
+		g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{link.Port.URL()}, UpstreamConfig: protocol, Config: `
+[[route]]
+direction = "up"
+filter = "gate/#"
+[[route]]
+direction = "down"
+filter = "#"
+local_prefix = "gate/d/"
+upstream_prefix = "orders/"`})
+		rig.Record(t, g.Endpoint(g.Open), "gate/d/limit").Wait("#", 1)
+		device := g.Endpoint(g.Plain).Connect(t, mqtt.Options{ClientID: "d"})
+		retain := func(name, payload string) {
+			rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/d/" + name, Payload: []byte(payload), QoS: 1, Retain: true}))
+		}
+		retain("heartbeat", "alive")
+		retain("door", "shut")
+		heard.Wait("pulsegate/gw/devices/d", 1)
+		g.WaitStatus("it drains", func(s rig.Status) bool { return s.Buffer.Messages == 0 })
+		deliveryWant(t, "at first", deliveryPayloads(heard.Wait("gate/#", 2)), "alive", "shut")
+
+		link.Cut()
+		broker.Kill()
+		retain("door", "open")
+		broker.Start()
+		heard = broker.Record("#")
+		link.Restore()
+		deliveryWant(t, "restored", deliveryPayloads(heard.Wait("gate/#", 2)), "open", "alive")
+		late := broker.Record("#")
+		if verdict := rig.Decode[rig.Verdict](t, late.Wait("pulsegate/gw/devices/d", 1)[0].Payload); verdict.State != report.Online {
+			t.Errorf("the verdict is %+v", verdict)
+		}
+		retain("last", "end")
+		late.Wait("gate/d/last", 1)
+		deliveryWant(t, "retained", slices.Sorted(slices.Values(deliveryPayloads(late.Messages("gate/#")))), "alive", "end", "open")
+	})
 }

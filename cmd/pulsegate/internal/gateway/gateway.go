@@ -98,7 +98,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 		return err
 	}
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
-		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Health: g.health, Changed: g.wake,
+		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Retained: g.broker.Retained, Health: g.health, Changed: g.wake,
 		Private:   func(payload []byte, ack func()) { g.remote.Receive(payload, ack) },
 		Connected: func(sessionPresent bool) { g.remote.Connected(sessionPresent) },
 	})
