@@ -66,17 +66,17 @@ func (s *sender) resolve(l *lane, now time.Time) (yield bool) {
 				l.head.failures, l.head.refusal = 1, *e.refusal
 			}
 		}
-		verdict := s.decide(l, e)
-		if verdict == waitForQueue { // for entries behind it, which cannot move before it does
-			verdict = sendIt
+		next := s.decide(l, e)
+		if next == waitForQueue { // for entries behind it, which cannot move before it does
+			next = sendIt
 			if s.policy.Holds(e.Topic) {
-				verdict = divertIt
+				next = divertIt
 			}
 		}
 		switch {
-		case verdict != sendIt && (l.kind != released || verdict != divertIt):
-			s.settle(l, e, verdict)
-		case l.head.failures < s.policy.Tries(e.summary(), l.head.refusal) && verdict == sendIt:
+		case next != sendIt && (l.kind != released || next != divertIt):
+			s.settle(l, e, next)
+		case l.head.failures < s.policy.Tries(e.summary(), l.head.refusal) && next == sendIt:
 			return s.sendHead(l, now)
 		default:
 			s.giveUp(l, e, now)

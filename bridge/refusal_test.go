@@ -322,3 +322,35 @@ func TestRefusedBatchIsReadAndSentAgain(t *testing.T) {
 		return slices.Contains(statuses(t, broker, 1), "online") && f.Stats().Forwarded == int64(f.sent)
 	})
 }
+
+func TestLiveTrafficGoesAheadOfALongRelease(t *testing.T) {
+	t.Parallel()
+	const held = 3000
+	var mended atomic.Bool
+	script := onData(func(m mqtt.Message) mock.Answer { return when(m.Topic == "gate/x/log" && !mended.Load(), 0x87) })
+	script.Connack = mqtt.Properties{}.WithNumber(mqtt.ReceiveMaximum, 5)
+	var f *fixture
+	accept, released := script.Publish, 0
+	script.Publish = func(c *mock.Conn, m mqtt.Message) mock.Answer {
+		if mended.Load() && m.Topic == "gate/x/log" {
+			released++
+		}
+		if released == 100 && m.Topic == "gate/x/log" {
+			f.put(message.Message{Topic: "gate/x/log", Payload: []byte("live"), QoS: 1}, message.Message{Topic: beatTopic, QoS: 1})
+		}
+		return accept(c, m)
+	}
+	broker := mock.Start(t, script)
+	f = newFixture(t, Config{}, broker.Address)
+	f.env.timing.aside.Retry = time.Hour
+	f.put(slices.Repeat([]message.Message{{Topic: "gate/x/log", QoS: 1}}, held)...)
+	f.start().waitSetAside(held)
+	mended.Store(true)
+	_, err := f.store.RetryDeadLetters()
+	must(t, err)
+	all := waitTaken(t, broker, "gate/#", held+2)
+	beat := slices.IndexFunc(all, func(p mock.Publish) bool { return p.Topic == beatTopic })
+	if last := string(all[len(all)-1].Payload); beat > 200 || last != "live" {
+		t.Errorf("the heartbeat came as number %d, and %q came last", beat, last)
+	}
+}

@@ -1,10 +1,13 @@
 package bridge
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
 )
@@ -100,4 +103,31 @@ func restoreSource(records []buffer.Record) *source {
 			}
 		},
 	}
+}
+
+// restore sends retained values again, once the backlog up to their lane is on its way with any newer ones.
+func (s *sender) restore(id buffer.Lane, now time.Time) (yield bool) {
+	from := s.env.restorer.sources[id]
+	if from == nil || slices.ContainsFunc(s.lanes[:id+1], func(l *lane) bool { return !l.atEnd || l.halted || l.next < l.entries.End() }) {
+		return true
+	}
+	s.firstPump = cmp.Or(s.firstPump, now)
+	if replayed := s.firstPump.Add(s.window.Timeout(0)); id == buffer.Normal && s.commands != nil && now.Before(replayed) {
+		s.alarm.Set(replayed) // the broker may have a newer value of a topic that also comes down
+		return true
+	}
+	if s.restoring[id] == nil {
+		s.restoring[id] = newLane(from, s.config.Routes)
+	}
+	yield = s.drain(s.restoring[id], now)
+	if !slices.ContainsFunc(s.restoring[:], func(l *lane) bool { return l == nil || !l.atEnd || l.entries.Len() > 0 }) {
+		s.env.restorer.finish()
+	}
+	return yield
+}
+
+// isReplaced reports whether a value that is to be restored has a successor, here or upstream.
+func (s *sender) isReplaced(e *entry) bool {
+	return s.env.restorer.replaced[e.Topic] || s.policy.Holds(e.Topic) || s.encoder.isExpired(e) ||
+		s.commands != nil && e.route != nil && s.commands.Holds(e.route.UpstreamName(e.Topic))
 }

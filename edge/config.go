@@ -143,4 +143,6 @@ type Deps struct {
 	Clock    *clock.Clock
 	Log      *slog.Logger
 	Observer Observer // may be nil
+	// Known names the devices of earlier runs. For a while after the start, their commands wait for them.
+	Known []string
 }

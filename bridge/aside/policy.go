@@ -112,7 +112,7 @@ type Action uint8
 // The actions.
 const (
 	Send   Action = iota
-	Wait          // its topic's queue is being released
+	Wait          // its topic's queue is being released: wait for that to end, or else join it
 	Divert        // set it aside without sending it
 )
 

@@ -78,6 +78,7 @@ func (r *Receiver) Start(l *link.Link) {
 		clear(in.echoes.awaited)
 	}
 	in.echoes.resume(time.Now())
+	r.notePacket(time.Now()) // any resends come first
 	close(r.started)
 }
 

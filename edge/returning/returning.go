@@ -46,7 +46,7 @@ type List struct {
 	subscriberBytes int
 
 	awaited      *index.Index[*[]*subscriber] // by filter; nil after Grace
-	commands     map[uint64]*command
+	known        map[string]bool              // devices that have not subscribed since the start
 	commandBytes int64
 	lastCommand  uint64
 	timer        deadline.Timer
@@ -83,9 +83,14 @@ func (c *command) row() []byte {
 	return append(c.Append(journal.AppendNumbers(nil, c.number, delivered)), c.upstream...)
 }
 
-// Load reads what the last run stored, and starts to wait.
-func (l *List) Load() error {
-	l.subscribers, l.commands, l.awaited = map[string]*subscriber{}, map[uint64]*command{}, index.New[*[]*subscriber]()
+// Load reads what the last run stored, and starts to wait. A known device with no
+// stored filter, as after an upgrade, is expected on its own command topics.
+func (l *List) Load(known []string) error {
+	l.known = map[string]bool{}
+	for _, device := range known {
+		l.known[device] = true
+	}
+	l.subscribers, l.awaited = map[string]*subscriber{}, index.New[*[]*subscriber]()
 	var last *command
 	_, err := l.Journal.Load(buffer.Meta, func(key string, value *journal.Fields) bool {
 		switch {
@@ -153,6 +158,7 @@ func (l *List) store(s *subscriber, filters []string) {
 // Subscribed hands over the commands that wait for a subscriber's filter, oldest
 // first. It remembers the filter for the next start, unless the session does that.
 func (l *List) Subscribed(name, filter string, stored bool, deliver func(*kept.Message)) {
+	delete(l.known, name)
 	if l.subscribers[name] == nil && stored || len(filter) > maxFilterLength {
 		return
 	}
@@ -189,6 +195,9 @@ func (l *List) Hold(m *message.Message, upstream string, delivered bool) bool {
 	if l.awaited == nil || l.commandBytes > commandRoom {
 		return false
 	}
+	if !delivered {
+		l.expectKnown(m.Topic)
+	}
 	var c *command
 	selects := func(filter string) bool { return topic.Match(filter, m.Topic) }
 	for _, group := range l.awaited.Match(m.Topic) {
@@ -209,8 +218,22 @@ func (l *List) Hold(m *message.Message, upstream string, delivered bool) bool {
 	return c != nil
 }
 
+func (l *List) expectKnown(name string) {
+	rest, isCommand := strings.CutPrefix(name, "cmd/")
+	device, _, _ := strings.Cut(rest, "/")
+	if !isCommand || !l.known[device] {
+		return
+	}
+	delete(l.known, device)
+	s := l.subscriber(device)
+	if len(s.filters) == 0 {
+		l.await(s, []string{"cmd/" + device + "/#"})
+		l.store(s, s.filters)
+	}
+}
+
 func (l *List) add(c *command) {
-	l.commands[c.number], l.lastCommand = c, c.number
+	l.lastCommand = c.number
 	l.commandBytes += c.Size + overhead
 }
 
@@ -239,7 +262,6 @@ func (l *List) release(s *subscriber, done func(*command) bool) {
 func (l *List) remove(c *command) {
 	l.Journal.State.Delete(buffer.Meta, c.key())
 	l.commandBytes -= c.Size + overhead
-	delete(l.commands, c.number)
 	if !c.delivered {
 		l.Missed(c.upstream, c.Topic)
 	}
@@ -247,7 +269,7 @@ func (l *List) remove(c *command) {
 
 // stopWaiting forgets the filters that nobody has subscribed to again.
 func (l *List) stopWaiting() {
-	l.awaited = nil
+	l.awaited, l.known = nil, nil
 	for _, s := range l.subscribers {
 		l.release(s, func(*command) bool { return true })
 		back := slices.DeleteFunc(slices.Clone(s.filters), func(filter string) bool { return !slices.Contains(s.back, filter) })

@@ -360,3 +360,16 @@ func TestRoutesBothWaysMakeNoEchoAndRetainTheCloudsState(t *testing.T) {
 		deliveryWant(t, "upstream", deliveryPayloads(cloud.Messages("#")), "55", "from here", "local toggle", "cloud toggle", "not routed", "60", "up", "down")
 	})
 }
+
+func TestCommandsWaitForAKnownDeviceThatHadNotSubscribed(t *testing.T) {
+	t.Parallel()
+	s := newCommandSite(t, "", mqtt.Options{ClientID: "other"})
+	rig.Check(t, s.Endpoint(s.Plain).Connect(t, mqtt.Options{ClientID: "known"}).Publish(mqtt.Message{Topic: "gate/known/heartbeat", QoS: 1}))
+	s.Stop()
+	s.send(&commandDevice{options: mqtt.Options{ClientID: "known"}}, "do", "waited", 1, false)
+	s.Start()
+	s.flush("behind it")
+	known := startCommandDevice(t, s.Gateway, mqtt.Options{ClientID: "known"})
+	known.want, s.devices = []string{"waited"}, append(s.devices, known)
+	s.flush("end")
+}

@@ -93,7 +93,11 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if c, err = g.openSocket(c); err != nil {
 		return err
 	}
-	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher})
+	var known []string
+	for _, verdict := range g.watcher.Verdicts() {
+		known = append(known, verdict.Device)
+	}
+	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher, Known: known})
 	if err != nil {
 		return err
 	}
