@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -143,6 +145,24 @@ func TestManyRetainedMessagesAreCopiedOnce(t *testing.T) {
 			t.Error("a restart brought a copied value back")
 		}
 		g.Stop()
+	}
+}
+
+func TestMigrationGivesTheServiceWhatItCannotRead(t *testing.T) {
+	t.Parallel()
+	const service = 65534
+	s, port := newMosquittoSite(t), sitePort{Port: rig.FreePort(t), tls: true}
+	s.writeUsers("users", "hub")
+	s.writeConfig("password_file users\n" + port.lines())
+	stateDir := rig.TempDir(t)
+	rig.Check(t, os.Chown(stateDir, service, service))
+	config := rig.Run(t, rig.Binary(t), "migrate", s.path("mosquitto.conf"), "--id", "site-7", "--state-dir", stateDir)
+	for _, name := range []string{"users", "server.key"} {
+		var file unix.Stat_t
+		path := filepath.Join(stateDir, name)
+		if err := unix.Stat(path, &file); err != nil || file.Uid != service || file.Mode&0o777 != 0o600 || !strings.Contains(config, path) {
+			t.Errorf("%s: owner %d, mode %o, %v; the config is\n%s", name, file.Uid, file.Mode, err, config)
+		}
 	}
 }
 

@@ -7,11 +7,10 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/edge"
 )
 
 const (
-	// Mosquitto takes all that MQTT can frame, 256 MiB, which no small box can hold.
-	unboundedMessage = 16 << 20
 	// message_size_limit counts the payload, and max_message the topic and properties too.
 	packetHeadroom = 1 << 10
 	largestPacket  = 256 << 20
@@ -40,6 +39,12 @@ func (m *migration) limits(listeners []*listener) {
 	m.out.set("session_expiry", config.Duration(m.sessionExpiry()).String())
 }
 
+// suitableMessage is the most that does not raise this box's limits.memory, in
+// whole MiB. Mosquitto takes all that MQTT can frame, which no small box can hold.
+func suitableMessage() int64 {
+	return max(edge.Limits{}.WithDefaults().Memory/edge.MemoryPerMessage>>20, 1) << 20
+}
+
 func (m *migration) maxMessage() int64 {
 	global := m.source.Global
 	size := m.number(global, "max_packet_size")
@@ -49,10 +54,14 @@ func (m *migration) maxMessage() int64 {
 		size = payload + packetHeadroom
 		m.note("%s becomes max_message, which counts the topic too, so it is 1 KiB more. A client that exceeds it is disconnected.", global["message_size_limit"])
 	case size <= 0:
-		size = unboundedMessage
+		size = suitableMessage()
 		m.note("Mosquitto has no bound on a packet here, and max_message is now %s. Raise it if a device sends more.", config.Size(size))
 	}
-	return min(max(size, smallestPacket), largestPacket)
+	size = min(max(size, smallestPacket), largestPacket)
+	if size > suitableMessage() {
+		m.note("With a max_message of %s, clients may take %s of memory. Lower it if the box has less to spare.", config.Size(size), config.Size(edge.MemoryPerMessage*size))
+	}
+	return size
 }
 
 // maxConnections is zero if there is no bound over all listeners.

@@ -69,7 +69,7 @@ func TestWhatIsCarriedAndWhatIsNamed(t *testing.T) {
 		{conf: open + "acl_file acl", files: acl("user a b\ntopic read say \"hi\" now"), want: "users = [\"a b\"]\nsubscribe = [\"say \\\"hi\\\" now\"]"},
 		{conf: open + "acl_file acl", files: acl("topic a/%c\ntopic a/{user}"), want: "acl:2: topic is not carried"},
 
-		{conf: open, want: "max_message = \"16MiB\"\nmax_topic_levels = 201\nsession_expiry = \"10y\""},
+		{conf: open, want: "MiB\"\nmax_topic_levels = 201\nsession_expiry = \"10y\""},
 		{conf: open + "max_packet_size 500000\nmax_connections 20\nmax_queued_messages 0", want: "max_message = \"500KB\"\nmax_connections = 20\nmax_queued = 2147483647"},
 		{conf: open + "message_size_limit 1024\npersistent_client_expiration 2m", want: "max_message = \"2KiB\"\nmax_topic_levels = 201\nsession_expiry = \"60d\""},
 
@@ -80,6 +80,7 @@ func TestWhatIsCarriedAndWhatIsNamed(t *testing.T) {
 		{conf: link + "topic a\nusername me\npassword secret #1\nclientid box", want: "client_id = \"box\"\nusername = \"me\"\npassword_file = \"state/upstream-password\""},
 		{conf: link + "topic a\nbridge_identity me\nbridge_psk 5ec2e7", want: "psk_identity = \"me\"\npsk_file = \"state/upstream-key\""},
 		{conf: link + "topic a\nconnection other\naddress h\ntopic b", want: "mosquitto.conf:6: connection is not carried"},
+		{conf: link + "topic a\ntopic $SYS/# out", want: "mosquitto.conf:6: topic is not carried"},
 		{conf: link + "topic a\ntopic $SYS/# in", want: "mosquitto.conf:6: topic is not carried"},
 	} {
 		got, failed := run(site(t, c.conf, c.files))

@@ -1,12 +1,12 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,55 +22,59 @@ import (
 // one after another in their stored form. A running gateway has the buffer locked.
 const retainedFile = "retained.migrated"
 
-// The answer to a subscription can overtake messages inside the client.
-const settleTime = 500 * time.Millisecond
+const (
+	// MQTT does not mark the last retained message, so a silence this long does.
+	quietTime   = 500 * time.Millisecond
+	maxReadings = 8
+)
 
 // FetchRetained returns the retained messages that a broker lets its client read.
+// Mosquitto silently drops those that a client does not take fast enough, so
+// they are read until two readings in a row have the same topics.
 func FetchRetained(ctx context.Context, broker client.Options) ([]message.Message, error) {
-	c, err := client.Connect(ctx, broker)
-	if err != nil {
-		return nil, err
-	}
-	defer c.Disconnect()
-	receiving, stop := context.WithCancel(ctx)
-	defer stop()
-	subscribed := make(chan error, 1)
-	go func() {
-		// At QoS 1 Mosquitto would stop at max_queued_messages. It answers the
-		// second subscription once it has sent all that the first brought.
-		subscribed <- c.Subscribe(receiving, 0, "#", "pulsegate/migrate/end")
-	}()
-	var found []message.Message
-	for answered, lastNews := false, time.Now(); !answered || time.Since(lastNews) < settleTime; {
-		round, cancel := context.WithTimeout(ctx, settleTime/4)
-		deliveries, err := c.Receive(round)
-		cancel()
-		if errors.Is(err, context.DeadlineExceeded) {
-			err = ctx.Err()
-		}
-		before := len(found)
-		found = appendRetained(found, deliveries)
-		if len(found) > before {
-			lastNews = time.Now()
-		}
-		if len(subscribed) > 0 {
-			answered, lastNews, err = true, time.Now(), cmp.Or(<-subscribed, err)
-		}
+	var previous map[string]bool
+	for range maxReadings {
+		found, err := readFromBroker(ctx, broker)
 		if err != nil {
 			return nil, err
 		}
+		topics := map[string]bool{}
+		for _, m := range found {
+			topics[m.Topic] = true
+		}
+		if previous != nil && maps.Equal(topics, previous) {
+			return found, nil
+		}
+		previous = topics
 	}
-	return found, nil
+	return nil, errors.New("each reading brought other topics, so some are being dropped; set max_queued_messages 0 in Mosquitto, reload it, and try again")
 }
 
-func appendRetained(found []message.Message, deliveries []client.Delivery) []message.Message {
-	for _, d := range deliveries {
-		if d.Retain {
-			d.QoS = 1 // what it was published with is unknown, and a subscriber may lower it
-			found = append(found, d.Message)
+func readFromBroker(ctx context.Context, broker client.Options) (found []message.Message, err error) {
+	// At QoS 1 Mosquitto would always stop at max_queued_messages.
+	subscription := &client.Subscription{Broker: broker, Filters: []string{"#"}, Log: slog.New(slog.DiscardHandler)}
+	err = subscription.Once(ctx, func(ctx context.Context, c *client.Client) error {
+		for quietSince := time.Now(); time.Since(quietSince) < quietTime; {
+			round, cancel := context.WithTimeout(ctx, quietTime/4)
+			deliveries, err := c.Receive(round)
+			cancel()
+			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				return err
+			}
+			before := len(found)
+			for _, d := range deliveries {
+				if d.Retain {
+					d.QoS = 1 // what it was published with is unknown, and a subscriber may lower it
+					found = append(found, d.Message)
+				}
+			}
+			if len(found) > before || subscription.Problem() != nil {
+				quietSince = time.Now()
+			}
 		}
-	}
-	return found
+		return nil
+	})
+	return found, err
 }
 
 // SaveRetained leaves messages for LoadRetained.

@@ -132,6 +132,8 @@ func (m *migration) routes(b *mosquitto.Bridge) {
 		case !m.check(err):
 		case topic.CheckPlaceholders(line.Value) != nil:
 			m.notCarried(line, "Mosquitto fills in no placeholder here; as it stands it is plain text")
+		case strings.HasPrefix(r.LocalPrefix+r.Filter, "$SYS/"):
+			m.notCarried(line, "$SYS is not bridged; the gateway's state goes up at pulsegate/<id>/status")
 		case r.LocalPrefix+r.UpstreamPrefix != "":
 			remapped = append(remapped, r)
 		default:
