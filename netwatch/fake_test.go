@@ -35,6 +35,7 @@ type fakeKernel struct {
 	mu      sync.Mutex
 	state   links
 	routes  map[query]route
+	behind  map[neighbour]uint32
 	failure error
 	reads   int
 }
@@ -84,6 +85,8 @@ func (k *fakeKernel) route(q query) (route, error) {
 	}
 	return r, k.failure
 }
+
+func (k *fakeKernel) ports() (map[neighbour]uint32, error) { return k.behind, nil }
 
 func (k *fakeKernel) subscribe() (events, error) { return k, nil }
 func (k *fakeKernel) release()                   {}

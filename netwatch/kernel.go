@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -18,6 +19,7 @@ import (
 type kernel interface {
 	links() (links, error)
 	route(query) (route, error) // errNoRoute if there is none
+	ports() (map[neighbour]uint32, error)
 	subscribe() (events, error)
 	release()
 }
@@ -147,9 +149,12 @@ func decodeLink(data []byte) (link, error) {
 	if err != nil {
 		return link{}, err
 	}
-	for l.name == "" && attributes.Next() {
-		if attributes.Type() == unix.IFLA_IFNAME {
+	for attributes.Next() {
+		switch attributes.Type() {
+		case unix.IFLA_IFNAME:
 			l.name = attributes.String()
+		case unix.IFLA_MASTER:
+			l.enslaved = true
 		}
 	}
 	return l, attributes.Err()
@@ -173,6 +178,7 @@ func (k *netlinkKernel) route(q query) (route, error) {
 	}
 	chosen, _ := netip.AddrFromSlice(m.Attributes.Src)
 	r := route{link: m.Attributes.OutIface, source: cmp.Or(q.source, chosen), local: m.Type == unix.RTN_LOCAL}
+	r.nextHop, _ = netip.AddrFromSlice(m.Attributes.Gateway)
 	if q.link != 0 {
 		// Given an interface and no route, IPv4 assumes that the destination is on
 		// the link. Asking for the table's entry tells that from a real route.
@@ -180,6 +186,11 @@ func (k *netlinkKernel) route(q query) (route, error) {
 			return route{}, err
 		}
 		r.metric = m.Attributes.Priority
+		// Before Linux 4.13 the flag is ignored, and the answer is the same again.
+		// A way with no next hop may then be only assumed, so it is tried last.
+		if m.Flags&unix.RTM_F_CLONED != 0 && !r.nextHop.IsValid() {
+			r.metric = math.MaxUint32
+		}
 	}
 	return r, nil
 }

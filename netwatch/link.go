@@ -13,6 +13,7 @@ type link struct {
 	name     string
 	carrier  bool
 	loopback bool
+	enslaved bool           // it is a port of a bridge, or the like
 	addrs    []netip.Prefix // the usable ones, host bits included
 }
 
@@ -63,9 +64,9 @@ func (ls links) holding(addr netip.Addr) (found link, ok bool) {
 	return found, ok
 }
 
-// addressed leaves out bridge ports and the like, whose changes interest nobody.
-func (ls links) addressed() links {
-	return slices.DeleteFunc(slices.Clone(ls), func(l link) bool { return len(l.addrs) == 0 })
+// inUse leaves out the links that have no address and are no port, whose changes interest nobody.
+func (ls links) inUse() links {
+	return slices.DeleteFunc(slices.Clone(ls), func(l link) bool { return len(l.addrs) == 0 && !l.enslaved })
 }
 
 func compareIndex(a, b link) int { return cmp.Compare(a.index, b.index) }

@@ -26,10 +26,11 @@ type query struct {
 }
 
 type route struct {
-	link   uint32
-	source netip.Addr
-	metric uint32
-	local  bool
+	link    uint32
+	source  netip.Addr
+	nextHop netip.Addr
+	metric  uint32
+	local   bool
 }
 
 func findPaths(k kernel, ls links, dst netip.Addr) ([]Path, error) {

@@ -127,7 +127,7 @@ func (w *Watcher) unsteady() bool {
 }
 
 // Subscribe returns a channel that receives after a change to an answer of
-// InterfaceWith, to a default route, or to the Paths of a destination recently
+// InterfaceWith or Carrier, to a default route, or to the Paths of a destination recently
 // asked for. Wake-ups coalesce: ask again and compare. It is never closed.
 func (w *Watcher) Subscribe() <-chan struct{} {
 	w.mu.Lock()
@@ -209,13 +209,13 @@ func (w *Watcher) rereadLinks() (changed bool, err error) {
 	if !slices.EqualFunc(before, now, func(a, b link) bool { return a.index == b.index && a.carrier == b.carrier }) {
 		w.steadyAt = time.Now().Add(unsteadyFor)
 	}
-	addressed := now.addressed()
-	for _, l := range addressed {
+	inUse := now.inUse()
+	for _, l := range inUse {
 		if was, ok := before.byIndex(l.index); ok && was.carrier != l.carrier {
 			w.log.Info("interface carrier changed", "interface", l.name, "carrier", l.carrier)
 		}
 	}
-	return !slices.EqualFunc(before.addressed(), addressed, link.equal), nil
+	return !slices.EqualFunc(before.inUse(), inUse, link.equal), nil
 }
 
 func (w *Watcher) rereadPaths(f *followed) (changed bool, err error) {

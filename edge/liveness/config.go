@@ -4,21 +4,28 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"path"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 )
 
 // Config says which devices are watched and what is expected of them. A zero
 // field means its default.
 type Config struct {
-	// HeartbeatTopic is a topic filter. {device} stands for the device's name;
+	// HeartbeatTopics are topic filters. {device} stands for the device's name;
 	// without it, a heartbeat counts for the client that published it.
-	HeartbeatTopic string
-	// Periods replaces learning for the devices it matches. The first match wins.
+	HeartbeatTopics []string
+	// Rules say what other messages mean. They come before the built-in ones.
+	Rules []rules.Rule
+	// Equipment lists access points and switches, from the gateway outwards.
+	Equipment []Equipment
+	// Periods says what is expected of the devices it matches. The first match wins.
 	Periods []Period
 	// Expected names devices that are reported if they never appear, and that
 	// are never forgotten.
@@ -37,13 +44,48 @@ type Config struct {
 
 // Period is the heartbeat interval of some devices.
 type Period struct {
-	Devices []string // patterns, as in path.Match
-	Every   time.Duration
+	Devices []string      // patterns, as in path.Match
+	Every   time.Duration // zero if it is to be learned
+	Away    time.Duration // how long they may be away, with no alarm
+}
+
+// Equipment is something that the kernel cannot see, and that some devices are behind.
+type Equipment struct {
+	Name string
+	// Address is where it answers, if it does.
+	Address netip.Addr
+	// Devices holds patterns of names, addresses, and prefixes such as 10.0.3.0/24.
+	Devices []string
+}
+
+func (e Equipment) serves(name string, address netip.Addr) bool {
+	return matchAny(e.Devices, name) || slices.ContainsFunc(e.Devices, func(text string) bool {
+		prefix, err := netip.ParsePrefix(text)
+		return err == nil && prefix.Contains(address) || text == address.String()
+	})
+}
+
+func (e Equipment) check() error {
+	if err := checkName(e.Name); err != nil {
+		return fmt.Errorf("the name %q of some equipment: %w", e.Name, err)
+	}
+	if len(e.Devices) == 0 {
+		return fmt.Errorf(`%s needs the devices that are behind it, such as ["hall-*", "10.0.3.0/24"]`, e.Name)
+	}
+	if a := e.Address; a.IsMulticast() || a.IsUnspecified() {
+		return fmt.Errorf("%s: %v is not the address of one box", e.Name, a)
+	}
+	for _, text := range e.Devices {
+		if _, err := netip.ParsePrefix(text); err != nil && strings.Contains(text, "/") {
+			return fmt.Errorf("%s: %q is neither a pattern of names nor a prefix such as 10.0.3.0/24", e.Name, text)
+		}
+	}
+	return checkPatterns(e.Devices)
 }
 
 // The defaults of Config.
 const (
-	DefaultHeartbeatTopic  = "gate/{device}/heartbeat"
+	DefaultHeartbeatTopic  = rules.DefaultHeartbeatTopic
 	DefaultReconnectWithin = 30 * time.Second
 	DefaultForgetAfter     = 30 * 24 * time.Hour
 	DefaultMaxDevices      = 20_000
@@ -51,15 +93,31 @@ const (
 
 // Check says what is wrong with c, if anything.
 func (c Config) Check() error {
-	if _, err := ParseTopic(c.HeartbeatTopic); err != nil {
+	if _, err := rules.New(c.Rules, c.HeartbeatTopics); err != nil {
 		return err
+	}
+	for _, r := range c.Rules {
+		if err := checkName(r.Parent); err != nil && r.Parent != "" {
+			return fmt.Errorf("parent %q: %w", r.Parent, err)
+		}
+	}
+	for i, e := range c.Equipment {
+		if err := e.check(); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(c.Equipment[:i], func(other Equipment) bool { return other.Name == e.Name }) {
+			return fmt.Errorf("two pieces of equipment are called %s", e.Name)
+		}
 	}
 	for _, period := range c.Periods {
 		if len(period.Devices) == 0 {
 			return errors.New(`a period needs the devices it applies to, such as ["*"]`)
 		}
-		if period.Every < shortestGap || period.Every > longestGap {
-			return fmt.Errorf("the period %v is not between %v and %v", period.Every, shortestGap, longestGap)
+		if period.Away < 0 || period.Away > habit.LongestGap {
+			return fmt.Errorf("away cannot be negative, or more than %v", habit.LongestGap)
+		}
+		if onlyAway := period.Every == 0 && period.Away > 0; !onlyAway && (period.Every < habit.ShortestGap || period.Every > habit.LongestGap) {
+			return fmt.Errorf("the period %v is not between %v and %v", period.Every, habit.ShortestGap, habit.LongestGap)
 		}
 		if err := checkPatterns(period.Devices); err != nil {
 			return err
@@ -92,14 +150,14 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// periodOf returns the period that is set for a device, or zero.
-func (c Config) periodOf(name string) time.Duration {
+// periodOf returns what is set for a device.
+func (c Config) periodOf(name string) Period {
 	for _, period := range c.Periods {
 		if matchAny(period.Devices, name) {
-			return period.Every
+			return period
 		}
 	}
-	return 0
+	return Period{}
 }
 
 func matchAny(patterns []string, name string) bool {

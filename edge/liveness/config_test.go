@@ -1,4 +1,4 @@
-package liveness
+package liveness_test
 
 import (
 	"strings"
@@ -7,9 +7,9 @@ import (
 
 func TestBadConfigIsRefusedWithItsCause(t *testing.T) {
 	for cause, config := range map[string]Config{
-		"only placeholder":   {HeartbeatTopic: "gate/{client}/hb"},
-		"at most once":       {HeartbeatTopic: "{device}/{device}"},
-		"last level":         {HeartbeatTopic: "#/{device}"},
+		"is not filled in":   {HeartbeatTopics: []string{"gate/{client}/hb"}},
+		"only once":          {HeartbeatTopics: []string{"{device}/{device}"}},
+		"last level":         {HeartbeatTopics: []string{"#/{device}"}},
 		"needs the devices":  {Periods: []Period{{Every: second}}},
 		"is not between":     {Periods: []Period{{Devices: []string{"*"}}}},
 		`pattern "[a"`:       {Ignore: []string{"[a"}},

@@ -1,207 +1,155 @@
 package liveness
 
 import (
-	"cmp"
-	"math"
-	"net/netip"
-	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// Instants that are before and after all others, with room for arithmetic.
-const (
-	never clock.Instant = math.MinInt64 / 4
-	// Forever is the Next of a judge that waits for nothing.
-	Forever clock.Instant = math.MaxInt64 / 4
-)
-
-// device is what is kept for every name. What only a troubled device needs is
-// in its episode.
+// device is what is kept for every name.
 type device struct {
-	name    string
-	conn    *Conn    // the connection that carried its last heartbeat, then its others
-	relay   *device  // who publishes its heartbeats for it
-	segment *segment // nil for a program on the gateway itself
-	episode *episode
-	history history
+	name string
+	conn *Conn   // the connection that speaks for it
+	idle []*Conn // its latest other connections
 
+	source *source // its host, or the hub that publishes for it
+	parent *device // that hub's own device, or one that a rule names
+	hub    *source // what stands for it on the paths of the devices behind it
+
+	habit   habit.Habit
+	away    time.Duration // how long the operator says that it may be away
 	seen    clock.Instant // its last heartbeat or, if it sends none, its last packet
 	counted clock.Instant // the start of the gap being measured
-	shaky   clock.Instant // until then, its link counts as lossy
-	rhythm  rhythm
+	woke    clock.Instant // the first sign of life on its latest connection
 
-	reconnect millis // how long it takes to come back
-	stored    millis // the period in its stored record
-	status    status // what it shows now
-	told      status // what the upstream was last told
-	visits    uint8  // connections in a row that carried one heartbeat each
-	enrolled  bool   // it is in the roster, and not just connected
+	ended      ending        // of its last connection
+	rejoined   clock.Instant // its first reconnect since it was seen, which restarts its timer
+	resumed    clock.Instant // when its connection last came back to life after a long gap
+	lossyUntil clock.Instant
+	grace      grace
+	loop       *loop
+	restored   clock.Stamp // when an earlier run last saw it
+
+	finding  finding // the latest sweep's
+	incident *incident
+	via      string // what it was last said to be cut off by
+	history  history
+	stored   time.Duration // the limit in its stored record
+
+	scope    uint32 // tells it from a device of the same name in another group
+	status   status // what it shows now
+	told     status // what the upstream was last told
+	reported status // a status that was observed, for the next sweep to pronounce
+	wakeUps  uint8  // brief connections in a row
+
+	enrolled  bool // it is in the roster, and not just connected
 	expected  bool
 	ignored   bool
-	beating   bool // it is judged by its heartbeats
-	repeated  bool // its last heartbeat was not the first on its connection
-	resident  bool // it has sent several heartbeats on one connection
-	strict    bool // it closes its connection when nudged
+	beating   bool // it sends heartbeats
+	resident  bool // it has stayed connected between heartbeats
+	sleeper   bool // it connects for each
+	announced bool // a message has said that it is online, so another will say when it is not
+	byTopic   bool // its topics name it, and its client id does not
 	unsaved   bool // it was seen since its record was stored
+	released  bool // what its incident blames may work again, and it has yet to show itself
+	dropped   bool
 }
 
-// visitor reports whether the device connects for each heartbeat. One that
-// used to stay connected is not taken for a visitor after a reconnect or two.
-func (d *device) visitor() bool {
-	return d.beating && (d.relay != nil || d.visits >= 4 || d.visits >= 2 && !d.resident)
+func newDevice(name string) *device {
+	return &device{
+		name: name, seen: never, counted: never, woke: never, rejoined: never, resumed: never, lossyUntil: never,
+		ended: ending{at: never}, grace: noGrace,
+	}
 }
+
+// ending is how a connection ended.
+type ending struct {
+	how     edge.Ending // zero if this run has seen none
+	brief   bool        // the device had shown itself on it, and was active only for moments
+	goodbye bool        // the device had said in a message that it was going
+	idled   bool        // the device was quiet for a while before the end
+	at      clock.Instant
+	lasted  time.Duration
+	probe   *probe // what probes of the connection had found
+}
+
+// abrupt reports whether the device's side ended the connection without DISCONNECT.
+func (e *ending) abrupt() bool { return e.how == edge.EndedByEOF || e.how == edge.EndedByReset }
+
+func (e *ending) byDevice() bool { return e.abrupt() || e.how == edge.EndedByDisconnect }
+
+// relayed reports whether the device is only heard of through a hub.
+func (d *device) relayed() bool { return d.source != nil && d.source.kind == hubElement }
+
+// sleeps reports whether it is normal for the device to have no working connection.
+func (d *device) sleeps() bool {
+	if d.sleeper || d.relayed() {
+		return true
+	}
+	// Before a second connection shows a habit, the operator's word or the manner of the first will do.
+	const oneVisit = 2 * time.Second
+	e := &d.ended
+	return d.conn == nil && !d.resident && e.brief &&
+		(d.habit.Fixed() || e.how == edge.EndedByDisconnect && e.lasted < oneVisit && (d.beating || d.hub != nil))
+}
+
+// mayBeAsleep reports whether an open connection could be one that the device has abandoned until its next wake-up.
+func (d *device) mayBeAsleep() bool { return d.sleeper || d.habit.Fixed() && d.beating && !d.resident }
+
+// paced reports whether the device is expected to show itself from time to time.
+func (d *device) paced() bool { return d.beating || !d.relayed() && d.sleeps() }
 
 // lastSeen returns the last sign of the device's own program.
 func (d *device) lastSeen() clock.Instant {
-	if !d.beating && d.conn != nil && !d.status.settled() {
+	if !d.beating && !d.sleeper && d.conn != nil && !d.status.gone() {
 		return max(d.seen, d.conn.lastHeard())
 	}
 	return d.seen
 }
 
-// lastContact returns the last sign of the device's host.
-func (d *device) lastContact() clock.Instant {
-	contact := d.seen
-	if c := d.conn; c != nil {
-		contact = max(contact, c.lastHeard())
-		if c.probe != nil {
-			contact = max(contact, c.probe.answered)
-		}
+// lastHeard returns when the device last sent anything.
+func (d *device) lastHeard() clock.Instant {
+	heard := d.seen
+	if d.conn != nil {
+		heard = max(heard, d.conn.lastHeard())
 	}
-	return contact
-}
-
-// held reports whether the gateway is holding back the device's heartbeats.
-func (d *device) held() bool {
-	return d.conn != nil && d.conn.held || d.relay != nil && d.relay.conn != nil && d.relay.conn.held
-}
-
-// episode is what has happened to a device since all was last well.
-type episode struct {
-	ending   edge.Ending // how its last connection ended; zero while one is open
-	closed   clock.Instant
-	lasted   time.Duration
-	remote   netip.Addr
-	probe    *probe        // what that connection's probes found
-	resumed  clock.Instant // when its connection came back to life after a long gap
-	rejoined clock.Instant // its first reconnect, which restarts its timer
-
-	// Trouble that was not the device's fault: what, until when, and how long
-	// the device may take to recover from it.
-	excuse  status
-	excused clock.Instant
-	grace   time.Duration
-
-	restored   clock.Stamp // when an earlier run last saw it
-	unverified bool        // it was found silent with no neighbour to ask
-}
-
-// trouble returns the device's episode, which it opens if there is none.
-func (d *device) trouble() *episode {
-	if d.episode == nil {
-		opened := calm
-		d.episode = &opened
+	if d.ended.byDevice() {
+		heard = max(heard, d.ended.at)
 	}
-	return d.episode
+	return heard
 }
 
-// calm stands for the episode of a device that has none.
-var calm = episode{closed: never, resumed: never, rejoined: never, excused: never}
-
-// story returns the device's episode, for reading only.
-func (d *device) story() *episode {
-	if d.episode == nil {
-		return &calm
+// probe returns what the probes of its open connection are finding.
+func (d *device) probe() *probe {
+	if d.conn == nil {
+		return nil
 	}
-	return d.episode
+	return d.conn.probe
 }
 
-// recovered returns when the device should be over its last excuse.
-func (e *episode) recovered() clock.Instant { return e.excused.Add(e.grace) }
-
-// Conn is one connection. The caller allocates it, and Judge.Connected fills it.
-type Conn struct {
-	heard      atomic.Int64
-	opened     clock.Instant
-	heldSince  clock.Instant
-	device     *device
-	prev, next *Conn
-	socket     edge.Socket
-	segment    *segment
-	probe      *probe
-	remote     [16]byte
-	conduct    atomic.Uint32 // what the client has done, as the flags below
-	keepalive  uint16        // seconds
-	beats      uint8         // heartbeats, apart from bursts; it stops at two
-	held       bool
-	anonymous  bool // a tool made up its client id
-	aside      bool // it is a bystander
+// lastProbe is probe, or else what was found before the connection ended.
+func (d *device) lastProbe() *probe {
+	if d.conn == nil {
+		return d.ended.probe
+	}
+	return d.conn.probe
 }
 
-const (
-	subscribed = 1 << iota
-	purposeful // it has published, or has a will or a persistent session
-)
-
-// Heard notes that bytes arrived. Like Spoke and Subscribed, it needs no lock.
-func (c *Conn) Heard(at clock.Instant) { c.heard.Store(int64(at)) }
-
-// Spoke notes a publish on any topic.
-func (c *Conn) Spoke() {
-	if c.conduct.Load()&purposeful == 0 {
-		c.conduct.Or(purposeful)
+// blocked reports whether the gateway is holding up the device's messages.
+func (d *device) blocked() bool {
+	if d.relayed() {
+		return d.parent != nil && d.parent.blocked()
 	}
+	return d.conn != nil && d.conn.blockedSince() != Forever
 }
 
-// Subscribed notes a SUBSCRIBE, and whether the client has a will or a persistent session.
-func (c *Conn) Subscribed(durable bool) {
-	if c.conduct.Or(subscribed); durable {
-		c.conduct.Or(purposeful)
-	}
-}
+// isCutOff reports whether an incident accounts for the device's silence.
+func (d *device) isCutOff() bool { return d.incident != nil && !d.released }
 
-// onlyListens reports whether the client behaves as a plain mosquitto_sub does.
-func (c *Conn) onlyListens() bool { return c.conduct.Load() == subscribed }
-
-// Socket returns the socket to probe.
-func (c *Conn) Socket() edge.Socket { return c.socket }
-
-func (c *Conn) lastHeard() clock.Instant { return clock.Instant(c.heard.Load()) }
-
-func (c *Conn) address() netip.Addr { return netip.AddrFrom16(c.remote).Unmap() }
-
-func (c *Conn) keepaliveTime() time.Duration { return time.Duration(c.keepalive) * time.Second }
-
-// patience returns the least time that the client would wait for an answer.
-func (c *Conn) patience() time.Duration {
-	const commonTimeout = 30 * time.Second
-	return min(cmp.Or(c.keepaliveTime(), commonTimeout), commonTimeout)
-}
-
-// link puts c among its device's connections: first, or else second.
-func (c *Conn) link(first bool) {
-	d := c.device
-	if first || d.conn == nil {
-		c.prev, c.next, d.conn = nil, d.conn, c
-	} else {
-		c.prev, c.next, d.conn.next = d.conn, d.conn.next, c
-	}
-	if c.next != nil {
-		c.next.prev = c
-	}
-}
-
-func (c *Conn) unlink() {
-	if c.prev != nil {
-		c.prev.next = c.next
-	} else {
-		c.device.conn = c.next
-	}
-	if c.next != nil {
-		c.next.prev = c.prev
-	}
-	c.prev, c.next = nil, nil
+// lossy reports whether packets to or from the device are being lost.
+func (d *device) lossy(now clock.Instant) bool {
+	p := d.lastProbe()
+	return now < d.lossyUntil || p != nil && p.lossy || d.source != nil && d.source.lossy(now)
 }

@@ -49,9 +49,44 @@ const (
 	sayAddress
 	sayLinkBack
 	sayResetOnNudge
+	labelVia      // not a sentence: its text is a verdict's via
+	labelIncident // and this one's the id of its incident
+	sayOverdueIrregular
+	sayIrregular
+	saySleeps
+	sayTurnedAway
+	sayRevoked
+	sayTakenOver
+	saySaidOffline
+	sayReportedOffline
+	sayReportedLeaving
+	sayJudgedByHub
+	sayHeardAgain
+	sayRelayedOthers
+	sayHubGone
+	sayHubIdle
+	sayHubRevoked
+	sayCrashLoop
+	sayTakeovers
+	sayTwoHosts
+	saySameAddress
+	sayLoopOver
+	sayPortDown
+	sayElementMute
+	sayElementAnswers
+	sayElementAlive
+	sayPathWorks
+	sayTogether
+	saySharedPower
+	sayHostMute
+	sayAllClosed
+	sayAllStopped
+	sayMayBeProxy
+	sayBehindNAT
+	sayHostAnswersPing
 )
 
-// In a sentence, %d is the next figure as a duration, %n the next as a count,
+// A few are only in verdicts that earlier versions stored. In a sentence, %d is the next figure as a duration, %n the next as a count,
 // and %s the fact's text.
 var sentences = [...]string{
 	sayFirstHeartbeat: "Its first heartbeat arrived.",
@@ -65,7 +100,7 @@ var sentences = [...]string{
 	sayNotBack:        "It has not connected again in %d.",
 	sayKeepalive:      "Its connection was closed when its MQTT keepalive ran out.",
 	sayTimedOut:       "Its connection timed out.",
-	sayAnswers:        "Its host answers TCP probes, so power and network are fine: check the program.",
+	sayAnswers:        "Its host answers TCP probes: check the program.",
 	sayStillTalks:     "It still sends other packets, so only its heartbeat has stopped.",
 	sayNoAnswer:       "Its host answered no TCP probe for %d: check its power and its own link.",
 	sayLossy:          "Its link loses packets, so the gateway waited longer.",
@@ -82,7 +117,7 @@ var sentences = [...]string{
 	sayOneOff:         "It was seen %d ago, too seldom to show a period.",
 	sayRestarted:      "The gateway restarted, and has not heard from it since.",
 	sayStalled:        "The gateway itself was stalled or suspended, and has not heard from it since.",
-	sayHeld:           "The gateway has been holding back its data, because of a rate limit or a busy disk.",
+	sayHeld:           "The gateway has been holding back its data, or its acknowledgements, because of a rate limit or a busy disk.",
 	sayGatewayClosed:  "The gateway closed or refused its connection (a limit, a revoked key or a full buffer): see the log.",
 	sayNeverSeen:      "It is listed as expected, but has never been seen.",
 	sayAfterTrouble:   "It has had %d to come back since %s.",
@@ -93,6 +128,40 @@ var sentences = [...]string{
 	sayAddress:        "Its address was %s.",
 	sayLinkBack:       "The network is back, and no heartbeat is overdue.",
 	sayResetOnNudge:   "Its host reset the connection when sent data: the program had probably ended, and a DISCONNECT may have been lost.",
+
+	sayOverdueIrregular: "No heartbeat for %d; they are irregular, and its longest usual gap is %d.",
+	sayIrregular:        "Its heartbeats are irregular: %d apart on average, and up to %d.",
+	saySleeps:           "It sleeps, and connects every %d.",
+	sayTurnedAway:       "The gateway closed or refused its connection (a limit or a full buffer): see the log.",
+	sayRevoked:          "Its key, certificate or password was revoked or replaced.",
+	sayTakenOver:        "Another client took over its client id.",
+	saySaidOffline:      "It said that it was going offline.",
+	sayReportedOffline:  "%s says that it is offline.",
+	sayReportedLeaving:  "%s says that it has stopped, or gone to sleep.",
+	sayJudgedByHub:      "It is behind the hub %s, and is online until that says otherwise.",
+	sayHeardAgain:       "Its hub has published for it again, after %d.",
+	sayRelayedOthers:    "Its hub %s is online, so check the device and its link to the hub.",
+	sayHubGone:          "Its hub %s is down, so nothing can be heard of it.",
+	sayHubIdle:          "Its hub %s is connected, but has stopped publishing for all of its devices: check the hub and its radio or bus.",
+	sayHubRevoked:       "The key of its hub %s was revoked.",
+	sayCrashLoop:        "It keeps dying: %n connections in %d ended without DISCONNECT.",
+	sayTakeovers:        "Its client id was taken over %n times in %d.",
+	sayTwoHosts:         "Two hosts use it, at %s: give each an id of its own.",
+	saySameAddress:      "The last two connections came from %s: two programs share the id, or one keeps restarting.",
+	sayLoopOver:         "Its connection has become steady again.",
+	sayPortDown:         "The bridge port %s has no carrier: check its cable and what is plugged into it.",
+	sayElementMute:      "%s does not answer: check it, its power and the way to it.",
+	sayElementAnswers:   "%s itself answers, so the fault is beyond it.",
+	sayElementAlive:     "%s answers.",
+	sayPathWorks:        "The LAN works: %n of %n other hosts on %s are not in doubt.",
+	sayTogether:         "%n hosts on %s fell silent within %d, and perhaps at one moment: that is too close for chance.",
+	saySharedPower:      "Check an access point or switch that they share; a shared power supply would look the same.",
+	sayHostMute:         "The address %s, which several devices share, answers no probe: check that host or proxy.",
+	sayAllClosed:        "All %n connections from %s closed together: the proxy or program there has stopped.",
+	sayAllStopped:       "The devices that share the address %s all stopped together: check the proxy or program there.",
+	sayMayBeProxy:       "Several devices share its address %s. If that is a proxy, probes reach only the proxy, and not the device.",
+	sayBehindNAT:        "It was behind the NAT box %s.",
+	sayHostAnswersPing:  "Its host answers, so check the program.",
 }
 
 // fact is one sentence of evidence, in the few bytes that history keeps.
@@ -112,6 +181,14 @@ func (p phrase) lasting(spans ...time.Duration) fact {
 		f.figures[i] = max(span, 0).Milliseconds()
 	}
 	return f
+}
+
+func inSentences(facts []fact) []string {
+	all := make([]string, len(facts))
+	for i, f := range facts {
+		all[i] = f.String()
+	}
+	return all
 }
 
 func (f fact) String() string {

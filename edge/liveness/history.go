@@ -2,10 +2,12 @@ package liveness
 
 import (
 	"encoding/binary"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -16,18 +18,16 @@ const historyLength = 10
 type entry struct {
 	status               status
 	since, decided, seen clock.Stamp
-	period               millis
+	period               time.Duration
+	via, incident        string
 	facts                []fact
 }
 
 func (e entry) verdict(device string) report.Verdict[clock.Stamp] {
-	evidence := make([]string, len(e.facts))
-	for i, f := range e.facts {
-		evidence[i] = f.String()
-	}
 	return report.Verdict[clock.Stamp]{
 		Device: device, State: e.status.state(), Cause: meanings[e.status].cause,
-		Since: e.since, Decided: e.decided, LastSeen: e.seen, Evidence: evidence, PeriodMS: int64(e.period),
+		Since: e.since, Decided: e.decided, LastSeen: e.seen, Evidence: inSentences(e.facts), PeriodMS: e.period.Milliseconds(),
+		Via: e.via, Incident: e.incident,
 	}
 }
 
@@ -38,18 +38,7 @@ type history []byte
 // with returns h with e in front. It leaves h as it is.
 func (h history) with(e entry) history {
 	var w writer
-	w.number(int64(e.status))
-	w.stamp(e.decided, clock.Stamp{})
-	w.stamp(e.since, e.decided)
-	w.stamp(e.seen, e.decided)
-	w.number(int64(e.period))
-	w.number(int64(len(e.facts)))
-	for _, f := range e.facts {
-		w.number(int64(f.phrase))
-		w.number(f.figures[0])
-		w.number(f.figures[1])
-		w.text(f.text)
-	}
+	w.entry(e)
 	r := reader{rest: h}
 	for n := 1; n < historyLength && len(r.rest) > 0; n++ {
 		r.entry()
@@ -87,6 +76,33 @@ func (w *writer) stamp(s, near clock.Stamp) {
 	w.number(int64(s.At - near.At))
 }
 
+func (w *writer) address(a netip.Addr) {
+	data, _ := a.MarshalBinary() // it cannot fail
+	w.text(string(data))
+}
+
+func (w *writer) entry(e entry) {
+	w.number(int64(e.status))
+	w.stamp(e.decided, clock.Stamp{})
+	w.stamp(e.since, e.decided)
+	w.stamp(e.seen, e.decided)
+	w.number(e.period.Milliseconds())
+	facts := slices.Clip(e.facts)
+	if e.via != "" {
+		facts = append(facts, labelVia.about(e.via))
+	}
+	if e.incident != "" {
+		facts = append(facts, labelIncident.about(e.incident))
+	}
+	w.number(int64(len(facts)))
+	for _, f := range facts {
+		w.number(int64(f.phrase))
+		w.number(f.figures[0])
+		w.number(f.figures[1])
+		w.text(f.text)
+	}
+}
+
 // reader undoes writer. After a fault it is empty, and gives zeros.
 type reader struct {
 	rest []byte
@@ -116,7 +132,16 @@ func (r *reader) below(limit int64) int64 {
 	return n
 }
 
-func (r *reader) millis() millis { return millis(r.below(int64(longestGap/time.Millisecond) + 1)) }
+func (r *reader) duration() time.Duration {
+	return time.Duration(r.below(4*habit.LongestGap.Milliseconds())) * time.Millisecond
+}
+
+func (r *reader) address() (a netip.Addr) {
+	if a.UnmarshalBinary([]byte(r.text())) != nil {
+		r.fail()
+	}
+	return a
+}
 
 func (r *reader) text() string {
 	n := r.number()
@@ -134,9 +159,16 @@ func (r *reader) stamp(near clock.Stamp) clock.Stamp {
 
 func (r *reader) entry() entry {
 	e := entry{status: status(r.below(int64(len(meanings)))), decided: r.stamp(clock.Stamp{})}
-	e.since, e.seen, e.period = r.stamp(e.decided), r.stamp(e.decided), r.millis()
+	e.since, e.seen, e.period = r.stamp(e.decided), r.stamp(e.decided), r.duration()
 	for range r.below(int64(len(sentences))) {
-		e.facts = append(e.facts, fact{phrase(r.below(int64(len(sentences)))), [2]int64{r.number(), r.number()}, r.text()})
+		switch f := (fact{phrase(r.below(int64(len(sentences)))), [2]int64{r.number(), r.number()}, r.text()}); f.phrase {
+		case labelVia:
+			e.via = f.text
+		case labelIncident:
+			e.incident = f.text
+		default:
+			e.facts = append(e.facts, f)
+		}
 	}
 	return e
 }

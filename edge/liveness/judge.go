@@ -1,14 +1,35 @@
 // Package liveness tells a device's failure from a network's. Observations go
-// in; verdicts, and orders to probe, come out. It does no I/O and reads no
-// clock. docs/verdicts.md describes the rules for operators.
+// in; verdicts, incidents and orders to probe come out. It does no I/O and reads
+// no clock. docs/verdicts.md describes the rules for operators.
+//
+// Each sweep asks three questions:
+//
+//  1. What does a device's own record show, given its habit? (findings.go)
+//  2. What is known of each thing on its path? (census.go, with survey.go to find out more)
+//  3. Whose fault is it, then? (blame.go)
 package liveness
 
 import (
-	"net/netip"
+	"math"
+	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// Instants that are before and after all others, with room for arithmetic.
+const (
+	never clock.Instant = math.MinInt64 / 4
+	// Forever is the Next of a judge that waits for nothing.
+	Forever clock.Instant = math.MaxInt64 / 4
+)
+
+const (
+	// ShortestStall is how late a sweep must be for the gateway to have been stalled.
+	ShortestStall = 1500 * time.Millisecond
+	// An observation that may have moved a deadline is looked at within this time.
+	soon = 250 * time.Millisecond
 )
 
 // Judge keeps the roster. It is not safe for concurrent use.
@@ -16,22 +37,19 @@ import (
 // An observation can only clear a device. Blame is laid by Advance alone, after
 // the caller has said whether the gateway itself was stalled.
 type Judge struct {
-	config   Config
-	boot     clock.BootID
-	devices  map[string]*device
-	segments map[netip.Addr]*segment
-	// knocks follows the addresses of devices that may be reconnecting.
-	knocks map[netip.Addr]*knock
+	config  Config
+	boot    clock.BootID
+	started clock.Instant
 
-	enrolled int
-	refused  clock.Instant // when the roster last had no room
-	started  clock.Instant
-	// When a device last reconnected after trouble that was not its fault.
+	roster    roster
+	network   network
+	survey    survey
+	incidents incidents
+
+	// displaced has just lost its connection to one that is about to be reported.
+	displaced *device
+	// lastReturn is when a device last reconnected after trouble that was not its fault.
 	lastReturn clock.Instant
-	stall      struct {
-		end   clock.Instant
-		grace time.Duration
-	}
 
 	next clock.Instant
 	out  Outcome
@@ -43,19 +61,21 @@ type Outcome struct {
 	// Local holds changes that the upstream need not hear of, because they end
 	// a doubt that it was never told about.
 	Local   []report.Report
-	Orders  []Order
 	Records []Record
+
+	Probes []Probe
+	Pings  []Ping
+	// Lookups asks for a call of Located for each.
+	Lookups []Endpoints
 }
 
 // New returns a judge with an empty roster. The caller restores what was
 // stored, and then calls Configure.
 func New(boot clock.BootID, now clock.Instant) *Judge {
-	j := &Judge{
-		config: Config{}.withDefaults(), boot: boot, refused: never, lastReturn: never, started: now, next: now,
-		devices: map[string]*device{}, segments: map[netip.Addr]*segment{}, knocks: map[netip.Addr]*knock{},
+	return &Judge{
+		config: Config{}.withDefaults(), boot: boot, started: now, lastReturn: never, next: now,
+		roster: newRoster(), network: newNetwork(), survey: survey{renewed: never},
 	}
-	j.stall.end = never
-	return j
 }
 
 // Next returns when Advance is next needed. An observation may bring it forward.
@@ -63,12 +83,11 @@ func (j *Judge) Next() clock.Instant { return j.next }
 
 func (j *Judge) wakeBy(at clock.Instant) { j.next = min(j.next, at) }
 
-// reached reports whether a moment has come. If not, it asks to be woken then.
-func (j *Judge) reached(moment, now clock.Instant) bool {
-	if now < moment {
+// wakeAt asks for a sweep at a moment, unless that has passed.
+func (j *Judge) wakeAt(moment, now clock.Instant) {
+	if moment > now {
 		j.wakeBy(moment)
 	}
-	return now >= moment
 }
 
 // Advance judges every device. One pass over the roster costs less than moving
@@ -76,77 +95,52 @@ func (j *Judge) reached(moment, now clock.Instant) bool {
 // once a second.
 func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 	j.next = Forever
+	earlier := len(j.out.Reports)
+	j.finishRestoring()
+	j.updatePaths(links, now)
+	j.trimRoster(now)
 	j.readLinks(links, now)
-	j.takeCensus(now)
-	for _, s := range j.segments {
-		s.used = false
+	j.giveRecoveries(now)
+
+	troubled := len(j.incidents.open) > 0 || j.network.doubted
+	for _, d := range j.roster.all {
+		d.finding = j.examine(d, now)
+		troubled = troubled || d.finding.overdue || d.probe() != nil
 	}
-	for _, d := range j.devices {
-		j.assess(d, now)
+	if troubled {
+		j.takeCensus(now)
+		j.reviewIncidents(now)
+		j.giveRecoveries(now)
 	}
-	for address, s := range j.segments {
-		if !s.used {
-			delete(j.segments, address)
-		}
+	j.planSurvey(troubled, now)
+	causes := j.incidents.causes
+	j.decideAll(now)
+	if j.incidents.causes != causes {
+		j.decideAll(now) // those that came before a new incident's first member join it too
 	}
-	for address, k := range j.knocks {
-		if now.Sub(k.closed) > slowestHandshake {
-			delete(j.knocks, address)
-		}
+	for _, d := range j.roster.all {
+		j.setProbe(d, j.probeInterval(d, now), now)
 	}
-	j.makeRoom(now)
+	j.sendPings(now)
+	j.reportIncidents(earlier, now)
 	return j.take()
+}
+
+// decideAll takes the devices behind hubs last, because they follow their hubs.
+func (j *Judge) decideAll(now clock.Instant) {
+	for _, relayed := range [...]bool{false, true} {
+		for _, d := range j.roster.all {
+			if d.relayed() == relayed {
+				j.decide(d, now)
+			}
+		}
+	}
 }
 
 func (j *Judge) take() Outcome {
 	out := j.out
 	j.out = Outcome{}
 	return out
-}
-
-// Stalled notes that the gateway did not run for some time, which has just ended.
-func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
-	j.stall.end, j.stall.grace = now, j.graceAfter(length, length >= longTrouble)
-	for _, s := range j.segments {
-		s.survey = nil
-	}
-	for _, d := range j.devices {
-		j.excuse(d, stalled, now, j.stall.grace)
-	}
-	j.wakeBy(now)
-}
-
-const (
-	// No client gives up on a connection over shorter trouble than this.
-	longTrouble = 3 * time.Second
-	// The gateway reads what waited in its sockets within this time.
-	catchUp = 2 * time.Second
-	// Common clients back off no further than this.
-	longestBackoff = 10 * time.Minute
-)
-
-// graceAfter returns how long devices need to recover from some trouble. TCP
-// and MQTT clients both double their waits, so the next try can be as far off
-// as the trouble was long.
-func (j *Judge) graceAfter(trouble time.Duration, mayReconnect bool) time.Duration {
-	grace := min(trouble, longestBackoff)
-	if mayReconnect {
-		return max(grace, j.config.ReconnectWithin)
-	}
-	return grace
-}
-
-// excuse starts a device's clock afresh after trouble that was not its fault.
-func (j *Judge) excuse(d *device, why status, now clock.Instant, grace time.Duration) {
-	if d.status.settled() {
-		return
-	}
-	e := d.trouble()
-	grace = max(grace, e.recovered().Sub(now))
-	e.excuse, e.excused, e.grace, e.rejoined, e.probe = why, now, grace, never, nil
-	if d.conn != nil {
-		j.setProbing(d.conn, 0, now)
-	}
 }
 
 func (j *Judge) stamp(at clock.Instant) clock.Stamp {
@@ -157,35 +151,59 @@ func (j *Judge) stamp(at clock.Instant) clock.Stamp {
 }
 
 func (j *Judge) seenStamp(d *device) clock.Stamp {
-	if restored := d.story().restored; !restored.IsZero() && d.lastSeen() < j.started {
-		return restored
+	if !d.restored.IsZero() && d.lastSeen() < j.started {
+		return d.restored
 	}
 	return j.stamp(d.lastSeen())
 }
 
+// sinceStamp dates an onset. One from before the start may belong to another boot.
+func (j *Judge) sinceStamp(d *device, since, now clock.Instant) clock.Stamp {
+	if since < j.started && !d.restored.IsZero() {
+		return d.restored
+	}
+	return j.stamp(min(since, now))
+}
+
 func (j *Judge) entry(d *device, s status, since, now clock.Instant, facts []fact) entry {
-	return entry{
-		status: s, since: j.stamp(min(since, now)), decided: j.stamp(now), seen: j.seenStamp(d),
-		period: toMillis(d.rhythm.every()), facts: facts,
+	e := entry{
+		status: s, since: j.sinceStamp(d, since, now), decided: j.stamp(now), seen: j.seenStamp(d),
+		period: d.habit.Period(), facts: facts,
+	}
+	if inc := d.incident; inc != nil {
+		e.via, e.incident = inc.via, inc.id
+	} else if d.hub != nil && d.hub.incident != nil && s.failed() {
+		e.incident = d.hub.incident.id
+	}
+	return e
+}
+
+// pronounce gives a device a status that is no incident's, and reports it if that is news.
+func (j *Judge) pronounce(d *device, s status, since, now clock.Instant, facts ...fact) {
+	d.leaveIncident(s == online)
+	was := d.status
+	d.status = s
+	switch {
+	case s != d.told:
+		j.tell(d, j.entry(d, s, since, now, facts), now)
+	case was == restarted && s != restarted:
+		j.out.Local = append(j.out.Local, report.Report{Verdict: new(j.verdict(d, now))})
+		j.wakeBy(now)
 	}
 }
 
-// pronounce gives a device a status, and reports it if that is news.
-func (j *Judge) pronounce(d *device, s status, since, now clock.Instant, facts ...fact) {
-	was := d.status
-	if d.status = s; s == d.told {
-		if was == restarted {
-			j.out.Local = append(j.out.Local, report.Report{Verdict: new(j.verdict(d, now))})
-			j.wakeBy(now)
-		}
-		return
-	}
-	e := j.entry(d, s, since, now, facts)
-	if since < j.started && since == d.seen {
-		e.since = e.seen // it may belong to another boot
-	}
-	d.told, d.history = s, d.history.with(e)
+func (j *Judge) tell(d *device, e entry, now clock.Instant) {
+	d.status, d.told, d.history = e.status, e.status, d.history.with(e)
 	j.out.Reports = append(j.out.Reports, report.Report{Verdict: new(e.verdict(d.name))})
 	j.save(d, false)
 	j.wakeBy(now)
+}
+
+// compact removes from a list what has been marked as dropped.
+func compact[T any](list []*T, dropped func(*T) bool) []*T {
+	list = slices.DeleteFunc(list, dropped)
+	if cap(list) > 4*len(list)+64 {
+		return slices.Clone(list)
+	}
+	return list
 }

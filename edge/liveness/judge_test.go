@@ -1,4 +1,4 @@
-package liveness
+package liveness_test
 
 import (
 	"fmt"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness"
 )
 
 func seeds() uint64 {
@@ -27,35 +28,35 @@ func TestNoRunOfTroubleFailsAHealthyDevice(t *testing.T) {
 		upTo := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
 		w := newWorld(t, Config{})
 		for i := range 4 + random.IntN(6) {
-			n := w.node(fmt.Sprint("d", i), []time.Duration{0, second, 10 * second, 10 * second, 2 * time.Minute}[random.IntN(5)])
-			n.redial = func() time.Duration { return 2*second + upTo(28*second) }
-			n.connect()
-			w.run(upTo(5 * second))
+			n := w.Device(fmt.Sprint("d", i), []time.Duration{0, second, 10 * second, 10 * second, 2 * time.Minute}[random.IntN(5)])
+			n.Redial = func() time.Duration { return 2*second + upTo(28*second) }
+			n.Connect()
+			w.Run(upTo(5 * second))
 		}
-		w.run(5 * time.Minute)
+		w.Run(5 * time.Minute)
 		var done []string
 		for range 4 {
 			length := second + upTo([]time.Duration{8 * second, 40 * second, 4 * time.Minute}[random.IntN(3)])
 			kind := []string{"cable", "switch", "stall", "restart", "hold"}[random.IntN(5)]
-			if kind == "switch" && slices.ContainsFunc(w.nodes, func(n *node) bool { return n.conn == nil }) {
+			if kind == "switch" && slices.ContainsFunc(w.Devices, func(n *node) bool { return n.Conn == nil }) {
 				kind = "cable" // an outage with no connection across it may leave no evidence
 			}
-			done = append(done, fmt.Sprint(kind, " at ", time.Duration(w.now).Round(second), " for ", length.Round(second/10)))
+			done = append(done, fmt.Sprint(kind, " at ", time.Duration(w.Now).Round(second), " for ", length.Round(second/10)))
 			w.suffer(kind, length)
-			w.run(upTo([]time.Duration{5 * second, 2 * time.Minute}[random.IntN(2)]))
+			w.Run(upTo([]time.Duration{5 * second, 2 * time.Minute}[random.IntN(2)]))
 		}
-		dead := w.nodes[0]
-		w.run(3 * time.Minute)
-		dead.unpowered = true
-		w.run(15 * time.Minute)
-		for _, n := range w.nodes {
-			story := w.story(n.name)
+		dead := w.Devices[0]
+		w.Run(3 * time.Minute)
+		dead.Unpowered = true
+		w.Run(15 * time.Minute)
+		for _, n := range w.Devices {
+			story := w.Story(n.Name)
 			if n == dead {
 				story = strings.TrimSuffix(story, " silent")
 			}
 			failures := strings.Contains(story, " silent") || strings.Contains(story, "hung") || strings.Contains(story, "crashed")
-			if failures || !strings.HasSuffix(story, "online") || (n.present().State == report.Failed) != (n == dead) {
-				t.Fatalf("seed %d: after %q, %s (period %v) was reported %q\n%+v", seed, done, n.name, n.period, w.story(n.name), w.told[n.name])
+			if failures || !strings.HasSuffix(story, "online") || (present(n).State == report.Failed) != (n == dead) {
+				t.Fatalf("seed %d: after %q, %s (period %v) was reported %q\n%s", seed, done, n.Name, n.Period, w.Story(n.Name), w.details(n.Name))
 			}
 		}
 	}
@@ -63,29 +64,28 @@ func TestNoRunOfTroubleFailsAHealthyDevice(t *testing.T) {
 
 func (w *world) suffer(kind string, length time.Duration) {
 	hold := func(held bool) {
-		for _, n := range w.nodes {
-			if n.conn != nil && n.conn.held != held {
-				n.hear()
-				w.judge.Held(n.conn, held, w.now)
+		for _, n := range w.Devices {
+			if n.Conn != nil {
+				n.Hold(held)
 			}
 		}
 	}
 	switch kind {
 	case "cable":
-		w.carrier(false)
-		w.run(length)
-		w.carrier(true)
+		w.Carrier(w.LAN, false)
+		w.Run(length)
+		w.Carrier(w.LAN, true)
 	case "switch":
-		w.deadSwitch = true
-		w.run(length)
-		w.deadSwitch = false
+		w.LAN.Dead = true
+		w.Run(length)
+		w.LAN.Dead = false
 	case "stall":
-		w.stall(length)
+		w.Stall(length)
 	case "restart":
-		w.restart(length)
+		w.Restart(length)
 	case "hold":
 		hold(true)
-		w.run(length)
+		w.Run(length)
 		hold(false)
 	}
 }
@@ -98,44 +98,46 @@ func TestAnyOrderOfObservationsLeavesNothingBehind(t *testing.T) {
 		w := newWorld(t, Config{MaxDevices: 3, ForgetAfter: time.Hour})
 		name := func() string { return fmt.Sprint("d", random.IntN(4)) }
 		for range 6 {
-			w.node(name(), 0)
+			w.Device(name(), 0)
 		}
 		for range 200 {
-			n := w.nodes[random.IntN(len(w.nodes))]
+			n := w.Devices[random.IntN(len(w.Devices))]
 			switch step := random.IntN(12); {
-			case n.conn == nil && step < 2:
-				w.judge.Refused(n.name, w.now)
-			case n.conn == nil:
-				n.connect()
+			case n.Conn == nil && step < 2:
+				w.Judge.Refused(n.Name, w.Now)
+			case n.Conn == nil:
+				n.Connect()
 			case step < 4:
-				w.judge.Heartbeat(n.conn, "", w.now)
+				n.Publish("gate/"+n.Name+"/heartbeat", "")
 			case step == 4:
-				w.judge.Heartbeat(n.conn, name(), w.now)
+				n.Publish("gate/"+name()+"/heartbeat", "")
 			case step == 5:
-				w.judge.Held(n.conn, !n.conn.held, w.now)
+				n.Hold(random.IntN(2) == 0)
 			case step == 6:
-				w.judge.Forget(name(), w.now)
+				w.Judge.Forget(name(), w.Now)
 			case step == 7:
-				n.unpowered = true
+				n.Unpowered = true
 			case step == 8:
 				w.suffer([]string{"cable", "switch", "stall", "restart"}[random.IntN(4)], 5*second)
 			default:
-				n.close(edge.Ending(1 + random.IntN(int(edge.EndedByGateway))))
+				n.Close(edge.Ending(1 + random.IntN(int(edge.EndedByGateway))))
 			}
-			w.run(time.Duration(random.ExpFloat64() * float64(3*second)))
-			for _, device := range w.judge.Names() {
-				if history, _ := w.judge.History(device, w.now); len(history[len(history)-1].Evidence) == 0 {
+			w.Run(time.Duration(random.ExpFloat64() * float64(3*second)))
+			for _, device := range w.Judge.Names() {
+				if history, _ := w.Judge.History(device, w.Now); len(history[len(history)-1].Evidence) == 0 {
 					t.Fatalf("seed %d: a verdict has no evidence: %+v", seed, history)
 				}
 			}
 		}
-		for _, n := range w.nodes {
-			n.close(edge.EndedByEOF)
+		for _, n := range w.Devices {
+			n.Close(edge.EndedByEOF)
 		}
-		w.run(10 * time.Hour)
-		if j := w.judge; len(j.devices)+j.enrolled+len(j.segments)+len(j.knocks)+len(w.stored) != 0 || j.Next() != Forever {
-			t.Fatalf("seed %d: %v remain, with %d segments, %d knocks, %d records and a timer in %v",
-				seed, j.Counts(), len(j.segments), len(j.knocks), len(w.stored), j.Next().Sub(w.now))
+		w.Run(10 * time.Hour)
+		if j := w.Judge; j.Held()+len(w.Stored) != 0 || j.Next() != liveness.Forever {
+			for _, name := range j.Names() {
+				t.Log(name, w.details(name))
+			}
+			t.Fatalf("seed %d: %v remain, with %d things in memory, %d records and a timer in %v", seed, j.Counts(), j.Held(), len(w.Stored), j.Next().Sub(w.Now))
 		}
 	}
 }

@@ -3,280 +3,255 @@ package liveness
 import (
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
-	// An observation that may have moved a deadline is looked at within this time.
-	soon = 250 * time.Millisecond
-	// A connection that ends sooner was a visit, not a stay.
-	briefVisit = 2 * time.Second
-	// A sleeping device may close without DISCONNECT, but not after this long.
-	longestVisit = time.Minute
+	// A device's other connections are tools, or ones that it has abandoned. A few are worth knowing.
+	mostIdleConns = 4
+	// A sleeper hangs up sooner than this after its last packet. A program that dies may not.
+	hangsUpWithin = 500 * time.Millisecond
 )
-
-// Tools start the client ids that they make up with these.
-var madeUpIDs = []string{"auto-", "mosq-", "mosq/", "mosqpub", "mosqsub", "mqttjs_", "mqttx_", "mqtt-explorer-", "pulsegate-"}
-
-// knock counts the unfinished connections from one address.
-type knock struct {
-	closed  clock.Instant
-	last    clock.Instant
-	pending int
-}
 
 // Accepted notes a new TCP connection, which may be a device on its way back.
 func (j *Judge) Accepted(remote netip.Addr, at clock.Instant) {
-	if k := j.knocks[remote.Unmap().WithZone("")]; k != nil {
-		k.pending, k.last = k.pending+1, at
+	if h := j.network.hosts[remote.Unmap()]; h != nil {
+		h.handshake = at
 	}
 }
 
 // Connected notes an accepted CONNECT, and makes c stand for that connection.
-func (j *Judge) Connected(c *Conn, peer edge.Peer, at clock.Instant) {
-	d := j.deviceNamed(peer.Device)
-	local, remote := peer.Local.Addr().Unmap(), peer.Remote.Addr().Unmap()
-	c.device, c.socket, c.opened, c.remote = d, peer.Socket, at, remote.As16()
-	c.keepalive = uint16(peer.Keepalive / time.Second)
-	c.anonymous = peer.ClientID == "" ||
-		slices.ContainsFunc(madeUpIDs, func(prefix string) bool { return strings.HasPrefix(peer.ClientID, prefix) })
+func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.Instant) {
+	c.name, c.socket, c.opened, c.woke, c.answered = peer.Device, peer.Socket, at, never, never
+	c.local, c.remote = peer.Local.Addr().Unmap(), netip.AddrPortFrom(peer.Remote.Addr().Unmap(), peer.Remote.Port())
+	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
+	c.anonymous, c.hasWill = isMadeUp(peer.ClientID), peer.Will != nil
 	c.Heard(at)
-	if k := j.knocks[remote.WithZone("")]; k != nil && k.pending > 0 {
-		k.pending--
+	if d := j.displaced; d != nil {
+		j.displaced = nil
+		j.noteLoop(d, c.remote, at)
 	}
-	if local.IsValid() && !local.IsLoopback() && local != remote {
-		c.segment = j.segmentAt(local)
+	d := j.identify(c, peer, known, at)
+	if h := j.network.hosts[c.remote.Addr()]; h != nil {
+		h.handshake = never
+		if !d.enrolled && c.naming == byClientID {
+			h.stranger, c.mayBeAlias = at, h.byTopic != nil && h.byTopic.byTopic && (h.byTopic.conn == nil || h.names == 1 && !h.isGateway())
+		}
 	}
-	// A second client under one name does not speak for the device until it
-	// sends a heartbeat.
-	if c.link(false); d.conn != c {
+	j.attach(c, d, at)
+}
+
+// attach gives a connection to a device. A second client under one name, or a
+// tool with the device's key, does not speak for it until it sends a heartbeat.
+func (j *Judge) attach(c *Conn, d *device, at clock.Instant) {
+	c.device = d
+	if d.conn != nil || c.anonymous && d.beating || d.relayed() && d.beating {
+		d.idle = append(d.idle[max(0, len(d.idle)+1-mostIdleConns):], c)
 		return
 	}
-	if c.anonymous && d.awaitsNoConnection() {
-		j.setAside(c, at)
+	j.promote(c, at)
+}
+
+// promote makes c the connection that speaks for its device.
+func (j *Judge) promote(c *Conn, at clock.Instant) {
+	d := c.device
+	d.idle = slices.DeleteFunc(d.idle, func(other *Conn) bool { return other == c })
+	if old := d.conn; old != nil {
+		j.end(old, edge.EndedByTakeover, at)
+		d.idle = append(d.idle, old)
+	}
+	if d.relayed() {
+		d.parent = nil
+	}
+	asleep := d.sleeps() && !d.relayed()
+	d.conn, d.source = c, j.hostOf(c, d, at)
+	if d.byTopic {
+		d.source.host().byTopic = d
+	}
+	if asleep {
 		return
 	}
-	if d.visitor() {
-		return
-	}
-	d.segment = c.segment
 	j.wakeBy(at.Add(soon))
-	if !d.enrolled || d.status == left {
+	if !d.enrolled || d.status == left || d.status == neverSeen && c.anonymous {
 		return
 	}
-	if d.status == neverSeen {
-		d.beating = d.rhythm.fixed != 0
-		j.sighted(d, false, at)
-		return
-	}
-	e := d.trouble()
-	j.learnReconnect(d, at)
-	d.strict = d.strict || e.provoked()
+	j.learnAbsence(d, c.opened)
+	j.graceBehind(d, d.ended.at, at)
 	if !d.beating {
 		j.sighted(d, false, at)
 		return
 	}
 	// Its timer starts again with the connection, but a device that only ever
 	// reconnects must not put off its verdict, nor one that hangs undo it.
-	e.ending, e.probe = 0, nil
-	if e.rejoined == never && d.status != hung {
-		e.rejoined = at
+	if d.rejoined == never && d.status != hung {
+		d.rejoined = at
 		j.welcome(d, false, at)
 	}
 }
 
-// Refused notes that the broker had no room for a device that tried to connect.
-func (j *Judge) Refused(name string, at clock.Instant) {
-	d := j.devices[name]
-	if d == nil || !d.enrolled || d.conn != nil || d.story().ending == edge.EndedByGateway {
-		return
-	}
-	e := d.trouble()
-	e.ending, e.closed = edge.EndedByGateway, at
-	if j.wakeBy(at.Add(soon)); d.status.settled() {
-		j.pronounce(d, throttled, at, at, sayGatewayClosed.plain())
-	}
-}
-
-// Revoked notes that a device's own key no longer admits it. One that connects
-// for each heartbeat has no connection to show that the gateway shut it out.
-func (j *Judge) Revoked(name string, at clock.Instant) {
-	if d := j.devices[name]; d != nil && d.visitor() && !d.status.settled() {
-		j.Refused(name, at)
+// learnAbsence remembers how long a device took to come back by itself.
+func (j *Judge) learnAbsence(d *device, back clock.Instant) {
+	e := &d.ended
+	switch {
+	case back < e.at || !j.isOwnGap(d, back):
+	case e.abrupt():
+		d.habit.Remember(habit.Absence, back.Sub(e.at), e.at)
+	case e.how == edge.EndedByGateway || e.how == edge.EndedByDisconnect || !d.finding.overdue && !d.status.gone():
+	case d.status == hung || e.probe != nil && e.probe.answering():
+		d.habit.Remember(habit.Pause, back.Sub(d.seen), d.seen)
+	default:
+		d.habit.Remember(habit.Blackout, back.Sub(d.seen), d.seen)
 	}
 }
 
-// learnReconnect notes how long a device took to connect again by itself.
-func (j *Judge) learnReconnect(d *device, at clock.Instant) {
-	e := d.story()
-	took, limit := at.Sub(e.closed), j.config.ReconnectWithin+briefVisit
-	if e.ending == edge.EndedByKeepalive && !d.beating && e.probe != nil && e.probe.answering() {
-		limit = longestBackoff // its loop is slower than its keepalive
-	} else if !e.abrupt() {
-		return
-	}
-	if took <= limit && e.closed > e.recovered() {
-		d.reconnect = max(toMillis(took), d.reconnect-d.reconnect/8)
-	}
-}
-
-// Heartbeat notes a heartbeat that came over c for the named device, or with no
-// name for c's own.
-func (j *Judge) Heartbeat(c *Conn, name string, at clock.Instant) {
-	if name != "" && name != c.device.name {
-		j.relayed(c, name, at)
-		return
-	}
-	if c.aside {
-		j.adopt(c)
-	}
-	d, first := c.device, c.beats == 0
+// detach takes a connection from its device, and reports whether it spoke for it.
+func (j *Judge) detach(c *Conn, at clock.Instant) bool {
+	d := c.device
 	if d.conn != c {
-		j.setProbing(d.conn, 0, at)
-		c.unlink()
-		c.link(true)
-	}
-	if !d.enrolled && !j.enrol(d, at) {
-		return
-	}
-	d.segment, d.relay = c.segment, nil
-	if first {
-		// The gap across a reconnect is a period only if that is how it sends.
-		if d.repeated || !d.beating && d.status != left {
-			d.counted = never
-		}
-		if d.repeated {
-			d.visits = 0
-		}
-		c.beats, d.repeated, d.visits = 1, false, min(d.visits, 8)+1
-	}
-	if j.count(d, first, at) && !first {
-		c.beats, d.visits, d.repeated, d.resident = 2, 0, true, true
-	}
-	d.beating = true
-	j.sighted(d, !first, at)
-}
-
-// relayed notes a heartbeat that a poller, or a tool, published for a device.
-func (j *Judge) relayed(c *Conn, name string, at clock.Instant) {
-	d := j.deviceNamed(name)
-	if !d.enrolled && !j.enrol(d, at) {
-		j.release(d)
-		return
-	}
-	if d.conn == nil || d.conn.beats == 0 {
-		d.relay, d.segment = c.device, j.segmentOf(c)
-		j.count(d, true, at)
-	}
-	d.beating = true
-	j.sighted(d, false, at)
-}
-
-// count learns from the gap that a heartbeat ends, unless it is part of a burst.
-func (j *Judge) count(d *device, betweenConnections bool, at clock.Instant) bool {
-	r, gap := &d.rhythm, at.Sub(d.counted)
-	if gap < r.burst() {
+		d.idle = slices.DeleteFunc(d.idle, func(other *Conn) bool { return other == c })
 		return false
 	}
-	if gap <= longestGap && d.story().excused < d.counted {
-		r.add(gap, betweenConnections)
-		if !alike(r.period, d.stored) && d.told != unjudged {
-			j.save(d, d.stored != 0) // the first period is worth a write
-			j.wakeBy(at.Add(soon))
-		}
-	}
-	d.counted = at
-	if due := r.due(); due != 0 {
-		j.wakeBy(at.Add(due + slack(due)))
-	} else {
-		j.wakeBy(at.Add(soon))
-	}
+	j.setProbe(d, 0, at)
+	d.conn = nil
 	return true
 }
 
-// Held notes that the broker stopped or resumed reading c, by its own choice.
-func (j *Judge) Held(c *Conn, held bool, at clock.Instant) {
-	if c.held == held {
-		return
+// end records how the connection that speaks for a device has ended.
+func (j *Judge) end(c *Conn, how edge.Ending, at clock.Instant) {
+	d, heard := c.device, c.lastHeard()
+	if c.goodbye && how != edge.EndedByTakeover {
+		how = edge.EndedByDisconnect
 	}
-	if c.held = held; held {
-		c.heldSince = at
-	} else if length := at.Sub(c.heldSince); length > soon {
-		j.excuse(c.device, throttled, at, j.graceAfter(length, length >= longTrouble))
-		j.wakeBy(at.Add(soon))
+	if d.enrolled {
+		d.seen, d.unsaved = d.lastSeen(), true
 	}
+	// A sleeper's connection that carried no heartbeat says nothing of its habit.
+	if c.woke != never || !d.sleeper || how == edge.EndedByGateway {
+		active := heard.Sub(c.opened)
+		d.ended = ending{
+			how: how, at: at, lasted: at.Sub(c.opened), probe: c.probe, goodbye: c.goodbye,
+			brief: c.woke != never && !c.stayed && active < longestWakeUp, idled: at.Sub(heard) >= hangsUpWithin,
+		}
+		if active >= longestWakeUp {
+			d.stay(c)
+		}
+	}
+	d.source.contact = max(d.source.contact, c.lastContact())
+	j.detach(c, at)
 }
 
 // Closed notes the end of a connection.
 func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
-	j.Held(c, false, at)
-	d, found := c.device, c.probe
-	spoke := d.conn == c
-	if found != nil {
-		j.setProbing(c, 0, at)
+	d := c.device
+	if d.conn != c {
+		j.detach(c, at)
 		j.wakeBy(at.Add(soon))
+		return
 	}
-	if spoke && d.enrolled {
+	if since := c.blockedSince(); at.Sub(since) > soon {
+		j.Released(c, at.Sub(since), at)
+	}
+	if how == edge.EndedByShutdown {
 		d.seen, d.unsaved = d.lastSeen(), true
+		j.detach(c, at)
+		return
 	}
-	c.unlink()
-	byDevice := how == edge.EndedByDisconnect || how == edge.EndedByEOF || how == edge.EndedByReset
-	if spoke && byDevice && c.beats > 0 && !d.visitor() {
-		j.setAsideOthers(d, how == edge.EndedByDisconnect, at)
+	if d.byTopic {
+		d.source.host().byTopic = d
 	}
-	switch {
-	case !d.enrolled:
-		if how == edge.EndedByGateway {
-			d.trouble().ending = how // for the devices that it relays
-		}
-		j.release(d)
-	case !spoke || how == edge.EndedByShutdown || d.status.settled():
-	case d.conn != nil:
-		// Another connection takes over. If the heartbeats said goodbye, it is
-		// judged as a client that sends none.
-		if how == edge.EndedByDisconnect && c.beats > 0 && d.conn.beats == 0 && !d.visitor() {
-			d.beating = false
-		}
-		j.wakeBy(at.Add(soon))
-	case d.visitor() && c.beats == 0 && how != edge.EndedByGateway:
-	default:
-		e := d.trouble()
-		e.ending, e.closed, e.lasted, e.probe = how, at, at.Sub(c.opened), found
-		e.remote = c.address()
-		if at.Sub(j.stall.end) < catchUp {
-			j.excuse(d, stalled, at, j.stall.grace)
-		} else if at.Sub(e.resumed) < backlogArrives {
-			j.excuse(d, late, at, j.config.ReconnectWithin)
-		}
-		if d.betweenVisits() && d.rhythm.every() != 0 {
-			return
-		}
-		if d.betweenVisits() && d.rhythm.widest() == 0 && d.visits == 1 {
-			j.save(d, false) // or after a crash it would be missed, as one that had stayed
-		}
-		if how != edge.EndedByDisconnect {
-			if j.knocks[e.remote] == nil {
-				j.knocks[e.remote] = &knock{last: never}
-			}
-			j.knocks[e.remote].closed = at
-		}
+	first := d.ended.how == 0
+	j.end(c, how, at)
+	switch how {
+	case edge.EndedByRevocation:
+		d.reported = revoked
+	case edge.EndedByGateway:
+		j.turnAway(d, at)
+	case edge.EndedByTakeover:
+		j.displaced = d
+		j.beginLoopEntry(d, c, at)
+	case edge.EndedByEOF, edge.EndedByReset:
+		j.beginLoopEntry(d, c, at)
+		j.noteLoop(d, netip.AddrPort{}, at)
+	}
+	if heir := d.heir(); heir != nil {
+		d.beating = d.beating && (heir.beats > 0 || how != edge.EndedByDisconnect)
+		j.promote(heir, at)
+	}
+	if first && d.enrolled && d.sleeps() {
+		j.save(d, false) // or after a crash it would be missed, as one that had stayed
+	}
+	if !d.sleeper || !d.habit.Known() || d.reported != unjudged {
 		j.wakeBy(at.Add(soon))
 	}
 }
 
-// betweenVisits reports whether it is normal for the device to have no connection.
-func (d *device) betweenVisits() bool {
-	e := d.story()
-	switch e.ending {
-	case edge.EndedByDisconnect:
-		return d.beating && !d.repeated && e.lasted < briefVisit ||
-			d.visitor() && e.lasted < max(longestVisit, d.rhythm.every())
-	case edge.EndedByEOF, edge.EndedByReset:
-		return d.visitor() && e.lasted < longestVisit
+// heir returns the connection that speaks for a device when the one that did has
+// ended. One that was open beside it and sent no heartbeat is not its return.
+func (d *device) heir() *Conn {
+	for _, c := range slices.Backward(d.idle) {
+		returned := c.opened > d.seen
+		restOfIt := !c.anonymous && (!d.beating || d.ended.how == edge.EndedByDisconnect)
+		if !d.sleeper && (c.stayed && d.ended.brief || returned || restOfIt) {
+			return c
+		}
 	}
-	return d.visitor()
+	return nil
+}
+
+// Refused notes that the broker had no room for a device that tried to connect.
+func (j *Judge) Refused(name string, at clock.Instant) {
+	d := j.roster.byName[name]
+	if d == nil || !d.enrolled || d.conn != nil {
+		return
+	}
+	j.turnAway(d, at)
+	if d.status.gone() {
+		j.pronounce(d, throttled, at, at, sayTurnedAway.plain())
+	}
+	j.wakeBy(at.Add(soon))
+}
+
+// turnAway gives a device that the gateway shut out time for its next try.
+// Clients double their waits, so that may be twice as far off as the last.
+func (j *Judge) turnAway(d *device, at clock.Instant) {
+	began, wait := at, time.Duration(0)
+	if g := d.grace; g.refusal && (d.told == throttled || d.seen < g.ended) {
+		began, wait = g.began, at.Sub(g.ended)*5/2
+	}
+	d.ended.how, d.ended.at = edge.EndedByGateway, at
+	j.giveGrace(d, grace{why: throttled, refusal: true, began: began, ended: at, until: at.Add(j.recoveryTime(wait))}, at)
+}
+
+// Revoked notes that a device's own key no longer admits it. One that is not
+// connected has no connection to show that the gateway shut it out.
+func (j *Judge) Revoked(name string, at clock.Instant) {
+	if d := j.roster.byName[name]; d != nil && d.enrolled && d.conn == nil && d.status != neverSeen {
+		d.reported = revoked
+		j.wakeBy(at.Add(soon))
+	}
+}
+
+// Released notes that the gateway has stopped holding up a connection.
+func (j *Judge) Released(c *Conn, after time.Duration, at clock.Instant) {
+	if d := c.device; d.conn == c {
+		j.giveGrace(d, j.graceAfter(throttled, at.Add(-after), at), at)
+		j.wakeBy(at.Add(soon))
+	}
+}
+
+// Stalled notes that the gateway did not run for some time, which has just ended.
+func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
+	g := j.graceAfter(stalled, now.Add(-length), now)
+	for _, d := range j.roster.all {
+		j.giveGrace(d, g, now)
+	}
+	for _, e := range j.network.elements {
+		e.dark, e.ping.since = false, never
+	}
+	j.wakeBy(now)
 }

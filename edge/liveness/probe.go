@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"net/netip"
 	"time"
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -9,21 +10,29 @@ import (
 const (
 	// Linux answers at most two keepalive probes a second, and times them in seconds.
 	fastestProbe = time.Second
-	slowestProbe = time.Minute
-	// This many unanswered probes in a row are not loss: at 20% each way, the
-	// chance is one in four million.
+	// A host that is thought unreachable is probed this seldom.
+	recheck = 2 * time.Second
+	// And so is one whose verdict is far off, or that has long been unreachable.
+	slowProbe = 15 * time.Second
+
+	// A host that has missed three probes is quiet.
+	quietAfter = 2200 * time.Millisecond
+	// Under 20% loss each way, one host in 3,500 misses eight in a row.
+	quietAfterLoss = 7200 * time.Millisecond
+	// And one in four million misses this many.
 	probesToConvince = 15
+
+	// How long a link counts as lossy after it has shown loss.
+	lossRemembered = 10 * time.Minute
 )
 
-// Order asks the caller to change how a connection is probed.
-type Order struct {
+// Probe asks the caller to change how a connection is probed.
+type Probe struct {
 	Conn *Conn
 	// Every is the time between TCP keepalive probes, in whole seconds; zero
 	// stops them. While they run, the caller passes Judge.Probed a Sample before
 	// each Advance, unless it did so within the last third of this time.
 	Every time.Duration
-	// Nudge asks only for a few bytes to be sent, and leaves the probes alone.
-	Nudge bool
 }
 
 // Sample is what the kernel knows about a connection.
@@ -33,29 +42,52 @@ type Sample struct {
 	Unread    bool          // bytes wait that the gateway has not read
 }
 
+// Ping asks the caller to send one datagram that an address will answer, and to
+// pass any answer to Judge.Pinged.
+type Ping = netip.Addr
+
 // probe is what probing a connection has found.
 type probe struct {
 	every    time.Duration
 	started  clock.Instant
+	paced    clock.Instant // since when it has had this interval, if it was answering then
 	sampled  clock.Instant
 	answered clock.Instant
-	nudged   clock.Instant
-	// The latest stretch of unanswered probes that an answer ended.
-	regained clock.Instant
-	outage   time.Duration
+	outage   time.Duration // the longest stretch of unanswered probes that an answer ended
 
+	lossy   bool // there has been such a stretch
 	blind   bool
-	witness bool // it speaks for the LAN, and is not itself in doubt
+	witness bool // it speaks for its path, and is not itself in doubt
 }
 
+// muteSince returns the last answer, or the first probe if there has been none.
+func (p *probe) muteSince() clock.Instant { return max(p.paced, p.answered) }
+
 // mute returns how long the host had not answered, when last sampled.
-func (p *probe) mute() time.Duration { return p.sampled.Sub(max(p.started, p.answered)) }
+func (p *probe) mute() time.Duration { return p.sampled.Sub(p.muteSince()) }
 
 // missing reports whether the latest probe went unanswered.
-func (p *probe) missing() bool { return p.mute() > p.every*7/5 }
+func (p *probe) missing() bool {
+	if p.answered == never && p.every == fastestProbe {
+		return !p.blind && p.mute() > p.every*2/5
+	}
+	return !p.blind && p.mute() > p.every*7/5
+}
 
-// answering reports whether the host is known to be there.
-func (p *probe) answering() bool { return p.answered >= p.started && !p.missing() }
+func (p *probe) answering() bool { return p.answered != never && !p.missing() }
+
+// there reports whether the host is up, as far as can be told.
+func (p *probe) there(lossy bool) bool {
+	return p.answering() || lossy && p.answered != never && p.mute() < probesToConvince*fastestProbe
+}
+
+// firstMissed returns when the first of the probes that are unanswered was sent.
+func (p *probe) firstMissed() clock.Instant {
+	if p.answered < p.paced {
+		return p.paced
+	}
+	return p.answered.Add(p.every)
+}
 
 // Probed takes a sample of a connection that is being probed.
 func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
@@ -63,56 +95,87 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 	if p == nil {
 		return
 	}
-	if s.Unread && !c.held && at.Sub(c.lastHeard()) > catchUp && p.sampled > p.started {
-		j.excuse(c.device, stalled, at, 0)
+	if s.Unread && c.blockedSince() == Forever && at.Sub(c.lastHeard()) > catchUp && p.sampled > p.started {
+		j.giveGrace(c.device, grace{why: stalled, began: at, ended: at, until: at}, at)
+		return
 	}
 	// The kernel counts in ticks, so one answer seems to move a little between samples.
 	const tick = 20 * time.Millisecond
-	if answered := at.Add(tick - s.AnswerAge); !s.Blind && answered >= p.started && answered > p.answered.Add(2*tick) {
-		if p.missing() || p.answered == never && p.mute() > p.every*2/5 && answered.Sub(p.started) > p.every*4/5 {
-			p.regained, p.outage = answered, answered.Sub(max(p.started, p.answered))
+	answered := min(max(at.Add(tick-s.AnswerAge), c.lastHeard()), at)
+	if !s.Blind && answered >= p.started && answered > p.answered.Add(2*tick) {
+		// The first probe waits until the connection has been idle for one interval.
+		first := max(p.firstMissed(), c.lastContact().Add(p.every))
+		if p.sampled > first.Add(p.every/5) && answered > first.Add(p.every*3/5) {
+			p.lossy, p.outage = true, max(p.outage, answered.Sub(first))
 		}
-		p.answered = answered
+		p.answered, c.answered = answered, answered
 	}
-	p.sampled, p.blind = at, s.Blind
+	p.sampled, p.blind, c.blind = at, s.Blind, s.Blind
 }
 
-// setProbing probes c at an interval, or with zero not at all.
-func (j *Judge) setProbing(c *Conn, every time.Duration, now clock.Instant) {
-	switch {
-	case c.probe == nil && every == 0, c.probe != nil && c.probe.every == every:
+// concludeProbe learns from the probes of a device that has turned out to be alive.
+func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
+	lost := p.lossy || p.missing()
+	if p.blind || !lost && p.answered == never || !d.status.well() || d.inGrace() || d.source.shared || d.mayBeAsleep() {
 		return
+	}
+	news := !lost || at >= d.lossyUntil // one bad link must not make its neighbours' seem bad
+	if lost {
+		d.lossyUntil = at.Add(lossRemembered)
+	}
+	if path := d.source.path; news && len(path) > 0 && p.outage < quietAfterLoss && p.mute() < quietAfterLoss {
+		path[len(path)-1].noteLoss(lost, at)
+	}
+}
+
+// probeInterval returns how often a device's connection is to be probed, or zero.
+func (j *Judge) probeInterval(d *device, now clock.Instant) time.Duration {
+	c, f := d.conn, &d.finding
+	switch {
+	case c == nil || !d.enrolled || d.status.gone() || f.certain:
+		return 0
+	case d.isCutOff() && (d.status == lanDown || d.sleeper):
+		return 0
+	case d.isCutOff() && now.Sub(d.incident.confirmed) > longestBackoff:
+		return slowProbe
+	case d.isCutOff(), !d.status.well() && !f.overdue:
+		return recheck
+	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
+		return slowProbe
+	case f.overdue || f.check || j.survey.calls(d):
+		return fastestProbe
+	}
+	return 0
+}
+
+// unsettled reports whether it is still open if the host is there.
+func (p *probe) unsettled() bool {
+	return p == nil || !p.answering() && p.mute() < probesToConvince*fastestProbe
+}
+
+// setProbe probes a device's connection at an interval, or with zero not at all.
+func (j *Judge) setProbe(d *device, every time.Duration, now clock.Instant) {
+	c := d.conn
+	if c == nil || c.probe == nil && every == 0 {
+		return
+	}
+	p := c.probe
+	switch {
 	case every == 0:
-		c.probe = nil
-	case c.probe == nil:
-		c.probe = &probe{every: every, started: now, sampled: now, answered: never, regained: never, nudged: never}
-	default:
-		if c.probe.answering() {
-			c.probe.answered = max(c.probe.answered, now) // the old interval's wait is not a loss
+		if p.witness && p.answered != never {
+			j.concludeProbe(d, p, now)
 		}
-		c.probe.every = every
+		c.probe = nil
+	case p == nil:
+		c.probe = &probe{started: now, paced: now, sampled: now, answered: never}
+	case p.every != every && p.answering():
+		p.paced = now // the old interval's wait is not a loss
 	}
-	j.out.Orders = append(j.out.Orders, Order{Conn: c, Every: every})
-}
-
-// probeInterval spreads enough probes over a wait, so that a device with a
-// period of an hour is not probed every second for half of it.
-func probeInterval(wait time.Duration) time.Duration {
-	return min(max(wait/probesToConvince, fastestProbe), slowestProbe).Truncate(time.Second)
-}
-
-// nudge sends the device a few bytes, once. Its heartbeat may be stuck behind a
-// lost ACK, which data replaces and a probe does not. The bytes are a PINGRESP
-// that nobody asked for, so a client that once closed on one gets no more, and
-// a program on the gateway itself, where nothing is lost, gets none.
-func (j *Judge) nudge(c *Conn, now clock.Instant) {
-	if p := c.probe; p.nudged == never && !c.device.strict && c.segment != nil {
-		p.nudged = now
-		j.out.Orders = append(j.out.Orders, Order{Conn: c, Nudge: true})
+	if p == nil || p.every != every {
+		j.out.Probes = append(j.out.Probes, Probe{Conn: c, Every: every})
 	}
-}
-
-// provoked reports whether the connection seems to have ended because of a nudge.
-func (e *episode) provoked() bool {
-	return e.abrupt() && e.probe != nil && e.closed.Sub(e.probe.nudged) < time.Second
+	if p = c.probe; p != nil {
+		p.every, p.witness = every, d.status == online && !d.finding.overdue
+		j.wakeBy(max(p.sampled.Add(every/2), now.Add(every/3)))
+	}
 }

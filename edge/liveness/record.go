@@ -3,65 +3,106 @@ package liveness
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"math"
-	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// Record is a device as it is to be stored.
+// Record is a device, or an open incident, as it is to be stored. docs/internals/roster.md has the format.
 type Record struct {
-	Device string
-	Value  []byte // nil if the device is forgotten
-	Lazy   bool   // it is not worth a write of its own
+	Key   string
+	Value []byte // nil if it is to be deleted
+	Lazy  bool   // it is not worth a write of its own
 }
 
-const recordVersion = 1
-
-// The flags of a record.
 const (
-	flagBeating = 1 << iota
-	flagRepeated
-	flagResident
-	flagVisitor
-	flagPassing
+	recordVersion = 2
+	// incidentKey comes before the id. No device's name has a slash.
+	incidentKey = "/incident/"
 )
 
+// The flags of a device's record.
+const (
+	flagBeating = 1 << iota
+	flagAnnounced
+	flagResident
+	flagSleeper
+	flagOneVisit
+	// Those above are in version 1 too, where the second meant something else.
+	flagByTopic
+	flagRelayed
+	flagForwarded
+	flagHub
+)
+
+var errDamaged = errors.New("it is damaged")
+
 func (j *Judge) save(d *device, lazy bool) {
+	host := newSource(hostElement, "")
+	if d.source != nil && !d.relayed() {
+		host = d.source.host()
+	}
 	var flags int64
-	for i, set := range []bool{d.beating, d.repeated, d.resident, d.visitor(), d.conn == nil && d.betweenVisits() && d.rhythm.every() == 0} {
+	oneVisit := d.sleeps() && !d.sleeper && !d.relayed() || d.sleeper && d.ended.how == edge.EndedByDisconnect
+	for i, set := range []bool{d.beating, d.announced, d.resident, d.sleeper, oneVisit, d.byTopic, d.relayed(), host.forwarded, d.hub != nil} {
 		if set {
 			flags |= 1 << i
 		}
 	}
-	w := make(writer, 0, 80+len(d.history))
+	w := make(writer, 0, 160+len(d.history))
 	w.number(recordVersion)
 	w.number(flags)
 	w.stamp(j.seenStamp(d), clock.Stamp{})
-	w.number(int64(d.reconnect))
-	w.number(int64(d.rhythm.period))
-	w.number(int64(d.rhythm.long))
-	w.number(int64(d.rhythm.losses))
-	for _, gap := range d.rhythm.gaps {
-		w.number(int64(gap))
+	w.text(string(d.habit.Append(nil, d.lastSeen())))
+	w.address(host.local)
+	w.address(host.address)
+	w.text(host.route.Interface)
+	w.text(host.route.Port)
+	w.address(host.route.NextHop)
+	w.number(int64(d.scope))
+	if d.parent != nil {
+		w.text(d.parent.name)
+	} else {
+		w.text("")
 	}
-	var address []byte
-	if d.segment != nil {
-		address, _ = d.segment.address.MarshalBinary() // it cannot fail
+	d.stored, d.unsaved = d.habit.Limit(d.seen), false
+	j.out.Records = append(j.out.Records, Record{Key: d.name, Value: append(w, d.history...), Lazy: lazy})
+}
+
+// saveIfChanged stores a habit that has changed by enough to matter after a crash.
+func (j *Judge) saveIfChanged(d *device, at clock.Instant) {
+	limit := d.habit.Limit(at)
+	if d.told != unjudged && (limit > d.stored*5/4 || limit < d.stored/2) {
+		j.save(d, d.stored != 0) // the first period is worth a write
+		d.stored = limit
+		j.wakeBy(at.Add(soon))
 	}
-	w.text(string(address))
-	d.stored, d.unsaved = d.rhythm.period, false
-	j.out.Records = append(j.out.Records, Record{Device: d.name, Value: append(w, d.history...), Lazy: lazy})
+}
+
+func (j *Judge) saveIncident(inc *incident) {
+	var w writer
+	w.number(recordVersion)
+	w.entry(entry{status: inc.status, since: inc.from, via: inc.via, facts: inc.facts})
+	names := slices.Sorted(maps.Keys(inc.names))
+	w.number(int64(inc.size()))
+	for _, name := range names[:min(len(names), report.MaxMembers)] {
+		w.text(name)
+	}
+	j.out.Records = append(j.out.Records, Record{Key: incidentKey + inc.id, Value: w})
 }
 
 // Checkpoint returns all work that waits, with the record of every device seen
 // since it was stored. Between checkpoints, a record is written only when its
-// verdict or its period changes.
+// verdict, its habit or its path changes.
 func (j *Judge) Checkpoint() Outcome {
-	for _, d := range j.devices {
+	for _, d := range j.roster.all {
 		if (d.unsaved || d.lastSeen() > d.seen) && d.told != unjudged {
 			j.save(d, true)
 		}
@@ -80,58 +121,167 @@ type Downtime struct {
 
 // Restore takes back a stored record. Configure must have been called before,
 // for the allowances, and is to be called again after the last record.
-func (j *Judge) Restore(name string, value []byte, down Downtime) error {
-	r := reader{rest: value}
-	if r.number() != recordVersion {
+func (j *Judge) Restore(key string, value []byte, down Downtime) error {
+	r := &reader{rest: value}
+	version := r.number()
+	id, isIncident := strings.CutPrefix(key, incidentKey)
+	switch {
+	case version != recordVersion && (version != 1 || isIncident):
 		return errors.New("its format is unknown")
+	case isIncident:
+		return j.restoreIncident(id, r, down)
 	}
-	flags, seen, reconnect := r.number(), r.stamp(clock.Stamp{}), r.millis()
-	learned := rhythm{period: r.millis(), long: r.millis(), losses: uint32(r.below(math.MaxUint32 + 1))}
-	for i := range learned.gaps {
-		learned.gaps[i] = r.millis()
+	s := storedDevice{flags: r.number(), seen: r.stamp(clock.Stamp{})}
+	seen := j.instant(s.seen, down)
+	if version == 1 {
+		s.readVersion1(r, seen)
+	} else {
+		s.read(r, seen)
 	}
-	var address netip.Addr
-	err := address.UnmarshalBinary([]byte(r.text()))
 	entries, ok := history(r.rest).entries()
-	if err != nil || r.bad || !ok || len(entries) == 0 || entries[0].status == unjudged || entries[0].status == late {
-		return errors.New("it is damaged")
+	if r.bad || !ok || len(entries) == 0 || entries[0].status == unjudged || entries[0].status == late {
+		return errDamaged
 	}
+	j.restoreDevice(j.deviceNamed(key), &s, entries[0], slices.Clone(r.rest), down)
+	return nil
+}
 
-	d := j.deviceNamed(name)
+// instant places a stamp of an earlier run before this one's start.
+func (j *Judge) instant(s clock.Stamp, down Downtime) clock.Instant {
+	const longAgo = 20 * 365 * 24 * time.Hour
+	if s.IsZero() {
+		return never
+	}
+	return j.started.Add(-min(max(down.Age(s), 1), longAgo))
+}
+
+type storedDevice struct {
+	flags     int64
+	seen      clock.Stamp
+	habit     habit.Habit
+	endpoints Endpoints
+	route     Route
+	scope     uint32
+	parent    string
+}
+
+func (s *storedDevice) has(flag int64) bool { return s.flags&flag != 0 }
+
+func (s *storedDevice) read(r *reader, seen clock.Instant) {
+	learned, err := habit.Decode([]byte(r.text()), seen)
+	if err != nil {
+		r.fail()
+	}
+	s.habit, s.endpoints = learned, Endpoints{r.address(), r.address()}
+	s.route = Route{r.text(), r.text(), r.address()}
+	s.scope, s.parent = uint32(r.below(math.MaxUint32+1)), r.text()
+}
+
+func (s *storedDevice) readVersion1(r *reader, seen clock.Instant) {
+	s.flags &= flagBeating | flagResident | flagSleeper | flagOneVisit
+	reconnect, period := r.duration(), r.duration()
+	r.duration() // the widest gap and the losses follow from the gaps
+	r.number()
+	gaps := make([]time.Duration, 8)
+	for i := range gaps {
+		gaps[i] = r.duration()
+	}
+	s.habit, s.endpoints.Local = habit.FromGaps(gaps, period, seen, s.has(flagSleeper)), r.address()
+	if reconnect != 0 {
+		s.habit.Remember(habit.Absence, reconnect, seen)
+	}
+}
+
+func (j *Judge) restoreDevice(d *device, s *storedDevice, latest entry, past history, down Downtime) {
 	if !d.enrolled {
 		d.enrolled = true
-		j.enrolled++
+		j.roster.enrolled++
 	}
-	learned.fixed = d.rhythm.fixed
-	d.rhythm, d.stored, d.reconnect, d.history = learned, learned.period, reconnect, slices.Clone(r.rest)
-	d.beating, d.repeated, d.resident = flags&flagBeating != 0, flags&flagRepeated != 0, flags&flagResident != 0
-	if flags&flagVisitor != 0 {
-		d.visits = 4
+	d.habit, d.history, d.scope, d.told, d.status = s.habit, past, s.scope, latest.status, latest.status
+	d.habit.Fix(j.config.periodOf(d.name).Every)
+	d.beating, d.announced, d.byTopic = s.has(flagBeating), s.has(flagAnnounced), s.has(flagByTopic)
+	d.sleeper, d.resident = s.has(flagSleeper), s.has(flagResident) && !s.has(flagSleeper)
+	if s.has(flagHub) {
+		j.makeHub(d)
 	}
-	if address.IsValid() {
-		d.segment = j.segmentAt(address)
+	switch parented := s.parent != "" && j.setParent(d, j.deviceNamed(s.parent)); {
+	case parented && s.has(flagRelayed):
+		d.source = d.parent.hub
+	case s.endpoints.Local.IsValid():
+		h := j.network.hostAt(s.endpoints.Remote, s.endpoints.Local)
+		h.route, h.forwarded, d.source = s.route, s.has(flagForwarded), h
 	}
-	d.told, d.status, d.episode = entries[0].status, entries[0].status, nil
+
+	d.restored = s.seen
 	if d.told == online && !down.Crash.IsZero() {
 		// Heartbeats are not stored, but it would not have been online without them.
-		latest := down.Crash
-		if latest.At = latest.At.Add(-cmp.Or(d.rhythm.due(), withoutPeriod)); down.Age(latest) < down.Age(seen) {
-			seen = latest
+		last := down.Crash
+		last.At = last.At.Add(-cmp.Or(d.habit.Due(), withoutPeriod))
+		if down.Age(last) < down.Age(s.seen) {
+			d.restored = last
 		}
 	}
-	if !seen.IsZero() {
-		d.seen, d.trouble().restored = j.started.Add(-max(down.Age(seen), 1)), seen
+	d.seen = j.instant(d.restored, down)
+	d.stored, d.grace, d.woke = d.habit.Limit(d.seen), noGrace, never
+	if d.beating || d.announced {
+		d.woke = d.seen
 	}
-	if !d.told.settled() {
-		d.status = restarted
-		j.excuse(d, restarted, j.started, j.graceAfter(down.Length, true))
-		// A restart makes no suspect of a device that the gateway turned away,
-		// nor of one that was only seen in passing.
-		if slices.Contains(entries[0].facts, sayGatewayClosed.plain()) {
-			d.status, d.episode.ending = throttled, edge.EndedByGateway
-		} else if flags&flagPassing != 0 {
-			d.episode.ending = edge.EndedByDisconnect
-		}
+	if s.has(flagOneVisit) {
+		d.ended = ending{how: edge.EndedByDisconnect, at: d.seen, brief: true}
 	}
+	if d.told.gone() {
+		return
+	}
+	d.status = restarted
+	d.grace = grace{why: restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.recoveryTime(down.Length))}
+	if latest.incident != "" && d.told.unreachable() {
+		inc := j.restoredIncident(latest.incident)
+		d.incident, d.via, d.status, d.released = inc, latest.via, d.told, d.told != groupSilent
+		inc.members++
+	}
+}
+
+// restoredIncident returns the incident with an id. Its record may come later,
+// or never if it had ended while a member was still away.
+func (j *Judge) restoredIncident(id string) *incident {
+	if inc := j.incidents.restored[id]; inc != nil {
+		return inc
+	}
+	if j.incidents.restored == nil {
+		j.incidents.restored = map[string]*incident{}
+	}
+	inc := &incident{id: id, names: map[string]bool{}, began: j.started, confirmed: never, lifted: never, toldAt: j.started}
+	j.incidents.restored[id] = inc
+	return inc
+}
+
+func (j *Judge) restoreIncident(id string, r *reader, down Downtime) error {
+	e, size, names := r.entry(), int(r.below(math.MaxInt32)), map[string]bool{}
+	for len(r.rest) > 0 {
+		names[r.text()] = true
+	}
+	if r.bad || !e.status.unreachable() || size < max(len(names), 1) || e.since.IsZero() {
+		return errDamaged
+	}
+	inc := j.restoredIncident(id)
+	inc.status, inc.via, inc.from, inc.facts, inc.began = e.status, e.via, e.since, e.facts, j.instant(e.since, down)
+	inc.names, inc.unnamed, inc.told = names, size-len(names), size
+	// Any other cause will be found again if it is still there. A group's moment has passed.
+	if e.status == groupSilent {
+		inc.holds, inc.confirmed = true, j.started
+	}
+	j.incidents.open = append(j.incidents.open, inc)
+	slices.SortFunc(j.incidents.open, func(a, b *incident) int { return cmp.Compare(a.began, b.began) })
 	return nil
+}
+
+// finishRestoring releases the members of incidents that turned out to be over.
+func (j *Judge) finishRestoring() {
+	if j.incidents.restored == nil {
+		return
+	}
+	j.incidents.restored = nil
+	for _, d := range j.roster.all {
+		d.released = d.incident != nil && !d.incident.holds
+	}
 }

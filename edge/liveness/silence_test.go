@@ -1,4 +1,4 @@
-package liveness
+package liveness_test
 
 import (
 	"fmt"
@@ -21,16 +21,20 @@ func eachTiming(t *testing.T, try func(t *testing.T, w *world, fleet []*node, bo
 				t.Run(fmt.Sprint(period, "/", keepalive, "/", size), func(t *testing.T) {
 					w := newWorld(t, Config{})
 					for i := range size {
-						n := w.node(fmt.Sprint("d", i), period)
-						n.keepalive = keepalive
-						n.connect()
-						w.run(time.Duration(random.Int64N(int64(period))))
+						n := w.Device(fmt.Sprint("d", i), period)
+						n.Keepalive = keepalive
+						n.Connect()
+						w.Run(time.Duration(random.Int64N(int64(period))))
 					}
-					w.run(2*period + time.Duration(random.Int64N(int64(period))))
-					if w.probes != 0 {
-						t.Fatalf("%d probes were sent while all was well", w.probes)
+					w.Run(2*period + time.Duration(random.Int64N(int64(period))))
+					if keepalive == 0 || keepalive > time.Minute {
+						w.Probes = 0 // until it had a period, nothing else would have shown its death
 					}
-					try(t, w, w.nodes, period*3/2+4500*time.Millisecond)
+					w.Run(period)
+					if w.Probes+w.Pings != 0 {
+						t.Fatalf("%d probes were sent while all was well", w.Probes)
+					}
+					try(t, w, w.Devices, period*3/2+4500*time.Millisecond)
 				})
 			}
 		}
@@ -39,29 +43,29 @@ func eachTiming(t *testing.T, try func(t *testing.T, w *world, fleet []*node, bo
 
 func TestFrozenProgramIsHung(t *testing.T) {
 	eachTiming(t, func(_ *testing.T, w *world, fleet []*node, bound time.Duration) {
-		fleet[0].frozen = true
-		w.run(3 * bound)
+		fleet[0].Frozen = true
+		w.Run(3 * bound)
 		w.want("online hung", fleet[0])
 		w.want("online", fleet[1:]...)
-		fleet[0].wantDecided(fleet[0].lastBeat, bound)
-		fleet[0].wantEvidence("Its host answers")
+		w.wantDecided(fleet[0], fleet[0].LastBeat, bound)
+		w.wantEvidence(fleet[0], "Its host answers")
 	})
 }
 
 func TestPowerLossIsSilent(t *testing.T) {
 	eachTiming(t, func(t *testing.T, w *world, fleet []*node, bound time.Duration) {
-		fleet[0].unpowered = true
-		died := w.now
-		w.run(3 * bound)
+		fleet[0].Unpowered = true
+		died := w.Now
+		w.Run(3 * bound)
 		w.want("online silent", fleet[0])
 		w.want("online", fleet[1:]...)
-		fleet[0].wantDecided(fleet[0].lastBeat, bound)
-		fleet[0].wantEvidence("The LAN works")
-		if off := fleet[0].last().Since.At.Sub(died); off < 0 || off > fleet[0].period {
+		w.wantDecided(fleet[0], fleet[0].LastBeat, bound)
+		w.wantEvidence(fleet[0], "The LAN works")
+		if off := last(fleet[0]).Since.At.Sub(died); off < 0 || off > fleet[0].Period {
 			t.Fatalf("the onset is dated %v after the fault", off)
 		}
-		probes := w.probes
-		if w.run(bound); w.probes != probes {
+		probes := w.Probes
+		if w.Run(bound); w.Probes != probes {
 			t.Fatal("probing goes on after the verdict")
 		}
 	})
@@ -69,20 +73,15 @@ func TestPowerLossIsSilent(t *testing.T) {
 
 func TestDeadSwitchFailsNobody(t *testing.T) {
 	eachTiming(t, func(_ *testing.T, w *world, fleet []*node, bound time.Duration) {
-		w.deadSwitch = true
-		w.run(3 * bound)
+		w.LAN.Dead = true
+		w.Run(3 * bound)
 		for _, n := range fleet {
 			w.want("online segment_silent", n)
-			n.wantDecided(n.lastBeat, bound)
+			w.wantDecided(n, n.LastBeat, bound)
 		}
-		w.deadSwitch = false
-		for _, n := range fleet {
-			if n.conn == nil {
-				n.connect()
-				w.run(2 * second)
-			}
-		}
-		w.run(3 * bound)
+		w.LAN.Dead = false
+		w.redial(fleet...)
+		w.Run(3*bound + 2*time.Minute)
 		w.want("online segment_silent online", fleet...)
 	})
 }
@@ -92,14 +91,14 @@ func TestSwitchOutageOfAnyLengthFailsNobody(t *testing.T) {
 		for outage := second; outage < 3*period+8*second; outage += 170 * time.Millisecond {
 			w := newWorld(t, Config{})
 			fleet := append(w.fleet("a", 4, period), w.fleet("b", 4, 3*period)...)
-			w.run(10 * period)
-			w.deadSwitch = true
-			w.run(outage)
-			w.deadSwitch = false
-			w.run(2 * time.Minute)
+			w.Run(10 * period)
+			w.LAN.Dead = true
+			w.Run(outage)
+			w.LAN.Dead = false
+			w.Run(2 * time.Minute)
 			for _, n := range fleet {
-				if story := w.story(n.name); story != "online" && story != "online segment_silent online" {
-					t.Fatalf("period %v, outage %v: %s was reported %q", period, outage, n.name, story)
+				if story := w.Story(n.Name); story != "online" && story != "online segment_silent online" {
+					t.Fatalf("period %v, outage %v: %s was reported %q", period, outage, n.Name, story)
 				}
 			}
 		}
@@ -108,191 +107,170 @@ func TestSwitchOutageOfAnyLengthFailsNobody(t *testing.T) {
 
 func TestDeadSwitchIsSeenThoughNeighboursAreNotYetLate(t *testing.T) {
 	w := newWorld(t, Config{})
-	slow := w.fleet("slow", 30, 40*second)
-	quick := w.node("quick", 2*second).connect()
-	w.run(2 * time.Minute)
-	w.deadSwitch = true
-	w.run(8 * second)
-	w.want("online segment_silent", quick)
+	slow := w.fleet("slow", 300, 40*second)
+	quick := w.Device("quick", 2*second).Connect()
+	w.Run(2 * time.Minute)
+	w.LAN.Dead = true
+	w.Run(quick.LastBeat.Add(6900 * time.Millisecond).Sub(w.Now))
 	probed := 0
 	for _, n := range slow {
-		probed += min(n.probed, 1)
+		probed += min(n.Probed, 1)
 	}
-	if probed > 20 {
-		t.Fatalf("%d of 30 neighbours were probed", probed)
+	w.Run(second)
+	w.want("online segment_silent", quick)
+	if probed > 160 {
+		t.Fatalf("%d of 300 neighbours were probed", probed)
 	}
 }
 
-func TestMinorityThatDiesTogetherIsFailed(t *testing.T) {
+func TestMinorityThatFallsSilentTogetherIsOneIncident(t *testing.T) {
 	w := newWorld(t, Config{})
 	w.fleet("slow", 30, 40*second)
 	quick := w.fleet("quick", 12, 2*second)
-	w.run(2 * time.Minute)
+	w.Run(2 * time.Minute)
 	for _, n := range quick {
-		n.unpowered = true
+		n.Unpowered = true
 	}
-	w.run(9 * second)
-	w.want("online silent", quick...)
+	w.Run(9 * second)
+	w.want("online group_silent", quick...)
+	w.wantEvidence(quick[0], "shared power supply would look the same")
+	w.wantIncidents("group_silent lan0 12")
 }
 
 func TestDeviceThatDiedBehindADeadSwitchIsFoundAfterwards(t *testing.T) {
 	w := newWorld(t, Config{})
 	fleet := w.fleet("d", 5, 10*second)
-	w.run(time.Minute)
-	w.deadSwitch, fleet[0].unpowered, fleet[1].frozen = true, true, true
-	w.run(25 * second)
-	w.deadSwitch = false
-	w.run(3 * time.Minute)
+	w.Run(time.Minute)
+	w.LAN.Dead, fleet[0].Unpowered, fleet[1].Frozen = true, true, true
+	w.Run(25 * second)
+	w.LAN.Dead = false
+	w.Run(3 * time.Minute)
 	w.want("online segment_silent silent", fleet[0])
 	w.want("online segment_silent hung", fleet[1])
 	w.want("online segment_silent online", fleet[2:]...)
-	fleet[2].wantEvidence("same connection, so it never died")
+	w.wantEvidence(fleet[2], "same connection, so it never died")
 }
 
 func TestLoneDeviceLeavesTheLANUnverified(t *testing.T) {
 	w := newWorld(t, Config{})
-	n := w.node("alone", second).connect()
-	w.run(5 * second)
-	n.unpowered = true
-	w.run(7 * second)
+	n := w.Device("alone", second).Connect()
+	w.Run(5 * second)
+	n.Unpowered = true
+	w.Run(7 * second)
 	w.want("online silent", n)
-	n.wantDecided(n.lastBeat, 6*second)
-	n.wantEvidence("the LAN is unverified")
+	w.wantDecided(n, n.LastBeat, 6*second)
+	w.wantEvidence(n, "the LAN is unverified")
 }
 
 func TestLoopbackIsNeverADeadSegment(t *testing.T) {
 	w := newWorld(t, Config{})
-	w.local = netip.MustParseAddr("127.0.0.1")
+	w.Local = netip.MustParseAddr("127.0.0.1")
 	fleet := w.fleet("d", 5, second)
-	w.run(5 * second)
-	w.deadSwitch = true
-	w.run(7 * second)
+	w.Run(5 * second)
+	w.LAN.Dead = true
+	w.Run(7 * second)
 	w.want("online silent", fleet...)
 }
 
 func TestKernelWithoutTCPInfoStillGivesVerdicts(t *testing.T) {
 	w := newWorld(t, Config{})
-	w.blind = true
+	w.Blind = true
 	fleet := w.fleet("d", 4, 10*second)
-	w.run(time.Minute)
-	fleet[0].frozen = true
-	w.run(20 * second)
+	w.Run(time.Minute)
+	fleet[0].Frozen = true
+	w.Run(20 * second)
 	w.want("online silent", fleet[0])
-	fleet[0].wantEvidence("may still be up")
-	w.deadSwitch = true
-	w.run(30 * second)
+	w.wantEvidence(fleet[0], "may still be up")
+	w.LAN.Dead = true
+	w.Run(30 * second)
 	w.want("online segment_silent", fleet[1:]...)
 }
 
 func TestLossyLinkIsWaitedFor(t *testing.T) {
 	w := newWorld(t, Config{})
 	n := w.fleet("d", 3, 10*second)[0]
-	w.run(time.Minute)
-	n.loseProbe = func(i int) bool { return i%3 == 0 }
-	n.nextBeat = n.lastBeat.Add(45 * second) // stuck behind a retransmission
-	if w.run(n.lastBeat.Add(24 * second).Sub(w.now)); n.nudged != 0 {
-		t.Fatal("a nudge came before a DISCONNECT had had time to be resent")
+	w.Run(time.Minute)
+	n.LoseProbe = func(i int) bool { return i%3 == 0 }
+	n.NextBeat = n.LastBeat.Add(45 * second) // stuck behind a retransmission
+	w.Run(n.LastBeat.Add(30 * second).Sub(w.Now))
+	if v := present(n); v.State != report.Late {
+		t.Fatalf("meanwhile: %+v", v)
 	}
-	w.run(6 * second)
-	if n.present().State != report.Late || n.nudged != 1 {
-		t.Fatalf("after %d nudges the verdict is %+v", n.nudged, n.present())
-	}
-	w.run(time.Minute)
+	w.Run(time.Minute)
 	w.want("online", n)
 
-	n.frozen = true
-	w.run(2 * time.Minute)
+	n.Frozen = true
+	w.Run(3 * time.Minute)
 	w.want("online hung", n)
-	n.wantDecided(n.lastBeat, 65*second)
-	n.wantEvidence("loses packets")
+	w.wantDecided(n, n.LastBeat, 145*second)
+	w.wantEvidence(n, "loses packets")
 }
 
 func TestHeartbeatThatStopsAmongOtherTrafficIsHung(t *testing.T) {
 	w := newWorld(t, Config{})
-	n := w.node("d", 10*second)
-	n.keepalive = 2 * second
-	n.connect()
-	w.run(time.Minute)
-	n.period = 0
-	w.run(2 * time.Minute)
+	n := w.Device("d", 10*second)
+	n.Keepalive = 2 * second
+	n.Connect()
+	w.Run(time.Minute)
+	n.Period = 0
+	w.Run(2 * time.Minute)
 	w.want("online hung", n)
-	n.wantEvidence("still sends other packets")
+	w.wantEvidence(n, "still sends other packets")
 
-	n.close(edge.EndedByEOF)
-	n.connect()
-	w.run(time.Minute)
+	n.Close(edge.EndedByEOF)
+	n.Connect()
+	w.Run(time.Minute)
 	w.want("online hung", n) // reconnecting is not a heartbeat
 }
 
 func TestLoopSlowerThanItsKeepaliveGetsNoLastingVerdict(t *testing.T) {
 	for _, period := range []time.Duration{0, 100 * second} {
 		w := newWorld(t, Config{})
-		n := w.node("slow", period)
+		n := w.Device("slow", period)
 		var early int
 		for i := range 20 {
-			n.connect().frozen = true
-			if w.run(100 * second); i == 2 {
-				early = len(w.told["slow"])
+			n.Connect().Frozen = true
+			if w.Run(100 * second); i == 2 {
+				early = len(w.Told["slow"])
 			}
 		}
-		if n.connect(); len(w.told["slow"]) != early || n.present().State != report.Online {
-			t.Fatalf("period %v: it was reported %q", period, w.story("slow"))
+		if n.Connect(); len(w.Told["slow"]) != early || present(n).State != report.Online {
+			t.Fatalf("period %v: it was reported %q", period, w.Story("slow"))
 		}
 	}
 }
 
 func TestChangedIntervalIsFollowed(t *testing.T) {
 	w := newWorld(t, Config{})
-	n := w.node("d", 5*second).connect()
-	w.run(time.Minute)
-	n.period = 50 * second
-	w.run(15 * time.Minute)
-	w.want("online hung online hung online", n)
-	n.wantEvidence("its program had paused")
-	if got := n.present().PeriodMS; got != 50_000 {
+	n := w.Device("d", 5*second).Connect()
+	w.Run(time.Minute)
+	n.Period = 50 * second
+	w.Run(15 * time.Minute)
+	w.want("online hung online", n)
+	w.wantEvidence(n, "its program had paused")
+	if got := present(n).PeriodMS; got != 50_000 {
 		t.Fatalf("the period is %d ms", got)
 	}
-	n.period = second
-	w.run(4 * time.Minute)
-	n.frozen = true
-	w.run(time.Minute)
-	n.wantDecided(n.lastBeat, 6*second)
-}
-
-func TestClientThatClosesOnANudgeIsNotBlamedNorNudgedAgain(t *testing.T) {
-	w := newWorld(t, Config{})
-	n := w.node("strict", 10*second).connect()
-	w.run(time.Minute)
-	n.nextBeat = n.lastBeat.Add(13 * second)
-	if w.run(time.Minute); n.nudged != 0 {
-		t.Fatal("a little lateness on a clean link brought a nudge")
-	}
-	for n.frozen = true; n.nudged == 0; {
-		w.run(100 * time.Millisecond)
-	}
-	n.close(edge.EndedByEOF)
-	w.run(30 * second)
-	n.connect()
-	w.run(time.Minute)
-	n.frozen = true
-	if w.run(time.Minute); n.nudged != 1 {
-		t.Fatalf("it was nudged %d times", n.nudged)
-	}
-	w.want("online hung", n)
+	n.Period = second
+	w.Run(4 * time.Minute)
+	n.Unpowered = true
+	w.Run(time.Minute)
+	w.wantDecided(n, n.LastBeat, 6*second)
 }
 
 func TestClientThatGaveUpDuringAnOutageDidNotCrash(t *testing.T) {
 	w := newWorld(t, Config{})
 	fleet := w.fleet("d", 3, 10*second)
-	w.run(time.Minute)
-	w.deadSwitch = true
-	w.run(70 * second)
-	w.deadSwitch = false
-	fleet[0].beat() // it was queued, with the close behind it
-	fleet[0].close(edge.EndedByEOF)
-	w.run(30 * second)
-	fleet[0].connect()
-	w.run(time.Minute)
+	w.redial(fleet[1:]...)
+	w.Run(time.Minute)
+	w.LAN.Dead = true
+	w.Run(70 * second)
+	w.LAN.Dead = false
+	fleet[0].Beat() // it was queued, with the close behind it
+	fleet[0].Close(edge.EndedByEOF)
+	w.Run(30 * second)
+	fleet[0].Connect()
+	w.Run(time.Minute)
 	w.want("online segment_silent online", fleet...)
 }
 
@@ -300,29 +278,29 @@ func TestLossOnALargeLANIsNotADeadSegment(t *testing.T) {
 	random := rand.New(rand.NewPCG(7, 8))
 	w := newWorld(t, Config{})
 	fleet := w.fleet("d", 200, 10*second)
-	w.run(30 * second)
+	w.Run(30 * second)
 	for _, n := range fleet {
-		n.loseProbe = func(int) bool { return random.IntN(100) < 36 }
+		n.LoseProbe = func(int) bool { return random.IntN(100) < 36 }
 	}
-	for _, n := range fleet[:60] {
-		n.unpowered = true
-		w.run(2 * second)
+	for _, n := range fleet[:20] {
+		n.Unpowered = true
+		w.Run(25 * second)
 	}
-	w.run(20 * second)
-	w.want("online silent", fleet[:60]...)
+	w.Run(20 * second)
+	w.want("online silent", fleet[:20]...)
 }
 
 func TestWitnessThatDiesIsJudgedNoLater(t *testing.T) {
 	w := newWorld(t, Config{})
 	fleet := w.fleet("d", 10, 10*second)
-	w.run(30 * second)
-	fleet[0].unpowered = true
-	w.run(16 * second)
+	w.Run(30 * second)
+	fleet[0].Unpowered = true
+	w.Run(16 * second)
 	witness := fleet[8]
-	if witness.unpowered = true; witness.probed == 0 {
+	if witness.Unpowered = true; witness.Probed == 0 {
 		t.Fatal("it was not called as a witness")
 	}
-	w.run(30 * second)
+	w.Run(30 * second)
 	w.want("online silent", fleet[0], witness)
-	witness.wantDecided(witness.lastBeat, 19500*time.Millisecond)
+	w.wantDecided(witness, witness.LastBeat, 19500*time.Millisecond)
 }

@@ -8,12 +8,12 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// Names returns the devices in the roster, in no order.
+// Names returns the devices in the roster.
 func (j *Judge) Names() []string {
-	names := make([]string, 0, j.enrolled)
-	for name, d := range j.devices {
+	names := make([]string, 0, j.roster.enrolled)
+	for _, d := range j.roster.all {
 		if d.enrolled {
-			names = append(names, name)
+			names = append(names, d.name)
 		}
 	}
 	return names
@@ -22,7 +22,7 @@ func (j *Judge) Names() []string {
 // Counts returns how many devices are in each state.
 func (j *Judge) Counts() map[report.State]int {
 	var byStatus [len(meanings)]int
-	for _, d := range j.devices {
+	for _, d := range j.roster.all {
 		if d.enrolled {
 			byStatus[d.status]++
 		}
@@ -38,7 +38,7 @@ func (j *Judge) Counts() map[report.State]int {
 
 // Verdict returns the present verdict on a device.
 func (j *Judge) Verdict(name string, now clock.Instant) (report.Verdict[clock.Stamp], bool) {
-	d := j.devices[name]
+	d := j.roster.byName[name]
 	if d == nil || !d.enrolled {
 		return report.Verdict[clock.Stamp]{}, false
 	}
@@ -51,7 +51,7 @@ func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.
 	if !ok {
 		return nil, false
 	}
-	d := j.devices[name]
+	d := j.roster.byName[name]
 	past, _ := d.history.entries() // it was checked when it was restored
 	if d.status == d.told {
 		past = past[1:]
@@ -65,26 +65,26 @@ func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.
 
 func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp] {
 	var e entry
-	switch story := d.story(); d.status {
+	switch d.status {
 	case d.told:
 		e = d.history.latest()
-		e.seen, e.period = j.seenStamp(d), toMillis(d.rhythm.every())
-		if d.status == online && d.beating && e.period != 0 {
+		e.seen, e.period = j.seenStamp(d), d.habit.Period()
+		if d.status == online && d.paced() && d.habit.Known() {
 			if said := e.facts; len(said) == 1 && (said[0].phrase == sayFirstHeartbeat || said[0].phrase == sayNoHeartbeats) {
 				e.facts = nil
 			}
-			e.facts = append(e.facts, sayPeriod.lasting(e.period.duration()))
+			e.facts = append(e.facts, d.habitFact())
 		}
 	case late:
 		facts := d.silenceFacts(now)
-		if story.abrupt() && !d.betweenVisits() || story.ending == edge.EndedByGateway {
-			facts = []fact{story.closing()}
+		if d.conn == nil && !d.sleeps() && (d.ended.abrupt() || d.ended.how == edge.EndedByGateway) {
+			facts = []fact{d.ended.describe()}
 		}
 		e = j.entry(d, late, d.onset(), now, append(facts, sayChecking.plain()))
 	case restarted:
 		e = j.entry(d, restarted, j.started, j.started, []fact{sayRestarted.plain()})
 	default:
-		e = j.entry(d, neverSeen, story.excused, story.excused, []fact{sayNeverSeen.plain()})
+		e = j.entry(d, neverSeen, d.grace.ended, d.grace.ended, []fact{sayNeverSeen.plain()})
 	}
 	return e.verdict(d.name)
 }

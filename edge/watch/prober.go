@@ -30,10 +30,9 @@ type sample struct {
 	at   clock.Instant
 }
 
-func (p *prober) obey(order liveness.Order) {
+func (p *prober) obey(order liveness.Probe) {
 	socket, state := order.Conn.Socket(), p.active[order.Conn]
 	switch {
-	case order.Nudge:
 	case order.Every == 0 && state != nil:
 		_ = socket.Control(func(fd uintptr) { state.stop(int(fd)) })
 		delete(p.active, order.Conn)
@@ -107,9 +106,10 @@ func read(fd int) liveness.Sample {
 	if s.Blind {
 		return s
 	}
+	unsent, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQNSD) // TCP_INFO has it only from Linux 4.6
 	// A host whose program has stopped reading closes its window. The kernel then
 	// probes ever more seldom, and Probes counts those that went unanswered.
-	if windowClosed := info.Notsent_bytes > 0 && info.Unacked == 0 && info.Backoff > 0; !windowClosed || info.Probes > 1 {
+	if windowClosed := unsent > 0 && info.Unacked == 0 && info.Backoff > 0; !windowClosed || info.Probes > 1 {
 		s.AnswerAge = time.Duration(info.Last_ack_recv) * time.Millisecond
 	}
 	return s

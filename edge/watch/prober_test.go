@@ -3,7 +3,6 @@ package watch
 import (
 	"net"
 	"strings"
-	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -13,12 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
 
-type socket struct {
-	syscall.RawConn
-	nudges atomic.Int32
-}
-
-func (s *socket) Nudge() { s.nudges.Add(1) }
+type socket struct{ syscall.RawConn }
 
 func (s *socket) option(level, name int) (value int) {
 	_ = s.Control(func(fd uintptr) { value, _ = unix.GetsockoptInt(int(fd), level, name) })
@@ -72,7 +66,7 @@ func TestRealSocketOfAFrozenProgram(t *testing.T) {
 				want = "failed/silent"
 			}
 			if !strings.HasSuffix(b.story("d"), want) {
-				t.Fatalf("want %s after a nudge; got %d nudges and %+v", want, s.nudges.Load(), b.Verdicts())
+				t.Fatalf("want %s; got %+v", want, b.Verdicts())
 			}
 			b.eventually("the socket to be as it was", func() bool {
 				return s.option(unix.SOL_SOCKET, unix.SO_KEEPALIVE) == 0 && s.option(unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT) == 0

@@ -23,7 +23,7 @@ func (w *Watcher) restore() error {
 	err := w.deps.Store.Scan(buffer.Roster, func(device string, value []byte) error {
 		if err := w.judge.Restore(device, value, down); err != nil {
 			w.deps.Log.Warn("a device's stored record cannot be read; it will be learned afresh", "device", device, "error", err)
-			unreadable = append(unreadable, liveness.Record{Device: device})
+			unreadable = append(unreadable, liveness.Record{Key: device})
 		}
 		return nil
 	})
@@ -42,11 +42,11 @@ func (w *Watcher) store(records []liveness.Record) {
 	for _, r := range records {
 		switch {
 		case r.Value == nil:
-			change.Delete(buffer.Roster, r.Device)
+			change.Delete(buffer.Roster, r.Key)
 		case r.Lazy:
-			change.PutLazy(buffer.Roster, r.Device, r.Value)
+			change.PutLazy(buffer.Roster, r.Key, r.Value)
 		default:
-			change.Put(buffer.Roster, r.Device, r.Value)
+			change.Put(buffer.Roster, r.Key, r.Value)
 		}
 	}
 	if _, err := w.deps.Store.Submit(&change); err != nil {

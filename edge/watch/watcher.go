@@ -8,11 +8,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness"
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
@@ -24,9 +26,10 @@ type (
 	Period = liveness.Period
 )
 
-// Links says whether the gateway's interfaces work.
+// Links says whether the gateway's interfaces work, and where hosts are.
 type Links interface {
 	liveness.Links
+	Locate([]liveness.Endpoints) []liveness.Route
 	// Subscribe returns a channel that is signalled after a change.
 	Subscribe() <-chan struct{}
 }
@@ -45,20 +48,22 @@ type Deps struct {
 // Watcher judges the devices that a broker tells it about.
 type Watcher struct {
 	deps  Deps
-	topic atomic.Pointer[liveness.Topic]
+	rules atomic.Pointer[rules.Set]
 	wake  chan struct{} // never closed
 
 	mu      sync.Mutex
 	judge   *liveness.Judge
 	planned clock.Instant // when Run will next look, unless woken
 
-	prober prober // Run's alone
+	// Run's alone:
+	prober prober
+	pinger pinger
 }
 
 // New returns a watcher with the roster that the store holds.
 func New(config Config, deps Deps) (*Watcher, error) {
 	now := deps.Clock.Now()
-	w := &Watcher{deps: deps, wake: make(chan struct{}, 1), judge: liveness.New(deps.Clock.Boot(), now), planned: now}
+	w := &Watcher{deps: deps, wake: make(chan struct{}, 1), judge: liveness.New(deps.Clock.Boot(), now), planned: now, pinger: new(udpPinger)}
 	if err := w.Reconfigure(config); err != nil {
 		return nil, err
 	}
@@ -74,8 +79,8 @@ func (w *Watcher) Reconfigure(config Config) error {
 	if err := config.Check(); err != nil {
 		return err
 	}
-	topic, _ := liveness.ParseTopic(config.HeartbeatTopic) // Check has parsed it
-	w.topic.Store(topic)
+	set, _ := rules.New(config.Rules, config.HeartbeatTopics) // Check has done the same
+	w.rules.Store(set)
 	w.mu.Lock()
 	defer w.unlock()
 	w.judge.Configure(config, w.deps.Clock.Now())
@@ -118,6 +123,13 @@ func (w *Watcher) History(device string) ([]report.Verdict[clock.Stamp], bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.judge.History(device, w.deps.Clock.Now())
+}
+
+// Incidents returns those that are open, oldest first.
+func (w *Watcher) Incidents() []report.Event[clock.Stamp] {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.judge.Incidents()
 }
 
 // Counts returns how many devices are in each state.
@@ -168,7 +180,7 @@ func (w *Watcher) Connected(peer edge.Peer, at clock.Instant) edge.Presence {
 	p := &presence{watcher: w}
 	w.mu.Lock()
 	defer w.unlock()
-	w.judge.Connected(&p.Conn, peer, at)
+	w.judge.Connected(&p.Conn, peer, w.rules.Load(), at)
 	return p
 }
 
@@ -178,28 +190,29 @@ type presence struct {
 	watcher *Watcher
 }
 
-func (p *presence) Published(topic string, _ []byte, at clock.Instant) {
+func (p *presence) Published(topic string, payload []byte, at clock.Instant) {
 	w := p.watcher
 	p.Spoke()
-	if device, ok := w.topic.Load().Match(topic); ok {
+	if sign, ok := w.rules.Load().Read(p.Will(), topic, payload); ok {
 		w.mu.Lock()
-		w.judge.Heartbeat(&p.Conn, device, at)
+		w.judge.Published(&p.Conn, sign, at)
 		w.unlock()
 	}
 }
 
-func (p *presence) Held(held bool, at clock.Instant) {
-	p.watcher.mu.Lock()
-	defer p.watcher.unlock()
-	p.watcher.judge.Held(&p.Conn, held, at)
+func (p *presence) Held(held bool, at clock.Instant) { p.released(p.Hold(held, at), at) }
+
+func (p *presence) Waiting(waiting bool, at clock.Instant) { p.released(p.Wait(waiting, at), at) }
+
+func (p *presence) released(after time.Duration, at clock.Instant) {
+	if after > 0 {
+		p.watcher.mu.Lock()
+		defer p.watcher.unlock()
+		p.watcher.judge.Released(&p.Conn, after, at)
+	}
 }
 
-func (p *presence) Waiting(bool, clock.Instant) {}
-
 func (p *presence) Closed(how edge.Ending, at clock.Instant) {
-	if how == edge.EndedByRevocation {
-		how = edge.EndedByGateway
-	}
 	p.watcher.mu.Lock()
 	defer p.watcher.unlock()
 	p.watcher.judge.Closed(&p.Conn, how, at)

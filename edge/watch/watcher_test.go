@@ -3,6 +3,7 @@ package watch
 import (
 	"context"
 	"fmt"
+	"hash/crc32"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -17,6 +18,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
@@ -47,6 +49,12 @@ func (b *box) InterfaceWith(netip.Addr) (string, bool, bool) {
 	return "lan0", !b.cut.Load(), true
 }
 
+func (b *box) Carrier(string) bool { return !b.cut.Load() }
+
+func (b *box) Locate(hosts []liveness.Endpoints) []liveness.Route {
+	return make([]liveness.Route, len(hosts))
+}
+
 func startBox(t testing.TB, dir string, source *clocktest.Source) *box {
 	b := &box{t: t, source: source, clock: clock.New(source), changed: make(chan struct{}, 1), told: map[string]string{}}
 	log := slog.New(slog.DiscardHandler)
@@ -55,6 +63,7 @@ func startBox(t testing.TB, dir string, source *clocktest.Source) *box {
 	b.check(err)
 	b.Watcher, err = New(Config{}, Deps{Store: b.store, Clock: b.clock, Log: log, Links: b})
 	b.check(err)
+	b.pinger = noPinger{}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- b.Run(ctx) }()
@@ -97,11 +106,18 @@ func (b *box) want(device, story string) {
 	}
 }
 
+// noPinger keeps datagrams to the made-up hosts from leaving the machine.
+type noPinger struct{}
+
+func (noPinger) send(netip.Addr, clock.Instant) {}
+func (noPinger) collect(clock.Instant) []answer { return nil }
+func (noPinger) isOpen() bool                   { return false }
+func (noPinger) close()                         {}
+
 // noSocket is a connection that cannot be probed.
 type noSocket struct{}
 
 func (noSocket) Control(func(uintptr)) error { return net.ErrClosed }
-func (noSocket) Nudge()                      {}
 
 type client struct {
 	edge.Presence
@@ -113,8 +129,14 @@ func (b *box) connect(name string) client { return b.connectOver(name, noSocket{
 func (b *box) connectOver(name string, socket edge.Socket) client {
 	return client{b.Connected(edge.Peer{
 		Device: name, ClientID: name, Keepalive: time.Minute, Socket: socket,
-		Local: netip.MustParseAddrPort("10.0.0.1:8883"), Remote: netip.MustParseAddrPort("10.0.0.2:50000"),
+		Local: netip.MustParseAddrPort("10.0.0.1:8883"), Remote: netip.AddrPortFrom(addressOf(name), 50000),
 	}, b.clock.Now()), "gate/" + name + "/heartbeat"}
+}
+
+// addressOf gives each name a host of its own.
+func addressOf(name string) netip.Addr {
+	sum := crc32.ChecksumIEEE([]byte(name))
+	return netip.AddrFrom4([4]byte{10, byte(sum >> 16), byte(sum >> 8), byte(sum)})
 }
 
 func (c client) beat(at clock.Instant) {
@@ -215,10 +237,10 @@ func TestRosterSurvivesARebootWithTrueTimes(t *testing.T) {
 
 func TestHeartbeatTopicChangesOnReload(t *testing.T) {
 	inBox(t, func(t *testing.T, b *box) {
-		if b.Reconfigure(Config{HeartbeatTopic: "{name}"}) == nil {
+		if b.Reconfigure(Config{HeartbeatTopics: []string{"{name}"}}) == nil {
 			t.Fatal("an unknown placeholder was accepted")
 		}
-		b.check(b.Reconfigure(Config{HeartbeatTopic: "alive/+/{device}"}))
+		b.check(b.Reconfigure(Config{HeartbeatTopics: []string{"alive/+/{device}"}}))
 		c := b.connect("auto-1")
 		c.Published("alive/hall/plc", nil, b.clock.Now())
 		c.Published("gate/other/heartbeat", nil, b.clock.Now())
@@ -261,7 +283,7 @@ func TestHealthyDeviceIsSmallAndAllocatesNothing(t *testing.T) {
 	before := heapInUse()
 	clients, at := b.crowd(devices)
 	each := (heapInUse()-before)/devices - testsOwn
-	if t.Logf("%d bytes a device", each); each > 400 {
+	if t.Logf("%d bytes a device", each); each > 1300 {
 		t.Errorf("a device takes %d bytes", each)
 	}
 	if allocs := testing.AllocsPerRun(100, func() {

@@ -40,8 +40,9 @@ func (kernel) Now() Instant {
 }
 
 func (k kernel) Read() Reading {
-	state, err := unix.Adjtimex(&unix.Timex{})
-	reading := Reading{Synced: err == nil && state != unix.TIME_ERROR, Battery: k.battery}
+	var timex unix.Timex
+	_, err := unix.Adjtimex(&timex)
+	reading := Reading{Synced: err == nil && isDisciplined(&timex), Battery: k.battery}
 	// Being descheduled between the two clocks would look like a step.
 	for {
 		reading.At, reading.Wall = k.Now(), time.Now()
@@ -49,4 +50,12 @@ func (k kernel) Read() Reading {
 			return reading
 		}
 	}
+}
+
+// isDisciplined reports whether a time service is steering the clock. The
+// kernel's STA_UNSYNC does not tell: chrony leaves it set unless it has rtcsync.
+func isDisciplined(t *unix.Timex) bool {
+	const unknownError = 16_000_000 // microseconds; the kernel's ceiling, and its value at boot
+	// BusyBox's ntpd gives the kernel offsets to work off, and never an error.
+	return t.Maxerror < unknownError || t.Status&unix.STA_PLL != 0 && t.Offset != 0
 }

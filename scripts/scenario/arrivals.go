@@ -14,6 +14,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness"
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -81,8 +82,8 @@ func replay(visits []clock.Instant) (alarms []clock.Instant, period time.Duratio
 	for _, at := range visits {
 		until(at)
 		conn := new(liveness.Conn)
-		judge.Connected(conn, edge.Peer{Device: "device", ClientID: "device"}, at)
-		judge.Heartbeat(conn, "", at)
+		judge.Connected(conn, edge.Peer{Device: "device", ClientID: "device"}, nil, at)
+		judge.Published(conn, rules.Sign{Meaning: rules.Heartbeat}, at)
 		judge.Closed(conn, edge.EndedByDisconnect, at)
 	}
 	until(liveness.Forever)

@@ -251,6 +251,6 @@ func TestVerdictBlamesNeitherAToolNorARevokedKey(t *testing.T) {
 	person.Kill()
 	actuator.Kill()
 	s.want("actuator", "online failed/crashed")
-	s.wantEvidence("meter", "online unknown/throttled", "a revoked key")
+	s.wantEvidence("meter", "online unknown/revoked", "was revoked")
 	s.want("person", "")
 }

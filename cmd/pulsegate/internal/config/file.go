@@ -138,19 +138,37 @@ type Limits struct {
 
 // Liveness says how devices are judged.
 type Liveness struct {
-	HeartbeatTopic  string   `toml:"heartbeat_topic"`
-	Expected        []string `toml:"expected"`
-	Ignore          []string `toml:"ignore"`
-	ReconnectWithin Duration `toml:"reconnect_within"`
-	ForgetAfter     Duration `toml:"forget_after"`
-	MaxDevices      int      `toml:"max_devices"`
-	Periods         []Period `toml:"period"`
+	HeartbeatTopics OneOrMore   `toml:"heartbeat_topic"`
+	Expected        []string    `toml:"expected"`
+	Ignore          []string    `toml:"ignore"`
+	ReconnectWithin Duration    `toml:"reconnect_within"`
+	ForgetAfter     Duration    `toml:"forget_after"`
+	MaxDevices      int         `toml:"max_devices"`
+	Periods         []Period    `toml:"period"`
+	Rules           []Rule      `toml:"rule"`
+	Equipment       []Equipment `toml:"equipment"`
 }
 
-// Period sets the heartbeat period of some devices, in place of learning it.
+// Period says how often some devices send heartbeats, and how long they may be away.
 type Period struct {
 	Devices []string `toml:"devices"`
 	Every   Duration `toml:"every"`
+	Away    Duration `toml:"away"`
+}
+
+// Rule says what the messages on some topics mean for a device.
+type Rule struct {
+	Topic     string    `toml:"topic"`
+	Offline   OneOrMore `toml:"offline"`
+	Parent    string    `toml:"parent"`
+	Heartbeat bool      `toml:"heartbeat"`
+}
+
+// Equipment is an access point or switch that some devices are behind.
+type Equipment struct {
+	Name    string   `toml:"name"`
+	Address string   `toml:"address"`
+	Devices []string `toml:"devices"`
 }
 
 // HTTP is the status page, /metrics and /healthz.

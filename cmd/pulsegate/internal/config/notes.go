@@ -19,9 +19,10 @@ func (c *Config) Notes() (notes []string) {
 	}
 	c.upstreamNotes(note)
 	notes = append(notes, c.LoginNotes()...)
-	heartbeats := strings.ReplaceAll(c.Watch.HeartbeatTopic, "{device}", "device")
-	if _, up := c.Bridge.Routes.Up(heartbeats); !up && len(c.Bridge.URLs) > 0 {
-		note("No [[route]] takes %s upstream, so only the verdicts on it go there.", c.Watch.HeartbeatTopic)
+	for _, filter := range c.Watch.HeartbeatTopics {
+		if _, up := c.Bridge.Routes.Up(strings.ReplaceAll(filter, "{device}", "device")); !up && len(c.Bridge.URLs) > 0 {
+			note("No [[route]] takes %s upstream, so only the verdicts on it go there.", filter)
+		}
 	}
 	for _, identity := range c.Edge.Shared {
 		if c.Edge.Keys[identity] == nil && !c.HasUser(identity) {

@@ -22,6 +22,10 @@ func (g *Gateway) Status() control.Status {
 		Uplink: g.bridge.Uplink(), Health: g.health(), Connections: g.broker.Stats().Connections,
 	}
 	g.managedStatus(&status)
+	status.Incidents = []report.Event[report.Time]{}
+	for _, incident := range g.watcher.Incidents() {
+		status.Incidents = append(status.Incidents, report.DateEvent(g.Clock, incident, report.Origin{Gateway: g.name}))
+	}
 	listeners := g.applied.Load().Edge.Listeners
 	for i, address := range g.broker.Addrs() {
 		status.Listeners = append(status.Listeners, control.Listener{Address: address.String(), Security: string(listeners[i].Security)})
@@ -43,7 +47,7 @@ func (g *Gateway) health() report.Health {
 // deviceTopics says where heartbeats land upstream or, if they stay here, what
 // else does. A monitor finds by it the sites whose devices share topics.
 func deviceTopics(c *config.Config) []string {
-	pattern := c.Watch.HeartbeatTopic
+	pattern := c.File.Liveness.HeartbeatTopic()
 	if route := c.Bridge.Routes.Find(pattern); route != nil {
 		return []string{route.UpstreamName(pattern)}
 	}

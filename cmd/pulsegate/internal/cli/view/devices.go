@@ -22,7 +22,7 @@ func (v View) Devices(verdicts []control.Verdict) {
 		return
 	}
 	slices.SortStableFunc(verdicts, func(a, b control.Verdict) int {
-		return cmp.Compare(slices.Index(calmestFirst, a.State), slices.Index(calmestFirst, b.State))
+		return cmp.Or(cmp.Compare(slices.Index(calmestFirst, a.State), slices.Index(calmestFirst, b.State)), cmp.Compare(a.Incident, b.Incident))
 	})
 	t := new(table)
 	t.add("DEVICE", "STATE", "FOR", "LAST SEEN", "EVERY")
@@ -33,7 +33,25 @@ func (v View) Devices(verdicts []control.Verdict) {
 		row[1].state = d.State
 	}
 	v.table(t)
+	v.incidents(verdicts)
 	fmt.Fprintf(v.out, "\n%s.\n`pulsegate devices NAME` gives the evidence.\n", words.Devices(counts))
+}
+
+// incidents writes a line for each, from verdicts that are in order of incident.
+func (v View) incidents(verdicts []control.Verdict) {
+	members := slices.DeleteFunc(slices.Clone(verdicts), func(d control.Verdict) bool { return d.State != report.Unreachable || d.Incident == "" })
+	if len(members) > 0 {
+		fmt.Fprintln(v.out)
+	}
+	for len(members) > 0 {
+		first := members[0]
+		n := slices.IndexFunc(members, func(d control.Verdict) bool { return d.Incident != first.Incident })
+		if n < 0 {
+			n = len(members)
+		}
+		v.field("Incident", "", words.Incident(n, first.Cause, first.Via))
+		members = members[n:]
+	}
 }
 
 func period(d control.Verdict) string {
@@ -51,6 +69,9 @@ func period(d control.Verdict) string {
 func (v View) Device(d control.Device) {
 	v.field("Device", "", d.Device)
 	v.field("State", d.State, fmt.Sprintf("%s for %s, since %s", words.Verdict(d.State, d.Cause), v.age(d.Since), date(d.Since)))
+	if d.Via != "" {
+		v.field("Via", "", d.Via+", in incident "+d.Incident)
+	}
 	seen := v.ago(d.LastSeen)
 	if d.PeriodMS > 0 {
 		seen += "; it sends a heartbeat every " + period(d.Verdict)

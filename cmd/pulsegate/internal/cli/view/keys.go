@@ -33,7 +33,7 @@ func (v View) NewKey(key NewKey, file *config.File) {
 		device = "my-device"
 	}
 	v.Say("Try it, with mosquitto_pub or with pulsegate pub:")
-	v.Item(TryLine(file.Listeners[psk].Address, key, device, file.Liveness.HeartbeatTopic))
+	v.Item(TryLine(file.Listeners[psk].Address, key, device, file.Liveness.HeartbeatTopic()))
 }
 
 // NewKeys writes keys as a key file has them, and nothing else.

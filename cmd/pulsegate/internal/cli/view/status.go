@@ -68,6 +68,10 @@ func (v View) Status(s control.Status) {
 	}
 	v.field("Broker", "", words.Plural(s.Connections, "connection")+" on "+strings.Join(ports, ", "))
 	v.managed(s)
+	for _, incident := range s.Incidents {
+		fmt.Fprintln(v.out)
+		v.field("Incident", report.Unreachable, fmt.Sprintf("%s, for %s. %s", words.Code(incident.Cause), v.age(incident.From), words.EventDetail(incident)))
+	}
 	for _, silence := range s.Silences {
 		v.field("Silenced", "", strings.TrimSuffix(fmt.Sprintf("%s until %s: %s", words.Name(silence.Pattern), date(silence.To), silence.Reason), ": "))
 	}
@@ -122,6 +126,9 @@ func Line(s control.Status, now time.Time) string {
 		line = fmt.Sprintf("uplink down %s (%s)", largestUnit, words.Code(cmp.Or(s.Uplink.Cause, "connecting")))
 	}
 	line += fmt.Sprintf(", %s buffered; devices: %s", words.Count(s.Buffer.Messages), words.Devices(s.Devices))
+	if len(s.Incidents) > 0 {
+		line += "; " + words.Plural(len(s.Incidents), "incident")
+	}
 	separator := "; warning: "
 	for _, warning := range s.Warnings {
 		line += separator + words.Code(warning.Code)

@@ -1,0 +1,157 @@
+package liveness
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const (
+	// No client gives up on a connection over shorter trouble than this.
+	longTrouble = 3 * time.Second
+	// The gateway reads what waited in its sockets within this time.
+	catchUp = 2 * time.Second
+	// When a connection comes back to life, what was queued on it arrives within this.
+	backlogArrives = 5 * time.Second
+	// Common clients back off no further than this.
+	longestBackoff = 10 * time.Minute
+)
+
+// grace is time that a device is given after trouble that was not its fault.
+// Its silence counts from the end of that.
+type grace struct {
+	began, ended clock.Instant // the trouble
+	until        clock.Instant
+	why          status
+	refusal      bool // the gateway closed or refused its connection
+}
+
+var noGrace = grace{began: never, ended: never, until: never}
+
+// long reports whether a client may have given up its connection over the trouble.
+func (g *grace) long() bool { return g.until.Sub(g.ended) >= longTrouble }
+
+// recoveryTime returns how long devices need to connect again after some
+// trouble. TCP and MQTT clients both double their waits, so the next try can be
+// as far off as the trouble was long.
+func (j *Judge) recoveryTime(trouble time.Duration) time.Duration {
+	return max(min(trouble, longestBackoff), j.config.ReconnectWithin)
+}
+
+func (j *Judge) graceAfter(why status, began, now clock.Instant) grace {
+	wait := now.Sub(began)
+	if wait >= longTrouble || why == hostDown || why == hubDown {
+		wait = j.recoveryTime(wait)
+	}
+	return grace{why: why, began: began, ended: now, until: now.Add(wait)}
+}
+
+// giveGrace starts a device's clock afresh.
+func (j *Judge) giveGrace(d *device, g grace, now clock.Instant) {
+	if d.status.gone() && !g.refusal {
+		return
+	}
+	g.until = max(g.until, d.grace.until)
+	d.grace, d.rejoined, d.ended.probe, d.finding.deadline = g, never, nil, Forever
+	j.wakeBy(now.Add(soon))
+	j.setProbe(d, 0, now)
+	if d.source != nil && !d.relayed() {
+		d.source.doubt = noDoubt
+	}
+	if d.hub != nil {
+		j.recover(&d.hub.element, g, Forever)
+	}
+}
+
+// recovery is grace for the devices behind an element that works again.
+type recovery struct {
+	grace
+	// onset limits it to hosts whose silence can have begun by then. Forever takes in all.
+	onset clock.Instant
+}
+
+func (j *Judge) recover(e *element, g grace, onset clock.Instant) {
+	if r := e.recovery; r != nil {
+		g.began, g.until, onset = min(g.began, r.began), max(g.until, r.until), max(onset, r.onset)
+	}
+	e.recovery, j.network.recovering = &recovery{g, onset}, true
+	j.wakeBy(g.ended)
+}
+
+// giveRecoveries passes each element's recovery on to the devices that the trouble can have touched.
+func (j *Judge) giveRecoveries(now clock.Instant) {
+	n := &j.network
+	for n.recovering { // a hub passes it on again
+		n.recovering = false
+		due := map[*element]*recovery{}
+		take := func(e *element) {
+			if e.recovery != nil {
+				due[e], e.recovery = e.recovery, nil
+			}
+		}
+		for _, e := range n.elements {
+			take(&e.element)
+		}
+		for _, s := range n.sources {
+			take(&s.element)
+		}
+		for _, d := range j.roster.all {
+			if d.source == nil || d.isCutOff() {
+				continue
+			}
+			r := due[&d.source.element]
+			for _, e := range d.source.path {
+				r = cmp.Or(r, due[&e.element])
+			}
+			if r != nil && r.touches(d) {
+				j.giveGrace(d, r.grace, now)
+			}
+		}
+	}
+}
+
+func (r *recovery) touches(d *device) bool {
+	switch {
+	case d.lastSeen() > r.ended.Add(-soon):
+		return false
+	case r.onset != Forever:
+		return !d.inGrace() && d.source.doubt.overlaps(d.source.contact, r.began, r.onset)
+	case d.sleeps():
+		return d.mayHaveMissed(&r.grace)
+	}
+	return r.why == lanDown || d.finding.overdue || d.source.doubt.by != Forever
+}
+
+// graceBehind gives time to the devices behind a hub that has been away since some moment.
+func (j *Judge) graceBehind(d *device, since, now clock.Instant) {
+	if d.hub != nil && since != never {
+		j.recover(&d.hub.element, j.graceAfter(hubDown, since, now), Forever)
+	}
+}
+
+// inGrace reports whether the device has not been seen since its last trouble.
+func (d *device) inGrace() bool { return max(d.lastSeen(), d.rejoined) <= d.grace.ended }
+
+// gaveUp reports whether the device closed its connection over trouble that was not its fault.
+func (d *device) gaveUp() bool {
+	e, g := &d.ended, &d.grace
+	// What is read just after trouble is old, and may be followed by the close.
+	stale := d.seen < g.ended.Add(catchUp) || e.at.Sub(d.resumed) < backlogArrives
+	return d.conn == nil && e.abrupt() && g.long() && e.at >= g.began && e.at <= g.until && e.at.Add(-e.lasted) < g.ended && stale
+}
+
+// mayHaveMissed reports whether some trouble can have cost a device that holds
+// no connection a heartbeat. Otherwise frequent short trouble would hide its failure.
+func (d *device) mayHaveMissed(g *grace) bool {
+	period, length := d.habit.Period(), g.ended.Sub(g.began)
+	if period == 0 || length >= period/10 {
+		return true
+	}
+	if d.habit.Irregular() {
+		return false
+	}
+	room := slack(period) + d.habit.Due() - period
+	sinceBeat := g.ended.Add(room).Sub(d.seen)
+	return sinceBeat >= period && sinceBeat%period <= length+2*room
+}

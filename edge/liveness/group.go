@@ -1,0 +1,98 @@
+package liveness
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const (
+	// Fewer hosts than this are no group.
+	smallestGroup = 3
+	// A host is taken to fall silent by itself at least this often.
+	timeBetweenFailures = 30 * 24 * time.Hour
+	// A coincidence that is less likely than this is none.
+	chanceAllowed = 0.001
+	// Even one cause reaches the gateway's sockets at slightly different times.
+	sameMoment = 500 * time.Millisecond
+)
+
+// group is hosts whose silences can all have begun at one moment.
+type group struct {
+	hosts    []*source
+	from, to clock.Instant // that moment lies between these
+
+	asked   int           // others that may yet join
+	nextDue clock.Instant // and when the next that cannot be probed should be heard
+}
+
+// groupAround finds the largest group that a quiet host is in, among the hosts
+// on its interface that nothing else accounts for.
+func (n *network) groupAround(h *source) group {
+	type bound struct {
+		at   clock.Instant
+		step int
+	}
+	g, lo, hi := group{nextDue: Forever}, h.contact, h.doubt.latest.Add(sameMoment)
+	var bounds []bound
+	for _, s := range n.sources {
+		switch x := &s.doubt; {
+		case s.top() != h.top() || s.contact > hi || x.cutOff || s != h && s.darkest() != nil:
+		case x.quiet && x.latest.Add(sameMoment) >= lo:
+			g.hosts = append(g.hosts, s)
+			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
+		case x.asked:
+			g.asked++
+		case !x.quiet:
+			g.nextDue = min(g.nextDue, x.nextDue)
+		}
+	}
+	slices.SortFunc(bounds, func(a, b bound) int { return cmp.Or(cmp.Compare(a.at, b.at), b.step-a.step) })
+	inside, most := 0, 0
+	for i, b := range bounds {
+		inside += b.step
+		if inside > most {
+			most, g.from, g.to = inside, b.at, bounds[i+1].at
+		}
+	}
+	g.hosts = slices.DeleteFunc(g.hosts, func(s *source) bool { return s.contact > g.from || s.doubt.latest.Add(sameMoment) < g.to })
+	return g
+}
+
+// beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
+func (g *group) beyondChance(top *shared, now clock.Instant) bool {
+	if len(g.hosts) < smallestGroup {
+		return false
+	}
+	var window float64 // the mean time within which each one's onset is known, in hours
+	for _, s := range g.hosts {
+		window += s.doubt.latest.Sub(s.contact).Hours() / float64(len(g.hosts))
+	}
+	expected := window * (float64(top.tally.hosts)/timeBetweenFailures.Hours() + top.loneRate(now))
+	others := float64(len(g.hosts) - 1)
+	logFactorial, _ := math.Lgamma(others + 1)
+	return others*math.Log(expected)-logFactorial < math.Log(chanceAllowed) // Poisson's tail is no larger
+}
+
+// span returns the time within which all of the group are known to have fallen silent.
+func (g *group) span() time.Duration {
+	from, to := g.from, g.from
+	for _, s := range g.hosts {
+		from, to = min(from, s.contact), max(to, s.doubt.latest)
+	}
+	return to.Sub(from)
+}
+
+// nearest returns the lowest element that all of the group are behind.
+func (g *group) nearest() *shared {
+	path := g.hosts[0].path
+	for _, e := range slices.Backward(path) {
+		if e.kind != addressElement && !slices.ContainsFunc(g.hosts, func(s *source) bool { return !slices.Contains(s.path, e) }) {
+			return e
+		}
+	}
+	return path[0]
+}

@@ -1,0 +1,244 @@
+package liveness_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge"
+	sim "github.com/pulsegate/pulsegate/edge/liveness/livenesstest"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+const day = 24 * time.Hour
+
+func (w *world) alarms(n *node, after clock.Instant) (count int) {
+	for _, v := range w.Told[n.Name] {
+		if v.State == report.Failed && v.Decided.At > after {
+			count++
+		}
+	}
+	return count
+}
+
+func TestDeviceThatReportsOnChange(t *testing.T) {
+	w := newWorld(t, Config{})
+	for i := range 4 {
+		n := w.Device(fmt.Sprint("d", i), time.Minute)
+		n.Gap = func() time.Duration {
+			return min(time.Duration(w.Random.ExpFloat64()*float64(time.Minute)), 5*time.Minute)
+		}
+		w.redial(n.Connect())
+	}
+	w.Run(day)
+	w.Restart(second)
+	probes := w.Probes
+	w.Run(day)
+	for _, n := range w.Devices {
+		if w.alarms(n, 0) > 1 || !strings.Contains(present(n).Evidence[len(present(n).Evidence)-1], "irregular") {
+			t.Fatalf("%v\n%s", present(n).Evidence, w.details(n.Name))
+		}
+	}
+	if w.Probes != probes {
+		t.Fatalf("%d probes were sent on the second day", w.Probes-probes)
+	}
+	stops, off := w.Devices[0], w.Devices[1]
+	stops.Period, off.Unpowered = 0, true
+	w.Run(time.Hour)
+	w.wantDecided(stops, stops.LastBeat, 9*time.Minute)
+	w.wantDecided(off, off.LastBeat, 5*time.Minute+100*second)
+}
+
+func TestGapThatEndedWellRaisesOneAlarm(t *testing.T) {
+	for name, away := range map[string]func(*node){
+		"pause": func(n *node) { n.Frozen = true }, "blackout": func(n *node) { n.Behind.Dead = true },
+		"restart": (*node).Kill, "power cut": func(n *node) { n.Unpowered = true },
+	} {
+		for _, length := range []time.Duration{40 * second, 4 * time.Minute, 9 * time.Hour} {
+			w := newWorld(t, Config{})
+			n := w.fleetBehind(w.Add(sim.Switch, "radio", w.LAN), "d", 1, 20*second)[0]
+			n.Redial = func() time.Duration { return second }
+			w.redial(w.fleet("other", 1, time.Minute)...)
+			w.Run(time.Hour)
+			for i := range 4 {
+				away(n)
+				w.Run(length)
+				n.Behind.Dead = false
+				n.Revive()
+				w.Run(time.Hour)
+				w.Restart(time.Duration(i) * second)
+				w.Run(day - time.Hour - length)
+			}
+			if w.alarms(n, 0) > 1 || present(n).State != report.Online {
+				t.Fatalf("a daily %s of %v:\n%s", name, length, w.details(n.Name))
+			}
+			w.Run(15 * time.Hour)
+			n.Behind.Dead = true
+			w.Run(time.Hour)
+			w.wantDecided(n, n.LastBeat, 6*time.Minute)
+		}
+	}
+}
+
+func TestSleeperThatSendsTwoReadingsAndVanishes(t *testing.T) {
+	for _, period := range []time.Duration{8 * second, 30 * second, 10 * time.Minute} {
+		for _, ending := range []edge.Ending{sim.Vanishes, edge.EndedByEOF, edge.EndedByDisconnect} {
+			for _, configured := range []bool{true, false} {
+				var config Config
+				if configured {
+					config.Periods = []Period{{Devices: []string{"d"}, Every: period}}
+				}
+				w := newWorld(t, config)
+				w.fleet("other", 2, 10*second)
+				n := w.Device("d", 0)
+				n.Keepalive = 3 * second
+				for range 20 {
+					n.Connect().Publish("gate/d/heartbeat", "")
+					w.Run(second)
+					n.Publish("gate/d/heartbeat", "")
+					if ending != sim.Vanishes {
+						n.Close(ending)
+					}
+					n.Unpowered = true
+					w.Run(period - second)
+				}
+				if alarms := w.alarms(n, 0); alarms > 1 || configured && w.Story("d") != "online" || present(n).PeriodMS != period.Milliseconds() {
+					t.Fatalf("period %v, ending %d, configured %v: %+v\n%s", period, ending, configured, present(n), w.details("d"))
+				}
+				stopped := w.Now
+				w.Run(period + time.Minute)
+				w.wantDecided(n, stopped, period/2+6*second)
+			}
+		}
+	}
+}
+
+func TestCrashLoopIsNews(t *testing.T) {
+	for _, perMinute := range []time.Duration{7, 12, 21} {
+		for _, lives := range []time.Duration{0, second, 2500 * time.Millisecond} {
+			for _, wasHealthy := range []bool{true, false} {
+				if lives == 0 && !wasHealthy {
+					continue // that is how a sleeper looks
+				}
+				w := newWorld(t, Config{})
+				n := w.Device("d", 10*second)
+				if wasHealthy {
+					n.Connect()
+					w.Run(time.Minute)
+				}
+				for i := range 3 * perMinute {
+					n.Connect()
+					w.Run(lives)
+					n.Close(edge.EndedByEOF)
+					w.Run(time.Minute/perMinute - lives)
+					if i >= 6 && present(n).Cause != report.CrashLoop {
+						t.Fatalf("%d a minute, each for %v, after %d:\n%s", perMinute, lives, i, w.details("d"))
+					}
+				}
+				n.Connect()
+				w.Run(time.Minute)
+				if story := w.Story("d"); !strings.HasSuffix(story, "crash_loop online") || w.alarms(n, 0) > 2 {
+					t.Fatalf("%d a minute, each for %v: %q", perMinute, lives, story)
+				}
+			}
+		}
+	}
+}
+
+func TestTwoHostsWithOneID(t *testing.T) {
+	for _, period := range []time.Duration{0, 10 * second} {
+		for _, retry := range []time.Duration{second, 20 * second} {
+			w := newWorld(t, Config{})
+			a, b := w.Device("d", period), w.Device("d", period)
+			for range 10 {
+				for _, pair := range [][2]*node{{a, b}, {b, a}} {
+					pair[1].Close(edge.EndedByTakeover)
+					pair[0].Connect()
+					w.Run(retry)
+				}
+			}
+			if story := w.Story("d"); strings.TrimPrefix(story, "online ") != "duplicate_id" {
+				t.Fatalf("period %v, retry %v: %q", period, retry, story)
+			}
+			w.wantEvidence(a, a.Address.String())
+			w.wantEvidence(a, b.Address.String())
+			w.Run(2 * time.Minute)
+			if present(b).State != report.Online {
+				t.Fatalf("with one left: %s", w.details("d"))
+			}
+		}
+	}
+}
+
+func TestPhoneThatIsOftenAwayRaisesNoAlarm(t *testing.T) {
+	w := newWorld(t, Config{Periods: []Period{{Devices: []string{"*"}, Away: 30 * second}}})
+	w.fleet("other", 2, 10*second)
+	n := w.fleetBehind(w.Add(sim.Switch, "radio", w.LAN), "phone", 1, 2*second)[0]
+	for range 300 {
+		w.Run(3*second + w.UpTo(30*second))
+		how := w.Random.IntN(3)
+		switch how {
+		case 0:
+			n.Kill()
+		case 1:
+			n.Frozen = true
+		default:
+			n.Behind.Dead = true
+		}
+		w.Run(2*second + w.UpTo(28*second))
+		n.Behind.Dead, n.Frozen = false, false
+		if how != 1 {
+			n.Connect()
+		}
+	}
+	w.want("online", n)
+	w.Run(time.Hour)
+	n.Kill()
+	died := w.Now
+	w.Run(time.Minute)
+	w.want("online crashed", n)
+	w.wantDecided(n, died, 35*second)
+}
+
+func TestDeviceWithNoKeepaliveAndNoPeriodIsStillWatched(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	once, never := w.Device("once", time.Hour), w.Device("never", 0)
+	once.Keepalive, never.Keepalive = 0, 0
+	once.Connect().Unpowered = true
+	never.Connect()
+	w.Run(time.Hour)
+	w.want("online silent", once)
+	w.wantDecided(once, once.LastBeat, 50*second)
+	never.Unpowered = true
+	w.Run(11 * time.Minute)
+	w.want("online silent", never)
+}
+
+func TestDevicesThatWaitForOurDiskAreNotHung(t *testing.T) {
+	for _, pause := range []time.Duration{2 * second, 7 * second, 40 * second} {
+		w := newWorld(t, Config{})
+		fleet := w.fleet("d", 10, second)
+		for _, n := range fleet {
+			n.WaitsForAck = true
+		}
+		w.Run(time.Minute)
+		w.PauseDisk(true)
+		w.Run(pause)
+		fleet[0].Frozen = true
+		w.PauseDisk(false)
+		w.Run(2 * time.Minute)
+		for _, n := range fleet[1:] {
+			if w.alarms(n, 0) > 0 {
+				t.Fatalf("a pause of %v:\n%s", pause, w.details(n.Name))
+			}
+		}
+		fleet[1].Frozen = true
+		w.Run(6 * second)
+		if present(fleet[0]).Cause != report.Hung || present(fleet[1]).Cause != report.Hung {
+			t.Fatalf("a pause of %v hid a failure:\n%s%s", pause, w.details("d0"), w.details("d1"))
+		}
+	}
+}

@@ -1,0 +1,142 @@
+package liveness_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/edge"
+	sim "github.com/pulsegate/pulsegate/edge/liveness/livenesstest"
+)
+
+// eachHub tries a hub with twenty devices behind it, beside three direct ones.
+func eachHub(t *testing.T, try func(w *world, hub *node, children, direct []*node, bound time.Duration)) {
+	for _, period := range []time.Duration{2 * second, 10 * second, 5 * time.Minute} {
+		for _, own := range []time.Duration{0, period} {
+			for _, spread := range []time.Duration{0, period / 20} {
+				t.Run(fmt.Sprint(period, "/", own, "/", spread), func(t *testing.T) {
+					w := newWorld(t, Config{})
+					direct := w.fleet("direct", 3, period)
+					hub := w.Device("hub", own)
+					hub.Proven = false
+					w.redial(hub.Connect())
+					children := make([]*node, 20)
+					for i := range children {
+						children[i] = w.Device(fmt.Sprint("child", i), period)
+						children[i].Hub = hub
+						w.Run(spread)
+					}
+					w.Run(6*period + period/3)
+					try(w, hub, children, direct, period*3/2+5*second)
+				})
+			}
+		}
+	}
+}
+
+func TestHubThatDiesIsTheOneFailure(t *testing.T) {
+	for cause, strike := range map[string]func(*node){
+		"crashed": (*node).Kill, "silent": func(n *node) { n.Unpowered = true }, "hung": func(n *node) { n.Frozen = true },
+	} {
+		t.Run(cause, func(t *testing.T) {
+			eachHub(t, func(w *world, hub *node, children, direct []*node, bound time.Duration) {
+				strike(hub)
+				w.Run(2*bound + 100*second)
+				w.want("online "+cause, hub)
+				w.want("online hub_down", children...)
+				w.wantIncidents("hub_down hub 20")
+				if id := w.Events[0].Incident; last(hub).Incident != id || last(children[0]).Incident != id || last(children[0]).Via != "hub" {
+					w.t.Fatalf("want the incident %s in %+v and %+v", id, last(hub), last(children[0]))
+				}
+
+				direct[0].Unpowered, children[0].Unpowered = true, true
+				w.Run(2 * bound)
+				w.want("online silent", direct[0])
+				hub.Revive()
+				w.Run(3*bound + 12*time.Minute)
+				w.want("online "+cause+" online", hub)
+				w.want("online hub_down online", children[1:]...)
+				w.want("online hub_down silent", children[0])
+				w.wantIncidents("hub_down hub 20 over")
+			})
+		})
+	}
+}
+
+func TestOneDeviceBehindALivingHubIsFailed(t *testing.T) {
+	eachHub(t, func(w *world, hub *node, children, _ []*node, bound time.Duration) {
+		for _, n := range []*node{children[0], children[7], children[19]} {
+			n.Unpowered = true
+			w.Run(2 * bound)
+			w.want("online silent", n)
+			w.wantDecided(n, n.LastBeat, bound)
+		}
+		w.want("online", hub)
+		w.wantIncidents()
+	})
+}
+
+func TestHubWhoseRadioDies(t *testing.T) {
+	eachHub(t, func(w *world, hub *node, children, _ []*node, bound time.Duration) {
+		for _, dead := range []bool{true, false} {
+			for _, n := range children {
+				n.Unpowered = dead
+			}
+			w.Run(3 * bound)
+		}
+		w.want("online", hub)
+		w.want("online hub_down online", children...)
+		w.wantIncidents("hub_down hub 20 over")
+	})
+}
+
+func TestDevicesBehindAHubShareItsIncident(t *testing.T) {
+	eachHub(t, func(w *world, hub *node, children, _ []*node, bound time.Duration) {
+		w.redial(w.Devices[:3]...)
+		for _, dead := range []bool{true, false} {
+			w.LAN.Dead = dead
+			w.Run(3*bound + 3*time.Minute)
+		}
+		w.want("online segment_silent online", append(children, hub)...)
+		w.wantIncidents("segment_silent lan0 24 over")
+	})
+}
+
+func TestHubThatReconnectsOrSeesARestartIsNoNews(t *testing.T) {
+	eachHub(t, func(w *world, hub *node, children, direct []*node, bound time.Duration) {
+		hub.Close(edge.EndedByEOF)
+		w.Run(3 * second)
+		hub.Connect()
+		w.Run(3 * bound)
+		w.redial(direct...)
+		w.Restart(5 * second)
+		w.Run(3*bound + time.Minute)
+		w.want("online", w.Devices...)
+		children[0].Unpowered = true
+		w.Run(3 * bound)
+		w.want("online silent", children[0])
+	})
+}
+
+func TestPollerThatConnectsForEachRound(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	poller := w.Device("poller", 0)
+	poller.Proven, poller.Behind = false, w.Add(sim.Switch, "switch", w.LAN)
+	for i := range 20 {
+		poller.ClientID = fmt.Sprint("auto-", i)
+		poller.Connect()
+		for _, name := range []string{"a", "b", "c"} {
+			poller.Publish("gate/"+name+"/heartbeat", "")
+		}
+		poller.Close(edge.EndedByDisconnect)
+		w.Run(time.Minute)
+	}
+	if names := w.Judge.Names(); len(names) != 6 {
+		t.Fatalf("the roster is %v", names)
+	}
+	w.wantOf("a", "online")
+	w.Run(5 * time.Minute)
+	w.wantOf("hub@"+poller.Address.String(), "online silent")
+	w.wantOf("b", "online hub_down")
+}

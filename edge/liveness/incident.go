@@ -1,0 +1,367 @@
+package liveness
+
+import (
+	"encoding/binary"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// An incident that gains members is reported again, no more often than this.
+const incidentUpdates = 10 * time.Second
+
+// incident is one cause that has cut off devices.
+type incident struct {
+	id     string
+	status status // its members'
+	via    string
+	from   clock.Stamp
+	facts  []fact
+
+	on     *element // nil for a group, and after a restart
+	link   *shared  // the same, as what it is
+	source *source
+	path   []*shared        // of its first member
+	top    *shared          // the interface of a group
+	onset  [2]clock.Instant // between which a group fell silent
+
+	began     clock.Instant
+	confirmed clock.Instant // when the cause was last established
+	lifted    clock.Instant // when it stopped holding
+	holds     bool
+	certain   bool // it takes in the devices behind it that have not been missed yet
+	mended    bool // the element itself has shown that it works
+
+	names    map[string]bool // of all that have been members
+	unnamed  int             // members of an earlier run whose names were not kept
+	members  int
+	cutOff   int // members that have not been released, as of the last census
+	peak     int // the most that there have been of those
+	returned int
+
+	told   int // members, when it was last reported; zero if it never was
+	toldAt clock.Instant
+	news   bool // its cause has changed since
+}
+
+type incidents struct {
+	open     []*incident          // oldest first
+	causes   uint32               // how many have been found
+	restored map[string]*incident // by id, until the first sweep
+}
+
+func (j *Judge) openIncident(on *element, s status, began, now clock.Instant) *incident {
+	hash := fnv.New64a()
+	_ = binary.Write(hash, binary.LittleEndian, [...]uint64{uint64(j.boot), uint64(now), uint64(j.incidents.causes)}) // a hash takes all
+	const tenDigits = 1 << 51
+	inc := &incident{
+		id: strconv.FormatUint(hash.Sum64()%tenDigits|tenDigits>>1, 36), began: min(began, now), from: j.stamp(min(began, now)),
+		names: map[string]bool{}, toldAt: never,
+	}
+	j.incidents.open = append(j.incidents.open, inc)
+	j.layTo(inc, on, s, now)
+	return inc
+}
+
+// layTo gives an incident its cause, or a better one.
+func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
+	j.incidents.causes++
+	if inc.on != nil {
+		inc.on.incident = nil
+	}
+	via := inc.via
+	if on != nil {
+		on.incident, via = inc, on.name
+	}
+	inc.news = inc.news || s != inc.status || via != inc.via
+	inc.on, inc.link, inc.status, inc.via = on, nil, s, via
+	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == hubDown, now, 0, 0
+}
+
+// incidentOn returns the incident for a cause that has been found. That is an
+// open one if the cause was only mistaken before, or had seemed to be over.
+func (j *Judge) incidentOn(on *element, s status, earlier *incident, began, now clock.Instant) *incident {
+	if on != nil && on.incident != nil {
+		earlier = on.incident
+	}
+	if earlier == nil || !slices.Contains(j.incidents.open, earlier) {
+		return j.openIncident(on, s, began, now)
+	}
+	j.layTo(earlier, on, s, now)
+	return earlier
+}
+
+// lapsed returns the incident that a device is still in, if its cause no longer holds.
+func (d *device) lapsed() *incident {
+	if d.incident != nil && !d.incident.holds {
+		return d.incident
+	}
+	return nil
+}
+
+func (j *Judge) linkIncident(e *shared, d *device, now clock.Instant) *incident {
+	if inc := e.incident; inc != nil && inc.holds && inc.status == lanDown {
+		return inc
+	}
+	inc := j.incidentOn(&e.element, lanDown, d.restoredIncident(), e.changed, now)
+	why := sayLinkDown
+	switch e.kind {
+	case portElement:
+		why = sayPortDown
+	case addressElement:
+		why = sayAddressGone
+	}
+	inc.link, inc.facts = e, []fact{why.about(e.name)}
+	return inc
+}
+
+// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
+func (d *device) restoredIncident() *incident {
+	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
+		return inc
+	}
+	return nil
+}
+
+func (j *Judge) elementIncident(e *shared, d *device, now clock.Instant) *incident {
+	answers := e.ping.answered > e.tally.onset
+	s, facts := segmentSilent, []fact{{sayPeersQuiet, [2]int64{int64(e.tally.quiet - 1), int64(e.tally.quiet - 1 + e.tally.asked)}, e.name}}
+	if e.tally.quiet < 2 {
+		facts = nil
+	}
+	switch {
+	case e.kind < equipmentElement && facts == nil:
+		facts = []fact{sayHostMute.about(d.source.name), sayNoPeers.about(e.name)}
+	case e.kind < equipmentElement:
+	case answers:
+		facts = append(facts, sayElementAnswers.about(e.name))
+	case e.kind == routerElement:
+		s = routerDown
+	default:
+		s = equipmentDown
+	}
+	if e.isMute(now) {
+		facts = append([]fact{sayElementMute.about(e.label())}, facts...)
+	}
+	// What was laid to something behind this element, with nothing heard since, was this.
+	earlier := d.lapsed()
+	for _, inc := range j.incidents.open {
+		if inc.holds && inc.status != lanDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
+			earlier = inc
+		}
+	}
+	inc := j.incidentOn(&e.element, s, earlier, e.tally.onset, now)
+	inc.link, inc.path, inc.facts = e, d.source.path, facts
+	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
+	return inc
+}
+
+// label names an element with its address, where those differ.
+func (e *shared) label() string {
+	if e.kind == equipmentElement {
+		return e.name + " at " + e.address.String()
+	}
+	return e.name
+}
+
+func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident {
+	inc := j.incidentOn(nil, groupSilent, d.lapsed(), g.to.Add(-sameMoment), now)
+	nearest := g.nearest()
+	inc.news = inc.news || inc.via != nearest.name
+	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
+	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
+	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts)), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
+	return inc
+}
+
+func (j *Judge) hostIncident(d *device, why phrase, now clock.Instant) *incident {
+	s := d.source
+	inc := j.incidentOn(&s.element, hostDown, d.lapsed(), d.finding.since, now)
+	inc.source, inc.path, inc.certain = s, s.path, why != sayAllStopped
+	inc.facts = []fact{{why, [2]int64{int64(s.names)}, s.name}}
+	return inc
+}
+
+func (j *Judge) hubIncident(d *device, why phrase, now clock.Instant) *incident {
+	hub := d.parent
+	if inc := hub.hub.incident; inc != nil && inc.holds {
+		return inc
+	}
+	began := d.onset()
+	if hub.status.gone() && why != sayHubIdle {
+		began = hub.lastHeard()
+	}
+	inc := j.incidentOn(&hub.hub.element, hubDown, d.restoredIncident(), began, now)
+	inc.source, inc.facts, inc.certain = hub.hub, []fact{why.about(hub.name)}, hub.isGone()
+	return inc
+}
+
+// join makes a device a member of an incident, and reports it if that is news.
+func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
+	known := d.incident == inc && d.told == inc.status && d.via == inc.via
+	if d.incident != inc {
+		d.leaveIncident(false)
+		d.incident, inc.names[d.name] = inc, true
+		inc.members++
+	}
+	if d.released && d.source != nil {
+		d.source.doubt.cutOff = true
+	}
+	d.released, d.status, d.via = false, inc.status, inc.via
+	if known {
+		return
+	}
+	since, facts := inc.began, inc.facts
+	if d.finding.overdue && inc.status != lanDown && inc.status != hubDown {
+		since, facts = d.finding.since, append(d.silenceFacts(now), facts...)
+	}
+	j.tell(d, j.entry(d, inc.status, since, now, facts), now)
+}
+
+func (d *device) leaveIncident(returned bool) {
+	if inc := d.incident; inc != nil {
+		d.incident, d.released, d.via = nil, false, ""
+		inc.members--
+		if returned {
+			inc.returned++
+		}
+	}
+}
+
+// release gives a member time to show itself. It stays unreachable meanwhile.
+func (j *Judge) release(d *device, g grace, now clock.Instant) {
+	d.released, g.until = true, max(g.until, g.ended.Add(j.config.ReconnectWithin))
+	j.giveGrace(d, g, now)
+}
+
+// reviewIncidents releases the members of the incidents whose cause no longer holds.
+func (j *Judge) reviewIncidents(now clock.Instant) {
+	for _, inc := range j.incidents.open {
+		inc.cutOff = 0
+	}
+	for _, d := range j.roster.all {
+		if d.isCutOff() && !d.relayed() {
+			d.incident.cutOff++
+		}
+	}
+	lifted := false
+	for _, inc := range j.incidents.open {
+		if inc.holds && !inc.stillHolds() {
+			inc.holds, inc.lifted, lifted = false, now, true
+			if inc.on != nil {
+				j.recover(inc.on, j.graceAfter(inc.status, inc.began, now), Forever)
+			}
+		}
+	}
+	if !lifted {
+		return
+	}
+	for _, d := range j.roster.all {
+		if inc := d.incident; d.isCutOff() && !inc.holds {
+			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
+		}
+	}
+}
+
+func (inc *incident) stillHolds() bool {
+	switch e := inc.link; {
+	case inc.status == lanDown:
+		inc.mended = !e.down
+		return e.down
+	case inc.status == groupSilent:
+		// One that finds another access point does not mend the first.
+		inc.peak = max(inc.peak, inc.cutOff)
+		return inc.cutOff*2 > inc.peak
+	case e != nil:
+		inc.mended = inc.status != segmentSilent && e.ping.answered > inc.confirmed
+		return !inc.mended && e.contact <= inc.confirmed
+	}
+	s := inc.source
+	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == revoked) {
+		inc.certain = true
+		return true
+	}
+	inc.mended = s.programs.heard > inc.confirmed || s.owner != nil && inc.certain
+	return !inc.mended
+}
+
+// reportIncidents reports what has become of the incidents. An incident comes
+// before the verdicts that this sweep has made on its members, and its end after them.
+func (j *Judge) reportIncidents(sweepStart int, now clock.Instant) {
+	var news []report.Report
+	j.incidents.open = compact(j.incidents.open, func(inc *incident) bool {
+		over := inc.members == 0 || !inc.holds && (inc.mended || inc.returned > 0)
+		switch next := inc.toldAt.Add(incidentUpdates); {
+		case over:
+			j.endIncident(inc, now)
+		case inc.news || inc.told != inc.size() && now >= next:
+			inc.news, inc.told, inc.toldAt = false, inc.size(), now
+			news = append(news, report.Report{Event: new(j.event(inc, now))})
+			j.saveIncident(inc)
+		case inc.told != inc.size():
+			j.wakeBy(next)
+		}
+		return over
+	})
+	j.out.Reports = slices.Insert(j.out.Reports, sweepStart, news...)
+}
+
+func (j *Judge) endIncident(inc *incident, now clock.Instant) {
+	if inc.on != nil {
+		inc.on.incident = nil
+	}
+	if inc.holds || inc.lifted == never {
+		inc.lifted = now
+	}
+	inc.on, inc.holds = nil, false
+	if inc.told == 0 {
+		return
+	}
+	event := j.event(inc, now)
+	event.To = j.stamp(inc.lifted)
+	event.Message = "Over: " + event.Message
+	j.out.Reports = append(j.out.Reports, report.Report{Event: &event})
+	j.out.Records = append(j.out.Records, Record{Key: incidentKey + inc.id})
+}
+
+func (inc *incident) size() int { return len(inc.names) + inc.unnamed }
+
+var headlines = map[status]string{
+	lanDown:       "%s has no link",
+	segmentSilent: "Nothing is heard through %s",
+	groupSilent:   "Several hosts on %s fell silent together",
+	routerDown:    "The router %s is down",
+	equipmentDown: "%s is down",
+	hostDown:      "The host or proxy %s is down",
+	hubDown:       "The hub %s is down",
+}
+
+func (j *Judge) event(inc *incident, now clock.Instant) report.Event[clock.Stamp] {
+	names, devices := slices.Sorted(maps.Keys(inc.names)), "devices"
+	if inc.size() == 1 {
+		devices = "device"
+	}
+	return report.Event[clock.Stamp]{
+		Type: report.Incident, Incident: inc.id, Time: j.stamp(now), From: inc.from,
+		Cause: string(meanings[inc.status].cause), Via: inc.via, Count: int64(inc.size()),
+		Members: slices.Clone(names[:min(len(names), report.MaxMembers)]), Evidence: inSentences(inc.facts),
+		Message: fmt.Sprintf(headlines[inc.status]+", which cuts off %d %s.", inc.via, inc.size(), devices),
+	}
+}
+
+// Incidents returns those that are open, oldest first.
+func (j *Judge) Incidents() []report.Event[clock.Stamp] {
+	var events []report.Event[clock.Stamp]
+	for _, inc := range j.incidents.open {
+		if inc.told > 0 {
+			events = append(events, j.event(inc, inc.toldAt))
+		}
+	}
+	return events
+}

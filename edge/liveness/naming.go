@@ -1,0 +1,158 @@
+package liveness
+
+import (
+	"hash/fnv"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// naming says what gave a connection its device, from the weakest claim to the strongest.
+type naming uint8
+
+const (
+	byClientID naming = iota // until its topics say otherwise
+	byTopic                  // it has spoken of one device only, so it is that device
+	settled                  // by its key, its will, or its speaking of several
+)
+
+// Libraries and tools start the client ids that they make up with these.
+var madeUpIDs = []string{"auto-", "mosq-", "mosq/", "mosqpub", "mosqsub", "mqttjs_", "mqttx_", "mqtt-explorer-", "pulsegate-", "nodered_", "paho/"}
+
+func isMadeUp(clientID string) bool {
+	return clientID == "" || slices.ContainsFunc(madeUpIDs, func(prefix string) bool { return strings.HasPrefix(clientID, prefix) })
+}
+
+// looksRandom is true of a UUID, and of a long run of letters and digits. Such
+// an id may be stable, but a will is a better name.
+func looksRandom(clientID string) bool {
+	const uuidLength, shortestRun = 36, 16
+	plain := !strings.ContainsFunc(clientID, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	return len(clientID) == uuidLength && strings.Count(clientID, "-") == 4 ||
+		len(clientID) >= shortestRun && plain && strings.ContainsAny(clientID, "0123456789")
+}
+
+// identify returns the device that a new connection belongs to, as far as its CONNECT tells.
+func (j *Judge) identify(c *Conn, peer edge.Peer, known *rules.Set, at clock.Instant) *device {
+	generated := c.anonymous || looksRandom(peer.ClientID)
+	if peer.Will != nil {
+		c.will = known.ReadWill(peer.Will.Topic, peer.Will.Payload)
+		if c.will == nil && generated && !peer.Proven {
+			c.will = rules.GuessWill(peer.Will.Topic)
+		}
+	}
+	own := j.roster.byName[c.name]
+	switch will := c.will; {
+	case peer.Proven || own != nil && (own.expected || own.beating || own.hub != nil):
+		c.naming = settled
+	case will != nil && (!will.Tentative || generated || strings.HasPrefix(c.name, will.Device)):
+		c.naming, c.anonymous = settled, false
+		d := j.deviceIn(will.Device, will.Group, "")
+		j.dropAlias(own, d, at)
+		return d
+	case will != nil:
+		c.naming = settled
+	}
+	return j.deviceNamed(c.name)
+}
+
+// dropAlias forgets the row that a client id had, now that it is known to be another name of d.
+func (j *Judge) dropAlias(alias, d *device, at clock.Instant) {
+	if alias != nil && alias != d && alias.enrolled && alias.conn == nil && !alias.beating && !alias.expected {
+		j.forget(alias, at)
+	}
+}
+
+// deviceIn returns the device that a topic names. The first to use a name keeps
+// it, and one in another group has the group put before it.
+func (j *Judge) deviceIn(name, group, parent string) *device {
+	if group == "" {
+		return j.deviceNamed(name)
+	}
+	hash := fnv.New32a()
+	hash.Write([]byte(group))
+	hash.Write([]byte(parent))
+	scope := hash.Sum32() | 1
+	d := j.roster.byName[name]
+	if d != nil && d.scope == scope {
+		return d
+	}
+	long := topic.EscapeLevel(strings.TrimSuffix(group+":"+parent, ":")) + ":" + name
+	if d != nil && d.scope != 0 || j.roster.byName[long] != nil {
+		name = long
+	}
+	d = j.deviceNamed(name)
+	d.scope = scope
+	return d
+}
+
+// subject returns the device that a message speaks of, and the hub that it is
+// behind, which is nil if it is the publisher itself.
+func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *device) {
+	switch {
+	case sign.Relayed:
+		return j.deviceIn(sign.Device, sign.Group, ""), c.device
+	case sign.Device == "" || sign.Device == c.device.name && sign.Group == "" || c.will != nil && sign.Device == c.will.Device && sign.Parent == "":
+		if c.naming == byClientID {
+			c.naming = settled
+		}
+		return c.device, nil
+	case sign.Parent != "":
+		hub, above := j.subject(c, rules.Sign{Meaning: rules.Online, Device: sign.Parent, Group: sign.Group}, at)
+		if above != nil {
+			j.relayed(c, hub, above, rules.Data, at)
+		}
+		return j.deviceIn(sign.Device, sign.Group, sign.Parent), hub
+	}
+	d = j.deviceIn(sign.Device, sign.Group, "")
+	switch {
+	case d == c.device:
+	case sign.Device == c.name:
+		j.rename(c, d, settled, at)
+	case sign.Meaning >= rules.Offline || c.naming == settled:
+		return d, c.device
+	case c.naming == byClientID && !j.wasRelayedFrom(d, c):
+		d.byTopic = true
+		j.rename(c, d, byTopic, at)
+	default:
+		j.rename(c, j.deviceNamed(c.hubName()), settled, at)
+		return d, c.device
+	}
+	return d, nil
+}
+
+// hubName names a client that publishes for others. If it makes up its id, its address lasts longer.
+func (c *Conn) hubName() string {
+	if c.anonymous || looksRandom(c.name) {
+		return "hub@" + c.remote.Addr().String()
+	}
+	return c.name
+}
+
+func (j *Judge) wasRelayedFrom(d *device, c *Conn) bool {
+	return d.relayed() && d.parent != nil && d.parent.source != nil && d.parent.source.address == c.remote.Addr()
+}
+
+// rename moves a connection to another device. One that it was wrongly taken
+// for is then behind it.
+func (j *Judge) rename(c *Conn, to *device, how naming, at clock.Instant) {
+	from, was := c.device, c.naming
+	c.naming = how
+	if from == to {
+		return
+	}
+	j.detach(c, at)
+	c.beats, c.woke, c.anonymous = 0, never, c.anonymous && how != settled
+	j.attach(c, to, at)
+	if was == byTopic && from.conn == nil {
+		from.byTopic = false
+		j.putBehind(from, to, c, at)
+	} else {
+		j.dropAlias(from, to, at)
+	}
+}
