@@ -1,0 +1,213 @@
+package monitor
+
+import (
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/alert"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
+	"github.com/pulsegate/pulsegate/scripts/rig"
+)
+
+// whole is a monitor with its files and no broker, in simulated time.
+type whole struct {
+	*Monitor
+	t       *testing.T
+	printed strings.Builder
+	sent    int
+}
+
+func inMonitor(t *testing.T, test func(*whole)) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &whole{t: t}
+		w.start(Config{
+			State: filepath.Join(t.TempDir(), "state"), Roaming: []string{"phone"}, MaxGateways: 10, MaxDevices: 100, HistorySize: 1 << 20,
+			Out: &w.printed, Log: slog.New(slog.DiscardHandler),
+		})
+		defer func() { w.Close() }()
+		test(w)
+	})
+}
+
+func (w *whole) start(config Config) {
+	m, err := Open(config)
+	rig.Check(w.t, err)
+	w.Monitor = m
+	m.history.Observing()
+	m.fleet.noteConnection(true, time.Now())
+}
+
+func (w *whole) restart() {
+	rig.Check(w.t, w.Close())
+	w.start(w.config)
+}
+
+// after lets some seconds pass, and then takes messages.
+func (w *whole) after(seconds int, messages ...message.Message) {
+	time.Sleep(time.Duration(seconds) * time.Second)
+	for _, m := range messages {
+		rig.Check(w.t, w.apply([]client.Delivery{{Message: m}}))
+	}
+	_, err := w.fleet.advance(time.Now())
+	rig.Check(w.t, err)
+	rig.Check(w.t, w.announce())
+}
+
+func present() report.Time { return report.Time{Time: time.Now()} }
+
+func (w *whole) says(gateway string, state report.GatewayState, health report.Health) {
+	w.after(0, encode(report.StatusTopic(gateway), report.Status{State: state, Time: present(), Health: &health}))
+}
+
+func (w *whole) judges(gateway string, v verdict) message.Message {
+	w.sent++
+	v.ID = fmt.Sprint("s:", w.sent)
+	if v.Decided.IsZero() {
+		v.Since, v.Decided, v.LastSeen = present(), present(), present()
+	}
+	m := encode(report.DeviceTopic(gateway, v.Device), v)
+	w.after(0, m)
+	return m
+}
+
+func (w *whole) expectSeconds(gateway, device string, span int, want history.Seconds) {
+	w.t.Helper()
+	r, err := w.history.Report(history.Query{Since: history.Bound{Ago: time.Duration(span) * time.Second}, Gateways: gateway, Devices: device})
+	if err != nil || len(r.Devices) != 1 || r.Devices[0].Seconds != want {
+		w.t.Errorf("%s/%s: %+v, %v\nwant %+v", gateway, device, r.Devices, err, want)
+	}
+}
+
+func (w *whole) expectProblems(want ...string) {
+	w.t.Helper()
+	var got []string
+	for _, p := range w.problems(time.Now()) {
+		if p.Kind != alert.Monitor { // it has no broker
+			got = append(got, strings.Join(strings.Fields(fmt.Sprintln(p.Site, p.Key, p.Cause, strings.Join(p.Members, ","), p.Silenced)), " "))
+		}
+	}
+	if slices.Sort(got); !slices.Equal(got, want) {
+		w.t.Errorf("problems:\n got %q\nwant %q", got, want)
+	}
+}
+
+func TestARoamersTimeElsewhereIsNobodysFault(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("x", report.GatewayOnline, report.Health{})
+		w.says("y", report.GatewayOnline, report.Health{})
+		w.judges("x", verdict{Device: "phone", State: report.Online})
+		w.after(100)
+		w.judges("y", verdict{Device: "phone", State: report.Online})
+		w.after(10)
+		w.judges("x", verdict{Device: "phone", State: report.Failed, Cause: report.Silent})
+		w.after(40)
+		w.expectSeconds("x", "phone", 150, history.Seconds{Online: 100, Left: 50})
+		w.expectSeconds("y", "phone", 150, history.Seconds{Online: 50, Unknown: 100})
+		w.expectProblems()
+	})
+}
+
+func TestAVerdictFromAnUnsetClockIsDatedByItsArrival(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.judges("gw", verdict{Device: "pump", State: report.Online})
+		w.after(100)
+		w.judges("gw", verdict{
+			Origin: report.Origin{TimeUncertain: true}, Device: "pump", State: report.Failed,
+			Since: report.Time{Time: time.Unix(60, 0)}, Decided: report.Time{Time: time.Unix(70, 0)},
+		})
+		w.after(20)
+		w.expectSeconds("gw", "pump", 120, history.Seconds{Online: 90, Device: 30})
+	})
+}
+
+func TestAReplacedBoxVouchesOnlyForWhatItHasHeard(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		old, spare := report.Origin{Roster: "old"}, report.Origin{Roster: "spare"}
+		w.says("gw", report.GatewayOnline, report.Health{Roster: "old"})
+		w.judges("gw", verdict{Origin: old, Device: "pump", State: report.Online})
+		leftOver := w.judges("gw", verdict{Origin: old, Device: "valve", State: report.Online})
+		w.after(100)
+		w.says("gw", report.GatewayStopped, report.Health{Roster: "old"})
+		w.after(50)
+		w.judges("gw", verdict{Origin: spare, Device: "pump", State: report.Online}) // it overtakes the status
+		w.says("gw", report.GatewayOnline, report.Health{Roster: "spare"})
+		w.after(1)
+		w.restart()
+		w.after(29, retained(leftOver))
+		w.expectSeconds("gw", "pump", 180, history.Seconds{Online: 130, Gateway: 50})
+		w.expectSeconds("gw", "valve", 180, history.Seconds{Online: 100, Gateway: 50, Unknown: 30})
+		w.expectProblems("gw devices_not_returned devices_not_returned false")
+
+		w.judges("gw", verdict{Origin: spare, Device: "valve", State: report.Online})
+		w.after(10)
+		w.expectSeconds("gw", "valve", 20, history.Seconds{Online: 10, Unknown: 10})
+		w.expectProblems()
+	})
+}
+
+func TestProblemsFoldIncidentsAndOutlastTheirSite(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.judges("gw", verdict{Device: "hub", State: report.Failed, Cause: report.Crashed, Incident: "i1"})
+		w.judges("gw", verdict{Device: "lamp", State: report.Unreachable, Cause: "hub_down", Via: "hub", Incident: "i1"})
+		w.judges("gw", verdict{Device: "pump", State: report.Failed, Cause: report.Hung})
+		w.says("gw", report.GatewayStopped, report.Health{})
+		w.restart()
+		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung false", "gw stopped false")
+
+		// A monitor that missed the event learns of a silence from the status.
+		w.says("gw", report.GatewayOnline, report.Health{Silences: []report.Silence{
+			{ID: "a", Pattern: "hub", From: present(), To: report.Time{Time: time.Now().Add(time.Minute)}},
+		}})
+		w.expectProblems("gw i1 hub_down lamp true", "gw pump hung false")
+		w.after(60)
+		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung false")
+	})
+}
+
+func TestAClashIsAnnouncedOnceAndEndsWithItsCause(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		for _, site := range []string{"x", "y"} {
+			w.says(site, report.GatewayOnline, report.Health{DeviceTopics: []string{"gate/{device}/heartbeat"}})
+			w.judges(site, verdict{Device: "phone", State: report.Online})
+			w.judges(site, verdict{Device: "only-at-" + site, State: report.Online})
+		}
+		w.after(5)
+		w.expectProblems()
+		w.judges("x", verdict{Device: "pump", State: report.Online})
+		w.judges("y", verdict{Device: "pump", State: report.Online})
+		w.after(5)
+		w.restart()
+		w.after(5)
+		w.expectProblems("x topic_clash topic_clash false", "y topic_clash topic_clash false")
+		if n := strings.Count(w.printed.String(), "gate/pump/heartbeat"); n != 2 {
+			t.Errorf("it printed\n%s", &w.printed)
+		}
+		w.says("y", report.GatewayOnline, report.Health{DeviceTopics: []string{"y/gate/{device}/heartbeat"}})
+		w.after(5)
+		w.expectProblems()
+	})
+}
+
+func TestARetiredSiteKeepsItsPastAndGainsNoTime(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.judges("gw", verdict{Device: "pump", State: report.Online})
+		w.after(100, message.Message{Topic: report.StatusTopic("gw")})
+		w.after(50)
+		w.expectSeconds("gw", "pump", 150, history.Seconds{Online: 100, Unknown: 50})
+		if r, _ := w.history.Report(history.Query{Since: history.Bound{Ago: 40 * time.Second}}); len(r.Sites) > 0 {
+			t.Errorf("since then there is %+v", r.Sites)
+		}
+	})
+}
