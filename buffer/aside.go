@@ -41,6 +41,7 @@ func (s *Store) SetAside(queue string, r Record, reason string) error {
 		err = cmp.Or(err, ErrBusy)
 	} else if !m.closed && !m.readOnly {
 		err = nil // a failing disk must not stop the lane while memory lasts
+		m.keepOnDisk(&r)
 	}
 	m.mu.Unlock()
 	if err != nil {

@@ -29,13 +29,14 @@ type committer struct {
 // commit writes the present group.
 func (c *committer) commit(everything bool) error {
 	m := c.memory.lock()
-	group := m.takeGroup()
+	unacked := m.commits.take()
+	lazy, cleanup := m.schedule.Begin(time.Now(), m.tables.LazySince, m.lanes[Priority].Unsynced()+m.lanes[Normal].Unsynced() > 0 || m.tables.Changed(), everything)
 	m.mu.Unlock()
-	err := c.writeAll(everything)
+	err := c.writeAll(lazy, cleanup)
 	if errors.Is(err, disk.ErrDamaged) || errors.Is(err, disk.ErrDeleted) {
 		err = c.recover(err)
 		if err == nil {
-			err = c.writeAll(everything)
+			err = c.writeAll(lazy, cleanup)
 		}
 	}
 	if disk.IsFull(err) {
@@ -46,9 +47,15 @@ func (c *committer) commit(everything bool) error {
 	m.lock()
 	failedBefore, limit := m.failure != nil, max(0, min(m.quota.Damaged, m.quota.ThinTo()-m.logBytes()-m.quota.Memory))
 	m.failure = err
-	m.schedule.End(time.Now(), group.load.Unacked+m.group.load.Unacked, err != nil)
+	if err != nil && cleanup {
+		m.schedule.CleanBy(time.Now())
+	}
+	m.schedule.End(time.Now(), unacked+m.commits.load.Unacked, err != nil)
+	for m.commits.taken > 0 {
+		m.commits.finishFirst(err)
+	}
+	m.finishSafe()
 	m.mu.Unlock()
-	group.finish(err)
 	m.wakeCommitter() // to set the timer
 	if err != nil && !failedBefore {
 		c.files.Log.Error("the buffer cannot write; QoS 1 and 2 are refused until it can", "dir", c.files.Path, "error", err)
@@ -74,15 +81,19 @@ func (c *committer) explain(err error) error {
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
 }
 
-// writeAll writes all that waits in memory, which may be more than one group.
-func (c *committer) writeAll(everything bool) error {
+// writeAll writes all that waits in memory, which may be more than the groups that were taken.
+func (c *committer) writeAll(lazy, cleanup bool) error {
 	if err := c.connect(); err != nil {
 		return err
 	}
+	if !cleanup && c.appendToTail(lazy) {
+		return nil
+	}
 	m := c.memory.lock()
 	j := m.newJob(c.ledger)
-	m.takeWrites(j, c.ledger, everything)
+	m.takeWrites(j, c.ledger, lazy, cleanup)
 	m.mu.Unlock()
+	j.Force = j.Force || c.files.TailUsed
 	return c.write(j)
 }
 
@@ -103,6 +114,9 @@ func (c *committer) write(j *writer.Job) error {
 		c.ledger = j.Ledger
 		c.files.NoteCommit(c.ledger.Commit)
 	}
+	if err == nil && j.Whole {
+		c.files.EndLap()
+	}
 	m := c.memory.lock()
 	m.finishJob(j, c.ledger, err)
 	m.exhausted = c.writer.Exhausted
@@ -121,7 +135,7 @@ func (c *committer) write(j *writer.Job) error {
 	if j.Cleanup && c.files.BallastBytes > j.Quota.Ballast {
 		c.measure()
 	}
-	if j.Released || j.Cleanup && !j.Again && c.files.DB.FileSizes()+c.files.BallastBytes > j.Quota.Size {
+	if j.Released || j.Cleanup && !j.Again && c.files.DB.FileSizes()+c.files.BallastBytes+j.Quota.Tail > j.Quota.Size {
 		// Only a checkpoint gives back what was released. If it fails, the WAL merely stays large.
 		if err := c.files.DB.ShrinkWAL(); err == nil {
 			_ = c.writeLedger(false)
@@ -154,8 +168,11 @@ func (c *committer) measure() {
 	c.measured = time.Now()
 	var unused int64
 	m, db := c.memory, c.files.DB
-	if db != nil && db.Deleted() {
-		m.locked(func() { m.ledgerStale, m.group.load.Hurried = true, true }) // that commit deals with it
+	if db != nil && (db.Deleted() || c.files.TailUsed && c.files.Tail != nil && c.files.Tail.Deleted()) {
+		m.locked(func() { // that commit deals with it
+			m.ledgerStale = true
+			m.hurry()
+		})
 	} else if db != nil {
 		_ = c.files.Lock()       // in case only that was deleted; tried again at the next look
 		_, unused, _ = db.Size() // a commit will meet the same error
@@ -167,10 +184,13 @@ func (c *committer) measure() {
 	m.lock()
 	m.quota.Fit(m.logBytes()+unused, space.Available, space.Total)
 	m.health.inRAM = space.InRAM
-	ballast := m.quota.Ballast
+	q, writing, running := m.quota, db != nil && m.failure == nil, m.running
 	m.mu.Unlock()
-	if db != nil && c.files.BallastBytes != ballast && space.Available > ballast {
-		c.files.HoldBallast(ballast)
+	if writing && c.files.BallastBytes != q.Ballast && space.Available > q.Ballast {
+		c.files.HoldBallast(q.Ballast)
+	}
+	if t := c.files.Tail; writing && running && (t == nil || t.Size != q.Tail) && space.Available > q.Ballast+4*q.Tail {
+		c.files.OpenTail(q.Tail)
 	}
 }
 

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -25,12 +26,14 @@ func (c *committer) resume(found recovery.Found) error {
 	for i, totals := range found.Lanes {
 		m.lanes[i] = lane.New(totals)
 	}
+	c.ledger.Lap = cmp.Or(c.ledger.Lap, newLap())
+	lost := m.replay(found.Lap)
 	m.locked(func() { m.noteDropped(drops.Full, "", found.Thinned) })
 	m.drops.Total = found.Dropped
 	if found.Damage == nil {
 		return nil
 	}
-	return c.recount(c.files.Source(), found.Damage, found.Uncounted)
+	return c.recount(c.files.Source(), found.Damage, lost, found.Uncounted)
 }
 
 // connect makes the database writable, if it is not.
@@ -114,7 +117,7 @@ func (c *committer) read(f func(disk.Source) error) error {
 
 func (c *committer) recover(cause error) error {
 	c.files.BallastBytes = 0 // it may be gone too
-	return c.files.Recover(func(salvaged disk.Source) error { return c.recount(salvaged, cause, false) })
+	return c.files.Recover(func(salvaged disk.Source) error { return c.recount(salvaged, cause, 0, false) })
 }
 
 // checkCount runs when a reader is at a lane's end and should have found more.
@@ -131,12 +134,13 @@ func (c *committer) checkCount(miscounted func() bool) {
 	if errors.Is(err, disk.ErrDamaged) {
 		_ = c.recover(err) // the next read tries again
 	} else if err == nil {
-		_ = c.recount(c.files.DB, errors.New("the totals do not match the log"), false)
+		_ = c.recount(c.files.DB, errors.New("the totals do not match the log"), 0, false)
 	}
 }
 
-// recount corrects the totals to what source holds, and reports the difference.
-func (c *committer) recount(source disk.Source, cause error, uncounted bool) (err error) {
+// recount corrects the totals to what source holds, and reports the difference
+// together with what is already known to be lost.
+func (c *committer) recount(source disk.Source, cause error, lost int64, uncounted bool) (err error) {
 	var missing [laneCount]disk.Drops
 	m := c.memory
 	for i := range missing {
@@ -150,14 +154,14 @@ func (c *committer) recount(source disk.Source, cause error, uncounted bool) (er
 	}
 	c.writer.Rescan()
 	defer m.lock().mu.Unlock()
-	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: m.clock.Stamp(), Cause: causeDamaged}
+	event := &report.Event[clock.Stamp]{Type: report.BufferDamaged, Time: m.clock.Stamp(), Cause: causeDamaged, Count: lost}
 	if errors.Is(cause, disk.ErrDeleted) {
 		event.Cause = causeDeleted
 	}
-	for i, lost := range missing {
-		m.lanes[i].Lose(lost.Count)
-		if lost.Count > 0 {
-			event.Count, event.From, event.To = event.Count+lost.Count, lost.From, lost.To
+	for i, gap := range missing {
+		m.lanes[i].Lose(gap.Count)
+		if gap.Count > 0 {
+			event.Count, event.From, event.To = event.Count+gap.Count, gap.From, gap.To
 		}
 	}
 	kept := m.lanes[Priority].Waiting + m.lanes[Normal].Waiting

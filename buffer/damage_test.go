@@ -27,7 +27,8 @@ func crashedBox(t *testing.T) *box {
 	b := openBox(t, Options{})
 	b.edit(func(c *Change) { c.Put(Sessions, "s", []byte("v")) })
 	b.store(inDatabase, perRow, 1)
-	b.restart()
+	must(t, b.close())
+	b.open() // and not run, so that it has no tail
 	b.store(inWAL, perRow, 1)
 	b.crash()
 	return b
@@ -202,7 +203,7 @@ func TestNewerDatabaseIsSetAsideUntouchedAndImportedLater(t *testing.T) {
 	b.store(1000, 300, 1)
 	want := take(t, b.NewReader(Normal), all)
 	must(t, b.close())
-	setVersion(t, b.file("buffer.db"), "2")
+	setVersion(t, b.file("buffer.db"), "3")
 	before := fingerprint(t, b.options.Dir)["buffer.db"]
 
 	b.open()
@@ -219,7 +220,7 @@ func TestNewerDatabaseIsSetAsideUntouchedAndImportedLater(t *testing.T) {
 		t.Error("the file has changed")
 	}
 
-	setVersion(t, aside[0], "1") // as after an upgrade: it can be read now
+	setVersion(t, aside[0], "2") // as after an upgrade: it can be read now
 	if n, err := b.Import(t.Context(), aside[0]); n != 1000 || err != nil || b.warns("buffer_set_aside") {
 		t.Fatalf("Import = %d, %v, with %v", n, err, b.Warnings())
 	}

@@ -21,7 +21,7 @@ func TestDeletedDatabaseIsReplacedAndItsLossReported(t *testing.T) {
 				bubble(t, func(t *testing.T) {
 					b := runBox(t, Options{})
 					b.edit(func(c *Change) { c.Put(Sessions, "s", []byte("v")) })
-					b.store(600, 600, 1) // so many at once leave memory
+					b.store(600, 600, 1) // so many at once go to the database, and leave memory
 					paths, _ := filepath.Glob(b.file(pattern))
 					for _, path := range paths {
 						must(t, os.RemoveAll(path))

@@ -26,7 +26,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	}
 	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, ReadOnly: true})
 	defer func() { _ = other.committer.release() }() // it was only read
-	found, err := other.committer.files.Load(path, 0)
+	found, err := other.committer.files.Load(path, path, 0)
 	if err == nil {
 		err = other.committer.resume(found)
 	}

@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"math/rand/v2"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
@@ -33,16 +34,18 @@ func (m *memory) unwrittenAside() tables.Edits {
 	return edits
 }
 
-// takeWrites adds to j all that waits.
-func (m *memory) takeWrites(j *writer.Job, saved disk.Ledger, everything bool) {
-	lazy, cleanup := m.schedule.Begin(time.Now(), m.tables.LazySince, m.unwritten() > 0, everything)
-	if m.drops.Unsaved { // so that a crash cannot hide them
-		op, value := tables.Put, m.drops.Save()
-		if value == nil {
-			op = tables.Delete
-		}
-		m.tables.Apply(op, tables.Key{Table: uint8(dropsTable)}, value)
+// saveDrops adds the unreported drops to the commit that is being made, so that a crash cannot hide them.
+func (m *memory) saveDrops() {
+	if m.drops.Unsaved {
+		value := m.drops.Save()
+		m.tables.Apply(tables.Edit{Deleted: value == nil}.Op(), tables.Key{Table: uint8(dropsTable)}, value)
 	}
+}
+
+// takeWrites adds to j all that the database lacks, which ends the tail's lap.
+func (m *memory) takeWrites(j *writer.Job, saved disk.Ledger, lazy, cleanup bool) {
+	m.saveDrops()
+	j.Ledger.Lap = newLap()
 	_, j.Edits = m.tables.Take(lazy)
 	j.Whole, j.Cleanup, j.Wanted = true, cleanup, m.wanted
 	j.Force = m.ledgerStale || m.failure != nil || m.drops.Total != saved.Dropped
@@ -50,16 +53,16 @@ func (m *memory) takeWrites(j *writer.Job, saved disk.Ledger, everything bool) {
 	nearlyFull := j.Wanted > 0 || m.logBytes()+m.unwritten() > m.quota.ThinAbove()
 	for i := range m.lanes {
 		l, w := &m.lanes[i], &j.Lanes[i]
-		j.Ledger.Lanes[i].Waiting = l.Waiting
+		j.Ledger.Lanes[i] = l.LaneTotals
 		w.Trim = l.Untrimmed() && (cleanup || nearlyFull || l.Acked-w.Trimmed >= manyAcks)
-		j.Force = j.Force || w.Trim && l.UnsavedAcks() > 0
+		j.Force = j.Force || l.UnsavedAcks() > 0
 		l.Take(w, j.Wanted > 0 || m.closed)
 	}
 }
 
 // finishJob takes the outcome of j, and the ledger that the disk now has.
 func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
-	if j.Again || j.Cleanup && err != nil {
+	if j.Again {
 		m.schedule.CleanBy(time.Now())
 	}
 	if err != nil {
@@ -78,6 +81,14 @@ func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
 		m.noteDropped(drops.Full, "", dropped)
 	}
 	if j.Written > 0 {
-		m.health.meters.note(j.Written, m.logBytes(), m.lanes[Normal].Waiting == 0)
+		m.noteCommit(j.Written)
 	}
 }
+
+func (m *memory) noteCommit(written int64) {
+	m.schedule.Wrote(time.Now())
+	m.health.meters.committed(written, m.logBytes(), m.lanes[Normal].Waiting == 0)
+}
+
+// newLap is never zero, which means format 1.
+func newLap() uint64 { return rand.Uint64() | 1 }

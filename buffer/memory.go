@@ -29,15 +29,16 @@ type memory struct {
 	quota    quota.Quota
 	schedule schedule.Schedule
 	health   health
-	group    *Commit
+	commits  commits
 	timer    *time.Timer
 	alarm    time.Time // when it fires
 
-	generation      uint64 // rises when rows lose records
-	wanted          int64  // room that a Change waits for
-	exhausted       bool   // thinning can make no more room
-	ledgerStale     bool   // commit even if no row changes
-	failure         error  // why the last commit failed
+	generation      uint64          // rises when rows lose records
+	prompt          [laneCount]bool // the upstream took the last records within MaxWait
+	wanted          int64           // room that a Change waits for
+	exhausted       bool            // thinning can make no more room
+	ledgerStale     bool            // commit even if no row changes
+	failure         error           // why the last commit failed
 	running, closed bool
 	epoch           clock.Epoch // the present boot's, as stored
 	announcements   []announcement
@@ -78,6 +79,7 @@ func (m *memory) writable() error {
 func (m *memory) add(to Lane, received clock.Stamp, body []byte) ID {
 	l := &m.lanes[to]
 	l.Add(l.Stream, l.Last+1, received, body)
+	m.commits.open.upTo[to] = l.Last
 	wake.Signal(m.appended)
 	m.noteWrite(false)
 	return ID{Stream: l.Stream, N: l.Last}
@@ -95,7 +97,8 @@ func (m *memory) edit(op tables.Op, table Table, key string, value []byte) {
 
 // noteWrite starts the group's deadlines. A write is required if the upstream cannot make it needless.
 func (m *memory) noteWrite(required bool) {
-	load := &m.group.load
+	load := &m.commits.load
+	m.commits.open.needsDisk = m.commits.open.needsDisk || required
 	if required && load.Required.IsZero() {
 		load.Required = time.Now()
 	}
@@ -107,26 +110,12 @@ func (m *memory) noteWrite(required bool) {
 	}
 }
 
-func (m *memory) hurry() {
-	if !m.group.load.Hurried {
-		m.group.load.Hurried = true
-		m.wakeCommitter()
-	}
-}
-
-// takeGroup closes the present group to newcomers.
-func (m *memory) takeGroup() *Commit {
-	group := m.group
-	m.group = newCommit()
-	return group
-}
-
 // nextCommit asks the policy.
 func (m *memory) nextCommit(now time.Time) time.Time {
-	load := m.group.load
+	load := m.commits.load
 	load.Pressure, load.Lazy = m.pressure(), m.tables.LazySince
 	for i := range m.lanes {
-		if b := m.lanes[i].FirstUnwritten(); len(b.Data) > 0 {
+		if b := m.lanes[i].FirstUnsynced(); len(b.Data) > 0 {
 			load.Oldest = schedule.Earlier(load.Oldest, now.Add(-m.clock.Age(b.FirstStamp()).Abs()))
 		}
 	}
@@ -136,7 +125,10 @@ func (m *memory) nextCommit(now time.Time) time.Time {
 // reschedule sets the timer, if the committer now has work before it fires.
 func (m *memory) reschedule() {
 	now := time.Now()
-	if due := schedule.Earlier(m.nextCommit(now), m.dropsDue()); !due.IsZero() && (!m.alarm.After(now) || due.Before(m.alarm)) {
+	due := schedule.Earlier(m.nextCommit(now), m.dropsDue())
+	if schedule.Due(due, now) {
+		m.wakeCommitter()
+	} else if !due.IsZero() && (!m.alarm.After(now) || due.Before(m.alarm)) {
 		m.alarm = due
 		m.timer.Reset(due.Sub(now))
 	}
@@ -148,7 +140,8 @@ const manyAcks = 1024
 // planCleanup runs after the cursor or the rows of l have moved, and reports whether the plan changed.
 func (m *memory) planCleanup(l *lane.Lane) bool {
 	const muchSpace = 256 << 10
-	return l.Untrimmed() && m.schedule.Acked(time.Now(), l.UnsavedAcks() >= manyAcks || l.Waiting == 0 && l.Bytes >= muchSpace)
+	return (l.Untrimmed() || l.UnsavedAcks() > 0) && m.schedule.Acked(time.Now(), l.Untrimmed(),
+		l.UnsavedAcks() >= manyAcks || l.Waiting == 0 && l.Bytes >= muchSpace)
 }
 
 // dropsUnsaved is how long a count of drops waits for a commit to join.
@@ -162,7 +155,7 @@ func (m *memory) noteDropped(cause, device string, d disk.Drops) {
 	first := !m.drops.Unsaved || len(m.drops.Unreported) == 0
 	m.drops.Add(cause, device, d)
 	if first {
-		m.schedule.CleanBy(time.Now().Add(dropsUnsaved))
+		m.schedule.SaveBy(time.Now().Add(dropsUnsaved))
 		m.reschedule()
 	}
 }

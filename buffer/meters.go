@@ -5,18 +5,30 @@ import "time"
 // meters follow the commits. They need no timer.
 type meters struct {
 	commits, written int64
-	wear             trend // of written
-	growth           trend // of the log's size
+	journaled        time.Time // when the filesystem's journal was last charged for
+	wear             trend     // of written
+	growth           trend     // of the log's size
 }
+
+// Any write changes a file's time, which ext4 commits to its journal within five
+// seconds. That takes three blocks, and now and then the inodes' own and the lock's.
+const journalEvery, journalBytes = 5 * time.Second, 14 << 10
 
 func (m *meters) start(logBytes int64) {
 	m.wear, m.growth = newTrend(day, m.written), newTrend(10*time.Minute, logBytes)
 }
 
-func (m *meters) note(written, logBytes int64, empty bool) {
+func (m *meters) wrote(bytes int64) {
+	m.sampleWear()
+	m.written += bytes
+	if time.Since(m.journaled) > journalEvery {
+		m.written, m.journaled = m.written+journalBytes, time.Now()
+	}
+}
+
+func (m *meters) committed(written, logBytes int64, empty bool) {
 	m.commits++
-	m.written += written
-	m.wear.note(m.written)
+	m.wrote(written)
 	if empty {
 		m.growth = newTrend(m.growth.window, logBytes) // the next outage starts afresh
 	} else {
@@ -24,9 +36,24 @@ func (m *meters) note(written, logBytes int64, empty bool) {
 	}
 }
 
+// minWearWindow is the shortest time that the estimate of wear rests on.
+const minWearWindow = 15 * time.Second
+
+// sampleWear leaves out the first part of a young process's life, when it stores every device.
+func (m *meters) sampleWear() {
+	m.wear.window = min(day, max(minWearWindow, time.Since(m.wear.began)/3))
+	m.wear.note(m.written)
+}
+
+func (m *meters) bytesPerDay() int64 {
+	m.sampleWear()
+	return int64(m.wear.rate(m.written, minWearWindow) * day.Seconds())
+}
+
 // trend gives the rate of change over the last one to two windows.
 type trend struct {
 	window     time.Duration
+	began      time.Time
 	old, young sample
 }
 
@@ -37,7 +64,7 @@ type sample struct {
 
 func newTrend(window time.Duration, value int64) trend {
 	now := sample{time.Now(), value}
-	return trend{window: window, old: now, young: now}
+	return trend{window: window, began: now.at, old: now, young: now}
 }
 
 func (t *trend) note(value int64) {

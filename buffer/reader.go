@@ -35,11 +35,16 @@ func (r *Reader) Ahead() *Reader { return &Reader{store: r.store, lane: r.lane, 
 func (s *Store) Appended() <-chan struct{} { return s.memory.appended }
 
 // Ack removes from a lane every record up to a position that a Reader returned.
+// Their publishers may then be acknowledged, unless SetAside has the records.
 func (s *Store) Ack(lane Lane, position Position) {
 	m := s.memory.lock()
 	defer m.mu.Unlock()
 	l := &m.lanes[lane]
+	if uint64(position) > l.Acked {
+		m.prompt[lane] = s.clock.Age(l.Oldest) < MaxWait
+	}
 	l.Ack(uint64(position))
+	m.finishSafe()
 	changed := m.planCleanup(l)
 	if changed || lane == Priority && l.Waiting == 0 {
 		m.reschedule()
@@ -47,7 +52,11 @@ func (s *Store) Ack(lane Lane, position Position) {
 }
 
 // Disconnected says that the upstream is away, so that nobody waits for it to take a message.
-func (s *Store) Disconnected() {}
+func (s *Store) Disconnected() {
+	m := s.memory.lock()
+	defer m.mu.Unlock()
+	clear(m.prompt[:])
+}
 
 // Next fills dst with the next records, and returns how many. It does not wait
 // for new ones, and sees a record before it is on disk. After an error, which

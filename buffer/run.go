@@ -15,6 +15,9 @@ func (s *Store) Run(ctx context.Context) error {
 	m.running, m.ledgerStale = true, true
 	m.schedule.CleanBy(time.Now()) // max_size may have been lowered
 	m.mu.Unlock()
+	c.mu.Lock()
+	c.measure()
+	c.mu.Unlock()
 	var pruner sync.WaitGroup
 	defer pruner.Wait()
 	pruner.Go(func() {
@@ -51,9 +54,6 @@ func (c *committer) step() {
 	now, m := time.Now(), c.memory.lock()
 	if schedule.Due(m.dropsDue(), now) {
 		m.reportDrops()
-	}
-	if m.failure != nil && m.group.load.Hurried {
-		m.takeGroup().finish(m.failure)
 	}
 	due := schedule.Due(m.nextCommit(now), now)
 	if !due {

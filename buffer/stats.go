@@ -67,7 +67,7 @@ func (s *Store) Stats() Stats {
 	if stats.Messages > 0 {
 		stats.Bytes += m.unwrittenRecords()
 	}
-	stats.BytesWrittenPerDay = int64(m.health.meters.wear.rate(m.health.meters.written, time.Minute) * day.Seconds())
+	stats.BytesWrittenPerDay = m.health.meters.bytesPerDay()
 	return stats
 }
 
@@ -133,5 +133,5 @@ func (s *Store) AsideDatabases() []string {
 
 // NoteWritten adds a sync of another file in the directory to the estimate of the disk's wear.
 func (s *Store) NoteWritten(bytes int64) {
-	s.memory.locked(func() { s.memory.health.meters.written += bytes })
+	s.memory.locked(func() { s.memory.health.meters.wrote(bytes) })
 }

@@ -57,7 +57,7 @@ func newStore(options Options) *Store {
 	s.aside.Table = asideRows{s}
 	s.memory = memory{
 		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1),
-		group: newCommit(), quota: quota.New(cmp.Or(options.MaxSize, DefaultMaxSize)), drops: drops.Counter{Clock: s.clock},
+		commits: commits{open: newCommit()}, quota: quota.New(cmp.Or(options.MaxSize, DefaultMaxSize)), drops: drops.Counter{Clock: s.clock},
 	}
 	s.memory.schedule.AckDelay = options.AckDelay
 	s.memory.timer = time.AfterFunc(time.Hour, s.memory.wakeCommitter)

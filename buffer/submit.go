@@ -6,34 +6,11 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
-	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 )
 
-// Commit is the fate of a group of Changes. Commits finish in order.
-type Commit struct {
-	done chan struct{} // closed by the committer, once
-	err  error
-	load schedule.Load // guarded by memory.mu
-}
-
-func newCommit() *Commit { return &Commit{done: make(chan struct{})} }
-
-// Done is closed once the group is safe, or has failed. Whoever waits for it
-// calls Hurry first.
-func (c *Commit) Done() <-chan struct{} { return c.done }
-
-// Err may be called after Done. If it is not nil, nothing in the group may be
-// acknowledged; the Store keeps the content, and tries it again.
-func (c *Commit) Err() error { return c.err }
-
-func (c *Commit) finish(err error) {
-	c.err = err
-	close(c.done)
-}
-
 // Submit applies c, and returns the Commit that will make it safe. It copies
-// what it needs and never waits for the disk. Without Hurry, c is on disk or
+// what it needs and never waits for the disk. Without Await, c is on disk or
 // upstream within two seconds. An empty Change is a barrier.
 //
 // With an error, nothing of c is applied. ErrFull and ErrUnavailable refuse a
@@ -45,13 +22,12 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 	defer m.mu.Unlock()
 	dropCause, err := m.admit(c)
 	if errors.Is(err, ErrBusy) {
-		m.hurry()
-		return m.group, err
+		return m.hurry(), err
 	} else if err != nil {
 		m.health.refused += int64(len(c.appends))
 		return nil, err
 	}
-	required, load := c.Empty(), &m.group.load
+	group, load := m.commits.open, &m.commits.load
 	for i := range c.appends {
 		op := &c.appends[i]
 		received := s.clock.StampAt(op.at)
@@ -60,18 +36,19 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 			continue
 		}
 		m.add(op.lane, received, c.bytes(op.body))
-		if !op.qos0 {
-			required, load.Unacked = true, load.Unacked+1
+		if op.qos0 {
+			continue
 		}
-		if !op.qos0 && load.Hurried && load.Unacked == m.schedule.GroupTarget {
+		group.unacked, load.Unacked = group.unacked+1, load.Unacked+1
+		if load.Unacked == m.schedule.GroupTarget && !load.Deadline.IsZero() {
 			m.wakeCommitter()
 		}
 	}
 	for _, e := range c.edits {
 		m.edit(e.op, e.table, e.key, c.bytes(e.value))
 	}
-	m.noteWrite(required)
-	return m.group, nil
+	m.noteWrite(false)
+	return group, nil
 }
 
 // admit decides on c. If it gives a cause, c's messages are all QoS 0, and are dropped.
@@ -93,7 +70,7 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 	switch {
 	case m.closed || m.readOnly || m.failure != nil && !qos0:
 		return "", m.writable()
-	case m.failure != nil && m.unwrittenRecords()+need > m.quota.Memory:
+	case m.failure != nil && m.unwrittenRecords()+min(16*need, need+m.quota.Memory/2) > m.quota.Memory: // large messages leave room for small ones
 		return drops.DiskFailing, nil
 	case m.failure != nil || !bulky:
 		return "", nil
@@ -115,9 +92,6 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 	}
 	return "", ErrFull
 }
-
-// Hurry says that somebody waits for the latest Commit, so it should start now.
-func (s *Store) Hurry() { s.memory.locked(s.memory.hurry) }
 
 // StateRoom returns the bytes of keys and values that the tables may hold, in
 // all. Their users keep within it.

@@ -97,7 +97,7 @@ func TestBufferRollbackAndImport(t *testing.T) {
 		const userVersionOffset = 60
 		return func(content []byte) { binary.BigEndian.PutUint32(content[userVersionOffset:], v) }
 	}
-	newer := s.rewrite("buffer.db", version(2))
+	newer := s.rewrite("buffer.db", version(3))
 	s.link.Restore()
 	s.Start()
 	s.wantLiveTraffic()
@@ -109,7 +109,7 @@ func TestBufferRollbackAndImport(t *testing.T) {
 	if content, err := os.ReadFile(aside); !bytes.Equal(content, newer) {
 		t.Errorf("the file has changed: %v", err)
 	}
-	s.rewrite("buffer.aside-1.db", version(1)) // as after the upgrade
+	s.rewrite("buffer.aside-1.db", version(2)) // as after the upgrade
 	s.Run("buffer", "import", aside)
 	s.fleet.WaitArrived()
 	s.waitWarning("buffer_set_aside", false)

@@ -119,14 +119,20 @@ var (
 // largest is above MQTT's largest packet, 256 MiB.
 const largest = 257 << 20
 
+// AppendHeader appends all of b but its records.
+func (b Batch) AppendHeader(dst []byte) []byte {
+	dst = binary.BigEndian.AppendUint64(binary.AppendUvarint(dst, b.Stream), uint64(b.Boot))
+	return binary.AppendVarint(binary.AppendUvarint(binary.AppendUvarint(dst, b.Base.Position), b.Base.N), b.Base.Micros)
+}
+
+// ReadHeader reads what AppendHeader wrote.
+func ReadHeader(r *field.Reader) Batch {
+	return Batch{Stream: r.Uvarint(), Boot: clock.BootID(r.Uint64()), Base: Mark{Position: r.Uvarint(), N: r.Uvarint(), Micros: r.Varint()}}
+}
+
 // Pack appends the stored form of b to dst.
 func (b Batch) Pack(dst []byte, codec Codec) []byte {
-	dst = append(dst, byte(codec))
-	dst = binary.AppendUvarint(dst, b.Stream)
-	dst = binary.BigEndian.AppendUint64(dst, uint64(b.Boot))
-	dst = binary.AppendUvarint(dst, b.Base.Position)
-	dst = binary.AppendUvarint(dst, b.Base.N)
-	dst = binary.AppendVarint(dst, b.Base.Micros)
+	dst = b.AppendHeader(append(dst, byte(codec)))
 	if codec == Tight {
 		return encoder().EncodeAll(b.Data, dst)
 	}
@@ -138,8 +144,7 @@ func (b Batch) Pack(dst []byte, codec Codec) []byte {
 func Unpack(packed []byte) (Batch, error) {
 	r := field.Reader{Rest: packed}
 	codec := Codec(r.Byte())
-	b := Batch{Stream: r.Uvarint(), Boot: clock.BootID(r.Uint64()),
-		Base: Mark{Position: r.Uvarint(), N: r.Uvarint(), Micros: r.Varint()}}
+	b := ReadHeader(&r)
 	var err error
 	switch n, _ := s2.DecodedLen(r.Rest); {
 	case codec == Tight && !r.Failed:

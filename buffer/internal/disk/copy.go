@@ -33,7 +33,7 @@ func Copy(db *DB, from, to string) (finish func(context.Context) error, err erro
 }
 
 func copyNamed(from, to string) error {
-	file, err := os.Open(from)
+	file, err := OpenRegular(from)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {

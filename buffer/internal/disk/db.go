@@ -23,6 +23,7 @@ type DB struct {
 	walSize   int64
 	shrinking bool
 	finished  bool
+	upgraded  bool // the file says Version
 }
 
 // unix-excl keeps the WAL's index in memory, which spares a mapped file and
@@ -64,15 +65,15 @@ func Open(path string) (*DB, error) {
 
 // Deleted reports whether somebody has deleted or replaced the files. SQLite
 // would go on writing to them, for nobody to find.
-func (db *DB) Deleted() bool { return displaced(db.file) || displaced(db.wal) }
+func (db *DB) Deleted() bool { return Displaced(db.file) || Displaced(db.wal) }
 
 // Abandon gives up a database that is Deleted, and reports whether its main
 // file is gone. If only the WAL is, the main file takes its commits.
 func (db *DB) Abandon() (gone bool) {
-	gone = displaced(db.file)
+	gone = Displaced(db.file)
 	if !gone {
 		_ = db.Checkpoint() // else the salvage counts them as lost
-	} else if !displaced(db.wal) {
+	} else if !Displaced(db.wal) {
 		_ = os.Remove(db.wal.Name()) // it would corrupt a file that was put there
 	}
 	return gone
@@ -132,7 +133,14 @@ func (db *DB) Commit(ledger *Ledger) (written int64, err error) {
 	if !found {
 		return 0, cmp.Or(err, fmt.Errorf("%w: the ledger is missing", ErrDamaged))
 	}
-	_, err = db.conn.exec("COMMIT")
+	if !db.upgraded { // format 1 differs only by what it lacks
+		err = db.conn.script(fmt.Sprint("PRAGMA user_version = ", Version))
+	}
+	walSize := fileSize(db.wal)
+	if err == nil {
+		_, err = db.conn.exec("COMMIT")
+	}
+	db.upgraded = db.upgraded || err == nil
 	if err == nil && db.Deleted() {
 		err = ErrDeleted
 	}
@@ -140,8 +148,13 @@ func (db *DB) Commit(ledger *Ledger) (written int64, err error) {
 	if db.shrinking {
 		db.shrinking, db.walSize = false, 0 // so that LimitWAL sets it again
 	}
-	const rounding = 4096 // the kernel writes whole blocks, at both ends
-	return int64(db.conn.pagesWritten())*frameSize + rounding + db.fresh, err
+	// The kernel writes whole blocks, and a file that grows makes the filesystem commit its journal.
+	const rounding, growth = 4 << 10, 24 << 10
+	written = int64(db.conn.pagesWritten())*frameSize + rounding + db.fresh
+	if fileSize(db.wal) > walSize {
+		written += growth
+	}
+	return written, err
 }
 
 // Rollback abandons the transaction.

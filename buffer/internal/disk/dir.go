@@ -23,7 +23,13 @@ const (
 	asideName    = "buffer.aside-%d.db"
 
 	importedSuffix = ".imported"
+
+	// TailSuffix ends the name of a database's tail.
+	TailSuffix = "-tail"
 )
+
+// companions end the names of the files that belong to a database.
+var companions = []string{walSuffix, TailSuffix}
 
 // ErrLocked means that another process holds the directory.
 var ErrLocked = errors.New("another pulsegate process is using this state_dir")
@@ -60,8 +66,8 @@ func (d *Dir) Vanished() bool {
 	return !d.Exists() && (d.NotedCommit() > 0 || exists(d.Database()+walSuffix))
 }
 
-// displaced reports whether an open file's name now means another file, or none.
-func displaced(file *os.File) bool {
+// Displaced reports whether an open file's name now means another file, or none.
+func Displaced(file *os.File) bool {
 	named, err := os.Stat(file.Name())
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist)
@@ -78,7 +84,7 @@ func exists(path string) bool {
 // Lock makes the directory if need be, and takes it for writing: again, if
 // the lock has been deleted.
 func (d *Dir) Lock() error {
-	if d.writable && !displaced(d.lock) {
+	if d.writable && !Displaced(d.lock) {
 		return nil
 	}
 	if !exists(d.Path) {
@@ -143,6 +149,29 @@ func (d *Dir) create(name string, flag int) (*os.File, error) {
 	return file, err
 }
 
+// CreateTail makes an empty file for the database's tail.
+func (d *Dir) CreateTail() (*os.File, error) { return d.create(databaseName+TailSuffix, os.O_TRUNC) }
+
+// OpenRegular is os.Open for nothing but a regular file: a named pipe would never open.
+func OpenRegular(path string) (*os.File, error) {
+	err := checkRegular(path)
+	if err != nil {
+		return nil, err
+	}
+	return os.Open(path)
+}
+
+func checkRegular(path string) error {
+	info, err := os.Stat(path)
+	if err == nil && !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a regular file", path)
+	}
+	return err
+}
+
+// Sync makes the directory's entries durable.
+func (d *Dir) Sync() error { return syncDir(d.Path) }
+
 func syncDir(path string) error {
 	dir, err := os.Open(path)
 	if err != nil {
@@ -174,12 +203,14 @@ func (d *Dir) forgetCommits() error {
 	return d.lock.Sync()
 }
 
-// rename moves a database and its WAL, if it has one.
-func (d *Dir) rename(from, to string) error {
-	if err := os.Rename(from+walSuffix, to+walSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+// rename moves a database, and those of the given companions that it has.
+func (d *Dir) rename(from, to string, suffixes ...string) error {
+	for _, suffix := range suffixes {
+		if err := os.Rename(from+suffix, to+suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
-	return cmp.Or(os.Rename(from, to), syncDir(d.Path))
+	return cmp.Or(os.Rename(from, to), d.Sync())
 }
 
 // SetAside renames the database, untouched, and returns its new path.
@@ -189,7 +220,7 @@ func (d *Dir) SetAside() (string, error) {
 	}
 	for n := 1; ; n++ {
 		if name := fmt.Sprintf(asideName, n); !exists(d.file(name)) && !exists(d.file(name)+importedSuffix) {
-			return d.file(name), d.rename(d.Database(), d.file(name))
+			return d.file(name), d.rename(d.Database(), d.file(name), companions...)
 		}
 	}
 }
@@ -206,4 +237,6 @@ func (d *Dir) Aside() (paths []string) {
 }
 
 // MarkImported renames a database so that Aside no longer lists it.
-func (d *Dir) MarkImported(path string) error { return d.rename(path, path+importedSuffix) }
+func (d *Dir) MarkImported(path string) error {
+	return d.rename(path, path+importedSuffix, companions...)
+}

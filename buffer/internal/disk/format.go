@@ -1,5 +1,5 @@
 // Package disk keeps checksummed rows in SQLite, and finds them again in a
-// file that SQLite can no longer read. docs/buffer.md describes the format.
+// file that SQLite can no longer read. docs/internals/buffer-format.md describes the format.
 package disk
 
 import (
@@ -7,18 +7,20 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"syscall"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
 	// Version is the format that this release writes.
-	Version = 1
+	Version = 2
 	// PageSize is small because every commit rewrites a few whole pages.
 	PageSize = 1024
 	// Lanes is the number of ordered queues in the log.
@@ -135,6 +137,8 @@ type Ledger struct {
 	Dropped int64
 	Thinned Drops // not yet reported
 	Lanes   [Lanes]LaneTotals
+	// Lap is random, and marks the entries of the tail that follow this commit. Format 1 lacks it.
+	Lap uint64
 }
 
 // LaneTotals is a lane's part of the ledger.
@@ -162,24 +166,36 @@ func (d Drops) Plus(c *clock.Clock, more Drops) Drops {
 	return d
 }
 
-func (l *Ledger) sealed() []byte {
-	value, _ := binary.Append(nil, binary.BigEndian, l) // its size is fixed
-	return seal(nil, nil, value)
+var ledgerSize = binary.Size(Ledger{})
+
+// Append appends the stored form of l to dst.
+func (l *Ledger) Append(dst []byte) []byte {
+	dst, _ = binary.Append(dst, binary.BigEndian, l) // its size is fixed
+	return dst
 }
 
-func openLedger(sealed []byte) (l Ledger, err error) {
+// ReadLedger reads what Append wrote.
+func ReadLedger(r *field.Reader) (l Ledger) {
+	_, _ = binary.Decode(r.Take(uint64(ledgerSize)), binary.BigEndian, &l) // r tells if it was cut short
+	return l
+}
+
+func (l *Ledger) sealed() []byte { return seal(nil, nil, l.Append(nil)) }
+
+func openLedger(sealed []byte) (Ledger, error) {
+	const lapSize = 8
 	value, err := unseal(nil, sealed)
-	if err != nil || len(value) != binary.Size(l) {
-		return l, fmt.Errorf("%w: the ledger is unreadable", ErrDamaged)
+	if err != nil || len(value) != ledgerSize && len(value) != ledgerSize-lapSize {
+		return Ledger{}, fmt.Errorf("%w: the ledger is unreadable", ErrDamaged)
 	}
-	_, err = binary.Decode(value, binary.BigEndian, &l)
-	return l, err
+	return ReadLedger(&field.Reader{Rest: slices.Concat(value, make([]byte, lapSize))}), nil
 }
 
-var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+// Castagnoli is the polynomial of every checksum.
+var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 func checksum(label, value []byte) uint32 {
-	return crc32.Update(crc32.Checksum(label, castagnoli), castagnoli, value)
+	return crc32.Update(crc32.Checksum(label, Castagnoli), Castagnoli, value)
 }
 
 // seal appends a checksum of label and value, and then value, to dst.

@@ -30,9 +30,6 @@ const (
 	mapFreePage  = 2
 )
 
-// companions end the names of the files that belong to a database.
-var companions = []string{walSuffix}
-
 // pages reads a database page by page. It trusts no part of the file, and
 // needs neither the header nor the trees.
 type pages struct {

@@ -94,7 +94,7 @@ func (d *Dir) FinishRebuild() error {
 	}
 	err := syncDir(d.Path)
 	if err == nil && exists(d.Database()) {
-		err = d.rename(d.Database(), d.file(damagedName))
+		err = d.rename(d.Database(), d.file(damagedName), walSuffix) // the tail holds what the new one lacks
 	} else if err == nil {
 		err = os.RemoveAll(d.Database() + walSuffix) // it must not be applied to the next database
 	}

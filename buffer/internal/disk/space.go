@@ -1,6 +1,9 @@
 package disk
 
 import (
+	"crypto/rand"
+	"errors"
+	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -28,16 +31,26 @@ func (d *Dir) Space() (Space, error) {
 }
 
 // HoldBallast sets space aside. On a full disk SQLite cannot even delete, and
-// giving the ballast up lets it. Without one the Store only recovers later.
+// giving the ballast up lets it. Its bytes are random and really written, since
+// the filesystems for raw flash compress, and cannot reserve space.
 func (d *Dir) HoldBallast(size int64) {
+	info, err := os.Stat(d.file(ballastName))
+	if err != nil || info.Size() != size {
+		err = d.writeBallast(size)
+	}
 	d.BallastBytes = size
-	if info, err := os.Stat(d.file(ballastName)); err == nil && info.Size() == size {
-		return
+	if err != nil {
+		d.DropBallast()
 	}
-	if file, err := d.create(ballastName, os.O_TRUNC); err == nil {
-		_ = unix.Fallocate(int(file.Fd()), 0, 0, size)
-		file.Close()
+}
+
+func (d *Dir) writeBallast(size int64) error {
+	file, err := d.create(ballastName, os.O_TRUNC)
+	if err != nil {
+		return err
 	}
+	_, err = io.CopyN(file, rand.Reader, size)
+	return errors.Join(err, file.Sync(), file.Close())
 }
 
 // DropBallast gives the ballast's space back.

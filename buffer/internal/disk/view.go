@@ -3,12 +3,11 @@ package disk
 import (
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"sync"
-
-	"golang.org/x/sys/unix"
 )
 
 // View is a Source that reads through SQLite.
@@ -18,16 +17,17 @@ type View struct {
 }
 
 // Inspect opens a database that no process is writing, and changes no file.
-// One that was in use must have reached the noted commit.
-func Inspect(path string, noted uint64) (*View, Ledger, error) {
-	info, err := os.Stat(path)
-	err = cmp.Or(err, os.NewSyscallError("read "+path, unix.Access(path, unix.R_OK))) // SQLite would name no cause
-	switch {
-	case err != nil:
+func Inspect(path string) (*View, Ledger, error) {
+	if err := checkRegular(path + walSuffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, Ledger{}, err
-	case !info.Mode().IsRegular():
-		return nil, Ledger{}, fmt.Errorf("%s is not a file: %w", path, fs.ErrInvalid)
-	case info.Size() < PageSize: // SQLite would delete its WAL, even when only reading
+	}
+	file, err := OpenRegular(path) // SQLite would name no cause
+	if err != nil {
+		return nil, Ledger{}, err
+	}
+	size := fileSize(file)
+	file.Close()
+	if size < PageSize { // SQLite would delete its WAL, even when only reading
 		return nil, Ledger{}, fmt.Errorf("%w: it is empty", ErrDamaged)
 	}
 	// With no locks and an exclusive mode SQLite indexes the WAL in memory. With
@@ -41,8 +41,8 @@ func Inspect(path string, noted uint64) (*View, Ledger, error) {
 		return nil, Ledger{}, err
 	}
 	ledger, err := inspect(c)
-	if err == nil && ledger.Open && (!hasWAL || ledger.Commit < noted) {
-		err = fmt.Errorf("%w: its WAL is missing, unreadable or cut short", ErrDamaged)
+	if err == nil && ledger.Open && !hasWAL {
+		err = fmt.Errorf("%w: its WAL is missing or unreadable", ErrDamaged)
 	}
 	if err != nil {
 		c.close()

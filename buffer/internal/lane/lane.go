@@ -16,10 +16,10 @@ import (
 type Lane struct {
 	disk.LaneTotals        // Waiting counts the records in memory too
 	Stream          uint64 // the first half of new ids
-	Unwritten       int64  // bytes that the disk still needs
+	Unwritten       int64  // bytes that the database still needs
 	Oldest          clock.Stamp
 
-	// segments are the lane's tail, and have no gaps. All before is on disk alone.
+	// segments are the lane's newest records, and have no gaps. All before is on disk alone.
 	segments []*segment
 	spare    []byte // what the last sealed segment left unused
 
@@ -29,6 +29,7 @@ type Lane struct {
 	sent     uint64
 
 	stored  uint64 // no row ends beyond this
+	synced  uint64 // nor does any record of the tail beyond this
 	trimmed uint64 // no row ends at or before this
 	saved   uint64 // Acked, as the disk has it
 }
@@ -62,7 +63,7 @@ func (l *Lane) Add(stream, n uint64, received clock.Stamp, body []byte) {
 		base := batch.Mark{Position: l.Last, N: n - 1, Micros: e.Micros}
 		g = &segment{
 			whole: batch.Batch{Stream: stream, Boot: received.Boot, Base: base, Data: l.spare},
-			end:   base, unacked: cursor{before: base}, unwritten: cursor{before: base},
+			end:   base, unacked: cursor{before: base}, unwritten: cursor{before: base}, unsynced: cursor{before: base},
 		}
 		l.segments, l.spare = append(l.segments, g), nil
 	}

@@ -18,7 +18,8 @@ type segment struct {
 	whole     batch.Batch
 	end       batch.Mark // of its last record
 	unacked   cursor     // the first record that is not acknowledged
-	unwritten cursor     // the first that is neither acknowledged nor on disk
+	unwritten cursor     // the first that is neither acknowledged nor in the database
+	unsynced  cursor     // the first of those that is not in the tail either
 	sealed    bool
 }
 

@@ -25,26 +25,62 @@ type Piece struct {
 	end            Place
 }
 
-// FirstUnwritten returns the first records that the disk still needs, if any.
-func (l *Lane) FirstUnwritten() batch.Batch {
+// FirstUnsynced returns the first records that a power cut would lose, if any.
+func (l *Lane) FirstUnsynced() batch.Batch {
 	for _, g := range l.segments {
-		if g.unwritten.offset < len(g.whole.Data) {
-			return g.from(g.unwritten)
+		if g.unsynced.offset < len(g.whole.Data) {
+			return g.from(g.unsynced)
 		}
 	}
-	return batch.Batch{Base: batch.Mark{Position: l.Last}}
+	return batch.Batch{}
+}
+
+// Unsynced returns the bytes of all those.
+func (l *Lane) Unsynced() (size int) {
+	for _, g := range l.segments {
+		size += len(g.whole.Data) - g.unsynced.offset
+	}
+	return size
+}
+
+// TakeUnsynced returns them for the tail, with the places to pass to Synced.
+func (l *Lane) TakeUnsynced() (batches []batch.Batch, ends []Place) {
+	for _, g := range l.segments {
+		if g.unsynced.offset < len(g.whole.Data) {
+			batches, ends = append(batches, g.from(g.unsynced)), append(ends, Place{g, g.tip()})
+		}
+	}
+	return batches, ends
+}
+
+// Synced notes that the tail has those records, and a cursor.
+func (l *Lane) Synced(ends []Place, acked uint64) {
+	l.saved = acked
+	for _, end := range ends {
+		end.markSynced()
+		l.synced = end.before.Position
+	}
+}
+
+func (p Place) markSynced() {
+	if p.offset > p.segment.unsynced.offset {
+		p.segment.unsynced = p.cursor
+	}
 }
 
 // Untrimmed reports whether the disk may hold rows that are acknowledged.
 func (l *Lane) Untrimmed() bool { return l.trimmed < min(l.Acked, l.stored) }
 
 // UnsavedAcks is about how many stored records a crash would send again.
-func (l *Lane) UnsavedAcks() int64 { return int64(min(l.Acked, l.stored) - l.saved) }
+func (l *Lane) UnsavedAcks() int64 { return int64(min(l.Acked, max(l.stored, l.synced)) - l.saved) }
 
-// Begin returns a Write of nothing new, and the totals that go with it.
+// Begin returns a Write of nothing new, and the totals of what the database has.
 func (l *Lane) Begin() (Write, disk.LaneTotals) {
 	totals := l.LaneTotals
-	totals.Waiting -= int64(l.Last - l.FirstUnwritten().Base.Position)
+	if i := slices.IndexFunc(l.segments, func(g *segment) bool { return g.unwritten.offset < len(g.whole.Data) }); i >= 0 {
+		totals.Last = l.segments[i].unwritten.before.Position
+	}
+	totals.Waiting -= int64(l.Last - totals.Last)
 	return Write{Trimmed: l.trimmed, ThinUpTo: l.MemoryStart()}, totals
 }
 
@@ -66,6 +102,7 @@ func (l *Lane) Take(w *Write, tight bool) {
 }
 
 func (l *Lane) markWritten(upTo Place) {
+	upTo.markSynced()
 	if g := upTo.segment; upTo.offset > g.unwritten.offset {
 		l.Unwritten -= int64(upTo.offset - g.unwritten.offset)
 		g.unwritten = upTo.cursor

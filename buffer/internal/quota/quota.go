@@ -3,7 +3,7 @@ package quota
 
 // Quota holds each part's share, in bytes.
 type Quota struct {
-	Size, WAL, Ballast, State int64
+	Size, WAL, Tail, Ballast, State int64
 
 	Memory            int64 // unwritten, and so one transaction
 	Reports, Retained int64 // beyond the log's room
@@ -17,10 +17,10 @@ type Quota struct {
 func New(size int64) Quota {
 	q := Quota{
 		Size: size, WAL: min(size/32, 1<<20), Memory: min(size/16, 4<<20), Ballast: min(size/64, 256<<10), Boots: int(min(size>>12, 4096)),
-		Reports: size / 32, Retained: size / 64, State: size / 8, Damaged: size / 4,
+		Tail: min(size/32, 256<<10), Reports: size / 32, Retained: size / 64, State: size / 8, Damaged: size / 4,
 	}
 	// A key costs its index and its gap in a page too, so the tables get more than they are told.
-	q.Log = size - q.WAL - 2*q.Memory - q.Ballast - q.Reports - q.Retained - q.State*3/2
+	q.Log = size - q.WAL - q.Tail - 2*q.Memory - q.Ballast - q.Reports - q.Retained - q.State*3/2
 	q.Room = q.Log
 	return q
 }

@@ -4,6 +4,7 @@
 package recovery
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"syscall"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
+	"github.com/pulsegate/pulsegate/buffer/internal/tail"
 )
 
 // Files is the database of one directory. Read is safe for concurrent use; the
@@ -21,13 +23,16 @@ import (
 type Files struct {
 	disk.Dir
 	Log      *slog.Logger
-	Progress func()   // called often during long work
-	DB       *disk.DB // nil until the database can be written
+	Progress func()     // called often during long work
+	DB       *disk.DB   // nil until the database can be written
+	Tail     *tail.File // nil unless it can be written
+	TailUsed bool       // the tail has, or may have, commits that the database lacks
 
-	path     string        // the file that is read
-	salvaged *disk.Salvage // what the next database is to be made from, if one is needed
-	damaged  []disk.Source // to be closed once their file has been moved away
-	foreign  bool          // a database in the directory is not the one in use
+	path      string        // the file that is read
+	salvaged  *disk.Salvage // what the next database is to be made from, if one is needed
+	damaged   []disk.Source // to be closed once their file has been moved away
+	strayTail bool          // format 1 knows no tail, so the one beside it is of a database that it set aside
+	foreign   bool          // a database in the directory is not the one in use
 
 	mu     sync.RWMutex
 	source disk.Source
@@ -39,8 +44,9 @@ var errClosed = errors.New("the buffer is closed")
 // Found describes a database at start.
 type Found struct {
 	disk.Ledger
-	Damage    error // why it had to be salvaged or replaced
-	Uncounted bool  // the ledger may not know of every record
+	Lap       tail.Lap // the commits that follow those of the database
+	Damage    error    // why it had to be salvaged or replaced
+	Uncounted bool     // the ledger may not know of every record
 }
 
 // Open locks the directory and reads its database. It changes no database, so
@@ -55,7 +61,7 @@ func (f *Files) Open(readOnly bool) (Found, error) {
 	case f.Vanished():
 		found = Found{Damage: disk.ErrDeleted, Uncounted: true}
 	case f.Exists():
-		found, err = f.Load(f.Current(), f.NotedCommit())
+		found, err = f.Load(f.Current(), f.Database(), f.NotedCommit())
 		if readOnly || !errors.Is(err, disk.ErrNewer) {
 			return found, err
 		}
@@ -78,22 +84,85 @@ func (f *Files) lock(readOnly bool) error {
 	return err
 }
 
-// Load reads the database at path. If that was in use, its WAL must reach the commit that was noted.
-func (f *Files) Load(path string, noted uint64) (Found, error) {
+// Load reads the database at path, and the tail of the one at name. If they
+// were in use, together they must reach the commit that was noted.
+func (f *Files) Load(path, name string, noted uint64) (found Found, err error) {
 	f.path = path
-	view, ledger, err := disk.Inspect(path, noted)
-	if err == nil {
+	view, ledger, damage := disk.Inspect(path)
+	if damage != nil && !errors.Is(damage, disk.ErrDamaged) {
+		return found, damage
+	} else if damage == nil {
 		f.source = view
 	}
-	if !errors.Is(err, disk.ErrDamaged) {
-		return Found{Ledger: ledger}, err
+	lap, err := tail.Read(name)
+	if err != nil {
+		return found, err
 	}
-	salvaged, searchErr := disk.OpenSalvage(path, f.Progress)
-	if searchErr != nil {
-		return Found{}, searchErr
+	latest := lap.Ledger()
+	follows := len(lap) > 0 && latest.Lap == ledger.Lap
+	f.strayTail = damage == nil && len(lap) > 0 && ledger.Lap == 0
+	if damage == nil && ledger.Open && !follows && !f.strayTail && ledger.Commit < max(noted, latest.Commit) {
+		damage = fmt.Errorf("%w: its last commits are missing", disk.ErrDamaged)
+		_ = f.closeSources() // it was only read
 	}
-	f.source, f.salvaged, ledger = salvaged, salvaged, salvaged.Ledger
-	return Found{Ledger: ledger, Damage: err, Uncounted: ledger.Commit == 0 || ledger.Commit < noted || ledger.Open}, nil
+	if damage != nil {
+		f.salvaged, err = disk.OpenSalvage(path, f.Progress)
+		if err != nil {
+			return found, err
+		}
+		f.source, f.err, ledger = f.salvaged, nil, f.salvaged.Ledger
+		follows = len(lap) > 0 && (latest.Lap == ledger.Lap || latest.Commit > ledger.Commit)
+	}
+	found = Found{Ledger: ledger, Damage: damage, Uncounted: damage != nil && (ledger.Commit == 0 || ledger.Commit < noted || ledger.Open)}
+	if !follows {
+		return found, nil
+	}
+	if latest.Commit > ledger.Commit {
+		found.Ledger = latest
+	}
+	f.TailUsed, found.Lap, found.Uncounted = true, lap, found.Commit < noted
+	if found.Uncounted || !lap.Whole() {
+		found.Damage = cmp.Or(damage, fmt.Errorf("%w: commits are missing from its tail", disk.ErrDamaged))
+	}
+	return found, nil
+}
+
+// EndLap notes that the database has all that the tail has.
+func (f *Files) EndLap() {
+	f.TailUsed = false
+	if f.Tail != nil {
+		f.Tail.Rewind()
+	}
+}
+
+// CloseTail stops using the tail, until OpenTail.
+func (f *Files) CloseTail() {
+	if f.Tail != nil {
+		_ = f.Tail.Close() // each write was synced
+	}
+	f.Tail = nil
+}
+
+// OpenTail makes a new tail, unless the old one is still needed. Without one, commits merely cost more.
+func (f *Files) OpenTail(size int64) {
+	if !f.TailUsed {
+		f.CloseTail()
+		f.Tail, _ = tail.Create(&f.Dir, size)
+	}
+}
+
+// RemoveTail deletes a tail that the database does not need.
+func (f *Files) RemoveTail() {
+	if f.TailUsed {
+		return
+	}
+	f.CloseTail()
+	path := f.Database() + disk.TailSuffix
+	if aside := f.Aside(); f.strayTail && len(aside) > 0 {
+		_ = os.Rename(path, aside[len(aside)-1]+disk.TailSuffix)
+	}
+	_ = os.Remove(path) // seldom there
+	f.strayTail = false
 }
 
 // Read runs read on the present source, and returns that too.
@@ -131,6 +200,11 @@ func (f *Files) Recover(recount func(disk.Source) error) (err error) {
 	if err := recount(salvaged); err != nil {
 		return errors.Join(err, salvaged.Close())
 	}
+	f.CloseTail()
+	if foreign { // memory has all that the tail has
+		f.TailUsed = false
+		f.RemoveTail()
+	}
 	// Closing it now would let SQLite write to the file that is being read.
 	f.damaged = append(f.damaged, f.source)
 	f.source, f.salvaged, f.foreign, f.DB = salvaged, salvaged, foreign, nil
@@ -149,6 +223,9 @@ func (f *Files) Rebuild(ledger *disk.Ledger, add func(*disk.DB) error) (rebuilt 
 		return false, err
 	}
 	f.path = f.Database()
+	if !f.foreign || !f.Exists() { // else it is set aside with its database
+		f.RemoveTail()
+	}
 	switch {
 	case f.salvaged == nil && !f.Exists():
 		return false, disk.ErrDeleted
@@ -183,7 +260,7 @@ func (f *Files) Connect() (err error) {
 	f.err = err
 	if err == nil {
 		f.source, f.DamagedBytes = f.DB, math.MaxInt64
-	} else if view, _, viewErr := disk.Inspect(f.path, 0); viewErr == nil {
+	} else if view, _, viewErr := disk.Inspect(f.path); viewErr == nil {
 		f.source = view
 	}
 	return err
@@ -203,6 +280,10 @@ func (f *Files) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	defer f.Unlock()
+	if f.DB != nil {
+		f.RemoveTail()
+	}
+	f.CloseTail()
 	return f.closeSources()
 }
 

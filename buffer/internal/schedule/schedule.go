@@ -9,6 +9,12 @@ const (
 	// make it needless. The rest of the promised two seconds is for the sync.
 	flushDelay = 1600 * time.Millisecond
 
+	// MaxWait is the longest that an acknowledgement waits, its commit included.
+	// Some embedded clients give up after a second, which includes the network.
+	MaxWait = 850 * time.Millisecond
+	// The budget is one commit in each MaxWait, and this many more after a quiet time.
+	burst = 16
+
 	// After a commit, the next may wait for the devices that it released: for a
 	// quarter of its duration, within these bounds.
 	minLinger, maxLinger = 2 * time.Millisecond, 10 * time.Millisecond
@@ -18,7 +24,7 @@ const (
 
 	// An unsaved cursor costs only duplicates after a crash, so on its own it is
 	// saved seldom: sooner only if much depends on it.
-	cleanupDelay, cleanupEvery, cleanupUrgent = 5 * time.Second, time.Minute, time.Second
+	saveDelay, saveEvery, cleanupUrgent = 5 * time.Second, time.Minute, time.Second
 
 	// A failing disk is tried again after a pause that doubles between these.
 	minRetry, maxRetry = 250 * time.Millisecond, 4 * time.Second
@@ -26,26 +32,33 @@ const (
 
 // Load is what waits to be written.
 type Load struct {
-	Hurried  bool      // somebody waits for the commit
-	Unacked  int       // messages that wait for their acknowledgement
-	Pressure bool      // so much waits that devices will soon be held up
 	Opened   time.Time // the first write since the last commit
 	Required time.Time // the first of those that the upstream cannot make needless
 	Oldest   time.Time // the first record that is neither on disk nor upstream
 	Lazy     time.Time // the first lazy write
+	Pressure bool      // so much waits that devices will soon be held up
+
+	Awaited  time.Time // since when an acknowledgement has waited
+	Budgeted bool      // one waits that the upstream is not about to release
+	Deadline time.Time // of one whose sender cannot wait for the budget
+	Unacked  int       // messages that wait for their acknowledgement
 }
 
 // Schedule is what the policy remembers. It is not safe for concurrent use.
 type Schedule struct {
 	AckDelay time.Duration
-	// GroupTarget is the number of messages for which a hurried commit lingers.
+	// GroupTarget is the number of messages for which a commit with a deadline lingers.
 	GroupTarget int
 
-	began, cleaned time.Time // the last commit, and the last cleanup
-	linger         time.Time
-	cleanup        time.Time     // save the cursors, delete what is acknowledged, give space back
-	retry          time.Time     // of a failed commit
-	pause          time.Duration // before retry
+	began   time.Time     // the last commit
+	slowest time.Duration // of the recent commits
+	refill  time.Time     // when the budget will be whole again
+	linger  time.Time
+	save    time.Time     // the cursors
+	saved   time.Time     // when they last were, on their own
+	cleanup time.Time     // delete what is acknowledged, and give space back
+	retry   time.Time     // of a failed commit
+	pause   time.Duration // before retry
 }
 
 // Next returns when the next commit is due.
@@ -58,24 +71,46 @@ func (s *Schedule) Next(load Load, now time.Time) time.Time {
 	case load.Oldest.IsZero():
 		load.Oldest = load.Opened // to finish the group, even with nothing to write
 	}
-	due := Earlier(after(Earlier(load.Oldest, load.Required), flushDelay), Earlier(s.cleanup, after(load.Lazy, lazyAlone)))
-	if !load.Hurried {
-		return due
+	unawaited := Earlier(after(Earlier(load.Oldest, load.Required), flushDelay), after(load.Lazy, lazyAlone))
+	return Earlier(Earlier(unawaited, s.acknowledge(load, now)), Earlier(s.save, s.cleanup))
+}
+
+// acknowledge returns when the acknowledgements that wait need their commit.
+func (s *Schedule) acknowledge(load Load, now time.Time) time.Time {
+	if load.Awaited.IsZero() {
+		return time.Time{}
 	}
-	hurried := s.began.Add(s.AckDelay)
-	if load.Unacked < s.GroupTarget {
-		hurried = Later(hurried, s.linger)
+	due := load.Awaited.Add(MaxWait - s.slowest)
+	if load.Budgeted {
+		due = Earlier(due, Later(now, s.refill.Add(-burst*MaxWait)))
 	}
-	return Earlier(due, Later(hurried, now))
+	if !load.Deadline.IsZero() && load.Unacked < s.GroupTarget {
+		due = Earlier(due, Later(load.Deadline, s.linger))
+	} else {
+		due = Earlier(due, load.Deadline)
+	}
+	return Later(due, s.began.Add(s.AckDelay))
 }
 
 // Begin notes a commit's start, and says what it should do besides the writes that wait.
 func (s *Schedule) Begin(now, lazySince time.Time, writes, everything bool) (lazy, cleanup bool) {
 	s.began, cleanup = now, everything || Due(s.cleanup, now)
-	if cleanup {
-		s.cleanup, s.cleaned = time.Time{}, now
+	if cleanup || Due(s.save, now) {
+		s.saved = now
 	}
+	if cleanup {
+		s.cleanup = time.Time{}
+	}
+	s.save = time.Time{}
 	return everything || Due(after(lazySince, lazyAlone), now) || writes && Due(after(lazySince, lazyJoins), now), cleanup
+}
+
+// Wrote charges the commit that has begun to the budget. Those that could not
+// wait for it leave no debt.
+func (s *Schedule) Wrote(now time.Time) {
+	s.refill = Earlier(Later(s.refill, s.began).Add(MaxWait), s.began.Add((burst+1)*MaxWait))
+	// The memory is long, for the slow commits are the few that fill the database.
+	s.slowest = min(max(now.Sub(s.began), s.slowest-s.slowest/256), MaxWait*3/4)
 }
 
 // End notes a commit's end. Under load the senders of its messages and of those
@@ -97,15 +132,23 @@ func (s *Schedule) End(now time.Time, messages int, failed bool) {
 // CleanBy asks for a cleanup no later than t.
 func (s *Schedule) CleanBy(t time.Time) { s.cleanup = Earlier(s.cleanup, t) }
 
-// Acked plans the cleanup of acknowledged rows, and reports whether the plan changed.
-func (s *Schedule) Acked(now time.Time, urgent bool) bool {
-	before := s.cleanup
-	if urgent {
-		s.CleanBy(now.Add(cleanupUrgent))
-	} else if before.IsZero() {
-		s.CleanBy(Later(now.Add(cleanupDelay), s.cleaned.Add(cleanupEvery)))
+// SaveBy asks for some commit no later than t.
+func (s *Schedule) SaveBy(t time.Time) { s.save = Earlier(s.save, t) }
+
+// Acked plans for stored records that the upstream has taken, and reports
+// whether the plan changed. rows says that the database holds some of them.
+func (s *Schedule) Acked(now time.Time, rows, urgent bool) bool {
+	plan := &s.save
+	if rows {
+		plan = &s.cleanup
 	}
-	return !s.cleanup.Equal(before)
+	before := *plan
+	if urgent {
+		*plan = Earlier(before, now.Add(cleanupUrgent))
+	} else if before.IsZero() {
+		*plan = Later(now.Add(saveDelay), s.saved.Add(saveEvery))
+	}
+	return !plan.Equal(before)
 }
 
 // Due reports whether t has come.

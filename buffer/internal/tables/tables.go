@@ -26,9 +26,18 @@ const (
 
 // Edit is the last write to a key.
 type Edit struct {
-	Value   []byte
-	Deleted bool
-	isNew   bool // nothing older has such a key
+	Value    []byte
+	Deleted  bool
+	Replaces bool // an edit that Take returned earlier, and that the database lacks too
+	isNew    bool // nothing older has such a key
+}
+
+// Op returns the write that makes e.
+func (e Edit) Op() Op {
+	if e.Deleted {
+		return Delete
+	}
+	return Put
 }
 
 // Edits maps keys to their last writes.
@@ -92,10 +101,20 @@ func (p *Pending) Take(lazy bool) (recent, all Edits) {
 	}
 	recent, p.recent = p.recent, nil
 	for key, e := range recent {
+		old, replaces := p.taken[key]
 		p.overwrite(&p.taken, key, e)
+		if replaces && old.Deleted == e.Deleted && bytes.Equal(old.Value, e.Value) {
+			delete(recent, key)
+		} else if replaces {
+			e.Replaces = true
+			recent[key] = e
+		}
 	}
 	return recent, p.taken
 }
+
+// Changed reports whether there are edits since the last Take, but for lazy ones.
+func (p *Pending) Changed() bool { return len(p.recent) > 0 }
 
 // Written notes that the database has all that Take returned.
 func (p *Pending) Written() {
