@@ -14,7 +14,6 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
@@ -268,18 +267,3 @@ func (m *memory) chargeAside(queue string, chunk aside.Chunk, sign int64) {
 }
 
 func (m *memory) overShare(Sender) bool { return m.logBytes() > m.quota.ThinTo()/9*8 }
-
-// DeadLetter sets r aside as an overtaken message, and reports that. When it
-// returns nil the copy is on disk. It fails with ErrBusy or ErrUnavailable.
-func (s *Store) DeadLetter(r Record, reason string) error {
-	if err := cmp.Or(s.SetAside("\x00"+r.Device, r, reason), s.Flush()); err != nil {
-		return err
-	}
-	if !r.Own || r.Topic != report.EventsTopic(s.options.Gateway) {
-		s.Report(report.Report{Event: &report.Event[clock.Stamp]{
-			Type: report.DeadLetter, Time: s.clock.Stamp(), From: r.Received, Cause: reason, Count: 1, Device: r.Device, Topic: r.Topic,
-			Message: fmt.Sprintf("the upstream will not take message %v, which is kept as a dead letter", r.ID),
-		}})
-	}
-	return nil
-}

@@ -100,6 +100,9 @@ func (m *memory) await(within time.Duration) {
 	} else if !m.racing(group) {
 		c.load.Budgeted, c.lastBudgeted = true, group
 	}
+	if m.failure != nil {
+		m.wakeCommitter() // to say so
+	}
 	m.finishSafe()
 	m.reschedule()
 }
@@ -122,15 +125,15 @@ func (m *memory) racing(group *Commit) bool {
 	return !group.needsDisk
 }
 
-// finishSafe finishes the groups that need no commit of the disk, or can have none.
+// finishSafe finishes the groups that need no commit of the disk.
 func (m *memory) finishSafe() {
-	for c := &m.commits; c.closed.Len() > 0; {
+	for c := &m.commits; c.closed.Len() > 0 && m.failure == nil; {
 		group := *c.closed.Front()
 		delivered := !group.needsDisk && group.upTo[Priority] <= m.lanes[Priority].Acked && group.upTo[Normal] <= m.lanes[Normal].Acked
-		if m.failure == nil && !delivered || m.failure != nil && c.taken > 0 {
+		if !delivered {
 			return
 		}
-		c.finishFirst(m.failure)
+		c.finishFirst(nil)
 	}
 }
 

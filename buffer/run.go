@@ -55,6 +55,9 @@ func (c *committer) step() {
 	if schedule.Due(m.dropsDue(), now) {
 		m.reportDrops()
 	}
+	for m.failure != nil && m.commits.closed.Len() > 0 {
+		m.commits.finishFirst(m.failure)
+	}
 	due := schedule.Due(m.nextCommit(now), now)
 	if !due {
 		m.reschedule()
