@@ -51,7 +51,7 @@ func (s *Store) SetAside(queue string, r Record, reason string) error {
 	var thinned disk.Drops
 	_ = s.aside.Thin(queue, func() bool { // on an error, the next call tries again
 		defer m.lock().mu.Unlock()
-		return m.overShare(r.sender())
+		return m.nearShare(r.sender())
 	}, func(e aside.Entry) {
 		d, _ := s.decodeDeadLetter(e)
 		thinned = thinned.Plus(s.clock, disk.Drops{Count: 1, From: d.Received, To: d.Received})
@@ -257,13 +257,3 @@ func (a asideRows) Lost(count int64) {
 	now := a.clock.Stamp()
 	a.memory.locked(func() { a.memory.noteDropped(drops.Damaged, "", disk.Drops{Count: count, From: now, To: now}) })
 }
-
-// asideTotals counts what is set aside.
-type asideTotals struct{ count, bytes int64 }
-
-func (m *memory) chargeAside(queue string, chunk aside.Chunk, sign int64) {
-	m.aside.count += sign * int64(chunk.Count)
-	m.aside.bytes += sign * chunk.Cost(queue)
-}
-
-func (m *memory) overShare(Sender) bool { return m.logBytes() > m.quota.ThinTo()/9*8 }

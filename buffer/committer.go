@@ -3,6 +3,7 @@ package buffer
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"syscall"
 	"time"
@@ -129,6 +130,7 @@ func (c *committer) write(j *writer.Job) error {
 	if err != nil {
 		return err
 	}
+	c.setLimits()
 	if j.Dropped.Count > 0 {
 		c.findOldest()
 	}
@@ -142,6 +144,15 @@ func (c *committer) write(j *writer.Job) error {
 		}
 	}
 	return nil
+}
+
+// setLimits works them out without memory's lock, since there may be thousands of senders.
+func (c *committer) setLimits() {
+	m := c.memory.lock()
+	q, used, aside := m.quota, m.logBytes(), maps.Clone(m.aside.bySender)
+	m.mu.Unlock()
+	limits := c.writer.Limits(q, used, aside)
+	m.locked(func() { m.limits = limits })
 }
 
 // makeRoom deletes what is acknowledged from a database whose disk is full.
@@ -182,10 +193,14 @@ func (c *committer) measure() {
 		return
 	}
 	m.lock()
+	room := m.quota.Room
 	m.quota.Fit(m.logBytes()+unused, space.Available, space.Total)
 	m.health.inRAM = space.InRAM
 	q, writing, running := m.quota, db != nil && m.failure == nil, m.running
 	m.mu.Unlock()
+	if q.Room != room {
+		c.setLimits()
+	}
 	if writing && c.files.BallastBytes != q.Ballast && space.Available > q.Ballast {
 		c.files.HoldBallast(q.Ballast)
 	}

@@ -160,8 +160,12 @@ func numberOf(t testing.TB, r Record) int {
 
 // offer submits one message, and waits while the Store is busy.
 func (b *box) offer(device string, m *message.Message) error {
+	return b.offerFrom(Sender{Device: device}, m)
+}
+
+func (b *box) offerFrom(from Sender, m *message.Message) error {
 	b.change.Reset()
-	b.change.Append(Normal, device, b.clock.Now(), m)
+	b.change.AppendFrom(Normal, from, b.clock.Now(), m)
 	for {
 		commit, err := b.Submit(&b.change)
 		if !errors.Is(err, ErrBusy) {

@@ -44,8 +44,9 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	if err != nil {
 		return count, fmt.Errorf("import %s: %w", path, err)
 	}
-	if other.memory.health.damage != nil {
-		event := *other.memory.health.damage
+	damage := other.memory.health.damage
+	if damage != nil {
+		event := *damage
 		event.Message = "on import of " + path + ", " + event.Message
 		s.Report(report.Report{Event: &event})
 	}
@@ -54,6 +55,9 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		err = s.committer.files.MarkImported(aside[i])
 		aside = s.committer.files.Aside()
 		s.memory.locked(func() { s.memory.health.aside = aside })
+	}
+	if damage != nil && (damage.Count > 0 || found.Uncounted) {
+		err = errors.Join(err, fmt.Errorf("import %s: only what could be read was imported: %s", path, damage.Message))
 	}
 	return count, err
 }

@@ -2,47 +2,20 @@ package buffer
 
 import (
 	"errors"
-	"flag"
+	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
-
-var fixture = flag.String("write-fixture", "", "write a database of the present format to this file")
-
-func writeFixture(t *testing.T, path string) {
-	b := openBox(t, Options{})
-	b.store(150, 150, 0)
-	records := take(t, b.NewReader(Normal), 10)
-	must(t, b.DeadLetter(records[9], "too_large"))
-	b.Ack(Normal, records[9].Position)
-	b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "plc", State: report.Failed, Cause: report.Hung}})
-	must(t, b.close())
-	b.open()
-	b.edit(func(c *Change) { c.Put(Meta, "key", []byte("value")) })
-	device, m := heartbeat(150, 2)
-	m.Retain, m.Properties = true, &message.Properties{Expires: true, Expiry: 60, User: []message.UserProperty{{Name: "a", Value: "b"}}}
-	must(t, b.offer(device, m))
-	must(t, b.sync())
-	must(t, b.committer.files.DB.Checkpoint())
-	b.crash() // so that a small row is left unmerged
-	b.open()
-	must(t, b.close())
-	must(t, os.Rename(b.file("buffer.db"), path))
-}
 
 // Every later release must pass this test with the file as it is.
 func TestVersion1Opens(t *testing.T) {
 	t.Parallel()
-	if *fixture != "" {
-		writeFixture(t, *fixture)
-	}
 	dir := t.TempDir()
 	must(t, os.CopyFS(dir, os.DirFS("testdata/v1")))
 	b := openBox(t, Options{Dir: dir, ReadOnly: true})
@@ -91,7 +64,13 @@ func TestImportRefusesWhatItCannotTake(t *testing.T) {
 	t.Parallel()
 	b := runBox(t, Options{MaxSize: MinSize})
 	must(t, os.WriteFile(b.file("noise"), noise(5000), 0o600))
-	for _, path := range []string{b.file("buffer.db"), b.file("noise"), b.file("absent"), b.options.Dir} {
+	must(t, errors.Join(syscall.Mkfifo(b.file("pipe"), 0o600), os.WriteFile(b.file("empty"), nil, 0o600)))
+	for _, suffix := range []string{"-wal", "-tail"} { // a sound database, with a pipe beside it
+		must(t, os.CopyFS(b.file("with"+suffix), os.DirFS("testdata/v1")))
+		must(t, syscall.Mkfifo(b.file("with"+suffix+"/buffer.db"+suffix), 0o600))
+	}
+	for _, path := range []string{b.file("pipe"), b.file("with-wal/buffer.db"), b.file("with-tail/buffer.db"), "/dev/zero", b.file("empty"),
+		b.file("buffer.db"), b.file("noise"), b.file("absent"), b.options.Dir} {
 		if n, err := b.Import(t.Context(), path); n != 0 || err == nil {
 			t.Errorf("Import(%s) = %d, %v", path, n, err)
 		}
@@ -108,8 +87,26 @@ func TestImportOfADamagedDatabaseReportsWhatWasLost(t *testing.T) {
 	old.spoil("buffer.db", zeroPage(func(n int) int { return n / 2 }))
 	b := runBox(t, Options{})
 	n, err := b.Import(t.Context(), old.file("buffer.db"))
-	must(t, err)
+	if err == nil || !strings.Contains(err.Error(), "known to be lost") {
+		t.Errorf("Import = %v", err)
+	}
 	if events := b.events(report.BufferDamaged); len(events) != 1 || events[0].Count == 0 || int(n+events[0].Count) != old.sent {
 		t.Errorf("%d of %d were imported, with %+v", n, old.sent, events)
+	}
+}
+
+func TestImportOfATruncatedDatabaseFailsAndSaysWhatItSaved(t *testing.T) {
+	t.Parallel()
+	old := openBox(t, Options{})
+	old.store(5000, 500, 1)
+	must(t, old.close())
+	for _, size := range []int64{old.diskUse("buffer.db") - 100, old.diskUse("buffer.db") / 3, 2048, 100} {
+		must(t, os.Truncate(old.file("buffer.db"), size))
+		b := openBox(t, Options{})
+		n, err := b.Import(t.Context(), old.file("buffer.db"))
+		if err == nil || n >= 5000 || n > 0 && !strings.Contains(err.Error(), fmt.Sprintf("%d messages were saved, and %d are", n, 5000-n)) {
+			t.Errorf("cut to %d bytes: Import = %d, %v", size, n, err)
+		}
+		b.wantWaiting(int(n))
 	}
 }

@@ -78,11 +78,25 @@ func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
 	}
 	if j.Dropped.Count > 0 {
 		m.generation, m.health.lastFull = m.generation+1, time.Now()
-		m.noteDropped(drops.Full, "", dropped)
+		m.noteThinned(dropped, j.DroppedOf)
 	}
 	if j.Written > 0 {
 		m.noteCommit(j.Written)
 	}
+}
+
+// noteThinned names the device that lost most, if one did.
+func (m *memory) noteThinned(dropped disk.Drops, byDevice map[string]int64) {
+	for device, count := range byDevice {
+		if count > dropped.Count/2 && dropped.Count > 0 {
+			part := disk.Drops{Count: min(count, dropped.Count), From: dropped.From, To: dropped.To}
+			dropped.Count -= part.Count
+			m.noteDropped(drops.Full, device, part)
+			m.noteHeldBack(Sender{Device: device}, "its oldest QoS 0 messages are dropped")
+			break
+		}
+	}
+	m.noteDropped(drops.Full, "", dropped)
 }
 
 func (m *memory) noteCommit(written int64) {

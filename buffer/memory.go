@@ -9,6 +9,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 	"github.com/pulsegate/pulsegate/buffer/internal/quota"
 	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
@@ -27,6 +28,7 @@ type memory struct {
 	aside    asideTotals
 	drops    drops.Counter
 	quota    quota.Quota
+	limits   share.Limits
 	schedule schedule.Schedule
 	health   health
 	commits  commits

@@ -87,6 +87,9 @@ func (s *Store) announce() {
 	m.announcements = nil
 	m.mu.Unlock()
 	for _, a := range announcements {
+		if e := a.report.Event; e.Type == report.Limited {
+			s.committer.files.Log.Warn(e.Message, "device", e.Device)
+		}
 		if s.options.OnReport != nil {
 			s.options.OnReport(a.report, a.id)
 		}

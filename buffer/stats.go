@@ -32,15 +32,19 @@ type PreviousRun struct {
 
 // health is what only Stats and Warnings use. memory.mu guards it.
 type health struct {
-	previous PreviousRun
-	meters   meters
-	refused  int64
-	lastFull time.Time // when a message last found no room
-	unmet    int64     // the room that the last refused Change needed
-	inRAM    bool
-	aside    []string
-	damage   *report.Event[clock.Stamp] // the last that was found
-	damaged  time.Time                  // when
+	previous   PreviousRun
+	meters     meters
+	refused    int64
+	lastFull   time.Time // when a message last found no room
+	unmet      int64     // the room that the last refused Change needed
+	heldBack   Sender    // the last that gave way for its weight
+	heldBackAt time.Time
+	named      map[Sender]bool // in an event
+	namedSince time.Time
+	inRAM      bool
+	aside      []string
+	damage     *report.Event[clock.Stamp] // the last that was found
+	damaged    time.Time                  // when
 }
 
 // Stats never waits for the disk.
@@ -90,6 +94,9 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	case m.failure != nil:
 		warn("disk_failing", "QoS 1 and 2 are refused, and QoS 0 waits in memory, because %v. Check the disk that holds %s; the gateway keeps trying it.",
 			m.failure, s.options.Dir)
+	case time.Since(m.health.heldBackAt) < time.Minute && stats.FillPercent >= fillingPercent:
+		warn("buffer_full", "The buffer is full (%s), so the heaviest senders give way, most lately %s: their oldest QoS 0 is dropped, and their QoS 1 and 2 are refused. "+
+			"`pulsegate buffer` lists them. Restore the uplink, or raise buffer.max_size.", capacity, describe(m.health.heldBack))
 	case stats.FillPercent >= 98 || refusing && stats.FillPercent >= fillingPercent:
 		warn("buffer_full", "The buffer is full (%s): the oldest QoS 0 is dropped, and then QoS 1 and 2 are refused. Restore the uplink, or raise buffer.max_size.", capacity)
 	case time.Since(m.health.lastFull) < time.Minute && m.health.unmet > 0 && m.logBytes()+m.health.unmet > stats.Capacity:

@@ -57,6 +57,7 @@ func newStore(options Options) *Store {
 	s.aside.Table = asideRows{s}
 	s.memory = memory{
 		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1),
+		aside:   asideTotals{bySender: map[Sender]int64{}},
 		commits: commits{open: newCommit()}, quota: quota.New(cmp.Or(options.MaxSize, DefaultMaxSize)), drops: drops.Counter{Clock: s.clock},
 	}
 	s.memory.schedule.AckDelay = options.AckDelay
@@ -107,7 +108,7 @@ func (s *Store) Reconfigure(maxSize int64, ackDelay time.Duration) {
 		if m.quota.Room < m.quota.Log {
 			q.Room = min(q.Room, m.quota.Room)
 		}
-		m.quota = q
+		m.quota, m.limits = q, nil
 		m.schedule.CleanBy(time.Now())
 	}
 	m.wakeCommitter()

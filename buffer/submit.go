@@ -39,6 +39,9 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		if op.qos0 {
 			continue
 		}
+		if m.limits != nil {
+			m.limits.Take(op.from, int64(op.body.to-op.body.from))
+		}
 		group.unacked, load.Unacked = group.unacked+1, load.Unacked+1
 		if load.Unacked == m.schedule.GroupTarget && !load.Deadline.IsZero() {
 			m.wakeCommitter()
@@ -76,6 +79,13 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		return "", nil
 	case m.unwritten() >= m.quota.Memory:
 		return "", ErrBusy
+	}
+	if !qos0 && m.limits != nil {
+		if err := m.admitSender(c.appends[0].from, need); err != nil {
+			return "", err
+		}
+	}
+	switch {
 	case need == 0 || used+m.unwrittenRecords()+need <= room:
 		return "", nil
 	case need <= room && (used+need <= room || !m.exhausted || m.untrimmed()):

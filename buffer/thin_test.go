@@ -12,15 +12,21 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// fill sends QoS 1 until it is refused.
+// fill sends QoS 1 until every device is refused.
 func (b *box) fill() {
 	b.t.Helper()
-	for ; ; b.sent++ {
-		if err := b.offer(heartbeat(b.sent, 1)); errors.Is(err, ErrFull) {
-			return
-		} else if err != nil {
-			b.t.Fatal(err)
+	for refused := 0; refused < 100; {
+		device, m := heartbeat(b.sent, 1)
+		if refused > 0 {
+			device = fmt.Sprintf("phone-%03d", refused)
 		}
+		err := b.offer(device, m)
+		if errors.Is(err, ErrFull) {
+			refused++
+			continue
+		}
+		must(b.t, err)
+		refused, b.sent = 0, b.sent+1
 	}
 }
 
@@ -89,7 +95,7 @@ func TestFullBufferRefusesButKeepsReportsAndTables(t *testing.T) {
 	b := runBox(t, Options{MaxSize: MinSize})
 	b.send(1000, 0)
 	b.fill()
-	must(t, b.offer(heartbeat(0, 0)))
+	must(t, b.offer("quiet", &message.Message{Topic: "a", QoS: 0}))
 	for range 50 {
 		b.Report(report.Report{Verdict: &report.Verdict[clock.Stamp]{Device: "a", State: report.Failed}})
 	}
@@ -105,7 +111,11 @@ func TestFullBufferRefusesButKeepsReportsAndTables(t *testing.T) {
 	if len(verdicts) != 50 || len(b.table(Queues)) != 1 {
 		t.Errorf("%d verdicts and %d keys", len(verdicts), len(b.table(Queues)))
 	}
-	wantRun(t, b.drain(Normal), 1000, b.sent)
+	records := b.drain(Normal)
+	if last := records[len(records)-1]; last.Device != "quiet" {
+		t.Errorf("a quiet device found no room: the last is %+v", last)
+	}
+	wantRun(t, records[:len(records)-1], 1000, b.sent)
 	b.store(1, 1, 1)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/session"
@@ -82,6 +83,7 @@ type conn struct {
 	// Writing.
 	out             *output
 	replies         fifo.Queue[reply]
+	pace            journal.Pace
 	replyBytes      int
 	blockingReplies int // replies that no message may overtake: CONNACK and SUBACK
 	window          int

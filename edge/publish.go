@@ -9,6 +9,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
@@ -99,10 +100,10 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.name, "reason", err)
 		return b.refuse(c, &p, noRoom(err))
 	case p.QoS == 1:
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.journal.AwaitIf(result.unsynced)})
+		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.awaitCustody(c, result.unsynced)})
 	case p.QoS == 2:
 		b.awaitRelease(c, p.ID)
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.journal.AwaitIf(result.unsynced)})
+		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.awaitCustody(c, result.unsynced)})
 	}
 	return nil
 }
@@ -131,6 +132,11 @@ func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error
 		}
 	}
 	return result, err
+}
+
+// awaitCustody returns the point after which a publish may be acknowledged.
+func (b *Broker) awaitCustody(c *conn, unsynced bool) journal.SyncPoint {
+	return b.journal.AwaitPublish(unsynced, &c.pace, c.replies.Len(), b.timers.Now)
 }
 
 func (c *conn) resolveAlias(p *wire.Publish) error {

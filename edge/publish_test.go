@@ -118,7 +118,8 @@ func TestFullBufferRefusesAndKeepsWhatItAcknowledged(t *testing.T) {
 	expectRefusal(t, err, mqtt.TypePuback, 0x97)
 	equal(t, "sightings", strings.Count(g.seen.String(), "published"), p.Acked()+1)
 	equal(t, "kept", len(g.backlog()), p.Acked())
-	if old := g.v3("old"); old.Publish(m) == nil {
+	g.v3("quiet").publish(m)
+	if old := g.v3("seen"); old.Publish(m) == nil {
 		t.Fatal("3.1.1 was acknowledged")
 	}
 	will := msg("gate/will", strings.Repeat("w", 4000), 1)

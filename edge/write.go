@@ -39,7 +39,7 @@ func (c *conn) unwritten() int {
 }
 
 // reply is a packet other than PUBLISH. Replies leave in the order of their
-// causes, each once its sync point is on disk.
+// causes, each once its sync point is safe.
 type reply struct {
 	after  journal.SyncPoint
 	packet []byte // nil for the acknowledgements of a publish
@@ -98,6 +98,9 @@ func (b *Broker) send(c *conn, r reply) {
 		c.connackSent = true // CONNACK is always the first
 	} else {
 		out.bytes = wire.AppendAck(out.bytes, c.version, r.kind, r.id, r.reason)
+	}
+	if r.kind == packets.Connack || r.kind == packets.Puback || r.kind == packets.Pubrec || r.kind == packets.Pubcomp {
+		c.pace.Answered(b.timers.Now)
 	}
 	if r.frees {
 		c.unreleased--

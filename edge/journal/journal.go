@@ -1,4 +1,5 @@
-// Package journal keeps the broker's writes in order, and knows which are on disk.
+// Package journal keeps the broker's writes in order, and knows which are safe:
+// on disk or, for a message that is bound nowhere else, upstream.
 package journal
 
 import (
@@ -27,7 +28,9 @@ type Journal struct {
 
 	store           *buffer.Store
 	open            SyncPoint
-	wanted          bool      // someone waits for the open point
+	wanted          bool          // someone waits for the open point
+	within          time.Duration // and can wait this long
+	turns           turns
 	settled, synced SyncPoint // the last that finished, and the last that succeeded
 	sealed          fifo.Queue[sealedPoint]
 	busy            *buffer.Commit // the store takes no more until this is done
@@ -51,7 +54,7 @@ func New(store *buffer.Store) *Journal {
 // Open returns the point that will cover what is written now.
 func (j *Journal) Open() SyncPoint { return j.open }
 
-// Synced reports whether all that p covers is on disk.
+// Synced reports whether all that p covers is safe.
 func (j *Journal) Synced(p SyncPoint) bool { return p <= j.synced }
 
 // Settled reports whether p's sync has finished, well or badly.
@@ -80,7 +83,28 @@ func (j *Journal) AwaitIf(needed bool) SyncPoint {
 	if !needed {
 		return 0
 	}
-	j.wanted = true
+	return j.await(0)
+}
+
+// AwaitPublish is AwaitIf for the acknowledgement of a publish, from a client
+// that has so many others unanswered. It may wait to share a commit, unless that
+// would hold the client up.
+func (j *Journal) AwaitPublish(needed bool, pace *Pace, unanswered int, now clock.Instant) SyncPoint {
+	within := pace.published(now, unanswered)
+	if !needed {
+		return 0
+	}
+	serial := j.turns.published(now, j.wanted || j.Syncing())
+	if serial {
+		within = 0
+	}
+	return j.await(within)
+}
+
+func (j *Journal) await(within time.Duration) SyncPoint {
+	if !j.wanted || within < j.within {
+		j.wanted, j.within = true, within
+	}
 	return j.open
 }
 
@@ -105,7 +129,6 @@ func (j *Journal) submit(change *buffer.Change) (*buffer.Commit, error) {
 		change.Reset()
 	case errors.Is(err, buffer.ErrBusy):
 		j.busy = commit
-		j.store.Hurry()
 	}
 	return commit, err
 }
@@ -113,14 +136,14 @@ func (j *Journal) submit(change *buffer.Change) (*buffer.Commit, error) {
 // Seal hands over the round's state, and starts the sync that is wanted.
 func (j *Journal) Seal(now clock.Instant) {
 	if j.failing && now >= j.retryAt {
-		j.wanted, j.retryAt = true, now.Add(retryInterval)
+		j.wanted, j.within, j.retryAt = true, 0, now.Add(retryInterval)
 	}
 	if j.Pending() {
 		commit, err := j.submit(&j.State)
 		switch {
 		case err == nil && j.wanted:
 			j.close(commit)
-			j.store.Hurry()
+			j.store.Await(j.within)
 		case err != nil && j.busy == nil && !j.failing:
 			j.failing, j.retryAt = true, now.Add(retryInterval)
 		}
@@ -182,6 +205,7 @@ func (j *Journal) Advance(now clock.Instant) (moved bool) {
 		j.busy, moved = nil, true
 	}
 	if moved {
+		j.turns.Answered(now)
 		j.last = nil
 	}
 	return moved

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -75,6 +76,7 @@ type broker struct {
 	*rig.Process
 	devices   rig.Endpoint
 	mosquitto *rig.Mosquitto // nil for Pulsegate
+	gateway   *rig.Gateway   // nil for Mosquitto
 }
 
 // stopSaving spares the untimed drain a save of the whole backlog for each message.
@@ -98,13 +100,16 @@ func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 	if t.contender.isMosquitto() {
 		secure = rig.FreePort(t)
 		keys := rig.WriteFile(t, filepath.Join(rig.TempDir(t), "keys"), rig.KeyFile(identity))
-		m := rig.StartMosquitto(t, rig.MosquittoOptions{
+		m := rig.NewMosquitto(t, rig.MosquittoOptions{
 			Program: t.contender.program, Env: on.env, Wrapper: on.wrapper,
 			Config: fmt.Sprintf(tunedMosquitto, t.contender.config, secure, keys, upstream.Addr()),
 		})
+		m.Dir = cmp.Or(t.stateDir, m.Dir)
+		m.Start()
 		b.Process, b.mosquitto, plain = m.Process, m, m.Port
 	} else {
 		options := rig.GatewayOptions{Upstream: []string{upstream.URL()}, Shared: []string{identity}, Env: on.env, Wrapper: on.wrapper}
+		options.StateDir = t.stateDir
 		if t.row.format != "" {
 			options.UpstreamConfig = fmt.Sprintf("format = %q", t.row.format)
 		}
@@ -112,7 +117,7 @@ func (t *trial) startBroker(upstream rig.Port, confined confinement) broker {
 			options.PSKConfig = `access = "all"`
 		}
 		g := rig.StartGateway(t, options)
-		b.Process, plain, secure = g.Process, g.Plain, g.PSK
+		b.Process, b.gateway, plain, secure = g.Process, g, g.Plain, g.PSK
 		if !confined {
 			plain = g.Open
 		}

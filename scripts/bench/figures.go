@@ -34,6 +34,7 @@ var (
 
 	allFigures = []figure{
 		rate, cpuPerMessage, diskBytes, uplinkBytes, handshakes, memoryPerConnection,
+		flashUp, flashRetained, flashDown, estimateError, slowestAck,
 		dayRaw, dayBatch, dayMeteredRaw, dayMeteredBatch,
 		resident, anonymous, latencyP50, latencyP99, wakeups, brokerBusy, loadBusy,
 	}

@@ -25,7 +25,7 @@ func rows() []row {
 	wideWindows := []contender{mosquitto20.withWidestWindow(), mosquittoDebian.withWidestWindow()}
 
 	all := slices.Concat(
-		[]row{dataRow()},
+		[]row{flashRow(), dataRow()},
 		[]row{{
 			name: "steady", title: "1,000 messages a second from 50 devices, half of them QoS 1, through to a real Mosquitto",
 			secure: true, load: steady, contenders: usual, targets: []target{{figure: cpuPerMessage, peers: tuned, times: 2}},

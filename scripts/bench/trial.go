@@ -18,6 +18,7 @@ type trial struct {
 	flags     flags
 	row       row
 	contender contender
+	stateDir  string // for the broker, if not a temporary folder
 	figures   map[figure]float64
 }
 

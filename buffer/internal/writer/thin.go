@@ -6,18 +6,21 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/lane"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
 )
 
 const (
 	// rowsPerThinning bounds the time that thinning adds to one commit.
 	rowsPerThinning = 256
-	// maxRetainedTopics bounds memory. Retained messages on further topics are never thinned.
+	// rowsPerChoice is how often it asks again who is heaviest.
+	rowsPerChoice = 16
+	// maxRetainedTopics bounds memory. Retained messages on further topics count as their latest values.
 	maxRetainedTopics = 100_000
 )
 
 // thinner is what thinning knows of one lane.
 type thinner struct {
-	// passed is the position up to which all that could go has gone.
+	// passed is the furthest that thinning has got.
 	passed uint64
 	// latest maps a topic's hash to the last retained record that was seen on it.
 	// It is learned from rows as they are written or thinned, never by a scan.
@@ -46,53 +49,83 @@ func (t *thinner) learn(topic []byte, e batch.Entry) {
 	}
 }
 
-// Rescan makes thinning look at every row again.
-func (w *Writer) Rescan() { w.thinners[0].passed, w.thinners[1].passed, w.Exhausted = 0, 0, false }
+// Rescan makes thinning and the census look at every row again.
+func (w *Writer) Rescan() { w.census, w.Exhausted = nil, false }
 
 // Drained forgets what was learned of a lane that is now empty.
 func (w *Writer) Drained(i int) { w.thinners[i] = thinner{} }
 
-// thin drops the oldest QoS 0 records if the log is nearly full, from the last
-// lane first. The others keep their order and their ids.
+// thin drops the oldest QoS 0 of the heaviest senders if the log is nearly
+// full. What stays keeps its order and its ids.
 func (w *Writer) thin(j *Job) error {
-	if j.used()+j.Wanted <= j.Quota.ThinAbove() || j.Again { // trimming comes first
+	if j.used()+j.Wanted <= j.Quota.ThinAbove() || j.Again { // trimming and counting come first
 		return nil
 	}
-	w.Exhausted = false
-	rows, rewritten := 0, int64(0)
-	for i := disk.Lanes - 1; i >= 0; i-- {
-		for t := &w.thinners[i]; j.used()+j.Wanted > j.Quota.ThinTo(); rows++ {
-			if rows >= rowsPerThinning || rewritten > j.Quota.Memory/2 {
-				j.Again = true
-				return nil
-			}
-			row, ok, err := j.db.Thinnable(uint8(i), max(t.passed, j.Ledger.Lanes[i].Acked), j.Lanes[i].ThinUpTo)
-			if err != nil {
-				return err
-			}
-			if !ok && t.superseded >= j.Quota.Retained/4 {
+	w.Exhausted, j.DroppedOf = false, map[string]int64{}
+	before := [disk.Lanes]uint64{j.Lanes[0].ThinUpTo, j.Lanes[1].ThinUpTo}
+	for rows, rewritten := 0, int64(0); j.used()+j.Wanted > j.Quota.ThinTo(); rows += rowsPerChoice {
+		if rows >= rowsPerThinning || rewritten > j.Quota.Memory/2 {
+			j.Again = true
+			return nil
+		}
+		for i := range w.thinners {
+			if t := &w.thinners[i]; t.superseded >= j.Quota.Retained/4 {
 				t.passed, t.superseded = 0, 0
-				continue
+				w.census.Rewind(i)
 			}
-			if !ok {
-				t.passed = max(t.passed, j.Lanes[i].ThinUpTo)
-				break
+		}
+		victims := w.census.Heaviest(before, j.Quota.Room)
+		if len(victims) == 0 {
+			w.Exhausted = true
+			return nil
+		}
+		n, err := w.thinRows(j, victims)
+		if err != nil {
+			return err
+		}
+		rewritten += n
+	}
+	return nil
+}
+
+// thinRows thins the first few rows that hold QoS 0 of the victims, in the last
+// lane that has any. It returns about how many bytes it wrote.
+func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int64, err error) {
+	i, after := disk.Lanes, uint64(disk.End)
+	for after == disk.End {
+		i--
+		for u := range victims {
+			if u.After[i] < min(u.UpTo[i], j.Lanes[i].ThinUpTo) {
+				after = min(after, u.After[i])
 			}
-			t.passed = row.Last
-			n, err := w.thinRow(j, i, row)
-			if err != nil {
-				return err
-			}
-			rewritten += n
 		}
 	}
-	w.Exhausted = j.used()+j.Wanted > j.Quota.ThinTo()
-	return nil
+	for rows := 0; rows < rowsPerChoice && rewritten <= j.Quota.Memory/4 && j.used()+j.Wanted > j.Quota.ThinTo(); rows++ {
+		row, ok, err := j.db.Next(uint8(i), max(after, j.Ledger.Lanes[i].Acked), j.Lanes[i].ThinUpTo, 1)
+		if err != nil {
+			return 0, err
+		}
+		if !ok {
+			after = j.Lanes[i].ThinUpTo
+			break
+		}
+		after = row.Last
+		w.thinners[i].passed = max(w.thinners[i].passed, after)
+		n, err := w.thinRow(j, i, row, victims)
+		if err != nil {
+			return 0, err
+		}
+		rewritten += n
+	}
+	for u := range victims {
+		u.After[i] = max(u.After[i], after)
+	}
+	return rewritten, nil
 }
 
 // thinRow returns about how many bytes it wrote. It counts the drops in the
 // ledger of the same transaction, so that a crash cannot hide them.
-func (w *Writer) thinRow(j *Job, i int, row disk.Row) (int64, error) {
+func (w *Writer) thinRow(j *Job, i int, row disk.Row, victims map[*share.Usage]bool) (int64, error) {
 	b, err := row.Records(j.Ledger.Lanes[i].Acked)
 	if err != nil {
 		return 0, err
@@ -106,11 +139,15 @@ func (w *Writer) thinRow(j *Job, i int, row disk.Row) (int64, error) {
 	kept, last := b, b.Base
 	kept.Data = nil
 	for e := range b.All {
-		if qos0, topic := batch.Peek(e.Body); !qos0 || topic != nil && t.latest[maphash.Bytes(topicSeed, topic)] <= e.Position {
+		qos0, topic := batch.Peek(e.Body)
+		latest := topic != nil && t.latest[maphash.Bytes(topicSeed, topic)] <= e.Position
+		if u := w.census.Of(e.Body); !qos0 || !victims[u] || latest && !u.Strict {
 			kept.Data, last = batch.Append(kept.Data, last, e), e.Mark
 			continue
 		}
 		j.Lanes[i].Thinned = append(j.Lanes[i].Thinned, e.Position)
+		_, device, _, _ := batch.Split(e.Body)
+		j.DroppedOf[string(device)]++
 		dropped = dropped.Plus(w.Clock, disk.Drops{Count: 1, From: b.Stamp(e), To: b.Stamp(e)})
 	}
 	if dropped.Count == 0 {

@@ -26,10 +26,11 @@ type Job struct {
 	Cleanup bool
 	Force   bool // write the ledger even if no row changes
 
-	Written  int64 // bytes; zero if there was nothing to write
-	Again    bool  // cleanup is left over
-	Released bool  // the last unused pages went back to the filesystem
-	Dropped  disk.Drops
+	Written   int64 // bytes; zero if there was nothing to write
+	Again     bool  // cleanup is left over
+	Released  bool  // the last unused pages went back to the filesystem
+	Dropped   disk.Drops
+	DroppedOf map[string]int64 // by device
 
 	db *disk.DB
 }
@@ -43,6 +44,7 @@ type Writer struct {
 	Exhausted  bool // thinning has found nothing more that may go
 
 	thinners [disk.Lanes]thinner
+	census   *census // nil while there is much room
 	scratch  []byte
 }
 
@@ -75,7 +77,7 @@ func (w *Writer) Write(db *disk.DB, j *Job) error {
 // fill frees pages before it takes any, so that the file need not grow.
 func (w *Writer) fill(j *Job) error {
 	for i := range j.Lanes {
-		if err := j.trim(i); err != nil {
+		if err := w.trim(j, i); err != nil {
 			return err
 		}
 	}
@@ -97,6 +99,9 @@ func (w *Writer) fill(j *Job) error {
 			}
 		}
 	}
+	if err := w.count(j); err != nil {
+		return err
+	}
 	if err := w.thin(j); err != nil || !j.Cleanup {
 		return err
 	}
@@ -104,16 +109,23 @@ func (w *Writer) fill(j *Job) error {
 }
 
 // trim deletes acknowledged rows: so many at a time that no commit takes long.
-func (j *Job) trim(i int) error {
+func (w *Writer) trim(j *Job, i int) error {
 	if !j.Lanes[i].Trim {
 		return nil
 	}
-	const enough = 4 << 20
-	freed, err := j.remove(i, 0, j.Ledger.Lanes[i].Acked, enough)
-	if freed >= enough {
+	acked, enough := j.Ledger.Lanes[i].Acked, int64(bytesPerStep)
+	if w.census != nil {
+		enough = math.MaxInt64 // uncount sets the bound
+	}
+	upTo, err := w.uncount(j, i, 0, acked, bytesPerStep)
+	if err != nil {
+		return err
+	}
+	freed, err := j.remove(i, 0, upTo, enough)
+	if freed >= enough || upTo < acked {
 		j.Again = true
 	} else {
-		j.Lanes[i].Trimmed = j.Ledger.Lanes[i].Acked
+		j.Lanes[i].Trimmed = acked
 	}
 	return err
 }
@@ -128,7 +140,10 @@ func (w *Writer) insert(j *Job, i int, p lane.Piece) error {
 	codec := batch.Quick
 	if p.Sealed {
 		codec = batch.Tight
-		_, err := j.remove(i, p.Replaces, p.Last, math.MaxInt64)
+		_, err := w.uncount(j, i, p.Replaces, p.Last, math.MaxInt)
+		if err == nil {
+			_, err = j.remove(i, p.Replaces, p.Last, math.MaxInt64)
+		}
 		if err != nil || len(p.Data) == 0 {
 			return err
 		}
@@ -146,6 +161,9 @@ func (w *Writer) insert(j *Job, i int, p lane.Piece) error {
 		w.scratch = row.Batch
 	}
 	j.Ledger.Lanes[i].Bytes += row.Cost()
+	if w.census != nil && row.Last <= w.census.upTo[i] {
+		w.census.Charge(i, p.Batch, row.Cost())
+	}
 	return j.db.Insert(row)
 }
 
