@@ -25,21 +25,15 @@ type migrateCommand struct {
 }
 
 func (c migrateCommand) Run(ctx context.Context) error {
-	plan, err := migrate.New(c.File, migrate.Options{ID: c.ID, StateDir: c.StateDir, Connection: c.Connection})
+	retained, err := c.fetchRetained(ctx)
+	if err != nil {
+		return fmt.Errorf("copy the retained messages: %w", err)
+	}
+	plan, err := migrate.New(c.File, migrate.Options{ID: c.ID, StateDir: c.StateDir, Connection: c.Connection, Retained: retained})
 	if err != nil {
 		return needsRoot(err)
 	}
-	var retained []message.Message
-	if c.RetainedFrom != "" {
-		retained, err = c.fetchRetained(ctx)
-		if err != nil {
-			return fmt.Errorf("copy the retained messages: %w", err)
-		}
-	}
 	checked, err := plan.Apply()
-	if err == nil && len(retained) > 0 {
-		err = migrate.SaveRetained(c.StateDir, retained)
-	}
 	if err != nil {
 		return needsRoot(err)
 	}
@@ -51,6 +45,9 @@ func (c migrateCommand) Run(ctx context.Context) error {
 }
 
 func (c migrateCommand) fetchRetained(ctx context.Context) ([]message.Message, error) {
+	if c.RetainedFrom == "" {
+		return nil, nil
+	}
 	url, err := transport.ParseURL(c.RetainedFrom)
 	if err != nil {
 		return nil, err

@@ -116,35 +116,33 @@ topic twin/# both 1 "" site-7/
 	})
 }
 
+// There are more than Mosquitto queues, and more than the default limits hold.
 func TestManyRetainedMessagesAreCopiedOnce(t *testing.T) {
 	t.Parallel()
-	const count = 20_000
-	for _, program := range []string{rig.MosquittoDebian, rig.Mosquitto20} {
-		s, port := newMosquittoSite(t), sitePort{Port: rig.FreePort(t)}
-		endpoint := rig.Endpoint{Address: port.Addr()}
-		s.writeConfig("allow_anonymous true\n" + port.lines())
-		old := s.startMosquitto(program)
-		c := endpoint.Connect(t, mqtt.Options{ClientID: "c", Window: 20})
-		for i := range count {
-			rig.Check(t, c.Send(mqtt.Message{Topic: fmt.Sprint("state/", i/100, "/", i), Payload: make([]byte, 300), QoS: 1, Retain: true}))
-		}
-		rig.Check(t, c.Drain())
-		g, notes := s.migrate("--retained-from", port.URL())
-		old.Kill()
-		if !strings.Contains(notes, "Copied 20,000 retained messages") {
-			t.Fatalf("from %s:\n%s", program, notes)
-		}
-		g.Start()
-		g.WaitOutput("took over the retained messages")
-		rig.Check(t, endpoint.Connect(t, mqtt.Options{ClientID: "c"}).Publish(mqtt.Message{Topic: "state/0/0", QoS: 1, Retain: true}))
-		g.Kill()
-		g.Start()
-		kept := rig.Record(t, endpoint, "state/#")
-		kept.Wait("#", count-1)
-		if cleared := kept.Messages("state/0/0"); len(cleared) > 0 {
-			t.Error("a restart brought a copied value back")
-		}
-		g.Stop()
+	const count, size = 1100, 16 << 10
+	s, port := newMosquittoSite(t), sitePort{Port: rig.FreePort(t)}
+	endpoint := rig.Endpoint{Address: port.Addr()}
+	s.writeConfig("allow_anonymous true\n" + port.lines())
+	old := s.startMosquitto(rig.Mosquitto20)
+	c := endpoint.Connect(t, mqtt.Options{ClientID: "c", Window: 20})
+	for i := range count {
+		rig.Check(t, c.Send(mqtt.Message{Topic: fmt.Sprint("state/", i), Payload: make([]byte, size), QoS: 1, Retain: true}))
+	}
+	rig.Check(t, c.Drain())
+	g, notes := s.migrate("--retained-from", port.URL())
+	old.Kill()
+	if !strings.Contains(notes, "Copied 1,100 retained messages") {
+		t.Fatal(notes)
+	}
+	g.Start()
+	g.WaitOutput("took over the retained messages")
+	rig.Check(t, endpoint.Connect(t, mqtt.Options{ClientID: "c"}).Publish(mqtt.Message{Topic: "state/0", QoS: 1, Retain: true}))
+	g.Kill()
+	g.Start()
+	kept := rig.Record(t, endpoint, "state/#")
+	kept.Wait("#", count-1)
+	if len(kept.Messages("state/0")) > 0 {
+		t.Error("a restart brought a copied value back")
 	}
 }
 

@@ -93,7 +93,11 @@ func (p *Plan) Apply() (checked *config.Config, err error) {
 		}
 		written = append(written, path)
 	}
-	return p.check()
+	checked, err = p.check()
+	if err == nil && len(p.retained) > 0 {
+		err = saveRetained(p.files.dir, p.retained)
+	}
+	return checked, err
 }
 
 func (p *Plan) check() (*config.Config, error) {

@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/edge"
 )
@@ -25,7 +26,8 @@ const (
 func (m *migration) limits(listeners []*listener) {
 	global := m.source.Global
 	m.out.table("[limits]")
-	m.out.set("max_message", config.Size(m.maxMessage()).String())
+	maxMessage := m.maxMessage()
+	m.out.set("max_message", config.Size(maxMessage).String())
 	m.out.setNumber("max_connections", min(m.maxConnections(listeners), math.MaxInt32))
 	queued := m.number(global, "max_queued_messages")
 	if queued <= 0 && global["max_queued_messages"] != nil {
@@ -37,6 +39,39 @@ func (m *migration) limits(listeners []*listener) {
 	}
 	m.out.setNumber("max_topic_levels", topicLevels)
 	m.out.set("session_expiry", config.Duration(m.sessionExpiry()).String())
+	m.makeRoomForRetained(maxMessage)
+}
+
+// The copied messages are all charged to one owner, which may have only a part
+// of each limit. These leave it room to spare.
+const (
+	retainedOverhead = 400 // bytes for each message
+	retainedRoom     = 2
+	memoryRoom       = 6
+	diskRoom         = 32
+)
+
+// makeRoomForRetained raises the limits that the copied messages would not fit.
+func (m *migration) makeRoomForRetained(maxMessage int64) {
+	var size int64
+	for _, r := range m.Retained {
+		size += int64(2*len(r.Topic) + len(r.Payload) + retainedOverhead)
+	}
+	size = (size>>20 + 1) << 20
+	defaults := edge.Limits{MaxMessage: int(maxMessage)}.WithDefaults()
+	raise := func(key string, needed, present int64) {
+		if needed > present {
+			m.out.set(key, config.Size(needed).String())
+			m.note("To hold the retained messages, %s is raised to %s. If the box cannot spare that, clear old ones in Mosquitto and migrate again.", key, config.Size(needed))
+		}
+	}
+	if count := retainedRoom * len(m.Retained); count > defaults.MaxRetained {
+		m.out.setNumber("max_retained", int64(count))
+	}
+	raise("max_retained_bytes", retainedRoom*size, int64(defaults.MaxRetainedBytes))
+	raise("memory", memoryRoom*size, defaults.Memory)
+	m.out.table("[buffer]")
+	raise("max_size", diskRoom*size, buffer.DefaultMaxSize)
 }
 
 // suitableMessage is the most that does not raise this box's limits.memory, in

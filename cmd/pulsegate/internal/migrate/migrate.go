@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 )
 
@@ -18,13 +19,16 @@ type Options struct {
 	StateDir string // absolute
 	// Connection names the bridge that becomes the upstream. By default it is the first.
 	Connection string
+	// Retained are the messages that the gateway is to start with.
+	Retained []message.Message
 }
 
 // Plan is a migration that has written nothing yet.
 type Plan struct {
-	Config string
-	Notes  []string
-	files  files
+	Config   string
+	Notes    []string
+	files    files
+	retained []message.Message
 }
 
 // migration is the state of one translation. Reading an option through it marks
@@ -63,7 +67,7 @@ func New(path string, o Options) (*Plan, error) {
 		return nil, errors.Join(m.problems...)
 	}
 	m.note("Verdicts follow heartbeats on gate/{device}/heartbeat. If the devices use another topic, set heartbeat_topic under [liveness].")
-	return &Plan{Config: m.out.String(), Notes: m.notes, files: m.files}, nil
+	return &Plan{Config: m.out.String(), Notes: m.notes, files: m.files, retained: o.Retained}, nil
 }
 
 func (m *migration) note(format string, args ...any) {

@@ -77,8 +77,8 @@ func readFromBroker(ctx context.Context, broker client.Options) (found []message
 	return found, err
 }
 
-// SaveRetained leaves messages for LoadRetained.
-func SaveRetained(stateDir string, messages []message.Message) error {
+// saveRetained leaves messages for LoadRetained.
+func saveRetained(stateDir string, messages []message.Message) error {
 	var content []byte
 	for i := range messages {
 		content = message.Append(content, &messages[i])
@@ -86,7 +86,7 @@ func SaveRetained(stateDir string, messages []message.Message) error {
 	return textfile.Write(filepath.Join(stateDir, retainedFile), stateDir, content)
 }
 
-// LoadRetained publishes what SaveRetained left, and then removes it. It does
+// LoadRetained publishes what a migration left, and then removes it. It does
 // not wait. Called before the broker runs, it overwrites nothing that is newer.
 func LoadRetained(stateDir string, inject func(downlink.Command), log *slog.Logger) {
 	path := filepath.Join(stateDir, retainedFile)
