@@ -18,7 +18,7 @@ func BenchmarkRemote(b *testing.B) {
 	for i := range 200 {
 		last = o.manage(rig.GatewayOptions{ID: fmt.Sprintf("site-%03d", i), Identities: []string{"pump"}})
 	}
-	device := last.Endpoint(last.Open).Connect(b, mqtt.Options{ClientID: "hub"})
+	device := last.Endpoint(last.Open).Connect(b, mqtt.Options{ClientID: "hub", Window: 1000})
 	for i := range 10_000 {
 		rig.Check(b, device.Send(mqtt.Message{Topic: fmt.Sprintf("gate/device-%d/heartbeat", i), QoS: 1}))
 	}
@@ -40,7 +40,7 @@ func BenchmarkRemote(b *testing.B) {
 // BenchmarkBackup times a backup of a running gateway that holds a million messages, and its restore.
 func BenchmarkBackup(b *testing.B) {
 	g := rig.StartGateway(b, rig.GatewayOptions{})
-	device := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "hub"})
+	device := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "hub", Window: 1000})
 	for i := range 1_000_000 {
 		payload := fmt.Appendf(nil, `{"seq":%d,"reading":"%s"}`, i, rig.KeyHex(fmt.Sprint(i)))
 		rig.Check(b, device.Send(mqtt.Message{Topic: "gate/hub/data", Payload: payload, QoS: 1}))

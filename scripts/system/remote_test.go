@@ -187,7 +187,7 @@ func TestRemoteSettingsApplyLiveOutlastARestartAndCannotCutTheBoxOff(t *testing.
 	packageHas(t, g.Run("check"), "route is overridden")
 
 	o.expect(1, "gw", "config set limits.max_queued=0", "0 is too little")
-	o.expect(1, "gw", "config set limits.memory=900GiB", "limits.memory")
+	o.expect(1, "gw", "config set limits.memory=500TiB", "limits.memory: it takes a budget")
 	o.expect(1, "gw", "config set upstream.urls=[]", "only in the config file")
 	o.expect(1, "gw", "config set remote.authorized_keys=x", "only in the config file")
 	o.expect(0, "gw", "config set limits.max_message=64 limits.max_connections=1 limits.incoming_rate=1 limits.outgoing_rate=1 access=[]")

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -12,8 +13,10 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+	"github.com/pulsegate/pulsegate/edge"
 )
 
 // OverridesName is the file in state_dir that holds the settings changed by command.
@@ -201,4 +204,14 @@ func plain(v reflect.Value) any {
 
 // keepReachable refuses overrides under which the box could run out of memory,
 // after which no command could undo them.
-func (l *loader) keepReachable(base *Config) {}
+func (l *loader) keepReachable(base *Config) {
+	largestDefault := edge.Limits{MaxConnections: math.MaxInt32}.WithDefaults().Memory
+	most := max(base.Edge.Limits.WithDefaults().Memory, largestDefault)
+	if budget := l.Edge.Limits.WithDefaults().Memory; budget > most {
+		key := "limits.memory"
+		if l.File.Limits.Memory == 0 {
+			key = "limits.max_message"
+		}
+		l.refuse(key, "it takes a budget of %s; on this box, more than %s can be set only in the config file", words.Bytes(budget), words.Bytes(most))
+	}
+}

@@ -70,6 +70,8 @@ func TestOverridesCannotLeaveTheirTables(t *testing.T) {
 		"limits.max_queued=1\nid='x'":      "id can be changed only",
 		"route=[{ca_file='x'}]":            "unknown key",
 		`"limits.max_queued"=1`:            "unknown key",
+		"limits.memory=500TiB":             "can be set only in the config file",
+		"limits.memory=1KB":                "too little",
 		"limits.max_queued=0":              "0 is too little",
 		"limits.connect_timeout=10":        "needs a unit",
 		"route=[{direction='down'}]":       "route: ",
