@@ -26,12 +26,13 @@ type cloud struct {
 	address string
 	serving sync.WaitGroup
 
-	mu       sync.Mutex
-	listener net.Listener // nil while the uplink is cut
-	conns    []net.Conn
-	state    report.GatewayState
-	arrivals map[heartbeat]arrival
-	verdicts map[string][]control.Verdict
+	mu        sync.Mutex
+	listener  net.Listener // nil while the uplink is cut
+	conns     []net.Conn
+	state     report.GatewayState
+	arrivals  map[heartbeat]arrival
+	verdicts  map[string][]control.Verdict
+	incidents map[string]bool // by id
 }
 
 type heartbeat struct{ topic, payload string }
@@ -50,7 +51,7 @@ func (*admitAll) OnACLCheck(*mochi.Client, string, bool) bool              { ret
 
 func startCloud(s *scenario) (*cloud, error) {
 	c := &cloud{
-		run: s, address: "127.0.0.1:0", arrivals: map[heartbeat]arrival{}, verdicts: map[string][]control.Verdict{},
+		run: s, address: "127.0.0.1:0", arrivals: map[heartbeat]arrival{}, verdicts: map[string][]control.Verdict{}, incidents: map[string]bool{},
 		broker: mochi.New(&mochi.Options{InlineClient: true, Logger: slog.New(slog.DiscardHandler)}),
 	}
 	err := errors.Join(
@@ -123,6 +124,9 @@ func (c *cloud) receive(p *packets.Packet) {
 		}
 		c.state = status.State
 	case json.Unmarshal(p.Payload, &entry) != nil:
+	case entry.Event != nil && entry.Event.Type == report.Incident:
+		c.incidents[entry.Event.Incident] = true
+		c.run.say("cloud", "Incident: "+entry.Event.Message)
 	case entry.Event != nil:
 		c.run.say("cloud", entry.Event.Message)
 	default:
@@ -146,6 +150,9 @@ func (c *cloud) noteMessage(p *packets.Packet) {
 
 func (c *cloud) noteVerdict(v control.Verdict) {
 	c.verdicts[v.Device] = append(c.verdicts[v.Device], v)
+	if v.Incident != "" || len(c.verdicts[v.Device]) == 1 && v.State == report.Online {
+		return // the incident or the status says it for all
+	}
 	text := fmt.Sprintf("%s: %s since %s.", v.Device, words.Verdict(v.State, v.Cause), v.Since.Local().Format(time.TimeOnly))
 	if v.State != report.Online {
 		text += " " + strings.Join(v.Evidence, " ")

@@ -1,4 +1,5 @@
-// Package demo takes a real gateway through an outage in which a device dies.
+// Package demo takes a real gateway through an outage in which a device dies,
+// and then through the death of a hub.
 // Everything runs on loopback, in a temporary folder.
 package demo
 
@@ -28,19 +29,27 @@ import (
 
 const (
 	victim = "pump"
+	hub    = "modbus"
 	guest  = "you"
 	period = time.Second
 	// No step of the demo takes this long unless something is wrong.
 	stepTimeout = 30 * time.Second
 )
 
-var deviceNames = []string{"boiler", "door", "meter", victim}
+var (
+	deviceNames = []string{"boiler", "door", victim, hub}
+	childNames  = []string{"valve-1", "valve-2", "valve-3"}
+)
 
 const configText = `id = "demo"
 state_dir = "."
 
 [[listener]]
 address = "127.0.0.1:0"
+
+[[access]]
+devices = ["modbus"]
+publish = ["gate/+/heartbeat"]
 
 [upstream]
 urls = ["mqtt://%s"]
@@ -58,6 +67,7 @@ type scenario struct {
 	cloud      *cloud
 	gateway    *gateway.Gateway
 	devices    []*device
+	settled    time.Time // when every device had been heard
 }
 
 // Run plays the demo on out, and fails if the gateway does not live up to it.
@@ -116,7 +126,8 @@ func (s *scenario) openGateway(dir, version string) error {
 
 func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) error {
 	address := s.gateway.Status().Listeners[0].Address
-	fmt.Fprintf(s.out, "A real gateway, a cloud broker, and %d devices that send a heartbeat each second\nover TLS-PSK. Join in from another terminal:\n\n", len(deviceNames))
+	fmt.Fprintf(s.out, "A real gateway, a cloud broker, and %d devices that send a heartbeat each second\nover TLS-PSK. The valves send theirs through a hub, modbus.\nJoin in from another terminal:\n\n",
+		len(deviceNames)+len(childNames))
 	key := view.NewKey{Identity: guest, Key: fmt.Sprintf("%x", s.keys[guest])}
 	fmt.Fprintf(s.out, "  %s\n  %s status --config %s\n\n", view.TryLine(address, key, guest, "gate/{device}/heartbeat"), os.Args[0], s.configPath)
 	for _, name := range deviceNames {
@@ -125,14 +136,19 @@ func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) e
 			return err
 		}
 		s.devices = append(s.devices, d)
+	}
+	for _, name := range childNames {
+		s.devices = append(s.devices, s.devices[slices.Index(deviceNames, hub)].child(name))
+	}
+	for _, d := range s.devices {
 		group.Go(func() error { return d.beat(ctx) })
 	}
-	for _, scene := range []func(context.Context) error{s.calm, s.outage, s.recovery} {
+	for _, scene := range []func(context.Context) error{s.calm, s.outage, s.recovery, s.incident} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.summarize(); err != nil || !stay {
+	if err := s.summarize(ctx); err != nil || !stay {
 		return err
 	}
 	fmt.Fprintln(s.out, "\nThe gateway is still running. Ctrl-C stops it.")
@@ -142,24 +158,26 @@ func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) e
 
 func (s *scenario) calm(ctx context.Context) error {
 	defer s.showGateway()
-	return pause(ctx, 6*period)
+	err := pause(ctx, 6*period)
+	s.settled = time.Now()
+	return err
 }
 
 func (s *scenario) outage(ctx context.Context) error {
 	s.say("demo", "The uplink is cut.")
 	s.cloud.cut()
-	if err := pause(ctx, 4*period+period/2); err != nil {
+	if err := pause(ctx, 2*period+period/2); err != nil {
 		return err
 	}
 	s.showGateway()
 	s.say("demo", "The "+victim+" is killed. The cloud cannot know.")
-	s.devices[slices.Index(deviceNames, victim)].kill()
+	kill(s.devices[slices.Index(deviceNames, victim)])
 	err := await(ctx, "the gateway to notice the "+victim, func() bool { return s.gateway.Status().Devices[report.Failed] > 0 })
 	if err != nil {
 		return err
 	}
 	s.showGateway()
-	return pause(ctx, 5*period)
+	return pause(ctx, 2*period)
 }
 
 func (s *scenario) recovery(ctx context.Context) error {
@@ -176,7 +194,17 @@ func (s *scenario) recovery(ctx context.Context) error {
 		return err
 	}
 	defer s.showGateway()
-	return pause(ctx, 2*period+period/2)
+	return pause(ctx, period)
+}
+
+func (s *scenario) incident(ctx context.Context) error {
+	s.say("demo", "The hub is killed. Its valves are fine, but cannot say so.")
+	behind := s.devices[slices.Index(deviceNames, hub):]
+	kill(behind...)
+	defer s.showGateway()
+	return await(ctx, "the cloud to hear of the hub", func() bool {
+		return !slices.ContainsFunc(behind, func(d *device) bool { return s.cloud.account(d).state == report.Online })
+	})
 }
 
 func (s *scenario) showGateway() { s.say("gateway", view.Line(s.gateway.Status(), time.Now())) }

@@ -18,7 +18,7 @@ import (
 // account can be checked.
 type device struct {
 	name   string
-	client *client.Client
+	client *client.Client // its hub's, if it has one
 
 	mu     sync.Mutex
 	sent   []time.Time
@@ -38,6 +38,9 @@ func connectDevice(ctx context.Context, address, name string, key []byte) (*devi
 	}
 	return &device{name: name, client: c}, nil
 }
+
+// child returns a device that d publishes for, as a Zigbee or Modbus hub does.
+func (d *device) child(name string) *device { return &device{name: name, client: d.client} }
 
 func (d *device) topic() string { return "gate/" + d.name + "/heartbeat" }
 
@@ -64,11 +67,14 @@ func (d *device) send(ctx context.Context) error {
 	return d.client.Send(ctx, message.Message{Topic: d.topic(), Payload: []byte(number)})
 }
 
-func (d *device) kill() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.killed = time.Now()
-	d.client.Close()
+// kill ends a connection, with all the devices on it.
+func kill(devices ...*device) {
+	for _, d := range devices {
+		d.mu.Lock()
+		d.killed = time.Now()
+		d.mu.Unlock()
+	}
+	devices[0].client.Close()
 }
 
 func (d *device) truth() (sent []time.Time, killed time.Time) {

@@ -1,14 +1,20 @@
 package demo
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
 // account compares what the cloud learned of one device with what it did.
@@ -42,14 +48,22 @@ func (c *cloud) account(d *device) (a account) {
 		doubted = doubted || v.State != report.Online
 	}
 	judged := a.state == report.Online && !doubted
-	if !killed.IsZero() {
+	switch {
+	case slices.Contains(childNames, d.name):
+		judged = a.state == report.Unreachable && len(c.incidents) == 1
+	case !killed.IsZero():
 		judged = a.state == report.Failed
 	}
 	a.right = judged && a.arrived == a.sent && a.worstDating < period
 	return a
 }
 
-func (s *scenario) summarize() error {
+func (s *scenario) summarize(ctx context.Context) error {
+	gateway := control.Client{Dir: filepath.Dir(s.configPath)}
+	availability, err := gateway.Report(ctx, history.Query{Since: history.Bound{At: s.settled}})
+	if err != nil {
+		return err
+	}
 	var table strings.Builder
 	const row = "%-7s  %-10s  %-12s  %-12s  %s\n"
 	fmt.Fprintf(&table, "\nWhat the cloud learned:\n\n"+row, "DEVICE", "HEARTBEATS", "LONGEST WAIT", "DATED WITHIN", "VERDICTS")
@@ -66,6 +80,8 @@ func (s *scenario) summarize() error {
 	if !right {
 		return errors.New("the cloud's account is not what happened, which is a fault in Pulsegate")
 	}
-	fmt.Fprintf(s.out, "Every heartbeat arrived with its true time. The %s failed during the outage,\nand the others were never in doubt.\n", victim)
+	fmt.Fprintf(s.out, "Every heartbeat arrived with its true time. The %s failed during the outage.\n"+
+		"The hub's death was one incident, and no valve was blamed.\n\nWhose fault the gaps were, as `pulsegate report` gives it:\n\n", victim)
+	view.To(s.out, s.out).Report(availability, false, true)
 	return nil
 }
