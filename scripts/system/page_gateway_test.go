@@ -66,7 +66,7 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 		pageBeat(t, yard, g.PSK.At("10.0.1.1"), name)
 	}
 	b := pageOpenBrowser(t, box)
-	b.screen(1200, 900, "light")
+	b.screen(1200, 880, "light")
 	b.visit("http://" + g.HTTP.Addr() + "/#span=" + span)
 	b.await(`$("#census .figure").textContent`, "10 of 10 online")
 	monitor.await("north-mill", "pump-2", "online")
@@ -103,6 +103,11 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 
 	yardCable.Down()
 	b.await(`$("#headline").textContent`, "1 device has failed. 2 devices are cut off by the local network.")
+	b.await(`$("#incidents b").textContent.includes("eth1") && $$("#incidents button").map((n) => n.textContent).join()`, "yard-barrier,yard-camera")
+	monitor.WaitOutput(`"text":"north-mill incident: `)
+	if events := g.Run("events"); !strings.Contains(events, "  incident\n") || !strings.Contains(events, "via eth1") {
+		t.Errorf("the events are\n%s", events)
+	}
 	if failed := g.Metric(`pulsegate_devices{gateway="north-mill",state="failed"}`); failed != 1 {
 		t.Errorf("the metrics count %v failed", failed)
 	}
@@ -111,6 +116,9 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 	b.eval(`$("#devices .row").click()`)
 	b.await(`$("dialog").open && $("#detail-history strong").textContent`, "failed: crashed")
 	b.photograph("evidence")
+
+	yardCable.Up()
+	b.await(`$("#incidents .left .note").textContent.includes("ended")`, "true")
 	b.wantNoFaults()
 }
 

@@ -16,7 +16,7 @@ import (
 type pageSource struct{ *Gateway }
 
 func (s pageSource) Gateways() []web.Gateway {
-	shown := web.Gateway{Name: s.name, Uplink: s.bridge.Uplink(), Health: s.health()}
+	shown := web.Gateway{Name: s.name, Uplink: s.bridge.Uplink(), Health: s.health(), Incidents: s.incidents()}
 	shown.NextSteps = s.nextSteps(shown)
 	return []web.Gateway{shown}
 }
@@ -43,8 +43,8 @@ func (s pageSource) nextSteps(shown web.Gateway) (steps []string) {
 	for _, l := range s.Status().Listeners {
 		ports = append(ports, describeListener(l))
 	}
-	return append(steps, fmt.Sprintf("No device has connected yet. Devices connect to %s, and send heartbeats on `gate/NAME/heartbeat` "+
-		"unless `liveness.heartbeat_topic` says otherwise.", strings.Join(ports, " or ")))
+	heartbeat := strings.ReplaceAll(c.File.Liveness.HeartbeatTopic(), "{device}", "NAME")
+	return append(steps, fmt.Sprintf("No device has connected yet. Devices connect to %s, and send heartbeats on `%s`.", strings.Join(ports, " or "), heartbeat))
 }
 
 func describeListener(l control.Listener) string {

@@ -22,10 +22,7 @@ func (g *Gateway) Status() control.Status {
 		Uplink: g.bridge.Uplink(), Health: g.health(), Connections: g.broker.Stats().Connections,
 	}
 	g.managedStatus(&status)
-	status.Incidents = []report.Event[report.Time]{}
-	for _, incident := range g.watcher.Incidents() {
-		status.Incidents = append(status.Incidents, report.DateEvent(g.Clock, incident, report.Origin{Gateway: g.name}))
-	}
+	status.Incidents = g.incidents()
 	listeners := g.applied.Load().Edge.Listeners
 	for i, address := range g.broker.Addrs() {
 		status.Listeners = append(status.Listeners, control.Listener{Address: address.String(), Security: string(listeners[i].Security)})
@@ -44,15 +41,27 @@ func (g *Gateway) health() report.Health {
 	}
 }
 
+func (g *Gateway) incidents() []control.Event {
+	dated := []control.Event{}
+	for _, incident := range g.watcher.Incidents() {
+		dated = append(dated, report.DateEvent(g.Clock, incident, report.Origin{Gateway: g.name}))
+	}
+	return dated
+}
+
 // deviceTopics says where heartbeats land upstream or, if they stay here, what
 // else does. A monitor finds by it the sites whose devices share topics.
-func deviceTopics(c *config.Config) []string {
-	pattern := c.File.Liveness.HeartbeatTopic()
-	if route := c.Bridge.Routes.Find(pattern); route != nil {
-		return []string{route.UpstreamName(pattern)}
+func deviceTopics(c *config.Config) (topics []string) {
+	liveness := c.File.Liveness
+	for _, pattern := range slices.Compact(append([]string{liveness.HeartbeatTopic()}, liveness.HeartbeatTopics...)) {
+		if route := c.Bridge.Routes.Find(pattern); route != nil {
+			topics = append(topics, route.UpstreamName(pattern))
+		}
 	}
-	filters := c.Bridge.Routes.Publications()
-	return filters[:min(len(filters), maxDeviceTopics)]
+	if topics == nil {
+		topics = c.Bridge.Routes.Publications()
+	}
+	return topics[:min(len(topics), maxDeviceTopics)]
 }
 
 // A status must stay small.

@@ -10,6 +10,7 @@ import { drawSummary, states, title } from "./summary.js";
 import { count } from "./words.js";
 
 const period = 2000;
+const longestPeriod = 10000;
 const hiddenPeriod = 30000; // only the title shows
 const timeout = 20000;
 const maxRows = 500;
@@ -33,6 +34,7 @@ async function refresh() {
   const mine = (request = new AbortController());
   const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(timeout)]);
   const began = performance.now();
+  let rest = period;
   noteAsked();
   try {
     const subject = { gateway: chosen.get("at"), device: chosen.get("device") ?? "" };
@@ -43,6 +45,7 @@ async function refresh() {
     draw(view, chosen);
     if (detail) drawDetail(view, subject, detail);
     noteAnswer(view, title(view));
+    if (view.ranked) rest = longestPeriod; // weeks of timelines are large, and change little
   } catch (error) {
     if (mine.signal.aborted) return;
     noteFailure(error.status);
@@ -50,7 +53,7 @@ async function refresh() {
     if (error.status === 401) return; // asking again would bring the prompt back every two seconds
   }
   // A slow box or link is asked less often.
-  timer = setTimeout(refresh, document.hidden ? hiddenPeriod : Math.min(Math.max(period, 10 * (performance.now() - began)), 5 * period));
+  timer = setTimeout(refresh, document.hidden ? hiddenPeriod : Math.min(Math.max(rest, 10 * (performance.now() - began)), longestPeriod));
 }
 
 function draw(view, chosen) {

@@ -2,7 +2,7 @@
 
 import { $, element, reconcile, setText } from "./dom.js";
 import { describe, look } from "./timeline.js";
-import { age, count, date, join, losses, name, percent, sentence, spanName, verdict } from "./words.js";
+import { age, count, date, join, losses, name, percent, spanName, verdict } from "./words.js";
 
 export function drawDetail(view, { gateway, device }, { verdicts, tally, gaps, end }) {
   setText($("#detail-name"), device ? name(device) : "Uplink");
@@ -51,7 +51,7 @@ function drawVerdicts(verdicts) {
         entry.since && date(entry.since),
         entry.time_uncertain && "the clock was not set",
         entry.gateway !== verdicts.at(-1).gateway && name(entry.gateway))),
-      ...(entry.evidence ?? []).map((line) => element("p", "", sentence(line)))),
+      ...(entry.evidence ?? []).map((line) => element("p", "", line))),
     update() {},
   });
 }

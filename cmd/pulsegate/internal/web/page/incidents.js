@@ -2,7 +2,7 @@
 
 import { openDetail } from "./choices.js";
 import { $, element, reconcile, setText } from "./dom.js";
-import { age, ageOf, count, date, join, name, plural, sentence } from "./words.js";
+import { age, ageOf, count, date, join, name, plural } from "./words.js";
 
 export function drawIncidents(view, gateway) {
   const { rows, matches } = view.incidents;
@@ -22,7 +22,7 @@ export function drawIncidents(view, gateway) {
         ? `ended ${ageOf(incident.to, view)} ago, after ${age(Date.parse(incident.to) - Date.parse(incident.from))}`
         : `for ${ageOf(incident.from, view)}`;
       node.className = `incident ${incident.to ? "left" : incident.silenced ? "maintenance" : "unreachable"}`;
-      setText($("b", node), sentence(incident.message));
+      setText($("b", node), incident.message);
       setText($("summary .note", node), join(!gateway && name(incident.gateway), plural(incident.count ?? 0, "device"), time, incident.silenced && "silenced"));
       setText(evidence, [`It began ${date(incident.from)}.`, ...(incident.evidence ?? [])].join(" "));
       setText(rest, incident.count > shown.length ? `And ${count(incident.count - shown.length)} more.` : "");

@@ -12,9 +12,11 @@ const createRow = () => element("button", "row",
   element("span", "share"),
   element("span", "verdict", element("b"), element("span")));
 
-function label(row, { look, title, aside = "", tally, word, note }) {
+// Over a long span, label says whose the lost time was, in place of the note.
+function label(row, view, { look, title, aside = "", tally, word, note }) {
+  const lost = view.ranked && losses(tally, { brief: true });
+  if (lost) [word, note] = [look === "online" ? "" : word, lost];
   row.className = `row ${look}`;
-  $(".verdict", row).title = join(word, note);
   setText($(".name bdi", row), title);
   setText($(".name small", row), aside);
   setText($(".share", row), percent(tally));
@@ -33,10 +35,10 @@ export function drawRows(view, gateway) {
     update(node, row) {
       const state = uplinkState(row.uplink, view);
       if (gateway) {
-        label(node, { ...state, title: "Uplink", tally: row.tally, note: join(uplinkCause(row.uplink), row.tally.outages && plural(row.tally.outages, "outage")) });
+        label(node, view, { ...state, title: "Uplink", tally: row.tally, note: join(uplinkCause(row.uplink), row.tally.outages && plural(row.tally.outages, "outage")) });
       } else {
-        const now = join(ageOf(row.uplink.since, view), row.devices?.failed && `${count(row.devices.failed)} failed`, row.warnings?.length && plural(row.warnings.length, "warning"));
-        label(node, { ...state, title: name(row.name), aside: row.version, tally: row.site, note: view.ranked ? losses(row.site, { brief: true }) : now });
+        const note = join(ageOf(row.uplink.since, view), row.devices?.failed && `${count(row.devices.failed)} failed`, row.warnings?.length && plural(row.warnings.length, "warning"));
+        label(node, view, { ...state, title: name(row.name), aside: row.version, tally: row.site, note });
       }
       node.onclick = () => (gateway ? openDetail(row.name) : openGateway(row.name));
       drawTrack($(".track", node), view, view.outages[row.name], row.timeline);
@@ -47,9 +49,9 @@ export function drawRows(view, gateway) {
     key: (row) => `${row.gateway}/${row.device}`,
     create: (row) => Object.assign(createRow(), { onclick: () => openDetail(row.gateway, row.device) }),
     update(node, row) {
-      const word = row.state === "unknown" && row.cause ? code(row.cause) : view.ranked ? row.state : verdict(row);
-      const note = view.ranked ? losses(row.tally, { brief: true }) : join(ageOf(row.since, view), row.silenced && "silenced");
-      label(node, {
+      const word = row.state === "unknown" && row.cause ? code(row.cause) : verdict(row);
+      const note = join(ageOf(row.since, view), row.silenced && "silenced");
+      label(node, view, {
         look: view.cut_off ? "unknown" : row.state, title: name(row.device), aside: gateway ? "" : name(row.gateway), tally: row.tally,
         word: view.cut_off ? `was ${word}` : word, note: view.cut_off ? "" : note,
       });

@@ -58,16 +58,26 @@ export function drawBacklog(track, view, outages) {
   return peak;
 }
 
-const steps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, ...[1, 2, 4, 7, 14, 30, 60, 120].map((days) => days * 86400)];
+const [day, month] = [86400, 30 * 86400];
+const steps = [10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 3 * 3600, 6 * 3600, 12 * 3600, day, 2 * day, 7 * day, 14 * day, month, 2 * month, 3 * month];
 const labelWidth = 80;
 
+// ticks yields round times in the reader's zone, going back from the end.
+function* ticks(end, step) {
+  const time = new Date(end);
+  if (step >= month) {
+    for (let back = 0; ; back += step / month) yield new Date(time.getFullYear(), time.getMonth() - back).getTime();
+  }
+  for (let tick = end - ((end - time.getTimezoneOffset() * 60e3) % (step * 1000)); ; tick -= step * 1000) yield tick;
+}
+
 export function drawAxis(axis, view) {
-  const step = 1000 * (steps.find((s) => (s / view.span) * axis.clientWidth >= labelWidth) ?? steps.at(-1));
-  const clock = { hour: "2-digit", minute: "2-digit", second: step < 60e3 ? "2-digit" : undefined, hourCycle: "h23" };
-  const format = new Intl.DateTimeFormat(undefined, step >= 86400e3 ? { month: "short", day: "numeric" } : clock);
-  const zone = new Date(view.end).getTimezoneOffset() * 60e3;
+  const step = steps.find((s) => (s / view.span) * axis.clientWidth >= labelWidth) ?? steps.at(-1);
+  const clock = { hour: "2-digit", minute: "2-digit", second: step < 60 ? "2-digit" : undefined, hourCycle: "h23" };
+  const format = new Intl.DateTimeFormat(undefined, step >= day ? { month: "short", day: step < month ? "numeric" : undefined } : clock);
   const labels = [];
-  for (let time = view.end - ((view.end - zone) % step); percent(time, view) > 4; time -= step) {
+  for (const time of ticks(view.end, step)) {
+    if (percent(time, view) <= 4) break;
     if (percent(time, view) > 96) continue;
     const label = element("span", "", format.format(time));
     label.style.left = `${percent(time, view)}%`;

@@ -41,5 +41,6 @@ export function percent({ availability }) {
 // losses says whose the time was in which something was not online: "device 2h · network 5m".
 export function losses({ seconds }, { brief = false } = {}) {
   const owners = ["device", "network", "gateway", "maintenance", ...(brief ? [] : ["left", "unknown"])];
-  return join(...owners.map((owner) => seconds[owner] && `${owner} ${age(seconds[owner] * 1000)}`));
+  const length = (owner) => age(seconds[owner] * 1000).split(" ", brief ? 1 : 2).join(" ");
+  return join(...owners.map((owner) => seconds[owner] && `${owner} ${length(owner)}`));
 }
