@@ -173,7 +173,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.announce(report.Report{Verdict: &verdict})
 	}
 	g.reportRestart()
-	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.Inject, g.Log)
+	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.SeedRetained, g.Log)
 
 	// Each part may use those before it for as long as it runs.
 	parts := []part{g.steerCollector, g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.keepHistory, g.remote.Run, g.supervise, g.serveCommands}

@@ -66,7 +66,7 @@ func New(path string, o Options) (*Plan, error) {
 	if len(m.problems) > 0 {
 		return nil, errors.Join(m.problems...)
 	}
-	m.note("Verdicts follow heartbeats on gate/{device}/heartbeat. If the devices use another topic, set heartbeat_topic under [liveness].")
+	m.note("If `pulsegate devices` misses some after the switch, set heartbeat_topic under [liveness] to a topic that they send regularly.")
 	return &Plan{Config: m.out.String(), Notes: m.notes, files: m.files, retained: o.Retained}, nil
 }
 

@@ -11,8 +11,6 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -86,28 +84,25 @@ func saveRetained(stateDir string, messages []message.Message) error {
 	return textfile.Write(filepath.Join(stateDir, retainedFile), stateDir, content)
 }
 
-// LoadRetained publishes what a migration left, and then removes it. It does
-// not wait. Called before the broker runs, it overwrites nothing that is newer.
-func LoadRetained(stateDir string, inject func(downlink.Command), log *slog.Logger) {
+// LoadRetained hands seed the messages that a migration left, and removes them
+// once they are stored. While the disk fails, they stay for the next start.
+func LoadRetained(stateDir string, seed func(messages []message.Message, stored func()), log *slog.Logger) {
 	path := filepath.Join(stateDir, retainedFile)
 	messages, err := readRetained(path)
-	if err != nil {
-		if !errors.Is(err, fs.ErrNotExist) {
-			log.Error("cannot read the retained messages that were copied from Mosquitto", "error", err)
-		}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		log.Error("cannot read the retained messages that were copied from Mosquitto", "error", err)
+	}
+	count := len(messages)
+	if count == 0 {
 		return
 	}
-	for i, m := range messages {
-		inject(downlink.Command{Message: m, Quiet: true, Record: func(*buffer.Change) {}, Published: func() {}, Stored: func(err error) {
-			if i < len(messages)-1 || err != nil {
-				return // while the disk fails, the file stays for the next start
-			}
-			log.Info("took over the retained messages that were copied from Mosquitto", "messages", len(messages))
-			if err := os.Remove(path); err != nil {
-				log.Error("remove this file, or the next start brings the old values back", "error", err)
-			}
-		}})
-	}
+	seed(messages, func() {
+		err := errors.Join(os.Remove(path), textfile.SyncDir(stateDir))
+		if err != nil {
+			log.Error("remove this file, or the next start brings the old values back", "error", err)
+		}
+		log.Info("took over the retained messages that were copied from Mosquitto", "messages", count)
+	})
 }
 
 func readRetained(path string) (messages []message.Message, err error) {
