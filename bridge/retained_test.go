@@ -117,20 +117,20 @@ func TestRetainedCommandRunsOnceAndTheLastWordWins(t *testing.T) {
 		b.set(nil, commandTopic, "CLOSED")
 		f := newFixture(t, Config{Protocol: protocol}, b.Address)
 		b.connect(t, func() { f.start() })
+		b.set(b.Last(), commandTopic, "CLOSED") // live, the same command may well be meant twice
+		b.settle(t)
 		b.outage(t, func() { b.set(nil, commandTopic, "OPEN") })
 		b.outage(t, func() { b.set(nil, commandTopic, "CLOSED") })
 		b.outage(t, func() {})
-		equal(t, "after outages", f.payloadsRun(), []string{"CLOSED", "OPEN", "CLOSED"})
+		equal(t, "after outages", f.payloadsRun(), []string{"CLOSED", "CLOSED", "OPEN", "CLOSED"})
 
-		for range 2 { // live, the same command may well be meant twice
-			b.set(b.Last(), commandTopic, "reboot")
-		}
+		b.set(b.Last(), commandTopic, "reboot")
 		for i := range 4200 {
 			b.publish(b.Last(), mqtt.Message{Topic: commandTopic, Payload: []byte(strconv.Itoa(i))})
 		}
 		b.settle(t)
 		b.outage(t, func() {})
-		equal(t, "live", f.payloadsRun()[3:], append([]string{"reboot", "reboot"}, counting(4200)...))
+		equal(t, "live", f.payloadsRun()[4:], append([]string{"reboot"}, counting(4200)...))
 		equal(t, "retained here", f.keptValue("cmd/d/reboot"), "")
 		f.close()
 
@@ -249,4 +249,44 @@ func TestUpstreamThatLostItsSessionGetsRetainedValuesAgain(t *testing.T) {
 		f.network.lose("")
 		equal(t, "with the session lost", arrived(3), []string{"online", "open", "auto"})
 	})
+}
+
+func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
+	t.Parallel()
+	reboot := mqtt.Message{Topic: commandTopic, Payload: []byte("reboot"), Retain: true}
+	// How often each connection gets it. The second's replay comes on the third; and before the fifth, it is published again.
+	times, sent := []int{1, 0, 2, 1, 2}, 0
+	broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+		for n := 0; filter != statusTopic && n < times[c.Number-1]; n++ {
+			sent++
+			reboot.ID = uint16(sent)
+			c.Deliver(reboot)
+		}
+		return mock.Accept
+	}})
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.silence = 2 * time.Second // so that the wait for quiet is at its shortest
+	f.start()
+	owed := func() (found bool) {
+		must(t, errors.Join(f.store.Flush(), f.store.Scan(buffer.Meta, func(key string, _ []byte) error {
+			found = found || key == "bridge/replays-owed"
+			return nil
+		})))
+		return found
+	}
+	for n, acked := range []int{1, 1, 3, 4, 6} {
+		eventually(t, "it has subscribed, and has it all", func() bool {
+			log := broker.Log()
+			subscribed := slices.DeleteFunc(slices.Clone(log.Subscribed), func(filter string) bool { return filter == statusTopic })
+			return len(subscribed) > n && len(log.Acked) == acked
+		})
+		if n == 3 {
+			equal(t, "run", len(f.commandsRun()), 1)
+			eventually(t, "the replays are over", func() bool { return !owed() })
+		}
+		if n < 4 {
+			broker.Last().Close()
+		}
+	}
+	equal(t, "run once it is meant", len(f.commandsRun()), 2)
 }

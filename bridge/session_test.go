@@ -46,20 +46,21 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 		g.env.timing.firstOmission, g.env.timing.resendGap = time.Millisecond, 100*time.Microsecond
 
 		var due, dead []string
+		newest := map[string]string{}
 		noise := make([]byte, 4000)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
 		for round := range 4 {
 			var messages []message.Message
 			for i := range 50 {
 				name := fmt.Sprintf("%020d", 50*round+i)
-				m := message.Message{Topic: []string{"gate/d/alarm", beatTopic, "gate/e/heartbeat"}[(i+round)%3], Payload: []byte(name), QoS: 1}
+				m := message.Message{Topic: []string{"gate/d/alarm", beatTopic, "gate/e/heartbeat"}[(i+round)%3], Payload: []byte(name), QoS: 1, Retain: true}
 				switch luck := random.IntN(40); {
 				case luck == 0 && i < 40: // the last ones overtake them
 					m.Payload, dead = append(m.Payload, noise...), append(dead, name)
 				case luck < 4 && round == 0:
 					m.Properties = &message.Properties{Expires: true, Expiry: 1}
 				default:
-					due = append(due, name)
+					due, newest[m.Topic] = append(due, name), name
 				}
 				messages = append(messages, m)
 			}
@@ -69,10 +70,20 @@ func FuzzEveryMessageArrivesExpiresOrIsTrulyDead(f *testing.F) {
 				g.start()
 			}
 		}
-		g.waitSetAside(len(dead))
+		eventually(t, "only the truly dead are left", func() bool {
+			return g.store.Stats().Messages == 0 && slices.Equal(slices.Sorted(slices.Values(g.deadLetters())), dead)
+		})
 		arrived := unpacked(t, config.Format, broker)
 		equal(t, "arrivals", slices.Compact(slices.Sorted(slices.Values(arrived))), due)
-		equal(t, "dead letters", slices.Sorted(slices.Values(g.deadLetters())), dead)
+		if config.Format == Raw {
+			retained := map[string]string{}
+			for _, p := range taken(broker, "gate/#") {
+				if p.Retain {
+					retained[p.Topic] = string(p.Payload)
+				}
+			}
+			equal(t, "retained upstream", retained, newest)
+		}
 		equal(t, "expired", g.store.Stats().Dropped, int64(200-len(due)-len(dead)))
 	})
 }

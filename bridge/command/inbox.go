@@ -48,6 +48,9 @@ type Inbox struct {
 	echoes        echoes
 	storedEchoes  bool
 	subscriptions []string // that the broker's session may hold
+	// replaysOwed is set from a SUBSCRIBE until its replays have all come. Those of the topics in replayed have.
+	replaysOwed bool
+	replayed    map[digest]bool
 	// cameDown holds when a topic that also goes up was last retained here by the upstream.
 	cameDown map[digest]clock.Instant
 }
@@ -69,6 +72,8 @@ func (in *Inbox) Load() error {
 		switch key {
 		case subscriptionsKey:
 			in.subscriptions = strings.FieldsFunc(string(value), func(r rune) bool { return r == 0 })
+		case replaysOwedKey:
+			in.replaysOwed = true
 		case echoesKey:
 			in.echoes.decode(value, time.Now())
 			in.storedEchoes = true
@@ -104,6 +109,17 @@ func (in *Inbox) unwanted(wanted []string) []string {
 		in.history.writes = append(in.history.writes, write{subscriptionsKey, []byte(strings.Join(wanted, "\x00") + "\x00")})
 	}
 	return gone
+}
+
+// setReplaysOwed needs mu.
+func (in *Inbox) setReplaysOwed(owed bool) {
+	w := write{key: replaysOwedKey}
+	if owed {
+		w.value = []byte{1}
+	}
+	if owed != in.replaysOwed {
+		in.replaysOwed, in.history.writes = owed, append(in.history.writes, w)
+	}
 }
 
 // inject hands a command to the local broker. It waits while that is behind.

@@ -37,22 +37,13 @@ type Receiver struct {
 	stale           chan struct{} // a filter has joined unchecked
 
 	// The inbox's lock guards the rest.
-	heard     time.Time
-	replaying bool                // the replays that SUBSCRIBE asked for may still be on their way
-	replays   map[digest]replay   // by topic
-	unchecked []string            // filters with live messages that may be retained
-	replayed  int                 // bytes, since that was last asked
-	packets   fifo.Queue[takenAt] // when the history's packets were taken
+	subscribed bool
+	heard      time.Time
+	replays    replays
+	unchecked  []string            // filters with live messages that may be retained
+	replayed   int                 // bytes, since that was last asked
+	packets    fifo.Queue[takenAt] // when the history's packets were taken
 }
-
-// replay is what a connection has seen of a topic's retained message.
-type replay uint8
-
-const (
-	replayAwaited  replay = iota
-	replayPossible        // a new value has come, either as the replay or ahead of it
-	replaySeen
-)
 
 type takenAt struct {
 	number uint64
@@ -62,7 +53,7 @@ type takenAt struct {
 // NewReceiver returns the receiver of a connection that is about to be made. It holds messages back until Start.
 func (in *Inbox) NewReceiver(o Options) *Receiver {
 	return &Receiver{
-		inbox: in, options: o, replays: map[digest]replay{},
+		inbox: in, options: o,
 		started: make(chan struct{}), closed: make(chan struct{}), stale: make(chan struct{}, 1),
 	}
 }
@@ -72,7 +63,7 @@ func (r *Receiver) Start(l *link.Link) {
 	in := r.inbox
 	in.mu.Lock()
 	defer in.unlock()
-	r.link, r.replaying = l, l.SessionPresent
+	r.link, r.replays = l, replays{seen: map[digest]replay{}, arriving: l.SessionPresent, leftOver: in.replaysOwed, settled: in.replayed}
 	if !l.SessionPresent {
 		in.history.packets.removeThrough(in.history.count)
 		clear(in.echoes.awaited)
@@ -91,6 +82,9 @@ func (r *Receiver) Close() {
 	close(r.closed)
 	if r.link == nil {
 		return
+	}
+	if r.subscribed {
+		in.replayed = r.replays.complete()
 	}
 	r.forgetPackets(r.link.Heard())
 	in.echoes.sweep(r.link.Heard())
@@ -219,16 +213,8 @@ func (r *Receiver) classify(d *link.Delivery, now time.Time) (news novelty, reta
 	}
 	r.replayed += len(d.Topic) + len(d.Payload)
 	news = h.isRetained(topic, message)
-
-	// MQTT 5 flags live messages too. A SUBSCRIBE brings one replay, so any other repeat was meant.
-	seen := r.replays[topic]
-	if len(r.replays) < maxTopics || seen != replayAwaited {
-		r.replays[topic] = replaySeen
-		if news == fresh && seen != replaySeen {
-			r.replays[topic] = replayPossible
-		}
-	}
-	if v5 && news == repeated && (seen == replaySeen || seen == replayPossible && !r.replaying) {
+	meant := r.replays.note(topic, news)
+	if v5 && meant {
 		news = fresh
 	}
 	return news, true
@@ -261,7 +247,7 @@ func (r *Receiver) forgetPackets(heard time.Time) {
 func (r *Receiver) Holds(upstream string) bool {
 	r.inbox.mu.Lock()
 	defer r.inbox.mu.Unlock()
-	return r.replays[digestOf(upstream, nil)] != replayAwaited
+	return r.replays.seen[digestOf(upstream, nil)] != replayAwaited
 }
 
 // Outgoing is one of our publishes on a topic that also comes down.

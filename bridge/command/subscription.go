@@ -13,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 )
 
@@ -74,7 +75,7 @@ func (s *Subscriber) Run(ctx context.Context, r *Receiver, timeout time.Duration
 		_ = r.link.Unsubscribe(request, gone...) // what still comes is reported as no_route
 		cancel()
 	}
-	before := r.mark()
+	before := r.beginReplay()
 	due := s.due(func(f *filter) bool { return f.closes < 2 || !time.Now().Before(f.due) })
 	private := 0
 	if len(due) > 0 && due[0].text == r.options.PrivateTopic {
@@ -128,7 +129,7 @@ func (s *Subscriber) keep(ctx context.Context, r *Receiver, timeout time.Duratio
 		case <-recheck:
 			recheck = nil
 			if settled == nil {
-				asked, before, settled = time.Now(), r.mark(), time.After(quiet)
+				asked, before, settled = time.Now(), r.beginReplay(), time.After(quiet)
 			}
 			unchecked := r.takeUnchecked()
 			filters = s.due(func(f *filter) bool { return f.problem == "" && slices.Contains(unchecked, f.text) })
@@ -214,10 +215,12 @@ func (s *Subscriber) Ended(closed bool) (explained bool) {
 	return explained
 }
 
-// mark returns the history's latest event.
-func (r *Receiver) mark() uint64 {
+// beginReplay comes before a SUBSCRIBE. It returns the history's latest event.
+func (r *Receiver) beginReplay() uint64 {
 	r.inbox.mu.Lock()
-	defer r.inbox.mu.Unlock()
+	defer r.inbox.unlock()
+	r.subscribed = true
+	r.inbox.setReplaysOwed(r.link.Version() == link.V5 && len(r.options.Routes.Subscriptions()) > 0)
 	return r.inbox.history.count
 }
 
@@ -231,7 +234,8 @@ func (r *Receiver) isQuiet(d time.Duration) bool {
 func (r *Receiver) endReplay(before uint64) {
 	r.inbox.mu.Lock()
 	defer r.inbox.unlock()
-	r.replaying = false
+	r.replays.arriving = false
+	r.inbox.setReplaysOwed(false)
 	r.inbox.history.unconfirmed.removeThrough(before)
 }
 
