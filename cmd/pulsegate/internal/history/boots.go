@@ -37,7 +37,9 @@ type boot struct {
 	id    clock.BootID
 	start int64 // Unix milliseconds, as its clock last had it
 	trust clock.Trust
-	alive int64 // the last uptime at which the history was written
+	// The first and last uptimes that the history covers. A container gets a new
+	// boot id at each start, while its uptime goes on.
+	began, alive int64
 }
 
 // boots are those in which the history's owner ran, with the present one last.
@@ -58,19 +60,19 @@ func loadBoots(f *file, options Options) (b *boots, committed moment, err error)
 	err = f.each(func(row *sql.Rows) error {
 		var stored boot
 		var id int64
-		err := row.Scan(&stored.n, &id, &stored.start, &stored.trust, &stored.alive)
+		err := row.Scan(&stored.n, &id, &stored.start, &stored.trust, &stored.began, &stored.alive)
 		stored.id, committed = clock.BootID(id), momentIn(stored.n, stored.alive)
 		b.list = append(b.list, stored)
 		epochs = append(epochs, clock.Epoch{Boot: stored.id, Start: time.UnixMilli(stored.start), Trust: stored.trust})
 		return err
-	}, "SELECT n, id, start, trust, alive FROM boots ORDER BY n")
+	}, "SELECT n, id, start, trust, began, alive FROM boots ORDER BY n")
 	if b.clock == nil {
 		b.list = []boot{{}}
 		return b, committed, err
 	}
 	b.clock.Restore(epochs)
 	if len(b.list) == 0 || b.list[len(b.list)-1].id != b.clock.Boot() {
-		b.list = append(b.list, boot{n: committed.boot() + 1, id: b.clock.Boot()})
+		b.list = append(b.list, boot{n: committed.boot() + 1, id: b.clock.Boot(), began: time.Duration(b.clock.Now()).Milliseconds()})
 	}
 	for _, known := range b.list {
 		b.numbers[known.id] = known.n
@@ -130,13 +132,15 @@ func (b *boots) save(f *file, now moment) error {
 	if err := f.exec("DELETE FROM boots WHERE n <= ?", present.n-maxBoots); err != nil {
 		return err
 	}
-	return f.exec("REPLACE INTO boots VALUES (?, ?, ?, ?, ?)", present.n, int64(present.id), present.start, present.trust, now.uptime())
+	return f.exec("REPLACE INTO boots VALUES (?, ?, ?, ?, ?, ?)",
+		present.n, int64(present.id), present.start, present.trust, present.began, max(now.uptime(), present.began))
 }
 
 // calendar turns moments into Unix milliseconds, and back.
 type calendar struct {
-	first  int64 // the number of the oldest boot that is known
-	starts []int64
+	first  int64   // the number of the oldest boot that is known
+	starts []int64 // of each boot
+	begins []int64 // of its part of the history, in order
 }
 
 // place dates the boots so that each ends before the next begins. A boot that
@@ -148,21 +152,25 @@ func place(list []boot) calendar {
 	for i, b := range list {
 		starts[i] = b.start
 		if i > 0 {
-			end := starts[i-1] + list[i-1].alive
-			if b.trust == clock.Unknown || b.trust < best && b.start < end {
-				starts[i] = end
+			earliest := starts[i-1] + list[i-1].alive - b.began
+			if b.trust == clock.Unknown || b.trust < best && b.start < earliest {
+				starts[i] = earliest
 			}
 		}
 		best = max(best, b.trust)
 	}
 	firstDated := slices.IndexFunc(list, func(b boot) bool { return b.trust != clock.Unknown })
 	for i := len(list) - 2; i >= 0; i-- {
-		latest := starts[i+1] - list[i].alive
+		latest := starts[i+1] + list[i+1].began - list[i].alive
 		if starts[i] > latest || i < firstDated {
 			starts[i] = latest
 		}
 	}
-	return calendar{list[0].n, starts}
+	begins := make([]int64, len(list))
+	for i, b := range list {
+		begins[i] = starts[i] + b.began
+	}
+	return calendar{list[0].n, starts, begins}
 }
 
 func (c calendar) wall(m moment) int64 {
@@ -184,10 +192,11 @@ func (c calendar) time(m moment) report.Time {
 }
 
 func (c calendar) moment(wall int64) moment {
-	after, _ := slices.BinarySearch(c.starts, wall+1)
-	if after == 0 {
+	after, _ := slices.BinarySearch(c.begins, wall+1)
+	if after == 0 && (len(c.starts) == 0 || wall < c.starts[0]) {
 		return momentIn(0, wall)
 	}
+	after = max(after, 1)
 	return momentIn(c.first+int64(after-1), wall-c.starts[after-1])
 }
 

@@ -59,7 +59,7 @@ type History struct {
 	// mu is taken after disk, and is never held across I/O.
 	mu        sync.Mutex
 	pending   []change
-	urgent    bool          // pending holds something that is worth a write of its own
+	urgent    int           // how many of pending it takes to include all that are worth a write of their own
 	added     chan struct{} // closed and replaced at each new entry in the log
 	committed moment        // the disk knows of everything up to here
 	failure   error         // of the last commit
@@ -169,7 +169,7 @@ func (h *History) add(urgent bool, c change) {
 	}
 	h.pending = append(h.pending, c)
 	if urgent {
-		h.urgent = true
+		h.urgent = len(h.pending)
 		wake.Signal(h.due)
 	}
 }
@@ -203,7 +203,6 @@ func (h *History) Commit() error {
 	defer h.disk.Unlock()
 	now := h.boots.now()
 	h.mu.Lock()
-	h.urgent = false
 	if h.gap {
 		now = h.committed // what came after the dropped changes is not to be believed
 	}
@@ -220,6 +219,7 @@ func (h *History) Commit() error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.pending = append([]change(nil), h.pending[h.applied:]...)
+	h.urgent = max(h.urgent-h.applied, 0)
 	h.applied, h.committed, h.failure = 0, now, nil
 	return nil
 }
@@ -247,7 +247,7 @@ func (h *History) fail(err error) {
 	replaced := isDamage(err) && h.replaceFile(err) == nil
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.failure, h.urgent, h.gap = err, true, h.gap || replaced
+	h.failure, h.gap = err, h.gap || replaced
 	wake.Signal(h.due)
 }
 

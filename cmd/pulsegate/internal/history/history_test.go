@@ -204,7 +204,7 @@ func TestSettingTheClockRedatesThePast(t *testing.T) {
 		b.wait(50 * time.Second)
 		b.judge("pump", report.Failed, report.Hung, 0)
 		b.wait(10 * time.Second)
-		b.expect("pump", 160*time.Second, Seconds{Online: 149, Device: 10, Gateway: 1})
+		b.expect("pump", 159*time.Second, Seconds{Online: 149, Device: 10})
 
 		b.source.Step(newYear.Add(100*time.Second + time.Hour).Sub(time.Unix(0, 0)))
 		b.source.Sync()
@@ -221,7 +221,21 @@ func TestSettingTheClockRedatesThePast(t *testing.T) {
 
 		b.source.Step(-30 * day)
 		b.options.Clock.Refresh()
-		b.expect("pump", 160*time.Second, Seconds{Online: 149, Device: 10, Gateway: 1})
+		b.expect("pump", 159*time.Second, Seconds{Online: 149, Device: 10})
+	})
+}
+
+func TestAContainersUptimeGoesOnAcrossItsBoots(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.judge("pump", report.Online, "", 0)
+		b.wait(99 * time.Second)
+		b.stop()
+		b.source = clocktest.Boot(77, newYear)
+		b.wait(130 * time.Second)
+		b.start()
+		b.wait(10 * time.Second)
+		b.expect("pump", time.Hour, Seconds{Online: 109, Gateway: 30, Unknown: 3461})
+		b.expect("pump", time.Minute, Seconds{Online: 30, Gateway: 30})
 	})
 }
 

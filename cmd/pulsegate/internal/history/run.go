@@ -115,7 +115,7 @@ func (h *History) keepMarker(ctx context.Context) {
 	for wake.After(ctx, aliveInRAM) {
 		now := h.boots.now()
 		h.mu.Lock()
-		committed, behind := h.committed, h.urgent || h.gap
+		committed, behind := h.committed, h.urgent > 0 || h.gap
 		h.mu.Unlock()
 		if !behind { // or a crash would count time whose news it lost
 			_, _ = marker.WriteAt(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, uint64(committed)), uint64(now)), 0)
