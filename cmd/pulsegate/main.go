@@ -13,13 +13,12 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/arguments"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 )
 
-// commandLine is the whole grammar. A command's Run method may take a
-// context.Context, which ends at SIGINT or SIGTERM, the configPath, and a
-// control.Client for the gateway that runs on that config.
+// commandLine is the whole grammar. invocation.bind lists the forms that a command's Run may have.
 type commandLine struct {
 	Config  string           `type:"path" default:"${config}" env:"PULSEGATE_CONFIG" placeholder:"FILE" help:"The gateway's config (default ${config})."`
 	Version kong.VersionFlag `help:"Print the version."`
@@ -49,29 +48,30 @@ type commandLine struct {
 	Generate generateCommand `cmd:"" hidden:"" help:"Print the man page or shell completion."`
 }
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	defer stop()
-
-	var line commandLine
-	parser := kong.Must(&line,
+func newParser(grammar *commandLine, args []string) *kong.Kong {
+	return kong.Must(grammar,
 		kong.Name("pulsegate"),
 		kong.Description("An MQTT gateway that loses nothing it acknowledged, and tells a device failure from a network failure."),
 		kong.Vars{"version": version, "config": config.DefaultPath},
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.BindTo(ctx, (*context.Context)(nil)),
-		kong.BindToProvider(configPath.gateway),
-		kong.BindToProvider(func(path configPath) bufferAccess { return path.withBuffer }),
-		mosquittoStyle(os.Args[1:]),
+		mosquittoStyle(args),
 	)
-	command, err := parser.Parse(os.Args[1:])
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	var grammar commandLine
+	line, err := arguments.Parse(newParser(&grammar, os.Args[1:]), os.Args[1:])
 	if err != nil {
 		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
 	}
-	if strings.HasPrefix(command.Command(), "remote ") {
-		err = line.Remote.relay(ctx, command)
+	if strings.HasPrefix(line.Command(), "remote ") {
+		err = grammar.Remote.relay(ctx, line)
 	} else {
-		err = command.Run(configPath(line.Config))
+		path := configPath(grammar.Config)
+		err = invocation{line: line, path: path, gateway: path.gateway, buffer: path.withBuffer}.run(ctx)
 	}
 	switch {
 	case errors.Is(err, errTimedOut):

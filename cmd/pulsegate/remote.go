@@ -8,13 +8,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/alecthomas/kong"
 	"golang.org/x/term"
 
 	"github.com/pulsegate/pulsegate/bridge/transport"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/arguments"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -57,10 +57,13 @@ func (*remoteCommand) Help() string {
 // request, and then once on each answer, to print it as it would on the box.
 func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	run := func(client control.Client) error {
-		return line.Run(client, bufferAccess(func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) }))
+		return invocation{
+			line: line, gateway: func() (control.Client, error) { return client, nil },
+			buffer: func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) },
+		}.run(context.WithoutCancel(ctx))
 	}
 	for _, name := range []string{"follow", "fleet", "state", "site"} {
-		if given(line, name) {
+		if arguments.Given(line, name) {
 			return fmt.Errorf("--%s works only on the box or at a monitor, and not through `remote`", name)
 		}
 	}
@@ -73,18 +76,14 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 		return err
 	}
 	call.Route, call.Query = route, query
-	printer := &answerPrinter{run: run, json: given(line, "json"), csv: given(line, "csv"), changes: call.Changes(), found: map[string]bool{}}
-	printer.mayBeAbsent = given(line, "force")
+	printer := &answerPrinter{run: run, json: arguments.Given(line, "json"), csv: arguments.Given(line, "csv"), changes: call.Changes(), found: map[string]bool{}}
+	printer.mayBeAbsent = arguments.Given(line, "force")
 	call.Answered = printer.print
 	silent, err := call.Run(ctx)
 	if err := call.Known.Save(); err != nil {
 		fmt.Fprintf(os.Stderr, "pulsegate: the gateways' keys were not pinned (%v); give --known-gateways a file that you can write\n", err)
 	}
 	return printer.finish(silent, err, c.Gateway)
-}
-
-func given(line *kong.Context, flag string) bool {
-	return slices.ContainsFunc(line.Path, func(step *kong.Path) bool { return step.Flag != nil && step.Flag.Name == flag })
 }
 
 func (c *remoteCommand) call() (call remote.Call, err error) {

@@ -31,34 +31,37 @@ type setSettingsCommand struct {
 	From        string   `placeholder:"FILE" help:"Take the settings from a TOML file."`
 	format
 
-	text string
+	overrides config.Overrides // kept, since `remote` runs the command for each gateway
 }
 
-// AfterApply reads the file once, however many gateways get it.
-func (c *setSettingsCommand) AfterApply() (err error) {
+func (c *setSettingsCommand) read() (_ config.Overrides, err error) {
 	if (c.From == "") == (len(c.Assignments) == 0) {
-		return errors.New("give either KEY=VALUE or --from FILE")
+		return nil, errors.New("give either KEY=VALUE or --from FILE")
 	}
-	if c.text = ""; c.From != "" {
-		c.text, err = textfile.Read(c.From)
+	var text string
+	if c.From != "" {
+		if text, err = textfile.Read(c.From); err != nil {
+			return nil, err
+		}
 	}
 	for _, typed := range c.Assignments {
 		line, err := config.Assignment(typed)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		c.text += line
+		text += line
 	}
-	return err
+	return config.ParseOverrides(c.From, text)
 }
 
-func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) error {
-	// Only the settings are sent: no comment, and no table that may hold a secret.
-	overrides, err := config.ParseOverrides(c.From, c.text)
-	if err != nil {
-		return err
+func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) (err error) {
+	if c.overrides == nil {
+		if c.overrides, err = c.read(); err != nil {
+			return err
+		}
 	}
-	changed, err := gateway.Override(ctx, overrides.String())
+	// Only the settings are sent: no comment, and no table that may hold a secret.
+	changed, err := gateway.Override(ctx, c.overrides.String())
 	if err != nil {
 		return err
 	}
