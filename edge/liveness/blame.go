@@ -54,9 +54,6 @@ func (j *Judge) conclude(d *device, s status, now clock.Instant) {
 		inc := j.openIncident(&d.hub.element, hubDown, d.finding.since, now)
 		inc.source, inc.facts = d.hub, []fact{sayHubGone.about(d.name)}
 	}
-	if top := d.source.top(); top != nil && s == silent {
-		top.noteLone(now)
-	}
 	j.pronounce(d, s, d.finding.since, now, facts...)
 }
 
@@ -108,7 +105,7 @@ func (j *Judge) suspect(d *device, now clock.Instant) {
 		d.status = late
 	}
 	g := &d.grace
-	if !d.inGrace() && !d.gaveUp() || !g.long() || d.status.unreachable() || d.relayed() && d.status != restarted {
+	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.unreachable() || d.relayed() && d.status != restarted {
 		return
 	}
 	var at clock.Instant
@@ -288,6 +285,10 @@ func (j *Judge) blameParent(d *device, now clock.Instant) (*incident, bool) {
 		return j.hubIncident(d, sayHubGone, now), false
 	case p.status == late:
 		return nil, true
+	case d.relayed() && p.conn != nil && !p.sleeper && p.lastHeard() < d.finding.late && p.lossy(now):
+		return nil, now < d.finding.deadline.Add(slowestResend) // all that it has sent may be waiting to be resent
+	case d.relayed() && p.conn != nil && p.lastHeard() < d.dueBy() && !d.source.programs.dark:
+		return nil, d.waitsFor(p.finding.late, now)
 	}
 	return nil, false
 }

@@ -1,7 +1,6 @@
 package liveness
 
 import (
-	"math"
 	"slices"
 	"time"
 
@@ -118,7 +117,7 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 	case s.contact < was.by:
 		s.doubt.by, s.doubt.latest, s.doubt.quiet, s.doubt.probed = was.by, was.latest, true, was.probed
 	case top != nil && !s.shared && !was.cutOff:
-		top.noteLone(now)
+		top.blackoutsOf(was.probed).note(now)
 	case top != nil && was.probed && !was.cutOff:
 		// Those that fell silent with it are probably on their way back too.
 		j.recover(&top.element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), was.latest)
@@ -186,9 +185,13 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		x.nextDue = min(x.nextDue, f.late)
 		return
 	case d.conn != nil || d.sleeps():
-		// Where heartbeats get lost, it takes more than one to show anything.
+		// Where heartbeats wander or get lost, it takes longer to show anything.
 		by, latest = d.dueBy(), f.late
-		quiet = !d.habit.Loses() || now.Sub(f.late) >= (d.limit(d.seen)-d.habit.Due()*3/2)/2
+		more := (d.habit.Due() - d.habit.Period()) / 2
+		if d.habit.Loses() {
+			more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)
+		}
+		quiet = now.Sub(f.late) >= more
 		x.asked = x.asked || !quiet
 	case (f.status == silent || d.gaveUp()) && s.ping.answered < d.seen:
 		by, quiet, x.absent = f.late, !s.address.IsValid() || s.ping.tries > trialPings, true
@@ -196,6 +199,9 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 			by, quiet = min(by, p.firstMissed()), true
 		}
 		latest = by
+		if d.inGrace() {
+			latest = max(by, min(now, d.grace.until)) // it may have been cut off before its next try
+		}
 		if s.ping.tries > 0 {
 			x.called, x.asked = max(x.called, 1), x.asked || !quiet
 		}
@@ -296,12 +302,4 @@ func (j *Judge) settleSource(s *source, now clock.Instant) {
 		s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
 	s.shared = company || s.shared && p.missed != never
 	j.network.doubted = j.network.doubted || s.shared
-}
-
-// noteLone counts a silence that no other host shared.
-func (e *shared) noteLone(now clock.Instant) { e.lone, e.loneAt = e.loneRate(now)+1, now }
-
-// loneRate returns how many hosts an hour have lately fallen silent by themselves.
-func (e *shared) loneRate(now clock.Instant) float64 {
-	return e.lone * math.Exp(-now.Sub(e.loneAt).Hours())
 }

@@ -38,11 +38,12 @@ type device struct {
 	history  history
 	stored   time.Duration // the limit in its stored record
 
-	scope    uint32 // tells it from a device of the same name in another group
-	status   status // what it shows now
-	told     status // what the upstream was last told
-	reported status // a status that was observed, for the next sweep to pronounce
-	wakeUps  uint8  // brief connections in a row
+	scope      uint32 // tells it from a device of the same name in another group
+	status     status // what it shows now
+	told       status // what the upstream was last told
+	reported   status // a status that was observed, for the next sweep to pronounce
+	recoveries uint8  // that it has been given since it was seen
+	wakeUps    uint8  // brief connections in a row
 
 	enrolled  bool // it is in the roster, and not just connected
 	expected  bool

@@ -84,6 +84,7 @@ const (
 	sayMayBeProxy
 	sayBehindNAT
 	sayHostAnswersPing
+	sayTimeout
 )
 
 // A few are only in verdicts that earlier versions stored. In a sentence, %d is the next figure as a duration, %n the next as a count,
@@ -131,7 +132,7 @@ var sentences = [...]string{
 
 	sayOverdueIrregular: "No heartbeat for %d; they are irregular, and its longest usual gap is %d.",
 	sayIrregular:        "Its heartbeats are irregular: %d apart on average, and up to %d.",
-	saySleeps:           "It sleeps, and connects every %d.",
+	saySleeps:           "It sleeps, and connects for a heartbeat every %d.",
 	sayTurnedAway:       "The gateway closed or refused its connection (a limit or a full buffer): see the log.",
 	sayRevoked:          "Its key, certificate or password was revoked or replaced.",
 	sayTakenOver:        "Another client took over its client id.",
@@ -161,6 +162,7 @@ var sentences = [...]string{
 	sayAllStopped:       "The devices that share the address %s all stopped together: check the proxy or program there.",
 	sayMayBeProxy:       "Several devices share its address %s. If that is a proxy, probes reach only the proxy, and not the device.",
 	sayBehindNAT:        "It was behind the NAT box %s.",
+	sayTimeout:          "It is judged after %d without one.",
 	sayHostAnswersPing:  "Its host answers, so check the program.",
 }
 

@@ -244,8 +244,12 @@ func (d *device) limit(start clock.Instant) time.Duration {
 // checkAt returns when to probe a connection that neither a period nor a keepalive watches.
 func (d *device) checkAt() clock.Instant {
 	c := d.conn
-	if c != nil && d.hub != nil && !d.sleeper && d.hub.programs.missed > c.lastContact() {
-		return d.hub.programs.missed // a device behind it is late
+	// A hub is asked once when a device behind it is late. While several are, loss may be why.
+	if hub := d.hub; c != nil && hub != nil && !d.sleeper {
+		missed := hub.programs.missed
+		if missed > c.lastContact() || missed > c.lastHeard() && hub.programs.dark && hub.incident == nil {
+			return missed
+		}
 	}
 	if c == nil || d.sleeper || d.beating && d.habit.Known() || c.keepalive != 0 && c.keepaliveTime() <= longestKeepalive {
 		return Forever
@@ -285,7 +289,7 @@ func (j *Judge) notBack(d *device, from, now clock.Instant) (status, clock.Insta
 		if p != nil && p.there(d.lossy(now)) {
 			found = hung
 		}
-		if d.lossy(now) && (p == nil || found == hung) {
+		if d.lossy(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
 			return found, e.at.Add(j.config.ReconnectWithin + slowestHandshake + margin)
 		}
 		if !d.habit.Known() || timedOut < deadline {

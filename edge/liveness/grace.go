@@ -16,6 +16,8 @@ const (
 	backlogArrives = 5 * time.Second
 	// Common clients back off no further than this.
 	longestBackoff = 10 * time.Minute
+	// Trouble that keeps coming and going must not hide a failure for good.
+	mostRecoveries = 2
 )
 
 // grace is time that a device is given after trouble that was not its fault.
@@ -105,6 +107,7 @@ func (j *Judge) giveRecoveries(now clock.Instant) {
 				r = cmp.Or(r, due[&e.element])
 			}
 			if r != nil && r.touches(d) {
+				d.recoveries++
 				j.giveGrace(d, r.grace, now)
 			}
 		}
@@ -114,6 +117,8 @@ func (j *Judge) giveRecoveries(now clock.Instant) {
 func (r *recovery) touches(d *device) bool {
 	switch {
 	case d.lastSeen() > r.ended.Add(-soon):
+		return false
+	case d.recoveries >= mostRecoveries && r.why != lanDown:
 		return false
 	case r.onset != Forever:
 		return !d.inGrace() && d.source.doubt.overlaps(d.source.contact, r.began, r.onset)

@@ -24,6 +24,7 @@ const (
 type group struct {
 	hosts    []*source
 	from, to clock.Instant // that moment lies between these
+	elements int           // routers and the like that went dark then too, each of which counts as one host
 
 	asked   int           // others that may yet join
 	nextDue clock.Instant // and when the next that cannot be probed should be heard
@@ -38,9 +39,15 @@ func (n *network) groupAround(h *source) group {
 	}
 	g, lo, hi := group{nextDue: Forever}, h.contact, h.doubt.latest.Add(sameMoment)
 	var bounds []bound
+	var dark []*shared
 	for _, s := range n.sources {
-		switch x := &s.doubt; {
-		case s.top() != h.top() || s.contact > hi || x.cutOff || s != h && s.darkest() != nil:
+		switch x, e := &s.doubt, s.darkest(); {
+		case s.top() != h.top() || s.contact > hi:
+		case e != nil && s != h:
+			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(dark, e) && !slices.Contains(h.path, e) {
+				dark = append(dark, e)
+			}
+		case x.cutOff:
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
 			g.hosts = append(g.hosts, s)
 			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
@@ -50,6 +57,7 @@ func (n *network) groupAround(h *source) group {
 			g.nextDue = min(g.nextDue, x.nextDue)
 		}
 	}
+	g.elements = len(dark)
 	slices.SortFunc(bounds, func(a, b bound) int { return cmp.Or(cmp.Compare(a.at, b.at), b.step-a.step) })
 	inside, most := 0, 0
 	for i, b := range bounds {
@@ -64,17 +72,22 @@ func (n *network) groupAround(h *source) group {
 
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
 func (g *group) beyondChance(top *shared, now clock.Instant) bool {
-	if len(g.hosts) < smallestGroup {
+	if len(g.hosts)+g.elements < smallestGroup {
 		return false
 	}
-	var window float64 // the mean time within which each one's onset is known, in hours
+	// Each member brings the number of hosts that would seem to fall silent at any
+	// one moment, because an onset is known only to within some time.
+	var logChance float64
+	least := math.Inf(1)
 	for _, s := range g.hosts {
-		window += s.doubt.latest.Sub(s.contact).Hours() / float64(len(g.hosts))
+		hourly := float64(top.tally.hosts)/timeBetweenFailures.Hours() + top.blackoutsOf(s.doubt.probed).hourly(now)
+		logExpected := math.Log(hourly * s.doubt.latest.Sub(s.contact).Hours())
+		logChance, least = logChance+logExpected, min(least, logExpected)
 	}
-	expected := window * (float64(top.tally.hosts)/timeBetweenFailures.Hours() + top.loneRate(now))
-	others := float64(len(g.hosts) - 1)
-	logFactorial, _ := math.Lgamma(others + 1)
-	return others*math.Log(expected)-logFactorial < math.Log(chanceAllowed) // Poisson's tail is no larger
+	// The first member only sets the moment, and the others can come in any order.
+	logChance += least * float64(g.elements-1)
+	logOrders, _ := math.Lgamma(float64(len(g.hosts) + g.elements))
+	return logChance-logOrders < math.Log(chanceAllowed)
 }
 
 // span returns the time within which all of the group are known to have fallen silent.
@@ -89,10 +102,30 @@ func (g *group) span() time.Duration {
 // nearest returns the lowest element that all of the group are behind.
 func (g *group) nearest() *shared {
 	path := g.hosts[0].path
+	if g.elements > 0 {
+		return path[0]
+	}
 	for _, e := range slices.Backward(path) {
 		if e.kind != addressElement && !slices.ContainsFunc(g.hosts, func(s *source) bool { return !slices.Contains(s.path, e) }) {
 			return e
 		}
 	}
 	return path[0]
+}
+
+// rate counts events, of about the last hour.
+type rate struct {
+	count float64
+	at    clock.Instant
+}
+
+func (r *rate) note(now clock.Instant) { r.count, r.at = r.hourly(now)+1, now }
+
+func (r *rate) hourly(now clock.Instant) float64 { return r.count * math.Exp(-now.Sub(r.at).Hours()) }
+
+func (e *shared) blackoutsOf(probed bool) *rate {
+	if probed {
+		return &e.blackouts
+	}
+	return &e.lostWakeUps
 }

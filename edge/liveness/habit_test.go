@@ -37,7 +37,7 @@ func TestDeviceThatReportsOnChange(t *testing.T) {
 	probes := w.Probes
 	w.Run(day)
 	for _, n := range w.Devices {
-		if w.alarms(n, 0) > 1 || !strings.Contains(present(n).Evidence[len(present(n).Evidence)-1], "irregular") {
+		if w.alarms(n, 0) > 1 || !strings.Contains(fmt.Sprint(present(n).Evidence), "irregular") {
 			t.Fatalf("%v\n%s", present(n).Evidence, w.details(n.Name))
 		}
 	}

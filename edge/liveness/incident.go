@@ -176,7 +176,7 @@ func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident 
 	inc.news = inc.news || inc.via != nearest.name
 	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
 	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
-	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts)), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
+	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts) + g.elements), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
 	return inc
 }
 
@@ -328,6 +328,14 @@ func (j *Judge) endIncident(inc *incident, now clock.Instant) {
 	event.Message = "Over: " + event.Message
 	j.out.Reports = append(j.out.Reports, report.Report{Event: &event})
 	j.out.Records = append(j.out.Records, Record{Key: incidentKey + inc.id})
+}
+
+// recheckEvery returns how often to look for the end of an incident.
+func (inc *incident) recheckEvery(now clock.Instant) time.Duration {
+	if now.Sub(inc.confirmed) > longestBackoff {
+		return slowProbe
+	}
+	return recheck
 }
 
 func (inc *incident) size() int { return len(inc.names) + inc.unnamed }

@@ -86,9 +86,8 @@ type shared struct {
 
 	losses   uint16 // one bit for each of the last hosts that were probed: whether it showed loss
 	lastLoss clock.Instant
-	// lone is about how many hosts behind it fell silent by themselves in the last hour.
-	lone   float64
-	loneAt clock.Instant
+	// Of an interface: silences that no other host shared, and that ended well.
+	blackouts, lostWakeUps rate
 }
 
 // source is what a device's messages come from: a host, or a hub. It is one

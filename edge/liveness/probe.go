@@ -136,9 +136,9 @@ func (j *Judge) probeInterval(d *device, now clock.Instant) time.Duration {
 		return 0
 	case d.isCutOff() && (d.status == lanDown || d.sleeper):
 		return 0
-	case d.isCutOff() && now.Sub(d.incident.confirmed) > longestBackoff:
-		return slowProbe
-	case d.isCutOff(), !d.status.well() && !f.overdue:
+	case d.isCutOff():
+		return d.incident.recheckEvery(now)
+	case !d.status.well() && !f.overdue:
 		return recheck
 	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
 		return slowProbe

@@ -147,7 +147,7 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 	case start == never || !j.isOwnGap(d, at):
 	case !betweenConnections && (d.status == silent || wasLate && p != nil && p.outage >= quietAfter):
 		d.habit.Remember(habit.Blackout, gap, start)
-	case !betweenConnections && d.status == late && d.habit.Known() && d.lossy(at):
+	case d.status == late && d.habit.Known() && (!betweenConnections && d.lossy(at) || d.relayed() && d.parent.lossy(at) && gap < d.habit.Due()+slowestResend && d.source.shared):
 		// It was probably waiting to be resent.
 	default:
 		d.habit.Add(gap, start, betweenConnections)
@@ -276,7 +276,7 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 		}
 		j.welcome(d, sameConnection, at)
 	}
-	d.seen, d.rejoined, d.unsaved, d.finding.overdue = at, never, true, false
+	d.seen, d.rejoined, d.recoveries, d.unsaved, d.finding.overdue = at, never, 0, true, false
 }
 
 // welcome makes a device online, and says what its absence turned out to be.

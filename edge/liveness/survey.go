@@ -146,7 +146,7 @@ func (j *Judge) sendPings(now clock.Instant) {
 		switch {
 		case e.kind == addressElement || !e.address.IsValid():
 		case e.incident != nil && e.incident.holds && (p.since != never || p.answered < e.incident.confirmed.Add(-surveyLead)):
-			j.sendPing(&e.element, recheck, now)
+			j.sendPing(&e.element, e.incident.recheckEvery(now), now)
 		case e.wanted > max(e.contact, p.answered):
 			j.sendPing(&e.element, fastestProbe, now)
 		case p.answered == never && (p.tries < trialPings || now.Sub(p.sent) >= trialAgain):

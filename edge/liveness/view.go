@@ -2,6 +2,7 @@ package liveness
 
 import (
 	"slices"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
@@ -45,6 +46,17 @@ func (j *Judge) Verdict(name string, now clock.Instant) (report.Verdict[clock.St
 	return j.verdict(d, now), true
 }
 
+// Timeout returns how long after its last heartbeat a device on a clean link is
+// judged, or zero if it has no period.
+func (j *Judge) Timeout(name string) time.Duration {
+	if d := j.roster.byName[name]; d != nil && d.paced() && d.habit.Known() {
+		return d.timeout()
+	}
+	return 0
+}
+
+func (d *device) timeout() time.Duration { return max(d.limit(d.seen), d.habit.Due()+d.away) + margin }
+
 // History returns a device's last verdicts, oldest first. The last is the present one.
 func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.Stamp], bool) {
 	present, ok := j.Verdict(name, now)
@@ -73,7 +85,7 @@ func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp
 			if said := e.facts; len(said) == 1 && (said[0].phrase == sayFirstHeartbeat || said[0].phrase == sayNoHeartbeats) {
 				e.facts = nil
 			}
-			e.facts = append(e.facts, d.habitFact())
+			e.facts = append(e.facts, d.habitFact(), sayTimeout.lasting(d.timeout()))
 		}
 	case late:
 		facts := d.silenceFacts(now)

@@ -18,9 +18,6 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// The judge remembers fewer heartbeats than this.
-const memory = 48
-
 // scoreArrivals replays recorded heartbeats as devices that connect for each.
 // None of them failed, so every alarm is false.
 func scoreArrivals(out io.Writer, path string) error {
@@ -29,65 +26,72 @@ func scoreArrivals(out io.Writer, path string) error {
 		return err
 	}
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(w, "Device\tgaps\tmedian gap\tperiod within 2%\tdetector\tmean timeout\tfalse alarms")
+	fmt.Fprintln(w, "Device\tgaps\tmedian gap\tdetector\tmean timeout\tfalse alarms")
+	var all replayed
 	for _, name := range slices.Sorted(maps.Keys(arrivals)) {
-		times := arrivals[name]
-		if len(times) < 2 {
-			continue
+		if times := slices.Sorted(slices.Values(arrivals[name])); len(times) >= 2 {
+			r := replay(times)
+			r.print(w, name)
+			all = replayed{append(all.gaps, r.gaps...), append(all.timeouts, r.timeouts...), all.alarms + r.alarms}
 		}
-		slices.Sort(times)
-		gaps := make([]time.Duration, len(times)-1)
-		for i := range gaps {
-			gaps[i] = times[i+1].Sub(times[i])
-		}
-		median := slices.Sorted(slices.Values(gaps))[len(gaps)/2]
-		var total time.Duration
-		var judged, learned int
-		for i := range gaps {
-			if alarms, period := replay(times[max(0, i-memory) : i+1]); len(alarms) > 0 && alarms[len(alarms)-1] > times[i] {
-				total += alarms[len(alarms)-1].Sub(times[i])
-				if judged++; (period - median).Abs() <= median/50 {
-					learned++
-				}
-			}
-		}
-		alarms, _ := replay(times)
-		alarms = slices.DeleteFunc(alarms, func(at clock.Instant) bool { return at > times[len(times)-1] })
-		fmt.Fprintf(w, "%s\t%d\t%.0f s\t%.1f%%\tPulsegate\t%.0f s\t%d\n", name, len(gaps), median.Seconds(),
-			100*float64(learned)/float64(len(gaps)), total.Seconds()/float64(max(judged, 1)), len(alarms))
-		for _, periods := range []float64{1.5, 2.5, 3.5, 4.5} {
-			timeout := time.Duration(periods * float64(median))
-			longer := slices.DeleteFunc(slices.Clone(gaps), func(gap time.Duration) bool { return gap <= timeout })
-			fmt.Fprintf(w, "\t\t\t\tfixed %.1f periods\t%.0f s\t%d\n", periods, timeout.Seconds(), len(longer))
-		}
+	}
+	if len(arrivals) > 1 && len(all.gaps) > 0 {
+		all.print(w, "all")
 	}
 	return w.Flush()
 }
 
-// replay gives a new judge one device's visits, and then silence. It returns
-// when the device was called failed, and the period that it last had.
-func replay(visits []clock.Instant) (alarms []clock.Instant, period time.Duration) {
+// replayed is what a judge made of some heartbeats.
+type replayed struct {
+	gaps     []time.Duration
+	timeouts []time.Duration // that it had at the start of each gap, once it knew a period
+	alarms   int
+}
+
+func replay(visits []clock.Instant) (r replayed) {
+	const name = "device"
 	judge := liveness.New(1, visits[0])
-	until := func(end clock.Instant) {
-		for judge.Next() < end {
-			now := judge.Next()
+	for i, at := range visits {
+		for judge.Next() < at {
 			// A device with no address has no link to ask about.
-			for _, r := range judge.Advance(nil, now).Reports {
-				if v := r.Verdict; v != nil && v.State == report.Failed {
-					alarms, period = append(alarms, now), time.Duration(v.PeriodMS)*time.Millisecond
+			for _, told := range judge.Advance(nil, judge.Next()).Reports {
+				if told.Verdict != nil && told.Verdict.State == report.Failed {
+					r.alarms++
 				}
 			}
 		}
-	}
-	for _, at := range visits {
-		until(at)
 		conn := new(liveness.Conn)
-		judge.Connected(conn, edge.Peer{Device: "device", ClientID: "device"}, nil, at)
+		judge.Connected(conn, edge.Peer{Device: name, ClientID: name}, nil, at)
 		judge.Published(conn, rules.Sign{Meaning: rules.Heartbeat}, at)
 		judge.Closed(conn, edge.EndedByDisconnect, at)
+		if i > 0 {
+			r.gaps = append(r.gaps, at.Sub(visits[i-1]))
+		}
+		if timeout := judge.Timeout(name); timeout != 0 {
+			r.timeouts = append(r.timeouts, timeout)
+		}
 	}
-	until(liveness.Forever)
-	return alarms, period
+	return r
+}
+
+// print compares the judge with fixed timeouts. The last of them is as slow as
+// the judge, so if any beats it on both counts, that one has fewer alarms.
+func (r replayed) print(w io.Writer, name string) {
+	gaps := slices.Sorted(slices.Values(r.gaps))
+	median := gaps[len(gaps)/2].Seconds()
+	var mean float64
+	for _, timeout := range r.timeouts {
+		mean += timeout.Seconds() / float64(len(r.timeouts))
+	}
+	fmt.Fprintf(w, "%s\t%d\t%.0f s\tPulsegate\t%.0f s\t%d\n", name, len(gaps), median, mean, r.alarms)
+	fixed := func(title string, seconds float64) {
+		within, _ := slices.BinarySearch(gaps, time.Duration(seconds*float64(time.Second))+1)
+		fmt.Fprintf(w, "\t\t\t%s\t%.0f s\t%d\n", title, seconds, len(gaps)-within)
+	}
+	for _, periods := range []float64{1.5, 2.5, 3.5, 4.5} {
+		fixed(fmt.Sprintf("fixed %.1f periods", periods), periods*median)
+	}
+	fixed("fixed, as slow as Pulsegate", mean)
 }
 
 func readArrivals(path string) (map[string][]clock.Instant, error) {

@@ -1,12 +1,13 @@
 // Scenario scores the gateway's verdicts against faults whose truth is known.
-// It runs the real binary over TCP and TLS-PSK in network namespaces, so it
-// needs root. With -arrivals it scores the period learner on a recording
-// instead. It exits with 1 if a target is missed.
+// By default it runs the real binary over TCP and TLS-PSK in network namespaces,
+// so it needs root. -generate, -habits and -arrivals run the judge alone, in
+// simulated time. It exits with 1 if a target is missed.
 package main
 
 import (
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"path"
 	"sync"
@@ -30,7 +31,17 @@ func main() {
 	flag.BoolVar(&o.verbose, "v", false, "print the verdicts on each device that was judged wrongly or late")
 	only := flag.String("sites", "*", "run only the sites whose names match this pattern")
 	arrivals := flag.String("arrivals", "", "score the period learner on this CSV of arrival_ms,device")
+	generated := flag.Int("generate", 0, "score this many random sites, with one to three faults each")
+	perHabit := flag.Int("habits", 0, "count the false alarms on this many healthy devices of each habit")
+	days := flag.Int("days", 30, "how long -habits runs")
 	flag.Parse()
+
+	if *generated > 0 || *perHabit > 0 {
+		if simulate(o, *generated, *perHabit, max(*days, 3)) > 0 {
+			os.Exit(1)
+		}
+		return
+	}
 
 	if *arrivals != "" {
 		if err := scoreArrivals(os.Stdout, *arrivals); err != nil {
@@ -52,6 +63,21 @@ func main() {
 	if !rig.Scope(func(t rig.T) { run(t, o, chosen) }) {
 		os.Exit(1)
 	}
+}
+
+// simulate returns how many targets were missed.
+func simulate(o options, sites, perHabit, days int) (missed int) {
+	log := io.Discard
+	if o.verbose {
+		log = os.Stdout
+	}
+	if sites > 0 {
+		missed += scoreSites(os.Stdout, log, o.seed, sites)
+	}
+	if perHabit > 0 {
+		missed += scoreHabits(os.Stdout, o.seed, perHabit, days)
+	}
+	return missed
 }
 
 // run plays every site at once, each with a gateway and a LAN of its own.

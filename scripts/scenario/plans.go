@@ -40,8 +40,8 @@ type plan struct {
 }
 
 func plans(o options) []plan {
-	deaths := func(n int) map[fault]int { return map[fault]int{killed: n, frozen: n, powerLost: n} }
-	everything := map[fault]int{killed: 15, frozen: 15, powerLost: 15, reconnected: 10, takenOver: 10, departed: 10}
+	deaths := func(n int) map[fault]int { return map[fault]int{killed: n, frozen: n, powerLost: min(n, 2)} } // three at once would be a group
+	everything := map[fault]int{killed: 15, frozen: 15, powerLost: 4, reconnected: 10, takenOver: 10, departed: 10}
 	outage := 3*o.period + 10*time.Second
 	return []plan{
 		{name: "clean", healthy: 60, victims: everything},
@@ -68,7 +68,7 @@ func plans(o options) []plan {
 func (o options) warmUp() time.Duration { return 5*o.period + 10*time.Second }
 
 func (o options) length() time.Duration {
-	return o.warmUp() + o.period + max(keepalive*2, 7*o.period+keepalive)
+	return o.warmUp() + o.period + max(keepalive*3, 12*o.period+keepalive)
 }
 
 func cableOut(length time.Duration) func(*site) {

@@ -67,7 +67,7 @@ func printScores(out io.Writer, trials []trial, verbose bool) int {
 }
 
 func printConfusion(w io.Writer, title string, trials []trial) {
-	columns := []string{"online", "left", "crashed", "hung", "silent", "lan_down", "segment_silent"}
+	columns := []string{"online", "left", "crashed", "hung", "silent", "lan_down", "segment_silent", "group_silent"}
 	fmt.Fprintf(w, "%s\t%s\tother\tright\n", title, strings.Join(columns, "\t"))
 	for _, r := range rows(trials) {
 		counts, right := make([]int, len(columns)+1), 0
@@ -144,12 +144,10 @@ func countFalse(trials []trial, alarms func(trial) []time.Time) (n int) {
 func printTargets(w io.Writer, trials []trial) (missed int) {
 	fmt.Fprintln(w, "Target\tmeasured")
 	target := func(met bool, name, format string, args ...any) {
-		result := "met"
 		if !met {
-			result = "MISSED"
 			missed++
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\n", name, fmt.Sprintf(format, args...), result)
+		fmt.Fprintf(w, "%s\t%s\t%s\n", name, fmt.Sprintf(format, args...), result(met))
 	}
 	var faulted, right, knowable, named int
 	var blameless, lossy []trial

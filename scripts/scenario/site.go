@@ -96,6 +96,7 @@ func (s *site) play() []trial {
 	start := time.Now()
 	trials := make([]trial, len(s.devices))
 	onset := start.Add(s.warmUp() + s.upTo(s.period))
+	powerCuts := 0
 	for i, d := range s.devices {
 		trials[i] = trial{plan: &s.plan, device: d.name, period: d.period, fault: d.fault}
 		running.Go(func() { d.run(ctx) })
@@ -107,6 +108,10 @@ func (s *site) play() []trial {
 			window = 20 * time.Second
 		}
 		at := onset.Add(time.Second/2 + s.upTo(window))
+		if d.fault == powerLost && s.during == 0 && s.victims[powerLost] > 2 {
+			at = onset.Add(time.Duration(powerCuts)*(2*s.period+5*time.Second) + s.upTo(s.period)) // each by itself
+			powerCuts++
+		}
 		running.Go(func() {
 			if !wake.After(ctx, time.Until(at)) {
 				return

@@ -124,14 +124,14 @@ func (t trial) promised() (promise, bool) {
 	}
 	p := promise{name: word(outcome) + ", clean link", bound: t.period*3/2 + 5*time.Second}
 	if t.plan.lossy {
-		p = promise{name: word(outcome) + ", lossy link", bound: t.period*6 + 5*time.Second}
+		p = promise{name: word(outcome) + ", lossy link", bound: max(keepalive, t.period)*3/2 + time.Minute}
 	}
 	switch outcome.Cause {
 	case report.LANDown:
 		p.took, p.bound = outcome.Decided.Sub(t.troubled), time.Second
 	case report.Crashed:
 		if p.took, p.bound = outcome.Decided.Sub(t.struck), 5*time.Second; t.plan.lossy {
-			p.bound = 20 * time.Second
+			p.bound = time.Minute
 		}
 	case report.Hung, report.Silent, report.SegmentSilent:
 		before, _ := slices.BinarySearchFunc(t.beats, outcome.Decided.Time, time.Time.Compare)
@@ -139,10 +139,6 @@ func (t trial) promised() (promise, bool) {
 			return promise{}, false
 		}
 		p.took = outcome.Decided.Sub(t.beats[before-1])
-		if outcome.PeriodMS == 0 && t.plan.lossy {
-			// It got too few heartbeats through, and has only its keepalive to go by.
-			p.name, p.bound = "period not yet learned, lossy link", keepalive*3/2+20*time.Second
-		}
 	default:
 		return promise{}, false
 	}

@@ -94,6 +94,16 @@ func (d *Device) gap() time.Duration {
 
 func (d *Device) awake() bool { return !d.Unpowered && !d.asleep }
 
+// Host returns what stands for the device's host where hosts can be told apart:
+// a proxy hides that, and so does a NAT box that is not on the gateway's link.
+func (d *Device) Host() netip.Addr {
+	front := d.Behind.highest(NAT, Proxy)
+	if front == nil || front.Kind == NAT && front.Above.highest(Router) == nil && d.Behind.highest(Proxy) == nil {
+		return d.Address
+	}
+	return front.Address
+}
+
 // Reachable reports whether what the device sends gets to the gateway.
 func (d *Device) Reachable() bool {
 	proxy := d.Behind.highest(Proxy)

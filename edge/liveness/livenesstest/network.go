@@ -52,6 +52,15 @@ func (b *Box) passes() bool {
 // Under reports whether b is other, or behind it.
 func (b *Box) Under(other *Box) bool { return b != nil && (b == other || b.Above.Under(other)) }
 
+// Hidden reports whether the gateway cannot know of b: it is beyond a NAT box or
+// a proxy, or is a router beyond another.
+func (b *Box) Hidden() bool {
+	return b.Above.highest(NAT, Proxy) != nil || b.Kind == Router && b.Routed()
+}
+
+// Routed reports whether there is a router between the gateway and b.
+func (b *Box) Routed() bool { return b.Above.highest(Router) != nil }
+
 // highest returns the box of some kinds that is nearest to the gateway, from b upwards.
 func (b *Box) highest(kinds ...Kind) (found *Box) {
 	for ; b != nil; b = b.Above {
