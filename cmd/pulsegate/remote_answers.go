@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -207,8 +208,12 @@ func (p *answerPrinter) printSilent(silent []remote.Silent) {
 		}
 		p.say("%s", advice)
 	}
-	list(true, "No answer yet from:", "The request waits at the broker for as long as that keeps the gateway's session. "+
-		"Later, the command `requests` shows whether a change has run.")
+	advice := "The request waits at the broker for as long as that keeps the gateway's session. " +
+		"Later, the command `requests` shows whether a change has run."
+	if slices.ContainsFunc(silent, func(s remote.Silent) bool { return s.Waiting && s.State == report.GatewayOnline }) {
+		advice += " If one that is online stays silent, remote management is off there, or the broker blocks its topics."
+	}
+	list(true, "No answer yet from:", advice)
 	list(false, "No answer, and the request will not run later, at:", "Check the id, and that remote.authorized_keys is set there. "+
 		"A gateway has to have been connected once since it was set.")
 }

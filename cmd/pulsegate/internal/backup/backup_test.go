@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
@@ -77,8 +78,12 @@ func TestSpareGetsTheOldBoxAndLosesNothingOfItsOwn(t *testing.T) {
 	if _, err := restore(archive, spare, Target{}); err == nil || !strings.Contains(err.Error(), "--replace") {
 		t.Fatalf("a box in use was overwritten: %v", err)
 	}
+	defer syscall.Umask(syscall.Umask(0o077))
 	restored, err := restore(archive, spare, Target{Replace: true})
 	rig.Check(t, err)
+	if info, err := os.Stat(filepath.Join(spare, "etc/secrets")); err != nil || info.Mode().Perm() != 0o755 {
+		t.Errorf("the service cannot enter a new folder: %v, %v", info, err)
+	}
 
 	want := maps.Clone(oldBox)
 	want["state/buffer.db"] = "snapshot"

@@ -28,7 +28,7 @@ func (s *staging) add(destination string, content io.Reader, mode fs.FileMode, o
 		return nil
 	}
 	// Its files' own modes say who may read them.
-	if err := os.MkdirAll(filepath.Dir(destination), 0o755); err != nil {
+	if err := makeDir(filepath.Dir(destination), 0o755, nobody); err != nil {
 		return err
 	}
 	file, err := os.CreateTemp(filepath.Dir(destination), ".restoring-")
@@ -121,10 +121,13 @@ func (o owner) give(file *os.File) error {
 
 // makeDir leaves a folder that exists as it is.
 func makeDir(path string, mode fs.FileMode, o owner) error {
-	if _, err := os.Stat(path); err == nil {
-		return nil
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Mkdir(path, mode)); err != nil {
+	if err := makeDir(filepath.Dir(path), 0o755, nobody); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, mode); err != nil {
 		return err
 	}
 	dir, err := os.Open(path)
@@ -132,5 +135,5 @@ func makeDir(path string, mode fs.FileMode, o owner) error {
 		return err
 	}
 	defer dir.Close()
-	return o.give(dir)
+	return errors.Join(o.give(dir), dir.Chmod(mode)) // whatever the umask
 }

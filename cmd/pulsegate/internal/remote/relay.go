@@ -34,11 +34,16 @@ func Capture(command func(control.Client) error) (route string, query url.Values
 // In JSON, what could move a terminal's cursor: ESC, and the C1 controls.
 var escapes = regexp.MustCompile(`(?i)\\u00(1b|[89][0-9a-f])|[\x{80}-\x{9f}]`)
 
-// Client returns a client that gives a as the answer to any request. The views
+// Client returns a client that gives a as the answer to its one request. The views
 // escape what devices say, but take a gateway's own words as they are.
 func (a Answer) Client() control.Client {
 	body := escapes.ReplaceAllFunc(a.Body, func([]byte) []byte { return []byte(`\ufffd`) })
+	var used bool
 	return control.Client{Transport: roundTripper(func(*http.Request) (*http.Response, error) {
+		if used {
+			return nil, errors.New("this command makes a second request, which cannot be sent remotely")
+		}
+		used = true
 		return &http.Response{StatusCode: http.StatusOK, Body: io.NopCloser(bytes.NewReader(body))}, nil
 	})}
 }
