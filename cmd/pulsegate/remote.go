@@ -97,11 +97,13 @@ func (c *remoteCommand) call() (call remote.Call, err error) {
 	if err != nil {
 		return call, fmt.Errorf("--url: %w", err)
 	}
-	if call.Broker, err = c.options(broker); err != nil {
+	call.Broker, err = c.options(broker)
+	if err != nil {
 		return call, err
 	}
 	call.Broker.Clean, call.Broker.ClientID = true, cmp.Or(c.ID, "pulsegate-remote-"+rand.Text()[:6])
-	if call.Signer, err = remote.LoadSigner(c.SignWith, c.askPassphrase); err != nil {
+	call.Signer, err = remote.LoadSigner(c.SignWith, c.askPassphrase)
+	if err != nil {
 		return call, fmt.Errorf("--sign-with: %w", err)
 	}
 	known := cmp.Or(c.KnownGateways, filepath.Join(filepath.Dir(c.SignWith), "known_gateways"))

@@ -56,7 +56,8 @@ func (c *setSettingsCommand) read() (_ config.Overrides, err error) {
 
 func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) (err error) {
 	if c.overrides == nil {
-		if c.overrides, err = c.read(); err != nil {
+		c.overrides, err = c.read()
+		if err != nil {
 			return err
 		}
 	}

@@ -99,7 +99,8 @@ func (l *loader) expand(text string) string { return strings.ReplaceAll(text, "{
 
 // absolute makes a path in the config independent of the working directory.
 func (l *loader) absolute(path string) string {
-	if path = l.expand(path); path == "" || filepath.IsAbs(path) {
+	path = l.expand(path)
+	if path == "" || filepath.IsAbs(path) {
 		return path
 	}
 	return filepath.Join(filepath.Dir(l.Path), path)

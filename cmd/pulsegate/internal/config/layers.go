@@ -31,7 +31,8 @@ func readLayers(path string) ([]layer, error) {
 		// Editors and package managers leave hidden files and other endings behind.
 		if name := entry.Name(); strings.HasSuffix(name, ".toml") && !strings.HasPrefix(name, ".") {
 			dropIn := layer{path: filepath.Join(DropInDir(path), name)}
-			if dropIn.text, err = textfile.Read(dropIn.path); err != nil {
+			dropIn.text, err = textfile.Read(dropIn.path)
+			if err != nil {
 				return nil, err
 			}
 			layers = append(layers, dropIn)

@@ -17,7 +17,8 @@ func (l *loader) remote() {
 	const key = "remote.authorized_keys"
 	path := l.File.Remote.AuthorizedKeys
 	var err error
-	if l.Operators, err = remote.ParseOperators(string(l.content(key, path))); err != nil {
+	l.Operators, err = remote.ParseOperators(string(l.content(key, path)))
+	if err != nil {
 		l.check(key, fmt.Errorf("%s, %w", l.absolute(path), err))
 	}
 	l.Bridge.Private = len(l.Operators) > 0

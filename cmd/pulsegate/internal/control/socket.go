@@ -45,7 +45,8 @@ type socket struct {
 func Listen(dir string) (*Server, error) {
 	s := &Server{path: filepath.Join(dir, socketName)}
 	var err error
-	if s.socket, err = listen(s.path); err != nil {
+	s.socket, err = listen(s.path)
+	if err != nil {
 		return nil, fmt.Errorf("open the control socket in %s: %w", dir, err)
 	}
 	return s, nil
@@ -60,7 +61,8 @@ func listen(path string) (*socket, error) {
 		return nil, err
 	}
 	s := &socket{dir: dir}
-	if s.Listener, s.file, err = listenIn(dir); err != nil {
+	s.Listener, s.file, err = listenIn(dir)
+	if err != nil {
 		s.Listener, err = listenSpare(dir)
 	}
 	if err != nil {

@@ -138,7 +138,8 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 // openSocket returns c with the credentials read again. Until now a command that
 // changed them found no gateway to tell.
 func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
-	if g.socket, err = control.Listen(c.File.StateDir); err != nil {
+	g.socket, err = control.Listen(c.File.StateDir)
+	if err != nil {
 		return nil, err
 	}
 	g.opened = append(g.opened, g.socket)

@@ -30,7 +30,7 @@ func TestBufferOfTheFirstReleaseOpensWhole(t *testing.T) {
 	}
 
 	var backlog, refused []control.Message
-	rig.Check(t, b.Client.Export(t.Context(), collect(&backlog)))
+	rig.Check(t, b.Export(t.Context(), collect(&backlog)))
 	backlog = slices.DeleteFunc(backlog, func(m control.Message) bool { return m.Topic != "gate/pump/flow" })
 	if len(backlog) != 100 {
 		t.Errorf("the backlog has %d of 100 messages", len(backlog))
@@ -40,7 +40,7 @@ func TestBufferOfTheFirstReleaseOpensWhole(t *testing.T) {
 			t.Fatalf("message %d is %+v", i+1, m)
 		}
 	}
-	rig.Check(t, b.Client.DeadLetters(t.Context(), collect(&refused)))
+	rig.Check(t, b.DeadLetters(t.Context(), collect(&refused)))
 	if len(refused) != 1 || refused[0].ID != "e8ok1sjie:10" || refused[0].Topic != "gate/camera/image" || len(refused[0].PayloadBase64) != 5000 {
 		t.Errorf("the refused messages are %.200v", refused)
 	}

@@ -84,7 +84,8 @@ func (g *Gateway) ReloadCredentials(path string) error {
 		return fmt.Errorf("the config in force names only %s", strings.Join(inUse, " and "))
 	}
 	var err error
-	if next.Config, err = before.WithCredentials(); err != nil {
+	next.Config, err = before.WithCredentials()
+	if err != nil {
 		return err
 	}
 	g.broker.Reconfigure(g.edgeConfig(next.Config))

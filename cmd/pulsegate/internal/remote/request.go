@@ -84,10 +84,12 @@ type order struct {
 
 func sign(s statement, signer ssh.Signer) (o order, err error) {
 	s.ID = rand.Text()
-	if s.RunKey, o.runKey, err = ed25519.GenerateKey(nil); err != nil {
+	s.RunKey, o.runKey, err = ed25519.GenerateKey(nil)
+	if err != nil {
 		return o, err
 	}
-	if o.Statement, err = json.Marshal(s); err != nil {
+	o.Statement, err = json.Marshal(s)
+	if err != nil {
 		return o, err
 	}
 	if len(o.Statement) > maxRequest-4<<10 { // the rest is for the keys and signatures

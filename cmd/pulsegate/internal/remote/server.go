@@ -162,7 +162,8 @@ func (s *Server) refresh() []Operator {
 
 func (s *Server) open() {
 	var err error
-	if s.journal, err = openJournal(s.Dir, s.Gateway); err != nil {
+	s.journal, err = openJournal(s.Dir, s.Gateway)
+	if err != nil {
 		s.Log.Warn("remote changes are refused until the disk takes writes", "error", err)
 	}
 	for i := range s.journal.Changes {
@@ -201,7 +202,8 @@ func (s *Server) handle(ctx context.Context, d delivery) {
 		a = shortAnswer(request, stale, s.journal.challenge())
 	default:
 		a = answer{request: request}
-		if a.outcome, a.compressed, err = s.run(ctx, v, ack); err != nil {
+		a.outcome, a.compressed, err = s.run(ctx, v, ack)
+		if err != nil {
 			a = shortAnswer(request, failed, fmt.Sprintf("%.4000s", err))
 		}
 		s.refresh()

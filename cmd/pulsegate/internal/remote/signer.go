@@ -33,7 +33,8 @@ func LoadSigner(path string, passphrase func() ([]byte, error)) (ssh.Signer, err
 	if isEncrypted && encrypted.PublicKey != nil {
 		public = encrypted.PublicKey
 	}
-	if signer, err = fromAgent(public); err == nil {
+	signer, err = fromAgent(public)
+	if err == nil {
 		return signer, nil
 	}
 	switch {
