@@ -27,12 +27,55 @@ type model struct {
 
 	safe       []int // QoS 1 that was acknowledged to its device, and not yet by the upstream
 	unsafe     []int
+	awaited    []awaited // by devices that are in no hurry
 	ids        map[ID]int
 	keys, disk map[string]string
 }
 
+// awaited is the messages that a Commit will make safe.
+type awaited struct {
+	commit  *Commit
+	numbers []int
+}
+
+// await leaves the race to run, and the next steps to decide it.
+func (m *model) await() {
+	commit, err := m.Submit(&Change{})
+	must(m.t, err)
+	m.Await(MaxWait)
+	m.awaited = append(m.awaited, awaited{commit, slices.Clone(m.unsafe)})
+}
+
+// release acknowledges to their devices the messages whose Commits are done.
+func (m *model) release() {
+	for ; len(m.awaited) > 0 && finished(m.awaited[0].commit); m.awaited = m.awaited[1:] {
+		if a := m.awaited[0]; a.commit.Err() == nil {
+			m.unsafe = slices.DeleteFunc(m.unsafe, func(n int) bool {
+				_, covered := slices.BinarySearch(a.numbers, n)
+				if covered {
+					m.safe = append(m.safe, n)
+				}
+				return covered
+			})
+		}
+	}
+}
+
+// refuse sets the next record aside.
+func (m *model) refuse() {
+	if err := m.SetAside("q", m.read[0], "refused"); err == nil {
+		m.Ack(Normal, m.read[0].Position)
+		m.read = m.read[1:]
+	}
+}
+
 func (m *model) step() {
-	switch op := m.random.IntN(100); {
+	m.release()
+	switch op := m.random.IntN(125) - 25; {
+	case op < -20 && len(m.read) > 0:
+		m.refuse()
+	case op < 0:
+		m.await()
 	case op < 35:
 		m.publish()
 	case op < 50:
@@ -55,12 +98,12 @@ func (m *model) step() {
 		m.failSyncs(syscall.EIO)
 	case op < 90:
 		m.failSyncs(nil)
-	case op < 98:
+	case op < 96:
 		pass(time.Duration(m.random.IntN(3000)) * time.Millisecond)
 	default:
 		m.failSyncs(nil)
 		m.crashAndRun()
-		m.reader, m.read, m.unsafe = m.NewReader(Normal), nil, nil
+		m.reader, m.read, m.unsafe, m.awaited = m.NewReader(Normal), nil, nil, nil
 		m.keys = m.table(Meta)
 		for key, value := range m.disk {
 			if m.keys[key] != value {
@@ -71,7 +114,7 @@ func (m *model) step() {
 }
 
 func (m *model) publish() {
-	for range 1 + m.random.IntN([]int{3, 700}[m.random.IntN(2)]) {
+	for range 1 + m.random.IntN([]int{3, 20, 700}[m.random.IntN(3)]) {
 		qos := byte(m.random.IntN(5) / 4)
 		device, beat := heartbeat(m.sent, qos)
 		if m.random.IntN(500) == 0 {
@@ -122,6 +165,10 @@ func (m *model) acknowledge(count int) {
 	}
 	m.Ack(Normal, m.read[count-1].Position)
 	m.read = m.read[count:]
+	m.delivered(got)
+}
+
+func (m *model) delivered(got []int) {
 	delivered := func(n int) bool { _, found := slices.BinarySearch(got, n); return found }
 	m.safe, m.unsafe = slices.DeleteFunc(m.safe, delivered), slices.DeleteFunc(m.unsafe, delivered)
 }
@@ -147,6 +194,9 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 				if m.wantWaiting(len(m.read)); len(m.read) > 0 {
 					m.acknowledge(len(m.read))
 				}
+				aside := m.check(m.readAside("q"))
+				m.delivered(slices.Sorted(slices.Values(numbers(t, aside))))
+				m.RemoveAside("q", 0, all)
 				if len(m.safe)+len(m.unsafe) > 0 || !maps.Equal(m.table(Meta), m.keys) || len(m.events("buffer_damaged")) > 0 {
 					t.Errorf("lost %v and %v; keys %v, want %v; %v", m.safe, m.unsafe, m.table(Meta), m.keys, m.events("buffer_damaged"))
 				}

@@ -3,6 +3,7 @@ package buffer
 import (
 	"bytes"
 	"errors"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/lane"
@@ -55,6 +56,9 @@ func (c *committer) appendToTail(lazy bool) bool {
 	for i := range m.lanes {
 		m.lanes[i].Synced(ends[i], c.ledger.Lanes[i].Acked)
 		m.planCleanup(&m.lanes[i])
+	}
+	if c.files.Tail.NearlyFull() { // the slow commit comes now, when no acknowledgement has waited long
+		m.schedule.CleanBy(time.Now())
 	}
 	m.noteCommit(written)
 	return true

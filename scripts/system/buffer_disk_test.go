@@ -68,6 +68,7 @@ func TestBufferFullAsClientsSeeIt(t *testing.T) {
 	s.Start()
 	const thinnable = 3000
 	chatter, beats := s.As("apm").Connect(t, mqtt.Options{ClientID: mqtt.DeviceName(900)}), mqtt.NewHeartbeats(1, 900)
+	thinned := s.upstream.Record(beats.Topic)
 	for range thinnable {
 		rig.Check(t, chatter.Send(beats.Next(0)))
 	}
@@ -79,9 +80,10 @@ func TestBufferFullAsClientsSeeIt(t *testing.T) {
 	if err := s.publishUntilRefused(false); errors.As(err, new(mqtt.Refusal)) || strings.Contains(err.Error(), "timeout") {
 		t.Errorf("on 3.1.1 the connection should close: %v", err)
 	}
-	if status := s.waitWarning("buffer_full", true); status.Buffer.Dropped != thinnable {
-		t.Errorf("%+v", status.Buffer)
+	if status := s.waitWarning("buffer_full", true); !strings.Contains(fmt.Sprint(status.Warnings), s.fleet.Devices[0].Beats.Device) {
+		t.Errorf("the device is not named: %+v", status.Warnings)
 	}
+	rig.Check(t, chatter.Publish(beats.Next(1))) // the lighter sender still finds room
 	rig.Check(t, chatter.Close())
 	rig.Eventually(t, "a verdict", func() bool { return s.Devices()[beats.Device].State == report.Failed })
 
@@ -92,14 +94,18 @@ func TestBufferFullAsClientsSeeIt(t *testing.T) {
 	s.reports.WaitFor("pulsegate/gw/devices/"+beats.Device, func(m rig.Received) bool {
 		return rig.Decode[rig.Verdict](t, m.Payload).State == report.Failed
 	})
+	thinned.WaitFor(beats.Topic, func(m rig.Received) bool { seq, _ := mqtt.HeartbeatSeq(m.Payload); return seq == thinnable })
 	var reported int64
 	for _, event := range s.events("dropped") {
-		if reported += event.Count; event.From.IsZero() || event.To.Before(event.From.Time) {
+		if event.Cause == "buffer_full" {
+			reported += event.Count
+		}
+		if event.From.IsZero() || event.To.Before(event.From.Time) {
 			t.Errorf("%+v", event)
 		}
 	}
-	if reported != thinnable {
-		t.Errorf("the cloud heard of %d drops", reported)
+	if arrived := len(thinned.Messages(beats.Topic)); reported == 0 || int(reported)+arrived != thinnable+1 {
+		t.Errorf("the cloud heard of %d drops, and got %d", reported, arrived)
 	}
 	s.waitWarning("buffer_full", false)
 }

@@ -121,6 +121,9 @@ func (f *File) Append(e *Entry, beforeSync func() error) (int64, error) {
 	return int64(len(sectors)), unix.Fdatasync(int(f.file.Fd()))
 }
 
+// NearlyFull reports whether the lap should end.
+func (f *File) NearlyFull() bool { return f.offset > f.Size-f.Size/32 }
+
 // Deleted reports whether somebody has deleted or replaced the file.
 func (f *File) Deleted() bool { return disk.Displaced(f.file) }
 
