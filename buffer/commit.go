@@ -33,16 +33,19 @@ func (c *Commit) Done() <-chan struct{} { return c.done }
 // acknowledged; the Store keeps the content, and tries it again.
 func (c *Commit) Err() error { return c.err }
 
-// Await says that somebody waits for the latest Commit, and can wait this long.
-// With MaxWait the Store spares the flash: it lets a prompt upstream take the
-// messages first, and otherwise syncs at once only if it has not done so often.
-func (s *Store) Await(within time.Duration) {
+// Await says that somebody waits for the latest Commit, and can wait for MaxWait.
+// That spares the flash: a prompt upstream may take the messages first, and
+// otherwise the Store syncs at once only if it has not done so often.
+func (s *Store) Await() {
 	defer s.memory.lock().mu.Unlock()
-	s.memory.await(within)
+	s.memory.await(false)
 }
 
 // Hurry is Await for somebody who cannot go on meanwhile.
-func (s *Store) Hurry() { s.Await(0) }
+func (s *Store) Hurry() {
+	defer s.memory.lock().mu.Unlock()
+	s.memory.await(true)
+}
 
 // commits are the groups that are not yet safe.
 type commits struct {
@@ -51,8 +54,8 @@ type commits struct {
 	taken  int // how many of the first are being written
 
 	// The rest describes the writes that no commit of the disk has taken.
-	load                       schedule.Load
-	lastBudgeted, lastDeadline *Commit // when these finish, those parts of load end
+	load                      schedule.Load
+	lastBudgeted, lastHurried *Commit // when these finish, those parts of load end
 }
 
 func (c *commits) closeGroup() *Commit {
@@ -66,7 +69,7 @@ func (c *commits) closeGroup() *Commit {
 func (c *commits) take() (unacked int) {
 	c.closeGroup()
 	unacked, c.taken = c.load.Unacked, c.closed.Len()
-	c.load, c.lastBudgeted, c.lastDeadline = schedule.Load{}, nil, nil
+	c.load, c.lastBudgeted, c.lastHurried = schedule.Load{}, nil, nil
 	return unacked
 }
 
@@ -86,17 +89,17 @@ func (c *commits) finishFirst(err error) {
 	if group == c.lastBudgeted {
 		c.load.Budgeted = false
 	}
-	if group == c.lastDeadline {
-		c.load.Deadline = time.Time{}
+	if group == c.lastHurried {
+		c.load.Hurried = false
 	}
 }
 
-func (m *memory) await(within time.Duration) {
+func (m *memory) await(hurried bool) {
 	c, now := &m.commits, time.Now()
 	group := c.closeGroup()
 	group.awaited, c.load.Awaited = now, schedule.Earlier(c.load.Awaited, now)
-	if within < MaxWait {
-		c.load.Deadline, c.lastDeadline = schedule.Earlier(c.load.Deadline, now.Add(within)), group
+	if hurried {
+		c.load.Hurried, c.lastHurried = true, group
 	} else if !m.racing(group) {
 		c.load.Budgeted, c.lastBudgeted = true, group
 	}
@@ -111,7 +114,7 @@ func (m *memory) await(within time.Duration) {
 func (m *memory) hurry() *Commit {
 	group := m.commits.open
 	group.needsDisk = true
-	m.await(0)
+	m.await(true)
 	return group
 }
 

@@ -17,7 +17,7 @@ func (b *box) awaited(more func(*Change)) *Commit {
 	}
 	commit, err := b.Submit(&c)
 	must(b.t, err)
-	b.Await(MaxWait)
+	b.Await()
 	b.sent++
 	return commit
 }

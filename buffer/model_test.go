@@ -42,7 +42,7 @@ type awaited struct {
 func (m *model) await() {
 	commit, err := m.Submit(&Change{})
 	must(m.t, err)
-	m.Await(MaxWait)
+	m.Await()
 	m.awaited = append(m.awaited, awaited{commit, slices.Clone(m.unsafe)})
 }
 

@@ -43,7 +43,7 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 			m.limits.Take(op.from, int64(op.body.to-op.body.from))
 		}
 		group.unacked, load.Unacked = group.unacked+1, load.Unacked+1
-		if load.Unacked == m.schedule.GroupTarget && !load.Deadline.IsZero() {
+		if load.Unacked == m.schedule.GroupTarget && load.Hurried {
 			m.wakeCommitter()
 		}
 	}

@@ -28,9 +28,9 @@ type Journal struct {
 
 	store           *buffer.Store
 	open            SyncPoint
-	wanted          bool          // someone waits for the open point
-	within          time.Duration // and can wait this long
-	turns           turns
+	wanted          bool      // someone waits for the open point
+	urgent          bool      // and is held up meanwhile
+	all             Pace      // of all clients together
 	settled, synced SyncPoint // the last that finished, and the last that succeeded
 	sealed          fifo.Queue[sealedPoint]
 	busy            *buffer.Commit // the store takes no more until this is done
@@ -83,28 +83,20 @@ func (j *Journal) AwaitIf(needed bool) SyncPoint {
 	if !needed {
 		return 0
 	}
-	return j.await(0)
+	j.wanted, j.urgent = true, true
+	return j.open
 }
 
 // AwaitPublish is AwaitIf for the acknowledgement of a publish, from a client
 // that has so many others unanswered. It may wait to share a commit, unless that
 // would hold the client up.
 func (j *Journal) AwaitPublish(needed bool, pace *Pace, unanswered int, now clock.Instant) SyncPoint {
-	within := pace.published(now, unanswered)
+	held := pace.held(now, unanswered)
 	if !needed {
 		return 0
 	}
-	serial := j.turns.published(now, j.wanted || j.Syncing())
-	if serial {
-		within = 0
-	}
-	return j.await(within)
-}
-
-func (j *Journal) await(within time.Duration) SyncPoint {
-	if !j.wanted || within < j.within {
-		j.wanted, j.within = true, within
-	}
+	inTurn := j.all.heldInTurn(now, j.wanted || j.Syncing())
+	j.wanted, j.urgent = true, j.urgent || held || inTurn
 	return j.open
 }
 
@@ -136,14 +128,13 @@ func (j *Journal) submit(change *buffer.Change) (*buffer.Commit, error) {
 // Seal hands over the round's state, and starts the sync that is wanted.
 func (j *Journal) Seal(now clock.Instant) {
 	if j.failing && now >= j.retryAt {
-		j.wanted, j.within, j.retryAt = true, 0, now.Add(retryInterval)
+		j.wanted, j.urgent, j.retryAt = true, true, now.Add(retryInterval)
 	}
 	if j.Pending() {
 		commit, err := j.submit(&j.State)
 		switch {
 		case err == nil && j.wanted:
 			j.close(commit)
-			j.store.Await(j.within)
 		case err != nil && j.busy == nil && !j.failing:
 			j.failing, j.retryAt = true, now.Add(retryInterval)
 		}
@@ -165,7 +156,12 @@ func (j *Journal) close(commit *buffer.Commit) {
 		j.sealed.Push(sealedPoint{j.open, commit})
 	}
 	j.open++
-	j.wanted = false
+	if j.urgent {
+		j.store.Hurry()
+	} else {
+		j.store.Await()
+	}
+	j.wanted, j.urgent = false, false
 }
 
 func (j *Journal) oldestCommit() *buffer.Commit {
@@ -205,7 +201,7 @@ func (j *Journal) Advance(now clock.Instant) (moved bool) {
 		j.busy, moved = nil, true
 	}
 	if moved {
-		j.turns.Answered(now)
+		j.all.Answered(now)
 		j.last = nil
 	}
 	return moved

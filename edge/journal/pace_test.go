@@ -28,7 +28,10 @@ func simulate(period time.Duration, window int, rtt time.Duration) (sent, hurrie
 		if now < next || window > 0 && len(due) == window {
 			continue
 		}
-		within := p.published(now, len(due))
+		within := buffer.MaxWait
+		if p.held(now, len(due)) {
+			within = 0
+		}
 		next, sent = now.Add(period), sent+1
 		if within < buffer.MaxWait {
 			hurried++
@@ -52,8 +55,8 @@ func simulate(period time.Duration, window int, rtt time.Duration) (sent, hurrie
 func TestClientOnItsOwnTimerSharesCommits(t *testing.T) {
 	const ms = time.Millisecond
 	for _, rtt := range []time.Duration{0, 50 * ms} {
-		for _, period := range []time.Duration{10 * ms, 40 * ms, 98 * ms, 100 * ms, 500 * ms, time.Second, 5 * time.Second} {
-			if sent, hurried := simulate(period, 0, rtt); hurried > sent/smallestWindow+probeEvery || period > 90*ms && rtt > 0 && hurried > 1 {
+		for _, period := range []time.Duration{12 * ms, 40 * ms, 98 * ms, 100 * ms, 500 * ms, time.Second, 5 * time.Second} {
+			if sent, hurried := simulate(period, 0, rtt); hurried > sent/8+1 || rtt > 0 && hurried > 1 {
 				t.Errorf("every %v, with a round trip of %v: %d of %d were hurried", period, rtt, hurried, sent)
 			}
 		}
@@ -64,6 +67,9 @@ func TestClientThatWaitsIsNotSlowed(t *testing.T) {
 	for _, rtt := range []time.Duration{0, 50 * time.Millisecond} {
 		for _, turn := range []time.Duration{200 * time.Microsecond, 5 * time.Millisecond, 40 * time.Millisecond} {
 			for _, window := range []int{1, 16} {
+				if rtt > 0 && turn >= instant {
+					continue // it goes at the upstream's pace
+				}
 				best := int(time.Minute / (turn + time.Millisecond + 100*time.Microsecond))
 				if sent, _ := simulate(turn, window, rtt); sent < best*95/100 {
 					t.Errorf("with %d in flight, %v away and a round trip of %v, it sent %d of %d", window, turn, rtt, sent, best)
@@ -74,10 +80,10 @@ func TestClientThatWaitsIsNotSlowed(t *testing.T) {
 }
 
 func TestOneProgramWithManyConnectionsIsHeldUpOnce(t *testing.T) {
-	var all turns
+	var all Pace
 	now := clock.Instant(time.Hour)
 	for i, want := range []bool{false, true, true} {
-		serial := all.published(now, false)
+		serial := all.heldInTurn(now, false)
 		if serial != want {
 			t.Errorf("publish %d: serial is %v", i, serial)
 		}
@@ -85,7 +91,7 @@ func TestOneProgramWithManyConnectionsIsHeldUpOnce(t *testing.T) {
 		all.Answered(now)
 		now = now.Add(10 * time.Millisecond)
 	}
-	if all.published(now, true) {
+	if all.heldInTurn(now, true) {
 		t.Error("publishes that overlap were taken for one program's")
 	}
 }

@@ -40,14 +40,14 @@ type Load struct {
 
 	Awaited  time.Time // since when an acknowledgement has waited
 	Budgeted bool      // one waits that the upstream is not about to release
-	Deadline time.Time // of one whose sender cannot wait for the budget
+	Hurried  bool      // one waits whose sender is held up meanwhile
 	Unacked  int       // messages that wait for their acknowledgement
 }
 
 // Schedule is what the policy remembers. It is not safe for concurrent use.
 type Schedule struct {
 	AckDelay time.Duration
-	// GroupTarget is the number of messages for which a commit with a deadline lingers.
+	// GroupTarget is the number of messages for which a hurried commit lingers.
 	GroupTarget int
 
 	began   time.Time     // the last commit
@@ -84,10 +84,10 @@ func (s *Schedule) acknowledge(load Load, now time.Time) time.Time {
 	if load.Budgeted {
 		due = Earlier(due, Later(now, s.refill.Add(-burst*MaxWait)))
 	}
-	if !load.Deadline.IsZero() && load.Unacked < s.GroupTarget {
-		due = Earlier(due, Later(load.Deadline, s.linger))
-	} else {
-		due = Earlier(due, load.Deadline)
+	if load.Hurried && load.Unacked < s.GroupTarget {
+		due = Earlier(due, Later(now, s.linger))
+	} else if load.Hurried {
+		due = now
 	}
 	return Later(due, s.began.Add(s.AckDelay))
 }

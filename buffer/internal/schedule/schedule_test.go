@@ -21,10 +21,10 @@ func TestNext(t *testing.T) {
 		"a table changed":       {Load{Opened: start, Required: start, Oldest: now}, at(flushDelay)},
 		"lazy":                  {Load{Lazy: start}, at(lazyAlone)},
 		"pressure":              {Load{Opened: start, Pressure: true}, now},
-		"group is complete":     {Load{Opened: start, Awaited: start, Deadline: now, Unacked: 14}, now},
+		"group is complete":     {Load{Opened: start, Awaited: start, Hurried: true, Unacked: 14}, now},
 		"racing the upstream":   {Load{Opened: start, Awaited: start}, at(MaxWait)},
 		"occasional":            {Load{Opened: start, Awaited: start, Budgeted: true}, now},
-		"group is not":          {Load{Opened: start, Awaited: start, Deadline: now, Unacked: 13}, at(minLinger)},
+		"group is not":          {Load{Opened: start, Awaited: start, Hurried: true, Unacked: 13}, at(minLinger)},
 	} {
 		var s Schedule
 		s.Begin(start, time.Time{}, true, false)
@@ -39,7 +39,7 @@ func TestFailingDiskIsTriedLessAndLessOften(t *testing.T) {
 	var s Schedule
 	for _, ms := range []time.Duration{250, 500, 1000, 2000, 4000, 4000} {
 		s.End(start, 1, true)
-		if got := s.Next(Load{Awaited: start, Deadline: start}, start).Sub(start); got != ms*time.Millisecond {
+		if got := s.Next(Load{Awaited: start, Hurried: true}, start).Sub(start); got != ms*time.Millisecond {
 			t.Errorf("the pause is %v; want %d ms", got, ms)
 		}
 	}
