@@ -29,7 +29,7 @@ type Config struct {
 	SessionExpiry time.Duration
 	ConnectGap    time.Duration // the least time between two connections with one client id
 	MaxIncoming   int           // the largest packet that may come down
-	Metered       bool          // TLS records are full from the start, as they are later
+	Metered       bool          // send fewer TLS records and TCP acknowledgements
 	NoRetain      bool          // the broker refuses a retained will
 }
 

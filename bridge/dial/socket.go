@@ -22,6 +22,7 @@ const attemptDelay = 250 * time.Millisecond
 type socket struct {
 	*net.TCPConn
 	meter        *Meter
+	metered      bool
 	bytes, calls atomic.Int64
 	link         atomic.Pointer[link.Link] // once established
 	drained      bool                      // the last read left nothing
@@ -49,7 +50,7 @@ func (d *Dialer) connectTCP(ctx context.Context, endpoints []endpoint, wait time
 				meter.add(synSize * (2 + bits.Len(uint(took/time.Second))))
 				return nil, err
 			}
-			return meter.track(&socket{TCPConn: conn.(*net.TCPConn), meter: meter, wait: max(wait, d.timing.Dial+2*took)}), nil
+			return meter.track(&socket{TCPConn: conn.(*net.TCPConn), meter: meter, metered: d.config.Metered, wait: max(wait, d.timing.Dial+2*took)}), nil
 		},
 	}.run(ctx, endpoints)
 	if err != nil {
@@ -70,6 +71,10 @@ func (s *socket) Read(p []byte) (int, error) {
 
 func (s *socket) Write(p []byte) (int, error) {
 	s.count(len(p), true)
+	if s.metered && s.established.Load() {
+		// After an idle minute the kernel would acknowledge each of the broker's small answers at once.
+		s.control(func(fd int) { _ = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_QUICKACK, 0) })
+	}
 	return s.TCPConn.Write(p)
 }
 
@@ -108,11 +113,16 @@ func (s *socket) Close() error {
 	return s.TCPConn.Close()
 }
 
+// control calls f, unless the socket is closed.
+func (s *socket) control(f func(fd int)) {
+	raw, _ := s.SyscallConn() // it fails only for a nil connection
+	_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+}
+
 // info is zero in whatever the kernel does not tell.
 func (s *socket) info() (info unix.TCPInfo) {
-	raw, _ := s.SyscallConn() // it fails only for a nil connection
-	_ = raw.Control(func(fd uintptr) {
-		read, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+	s.control(func(fd int) {
+		read, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
 		if err == nil {
 			info = *read
 		}

@@ -77,6 +77,9 @@ type dataSite struct {
 func newDataSite(t *trial, devices int, config string) *dataSite {
 	s := &dataSite{box: rig.NewHost(t), fleet: rig.NewFleet(t, t.flags.Seed, devices, 0)}
 	cloud, ca := rig.NewHost(t), rig.NewCA(t)
+	for _, host := range []*rig.Host{s.box, cloud} {
+		host.Sysctl("net/ipv6/conf/default/disable_ipv6", "1") // or its router solicitations would be counted
+	}
 	rig.SlowCable("wwan0", s.box, "10.0.0.2/24", cloud, "10.0.0.1/24", 50*time.Millisecond)
 	cert := ca.Issue("broker", "10.0.0.1")
 	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{Host: cloud, Config: fmt.Sprintf("set_tcp_nodelay false\nlistener 8883\ncertfile %s\nkeyfile %s", cert.CertFile, cert.KeyFile)})
