@@ -133,10 +133,16 @@ func routeStep(direction, filter, detail string, err error) Step {
 // publish confirms a route. On MQTT 3.1.1 many brokers acknowledge what they
 // discard, so only the message's return does that.
 func (c *checker) publish(ctx context.Context, filter string, m message.Message) Step {
+	shared := routeStep("up", filter, "the connection was closed, as when the gateway takes its session back", nil)
+	if c.conn.SessionPresent && c.conn.Err() != nil {
+		return shared
+	}
 	listening := c.conn.Version() != link.V5 && !c.conn.SessionPresent && c.subscribe(ctx, m.Topic) == nil
 	err := c.send(ctx, m)
 	s := routeStep("up", filter, "", nil)
 	switch {
+	case err != nil && c.conn.SessionPresent && c.conn.Err() != nil:
+		return shared
 	case err != nil:
 		s.Err = fmt.Errorf("the broker does not take %s from %s: %w", m.Topic, c.dialer.ProbeID(), err)
 	case c.conn.Version() == link.V5:

@@ -16,6 +16,9 @@ import (
 // A duplicate that has not shown itself for this long is gone. It is longer than one would wait to come back.
 const duplicateMemory = 10 * time.Minute
 
+// A duplicate that has been thrown off comes back sooner than this.
+const retakenWithin = 35 * time.Second
+
 // duplicateDetector diagnoses a second gateway with our id, as cloned images make. Each
 // one's connection ends the other's. Once that is known they take long turns,
 // so that both backlogs still drain.
@@ -25,6 +28,7 @@ type duplicateDetector struct {
 	warnings *status.Warnings
 	yield    backoff.Backoff
 
+	takeovers int // in a row
 	closes    int // in a row, with the link otherwise fine
 	noLooking time.Time
 	broker    transport.URL
@@ -55,9 +59,15 @@ func (d *duplicateDetector) connectionEnded(f *dial.Failure, closed bool, lasted
 		d.closes = 0
 		d.yield.Reset()
 	}
+	d.takeovers++
+	if f.Cause != dial.DuplicateID || lasted > retakenWithin {
+		d.takeovers = 0
+	}
 	switch {
+	case f.Cause == dial.DuplicateID && !known && d.takeovers < 2:
+		// It may be a person's client, or `check --upstream` on a broker that replaces client ids.
 	case f.Cause == dial.DuplicateID:
-		d.found() // once may be a person's mistake, so come back at once
+		d.found()
 	case closed:
 		d.closes++
 	default:

@@ -57,7 +57,7 @@ func verifyPrivate(config *tls.Config, peer []*x509.Certificate) error {
 	}
 	chains, err := peer[0].Verify(options)
 	if err == nil {
-		err = withNames(peer[0], chains).VerifyHostname(config.ServerName)
+		err = withNames(peer[0], chains, config.ServerName).VerifyHostname(config.ServerName)
 	}
 	if err != nil {
 		return &tls.CertificateVerificationError{UnverifiedCertificates: peer, Err: err}
@@ -67,8 +67,9 @@ func verifyPrivate(config *tls.Config, peer []*x509.Certificate) error {
 
 var subjectAltName = asn1.ObjectIdentifier{2, 5, 29, 17}
 
-// withNames returns leaf, or a stand-in that has its common name as its only name.
-func withNames(leaf *x509.Certificate, chains [][]*x509.Certificate) *x509.Certificate {
+// withNames returns leaf, or a stand-in that has its common name as its only name. Like
+// Mosquitto, it also takes an address that was written among the DNS names.
+func withNames(leaf *x509.Certificate, chains [][]*x509.Certificate, host string) *x509.Certificate {
 	named := slices.ContainsFunc(leaf.Extensions, func(e pkix.Extension) bool { return e.Id.Equal(subjectAltName) })
 	// Verify has not held the common name to an authority's name constraints.
 	constrained := slices.ContainsFunc(slices.Concat(chains...), func(c *x509.Certificate) bool {
@@ -76,6 +77,8 @@ func withNames(leaf *x509.Certificate, chains [][]*x509.Certificate) *x509.Certi
 	})
 	name := strings.TrimSpace(leaf.Subject.CommonName)
 	switch ip := net.ParseIP(name); {
+	case !constrained && net.ParseIP(host) != nil && slices.Contains(leaf.DNSNames, host):
+		return &x509.Certificate{IPAddresses: []net.IP{net.ParseIP(host)}}
 	case named || constrained || name == "":
 		return leaf
 	case ip != nil:

@@ -31,8 +31,11 @@ func TestACommonNameCountsOnlyWithoutOtherNames(t *testing.T) {
 			t.Errorf("%s: %v", name, err)
 		}
 	}
+	if err := withNames(&x509.Certificate{DNSNames: []string{"10.0.0.1"}}, nil, "10.0.0.1").VerifyHostname("10.0.0.1"); err != nil {
+		t.Error(err)
+	}
 	leaf := ca.Issue("broker.example").Leaf
-	if withNames(leaf, [][]*x509.Certificate{{leaf, {PermittedDNSDomains: []string{"other"}}}}).VerifyHostname("broker.example") == nil {
+	if withNames(leaf, [][]*x509.Certificate{{leaf, {PermittedDNSDomains: []string{"other"}}}}, "broker.example").VerifyHostname("broker.example") == nil {
 		t.Error("a common name got round a name constraint")
 	}
 }

@@ -204,6 +204,9 @@ func (f *sessionFlags) broker() (broker transport.URL, urlTopic string, err erro
 		address = scheme + strings.TrimPrefix((&url.URL{Host: host}).String(), "//")
 	} else if scheme, rest, ok := strings.Cut(address, "://"); ok && strings.HasPrefix(scheme, "mqtt") {
 		rest, urlTopic, _ = strings.Cut(rest, "/") // taken as it stands, for it may hold # and +
+		if strings.Contains(rest, ":") && !strings.Contains(rest, "@") && strings.Contains(urlTopic, "@") {
+			return broker, "", errors.New("it is not clear where the URL's host begins; in a password write / as %2F, and give a topic that has an @ with -t")
+		}
 		address = scheme + "://" + rest
 	}
 	broker, err = transport.ParseURL(address)

@@ -132,3 +132,16 @@ func TestADotInTheIDIsBlamedOnNATS(t *testing.T) {
 		t.Errorf("with a plain id: got %s, want %s", got, want)
 	}
 }
+
+func TestCheckIsNotTakenForADuplicateGateway(t *testing.T) {
+	t.Parallel()
+	port := rig.FreePort(t)
+	rig.StartMosquitto(t, rig.MosquittoOptions{Config: fmt.Sprintf("listener %v 127.0.0.1\nuse_username_as_clientid true", port)})
+	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{port.URL()}, UpstreamConfig: "username = 'gw'"})
+	before := g.WaitUplink(report.UplinkUp).Uplink.Since
+	t.Log(g.Run("check", "--upstream"))
+	after := g.WaitStatus("it is back", func(s rig.Status) bool { return s.Uplink.State == report.UplinkUp && s.Uplink.Since != before })
+	if after.Warns("duplicate_id") || strings.Contains(g.Output(), "session was lost") {
+		t.Errorf("%+v\n%s", after.Warnings, g.Output())
+	}
+}
