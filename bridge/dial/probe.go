@@ -25,7 +25,7 @@ func (d *Dialer) Probe(ctx context.Context, url transport.URL, receive func(link
 	if err != nil || conn.SessionPresent {
 		return conn, err
 	}
-	conn.Disconnect(ctx)
+	conn.EndSession(ctx) // on MQTT 3.1.1, the clean start below does that
 	wake.After(ctx, time.Until(conn.started.Add(d.config.ConnectGap)))
 	return d.connect(ctx, url, link.Options{ClientID: d.ProbeID(), Clean: true, Receive: receive})
 }

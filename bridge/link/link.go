@@ -262,8 +262,19 @@ func (l *Link) Err() error {
 
 // Disconnect sends DISCONNECT, so that the broker drops the will, and closes the
 // link. It waits for the broker no longer than ctx lasts.
-func (l *Link) Disconnect(ctx context.Context) {
-	l.wire.send(disconnectPacket)
+func (l *Link) Disconnect(ctx context.Context) { l.disconnect(ctx, disconnectPacket) }
+
+// EndSession is Disconnect, and on MQTT 5 also has the broker discard the session.
+func (l *Link) EndSession(ctx context.Context) {
+	if l.Version() == V5 {
+		l.disconnect(ctx, endSessionPacket)
+	} else {
+		l.Disconnect(ctx)
+	}
+}
+
+func (l *Link) disconnect(ctx context.Context, goodbye []byte) {
+	l.wire.send(goodbye)
 	l.Release()
 	// Closing first, with input unread, would reset the connection and could lose the packet.
 	err := l.Flush(ctx)

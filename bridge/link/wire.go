@@ -15,6 +15,9 @@ var (
 	disconnectPacket = []byte{0xE0, 0}
 )
 
+// A DISCONNECT of MQTT 5, with a Session Expiry Interval of zero.
+var endSessionPacket = []byte{0xE0, 7, 0, 5, 0x11, 0, 0, 0, 0}
+
 // A buffer that a burst grew beyond this is not kept for the quiet times.
 const keptBuffer = 256 << 10
 
