@@ -19,7 +19,9 @@ func TestMeteredHoldsHeartbeatsButNotVerdictsOrCommands(t *testing.T) {
 	broker := rig.StartMosquitto(t, rig.MosquittoOptions{})
 	heard := broker.Record("#")
 	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{broker.Port.URL()}, UpstreamConfig: "metered = true\nbatch_delay = '1h'"})
-	heard.WaitFor(report.StatusTopic("gw"), func(m rig.Received) bool { return rig.Decode[report.Status](t, m.Payload).State == report.GatewayOnline })
+	heard.WaitFor(report.StatusTopic("gw"), func(m rig.Received) bool {
+		return rig.Decode[report.Status](t, m.Payload).State == report.GatewayOnline
+	})
 	commands, began := rig.Record(t, g.Endpoint(g.Open), "cmd/#"), time.Now()
 	device := g.Endpoint(g.Plain).Connect(t, mqtt.Options{ClientID: "d"})
 	for n := range 30 {
