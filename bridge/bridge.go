@@ -113,6 +113,8 @@ func (b *Bridge) Run(ctx context.Context) error {
 	if err := errors.Join(b.state.load(), b.env.continuity.load(), b.env.inbox.Load(), b.env.restorer.load()); err != nil {
 		b.env.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
+	settled := time.AfterFunc(b.env.timing.stable, func() { b.env.meter.Settle(time.Now()) })
+	defer settled.Stop()
 	for ctx.Err() == nil {
 		current, restart := context.WithCancelCause(ctx)
 		b.mu.Lock()

@@ -44,12 +44,12 @@ type Dialer struct {
 	probes   backoff.Backoff
 	firstURL int  // where the next round of attempts begins
 	failed   bool // the last round did
-
-	experience experience
+	waits    waits
 }
 
 // broker is what has been learned about one URL.
 type broker struct {
+	experience
 	versions link.Negotiator
 	noRetain bool // it refuses a retained will
 }
@@ -82,7 +82,7 @@ func (d *Dialer) Stalled(c *Conn, delivered bool) {
 	if delivered {
 		weight = 1
 	}
-	d.experience.stalled(c.endpoint, time.Since(c.started), weight, time.Now())
+	d.brokers[c.URL].stalled(c.endpoint, time.Since(c.started), weight, time.Now())
 }
 
 // Dial tries each URL once, and returns nil if all fail. It completes o from
@@ -91,19 +91,17 @@ func (d *Dialer) Dial(ctx context.Context, o link.Options, primaryFailed func(ur
 	o.ClientID, o.SessionExpiry = d.config.ClientID, d.config.SessionExpiry
 	urls, first := d.config.URLs, d.firstURL
 	d.firstURL = 0
-	mayBeSlow, reached := false, false
+	mayBeSlow := false
 	for i := range urls {
 		index := (first + i) % len(urls)
 		conn, err := d.connect(ctx, urls[index], o)
 		if err == nil {
-			d.experience.timeouts, d.experience.roundTrip, d.failed, conn.urlIndex = 0, conn.RoundTrip, false, index
+			d.waits.timeouts, d.waits.roundTrip, d.failed, conn.urlIndex = 0, conn.RoundTrip, false, index
 			return conn
 		}
 		if ctx.Err() != nil {
 			return nil
 		}
-		stage, _ := errors.AsType[*transport.Error](err)
-		reached = reached || stage == nil || stage.Stage != transport.DNS && stage.Stage != transport.TCP
 		mayBeSlow = mayBeSlow || d.mayBeSlow(err)
 		f := Explain(err, d.deps.Clock)
 		if index > 0 {
@@ -114,10 +112,7 @@ func (d *Dialer) Dial(ctx context.Context, o link.Options, primaryFailed func(ur
 	}
 	d.failed = true
 	if mayBeSlow {
-		d.experience.timeouts++
-	}
-	if !reached {
-		d.experience.outage()
+		d.waits.timeouts++
 	}
 	return nil
 }
@@ -137,7 +132,7 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 		o.Will.Retain = !d.config.NoRetain && !b.noRetain
 	}
 	// Each answer has its own wait. This one only ends a peer that trickles.
-	ctx, cancel := context.WithTimeout(ctx, 20*d.experience.wait(d.timing.Dial))
+	ctx, cancel := context.WithTimeout(ctx, 20*d.waits.next(d.timing.Dial))
 	defer cancel()
 	conn := &Conn{URL: url, dialer: d}
 	var err error
@@ -164,7 +159,7 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 	}
 	b.noRetain, conn.Interface, conn.started = !conn.Retain, conn.endpoint.Interface, time.Now()
 	conn.tcp.link.Store(conn.Link)
-	conn.RoundTrip, conn.Slack, conn.Progress = conn.tcp.establish(), d.experience.slack(), conn.tcp.progress
+	conn.RoundTrip, conn.Slack, conn.Progress = conn.tcp.establish(), b.slack(), conn.tcp.progress
 	return conn, nil
 }
 
@@ -179,14 +174,15 @@ func willAdvice(topic string) string {
 	return "on MQTT 3.1.1 that may be how it refuses the will, which needs QoS 1 and, unless no_retain = true, retained messages"
 }
 
-// noteFailure learns from a handshake that failed on an open TCP connection.
+// noteFailure learns from a connection that failed before CONNACK.
 func (d *Dialer) noteFailure(conn *Conn, err error) {
-	switch f := Explain(err, d.deps.Clock); {
+	switch b := d.brokers[conn.URL]; {
 	case conn.tcp == nil:
+		b.outage()
 	case d.mayBeSlow(err):
-		d.experience.stalled(conn.endpoint, 0, 0, time.Now())
-	case f.mayBeCaptive():
-		d.experience.avoid(conn.endpoint, time.Now())
+		b.stalled(conn.endpoint, 0, 0, time.Now())
+	case Explain(err, d.deps.Clock).mayBeCaptive():
+		b.avoid(conn.endpoint, time.Now())
 	}
 }
 
@@ -202,7 +198,7 @@ func (d *Dialer) open(ctx context.Context, conn *Conn) (net.Conn, error) {
 	options.Passed = d.passed
 	options.TCP = func(ctx context.Context, host string, port uint16) (net.Conn, error) {
 		var err error
-		conn.tcp, conn.endpoint, err = d.reach(ctx, host, port)
+		conn.tcp, conn.endpoint, err = d.reach(ctx, &d.brokers[conn.URL].experience, host, port)
 		if err != nil {
 			return nil, err
 		}
@@ -212,9 +208,9 @@ func (d *Dialer) open(ctx context.Context, conn *Conn) (net.Conn, error) {
 }
 
 // reach makes a TCP connection to host.
-func (d *Dialer) reach(ctx context.Context, host string, port uint16) (tcp *socket, at endpoint, err error) {
-	wait := d.experience.wait(d.timing.Dial)
-	addrs, err := d.resolver.resolve(ctx, host, wait, d.failed || len(d.experience.routes) > 0)
+func (d *Dialer) reach(ctx context.Context, x *experience, host string, port uint16) (tcp *socket, at endpoint, err error) {
+	wait := d.waits.next(d.timing.Dial)
+	addrs, err := d.resolver.resolve(ctx, host, wait, d.failed || len(x.routes) > 0)
 	if err != nil {
 		return nil, at, err
 	}
@@ -227,8 +223,8 @@ func (d *Dialer) reach(ctx context.Context, host string, port uint16) (tcp *sock
 	if err != nil {
 		return nil, at, &transport.Error{Stage: transport.TCP, Err: err}
 	}
-	for _, tier := range d.experience.tiers(endpoints, time.Now()) {
-		tcp, at, err = d.connectTCP(ctx, tier, wait)
+	for _, tier := range x.tiers(endpoints, time.Now()) {
+		tcp, at, err = d.connectTCP(ctx, tier, wait, x.segment())
 		if err == nil {
 			d.passed(transport.TCP, fmt.Sprintf("%v over %s", at.remote, at.Interface))
 			break

@@ -79,6 +79,7 @@ func TestMeterGivesTheLastDay(t *testing.T) {
 	var m Meter
 	start := time.Now()
 	m.add(7000) // a handshake, which is not projected
+	m.Settle(start)
 	for hour := range 72 {
 		_, perDay := m.Read(start.Add(time.Duration(hour) * time.Hour))
 		if want, checked := map[int]int64{0: 0, 1: 2400, 30: 2400, 48: 13_200, 71: 24_000}[hour]; checked && perDay != want {

@@ -30,22 +30,25 @@ type route struct {
 
 func (e endpoint) route() route { return route{e.Interface, e.remote.Addr().Is4()} }
 
-// experience is what failures and handshakes have shown of the network. A stall is
-// a TCP connection that was made, and then led nowhere. It does no I/O: time is an argument.
-type experience struct {
+// waits derives the dialer's timeouts from what the link has shown.
+type waits struct {
 	roundTrip time.Duration // in the last handshake
 	timeouts  int           // rounds in a row that ended so
+}
 
+// next is how long each step of a dial may go without an answer.
+func (w waits) next(least time.Duration) time.Duration {
+	return least*waitFactors[w.timeouts%len(waitFactors)] + 2*w.roundTrip
+}
+
+// experience is what failures have shown of the paths to one URL. A stall is a TCP
+// connection that was made, and then led nowhere. It does no I/O: time is an argument.
+type experience struct {
 	routes      map[route]time.Time // when each last stalled
 	addresses   map[netip.Addr]time.Time
 	stalls      int // timeouts on a link that turned out not to be dead
 	earlyStalls int
 	lastStall   time.Time
-}
-
-// wait is how long each step of a dial may go without an answer.
-func (x *experience) wait(least time.Duration) time.Duration {
-	return least*waitFactors[x.timeouts%len(waitFactors)] + 2*x.roundTrip
 }
 
 // slack multiplies a connection's timeouts, after several have been false alarms.
@@ -80,7 +83,7 @@ func (x *experience) stalled(e endpoint, lasted time.Duration, weight int, now t
 }
 
 // outage notes that TCP itself fails, which explains the stalls before it.
-func (x *experience) outage() { *x = experience{roundTrip: x.roundTrip, timeouts: x.timeouts} }
+func (x *experience) outage() { *x = experience{} }
 
 func (x *experience) expire(now time.Time) {
 	if now.Sub(x.lastStall) > stallMemory {

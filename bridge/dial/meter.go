@@ -8,7 +8,7 @@ import (
 // The sizes of headers over IPv4, TCP's with timestamps.
 const tcpHeaders, udpHeaders, synSize, ipv6Extra = 52, 28, 60, 20
 
-const day = 24 * time.Hour
+const day, leastSpan = 24 * time.Hour, 20 * time.Second
 
 // Meter counts what the uplink costs as a carrier does: IP packets in both
 // directions, with DNS, handshakes and failed attempts. The zero value is ready,
@@ -50,25 +50,36 @@ func (m *Meter) release(s *socket) {
 	}
 }
 
-// Read returns the bytes since the start, and those of the last day. In the first
-// day it projects the rate since its first call, and gives zero until a minute after that.
-func (m *Meter) Read(now time.Time) (total, perDay int64) {
+// Settle ends the start-up, whose handshake and first reports do not come again.
+func (m *Meter) Settle(now time.Time) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	total = m.closed
+	m.readings = []reading{{now, m.total()}}
+}
+
+func (m *Meter) total() int64 {
+	total := m.closed
 	for s := range m.open {
 		total += s.onTheWire()
 	}
-	if len(m.readings) == 0 || now.Sub(m.readings[len(m.readings)-1].at) >= time.Hour {
+	return total
+}
+
+// Read returns the bytes since the start, and those of the last day. During the first
+// day it projects the rate since Settle, once there is enough to go by.
+func (m *Meter) Read(now time.Time) (total, perDay int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	total = m.total()
+	if len(m.readings) == 0 || now.Sub(m.readings[0].at) < leastSpan {
+		return total, 0
+	}
+	if now.Sub(m.readings[len(m.readings)-1].at) >= time.Hour {
 		m.readings = append(m.readings, reading{now, total})
 	}
 	for len(m.readings) > 1 && now.Sub(m.readings[1].at) >= day {
 		m.readings = m.readings[1:]
 	}
 	first := m.readings[0]
-	span := now.Sub(first.at)
-	if span < time.Minute {
-		return total, 0
-	}
-	return total, int64(float64(total-first.total) * float64(day) / float64(span))
+	return total, int64(float64(total-first.total) * float64(day) / float64(now.Sub(first.at)))
 }

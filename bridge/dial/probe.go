@@ -27,7 +27,11 @@ func (d *Dialer) Probe(ctx context.Context, url transport.URL, receive func(link
 	}
 	conn.EndSession(ctx) // on MQTT 3.1.1, the clean start below does that
 	wake.After(ctx, time.Until(conn.started.Add(d.config.ConnectGap)))
-	return d.connect(ctx, url, link.Options{ClientID: d.ProbeID(), Clean: true, Receive: receive})
+	clean, err := d.connect(ctx, url, link.Options{ClientID: d.ProbeID(), Clean: true, Receive: receive})
+	if err == nil {
+		clean.SessionExpiry = conn.SessionExpiry // what the gateway would be granted
+	}
+	return clean, err
 }
 
 // answers reports whether there is a broker at url. One that turns away the probe's
@@ -58,10 +62,10 @@ func (d *Dialer) Trace(ctx context.Context, url transport.URL, receive func(link
 			step(passed)
 		}
 	}
-	defer func() { d.passed, d.experience.timeouts = func(transport.Stage, string) {}, 0 }()
+	defer func() { d.passed, d.waits.timeouts = func(transport.Stage, string) {}, 0 }()
 	conn, err := d.Probe(ctx, url, receive)
 	if err != nil && d.mayBeSlow(err) {
-		d.experience.timeouts++
+		d.waits.timeouts++
 		conn, err = d.Probe(ctx, url, receive)
 	}
 	if err == nil {

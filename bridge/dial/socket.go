@@ -35,10 +35,10 @@ type socket struct {
 }
 
 // connectTCP returns the first connection that one of the endpoints makes within wait.
-func (d *Dialer) connectTCP(ctx context.Context, endpoints []endpoint, wait time.Duration) (*socket, endpoint, error) {
+func (d *Dialer) connectTCP(ctx context.Context, endpoints []endpoint, wait time.Duration, segment int) (*socket, endpoint, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	meter, segment := d.deps.Meter, d.experience.segment()
+	meter := d.deps.Meter
 	// The kernel repeats a SYN ever more seldom, so a long wait needs fresh ones.
 	s, at, err := race[*socket]{
 		stagger: attemptDelay, again: d.timing.Dial + attemptDelay, discard: func(s *socket) { s.Close() },

@@ -165,15 +165,15 @@ func (c *Conn) preferredInterfaceWorks(ctx context.Context) bool {
 	if len(better) == 0 {
 		return false
 	}
-	tcp, reached, err := d.connectTCP(ctx, better, d.timing.Probe+2*c.RoundTrip)
+	tcp, reached, err := d.connectTCP(ctx, better, d.timing.Probe+2*c.RoundTrip, usualSegment)
 	if err != nil {
 		return false
 	}
 	tcp.Close()
-	if d.experience.avoids(reached) {
-		delete(d.experience.routes, reached.route())
+	if x := d.brokers[c.URL]; x.avoids(reached) {
+		delete(x.routes, reached.route())
 		if !c.leadsToBroker(ctx) {
-			d.experience.avoid(reached, time.Now())
+			x.avoid(reached, time.Now())
 			return false
 		}
 	}

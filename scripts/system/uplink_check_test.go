@@ -43,6 +43,9 @@ func TestCheckSaysWhichRoutesDeliver(t *testing.T) {
 	for _, filter := range []string{"open/+/temp", "denied/#", "open/exact"} {
 		routes += fmt.Sprintf("[[route]]\ndirection = 'up'\nfilter = %q\n", filter)
 	}
+	if out := rig.NewGateway(t, rig.GatewayOptions{Upstream: []string{broker.Port.URL()}}).Try("check", "--upstream").Stdout; strings.Contains(out, "for only") {
+		t.Errorf("Mosquitto grants any session expiry:\n%s", out)
+	}
 	for config, want := range map[string]string{
 		"protocol = '5'":                       "[confirmed confirmed failed unconfirmed] 1",
 		"protocol = '3.1.1'":                   "[confirmed confirmed failed unconfirmed] 1",
@@ -139,7 +142,7 @@ func TestCheckIsNotTakenForADuplicateGateway(t *testing.T) {
 	rig.StartMosquitto(t, rig.MosquittoOptions{Config: fmt.Sprintf("listener %v 127.0.0.1\nuse_username_as_clientid true", port)})
 	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{port.URL()}, UpstreamConfig: "username = 'gw'"})
 	before := g.WaitUplink(report.UplinkUp).Uplink.Since
-	t.Log(g.Run("check", "--upstream"))
+	g.Run("check", "--upstream")
 	after := g.WaitStatus("it is back", func(s rig.Status) bool { return s.Uplink.State == report.UplinkUp && s.Uplink.Since != before })
 	if after.Warns("duplicate_id") || strings.Contains(g.Output(), "session was lost") {
 		t.Errorf("%+v\n%s", after.Warnings, g.Output())

@@ -296,3 +296,18 @@ func BenchmarkUplinkPath(b *testing.B) {
 		}
 	}
 }
+
+func TestUplinkKeepsItsInterfaceWhenOnlyThePrimaryURLIsAtFault(t *testing.T) {
+	t.Parallel()
+	s := newUplinkSite(t, uplinkFamilies[0], "eth0", "wwan0")
+	hung, err := s.broker.Options.Host.Listen(":8080") // the kernel accepts, and nothing answers
+	rig.Check(t, err)
+	defer hung.Close()
+	s.Stop()
+	s.Options.Upstream = append([]string{"mqtt://" + s.host + ":8080"}, s.Options.Upstream...)
+	s.Configure()
+	s.Start()
+	if name := s.WaitUplink(report.UplinkUp).Uplink.Interface; name != "eth0" {
+		t.Errorf("the fallback URL was reached over %s", name)
+	}
+}
