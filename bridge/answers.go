@@ -18,9 +18,9 @@ func (s *sender) takeAcks(now time.Time) {
 		switch {
 		case !ok:
 		case p.Of.lane != nil:
-			s.entryAnswered(p, ack.Refusal, now)
+			s.entryAnswered(p, ack, now)
 		case p.Of.retry:
-			s.noteAnswer(p.Of, &s.retrier.tried, ack.Refusal)
+			s.noteAnswer(p.Of, &s.retrier.tried, ack)
 			s.retrier.answered(refusalOf(ack.Refusal), now)
 		case p.Of.direct != nil:
 			p.Of.direct.answered(ack.Refusal)
@@ -36,21 +36,21 @@ func (s *sender) takeAcks(now time.Time) {
 	}
 }
 
-func (s *sender) noteAnswer(from origin, e *entry, refusal *link.Refusal) {
+func (s *sender) noteAnswer(from origin, e *entry, ack link.Ack) {
 	if from.outgoing != nil {
-		s.commands.Answered(from.outgoing, refusal == nil, &e.Record)
+		s.commands.Answered(from.outgoing, ack, &e.Record)
 	}
-	if refusal == nil {
+	if ack.Refusal == nil {
 		// An outage's own event is no sign that the link does any good.
 		s.delivered = s.delivered || !e.Own
 		s.accepted()
 	}
 }
 
-func (s *sender) entryAnswered(p publish, refusal *link.Refusal, now time.Time) {
-	l := p.Of.lane
+func (s *sender) entryAnswered(p publish, ack link.Ack, now time.Time) {
+	l, refusal := p.Of.lane, ack.Refusal
 	e := l.entries.At(p.Of.entry)
-	s.noteAnswer(p.Of, e, refusal)
+	s.noteAnswer(p.Of, e, ack)
 	if refusal == nil {
 		e.state = accepted
 		s.memory.batches.accepted(p)

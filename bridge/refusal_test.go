@@ -22,15 +22,6 @@ import (
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
-func tries(b *mock.Broker, payload string) (n int) {
-	for _, p := range b.Log().Publishes {
-		if string(p.Payload) == payload {
-			n++
-		}
-	}
-	return n
-}
-
 func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 	t.Parallel()
 	for _, c := range []struct {
@@ -348,7 +339,9 @@ func TestLiveTrafficGoesAheadOfALongRelease(t *testing.T) {
 	mended.Store(true)
 	_, err := f.store.RetryDeadLetters()
 	must(t, err)
-	all := waitTaken(t, broker, "gate/#", held+2)
+	waitTaken(t, broker, "gate/#", held+2)
+	f.waitSetAside(0)
+	all := taken(broker, "gate/#")
 	beat := slices.IndexFunc(all, func(p mock.Publish) bool { return p.Topic == beatTopic })
 	if last := string(all[len(all)-1].Payload); beat > 200 || last != "live" {
 		t.Errorf("the heartbeat came as number %d, and %q came last", beat, last)

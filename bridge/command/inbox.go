@@ -51,15 +51,15 @@ type Inbox struct {
 	// replaysOwed is set from a SUBSCRIBE until its replays have all come. Those of the topics in replayed have.
 	replaysOwed bool
 	replayed    map[digest]bool
-	// cameDown holds when a topic that also goes up was last retained here by the upstream.
-	cameDown map[digest]clock.Instant
+	connections uint64
+	cameDown    map[digest]arrival
 }
 
 // NewInbox returns an inbox that knows nothing until it is loaded.
 func NewInbox(deps Deps) *Inbox {
 	return &Inbox{
 		deps: deps, slots: make(chan struct{}, MaxPending), history: newHistory(),
-		echoes: echoes{awaited: map[digest]echo{}}, cameDown: map[digest]clock.Instant{},
+		echoes: echoes{awaited: map[digest]echo{}}, cameDown: map[digest]arrival{},
 	}
 }
 

@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/route"
-	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
@@ -33,8 +32,13 @@ type Receiver struct {
 
 	started, closed chan struct{}
 	link            *link.Link
+	number          uint64 // of the connection
 	finishing       atomic.Bool
 	stale           chan struct{} // a filter has joined unchecked
+
+	order    sync.Mutex // held while a message or an accepted publish takes effect
+	received uint64
+	accepted fifo.Queue[*Outgoing] // until the messages ahead of their PUBACKs are through
 
 	// The inbox's lock guards the rest.
 	subscribed bool
@@ -64,6 +68,8 @@ func (r *Receiver) Start(l *link.Link) {
 	in.mu.Lock()
 	defer in.unlock()
 	r.link, r.replays = l, replays{seen: map[digest]replay{}, arriving: l.SessionPresent, leftOver: in.replaysOwed, settled: in.replayed}
+	in.connections++
+	r.number = in.connections
 	if !l.SessionPresent {
 		in.history.packets.removeThrough(in.history.count)
 		clear(in.echoes.awaited)
@@ -110,6 +116,14 @@ func (r *Receiver) Receive(d link.Delivery) {
 	case <-r.started:
 	case <-r.closed:
 	}
+	r.order.Lock()
+	defer r.order.Unlock()
+	r.received++
+	r.take(d)
+	r.settleAccepted()
+}
+
+func (r *Receiver) take(d link.Delivery) {
 	safe := func() {}
 	if d.QoS > 0 {
 		if r.finishing.Load() {
@@ -155,8 +169,11 @@ func (r *Receiver) bringDown(d link.Delivery, to route.Destination, safe func())
 		safe()
 		return
 	}
-	if retain && goesUp && len(in.cameDown) < maxTopics {
-		in.cameDown[digestOf(d.Topic, nil)] = in.deps.Clock.Now()
+	if retain && goesUp {
+		if len(in.cameDown) >= maxTopics {
+			clear(in.cameDown)
+		}
+		in.cameDown[digestOf(d.Topic, nil)] = arrival{in.deps.Clock.Now(), r.number, r.received}
 	}
 	writes := in.history.take()
 	in.unlock()
@@ -248,50 +265,4 @@ func (r *Receiver) Holds(upstream string) bool {
 	r.inbox.mu.Lock()
 	defer r.inbox.mu.Unlock()
 	return r.replays.seen[digestOf(upstream, nil)] != replayAwaited
-}
-
-// Outgoing is one of our publishes on a topic that also comes down.
-type Outgoing struct {
-	topic, message, echo digest
-	retained             bool
-	number               uint64
-}
-
-// Sending is told of a publish before it goes up. It returns nil unless the topic also comes down.
-func (r *Receiver) Sending(m *message.Message) *Outgoing {
-	if _, routed := r.options.Routes.Down(m.Topic); !routed {
-		return nil
-	}
-	o := &Outgoing{topic: digestOf(m.Topic, nil), message: digestOf(m.Topic, m.Payload), echo: echoOf(m), retained: m.Retain}
-	in := r.inbox
-	in.mu.Lock()
-	defer in.unlock()
-	in.echoes.expect(o.echo, time.Now())
-	if o.retained {
-		o.number = in.history.mayBeRetained(o.message, true)
-	}
-	return o
-}
-
-// Answered is told whether the broker accepted a publish of the local message sent.
-// If a value from the upstream has crossed it, ours is the broker's last, and so stands here too.
-func (r *Receiver) Answered(o *Outgoing, accepted bool, sent *buffer.Record) {
-	in, crossed := r.inbox, false
-	in.mu.Lock()
-	switch {
-	case !accepted:
-		in.echoes.take(o.echo, time.Now())
-	case o.retained:
-		in.history.settle(o.topic, o.message, o.number)
-		now := in.deps.Clock.Now()
-		at, known := in.cameDown[o.topic]
-		crossed = known && now.Sub(at) < in.deps.Clock.Age(sent.Received)
-		if crossed {
-			in.cameDown[o.topic] = now
-		}
-	}
-	in.unlock()
-	if crossed {
-		in.inject(downlink.Command{Message: sent.Message, Quiet: true}, nil, func() {})
-	}
 }

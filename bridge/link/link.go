@@ -86,6 +86,8 @@ type Terms struct {
 type Ack struct {
 	ID      uint16
 	Refusal *Refusal // nil if it was accepted
+	// After is how many messages came from the broker ahead of it. Receive may not have had them all yet.
+	After uint64
 }
 
 // client is what differs between the two libraries.
@@ -200,6 +202,7 @@ func (l *Link) Acks(spare []Ack) []Ack {
 
 // acknowledge ignores an id that is not in flight: such an answer proves nothing.
 func (l *Link) acknowledge(ack Ack) {
+	ack.After = l.wire.in.publishes // the goroutine that reads is the one that calls
 	l.mu.Lock()
 	known := l.inFlight.remove(ack.ID)
 	if known {
