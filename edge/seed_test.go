@@ -5,25 +5,27 @@ import (
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
-func TestSeededRetainedMessagesComeBeforeAnyClient(t *testing.T) {
+func TestSeededRetainedMessagesDoNotWaitForTheDiskOrGoUp(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
 	var old []message.Message
 	for i := range 100 {
-		old = append(old, message.Message{Topic: fmt.Sprint("gate/a/", i), Payload: make([]byte, 100<<10), QoS: 1, Retain: true})
+		old = append(old, message.Message{Topic: fmt.Sprint("gate/a/", i), Payload: []byte("old"), QoS: 1, Retain: true})
 	}
 	resume, stored := g.stallDisk(), make(chan struct{})
 	g.SeedRetained(old, func() { close(stored) })
 	g.sync()
-	early := g.dial(openPort)
-	g.sync()
-	equal(t, "accepted meanwhile", g.inspect(func() bool { return g.conns.open > 0 }), false)
+	g.v3("early").subscribe("gate/a/99", 0).expect("old")
+	select {
+	case <-stored:
+		t.Fatal("reported as stored before the sync")
+	default:
+	}
 	resume()
-	g.connectOver(early, mqtt.Options{ClientID: "a"}).publish(retainedMsg("gate/a/99", "newer", 1))
 	<-stored
-	g.v3("late").subscribe("gate/a/99", 0).expect("newer")
-	equal(t, "sent upstream", len(g.backlog()), 1)
+	g.crash()
+	g.v3("late").subscribe("gate/a/99", 0).expect("old")
+	equal(t, "sent upstream", len(g.backlog()), 0)
 }
