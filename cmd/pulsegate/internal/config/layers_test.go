@@ -113,6 +113,32 @@ func TestManyMistakesGetAShortAnswer(t *testing.T) {
 	}
 }
 
+func TestEveryKeyTakesOrRefusesOddValues(t *testing.T) {
+	texts := []string{`""`, `" "`, `"${X}"`, `"{id}"`, `"{device}/#"`, `"#"`, `"+"`, `"a/"`, `"["`, `"."`, `"\u0000"`, `"9999999999d"`, `"99999999TiB"`}
+	odd := append([]string{"0", "-1", "9223372036854775807", "nan", "inf", "true", "[]", "[[]]", "{}", "[{}]", "2027-01-01"}, texts...)
+	for _, text := range texts {
+		odd = append(odd, "["+text+"]")
+	}
+	dir := t.TempDir()
+	for key := range fileSchema() {
+		table, name := split(key)
+		for _, value := range odd {
+			text := name + " = " + value
+			if table != "" {
+				text = fileSchema().header(table) + "\n" + text
+			}
+			dropIn(t, dir, "odd.toml", text)
+			c, err := Load(save(t, dir, "id = 'gw'\nupstream.urls = ['mqtts://a']"))
+			if err == nil {
+				c.Notes()
+				c.Changes(c)
+			} else if !strings.HasPrefix(err.Error(), dir) && key != "keys.file" && key != "state_dir" { // those name the key file itself
+				t.Errorf("%s = %s: no file and line in %q", key, value, err)
+			}
+		}
+	}
+}
+
 func FuzzAnyTextLoadsOrIsRefused(f *testing.F) {
 	f.Add("id = '${HOSTNAME}'\n[upstream]\nurls = ['mqtt://a']")
 	f.Add("id = 'a'\n[[listener]]\naddress = 1\n[a.b]\nc = {d = [1]}")

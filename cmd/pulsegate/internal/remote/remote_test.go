@@ -115,8 +115,20 @@ func (s *site) deliver(payload []byte) (sent []message.Message) {
 	if synctest.Wait(); acks != 1 {
 		s.t.Errorf("the request was acknowledged %d times", acks)
 	}
+	return s.takeSent()
+}
+
+func (s *site) takeSent() (sent []message.Message) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	sent, s.sent = s.sent, nil
 	return sent
+}
+
+func (s *site) setDown(down bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.down = down
 }
 
 func (s *site) wantRuns(n int) {
@@ -361,14 +373,13 @@ func TestRequestIsSentAgainWhenTheBrokerHasLostTheSession(t *testing.T) {
 
 func TestBrokerThatClosesOnTheHelloIsSeldomGivenCause(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
-		s.down = true
+		s.hello = message.Message{}
+		s.setDown(true)
 		for range 3600 {
 			s.Connected(false)
 			time.Sleep(time.Second)
 		}
-		s.mu.Lock()
-		s.down, s.hello = false, message.Message{}
-		s.mu.Unlock()
+		s.setDown(false)
 		time.Sleep(time.Hour)
 		if synctest.Wait(); s.refused > 20 || s.hello.Payload == nil {
 			t.Errorf("%d tries in an hour, and then the hello %q", s.refused, s.hello.Payload)
@@ -455,16 +466,16 @@ func TestLargeAnswerComesInPartsThroughAnOutage(t *testing.T) {
 		}
 		s.respond = func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, body) }
 		ts, payload := s.request("GET /devices", noon)
-		s.down = true
+		s.setDown(true)
 		s.deliver(payload)
-		s.down = false
+		s.setDown(false)
 		time.Sleep(2 * time.Second)
 		synctest.Wait()
-		slices.Reverse(s.sent)
-		if a := ts.receiveAll(slices.Concat(s.sent[:1], s.sent)); len(s.sent) < 5 || a == nil || string(a.Body) != body {
-			t.Errorf("%d parts gave %.100v", len(s.sent), a)
+		sent := s.takeSent()
+		slices.Reverse(sent)
+		if a := ts.receiveAll(slices.Concat(sent[:1], sent)); len(sent) < 5 || a == nil || string(a.Body) != body {
+			t.Errorf("%d parts gave %.100v", len(sent), a)
 		}
-		s.sent = nil
 
 		s.respond = func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, maxAnswer+1)) }
 		wantFailure(t, s.ask("GET /report", noon), "ask for less")
