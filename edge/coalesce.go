@@ -9,12 +9,12 @@ import (
 // Waking up costs several times what a heartbeat does. So where nobody is kept
 // waiting for an answer, the loop lets packets gather for a moment.
 const (
-	coalesceTime = 2 * time.Millisecond
-	// A stream is this many rounds that answer nothing, at 2,000 a second or more.
+	coalesceTime = 3 * time.Millisecond
+	// A stream is this many rounds that answer nothing, at 800 a second or more.
 	streamRounds = 16
-	streamTime   = 8 * time.Millisecond
+	streamTime   = 20 * time.Millisecond
 	// A wait that gathers fewer sockets than this was not worth its delay.
-	worthwhileEvents = 3
+	worthwhileEvents = 2
 )
 
 // coalescer decides when the loop lets events gather.
@@ -26,7 +26,7 @@ type coalescer struct {
 }
 
 // afterRound reports whether to let events gather before the next. awaited says
-// that a sync or a handshake is under way.
+// that a handshake is under way, or a sync that holds a client up.
 func (d *coalescer) afterRound(now clock.Instant, events int, awaited bool) bool {
 	switch {
 	case d.answered, awaited, d.coalesced && events < worthwhileEvents:

@@ -15,7 +15,7 @@ func TestLoopCoalescesOnlyUnderAStreamThatNeedsNoAnswer(t *testing.T) {
 		want        int // waits in 160 rounds
 	}{
 		"a fleet's heartbeats": {200 * time.Microsecond, 10, 0, 160 - streamRounds + 1},
-		"a trickle":            {time.Millisecond, 1, 0, 0},
+		"a trickle":            {5 * time.Millisecond, 1, 0, 0},
 		"requests and answers": {50 * time.Microsecond, 1, 4, 0},
 		"one fast client":      {50 * time.Microsecond, 1, 0, 160 / (streamRounds + 1)},
 		"timers alone":         {50 * time.Microsecond, 0, 0, 0},

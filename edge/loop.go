@@ -40,13 +40,15 @@ func (b *Broker) loop(ctx context.Context) {
 		} else if next != planned || !wakeAt.After(runtimeNow) {
 			planned, wakeAt = next, runtimeNow.Add(next.Sub(now))
 		}
-		coalesce := b.coalescer.afterRound(now, len(events), b.journal.Syncing() || b.admission.Counts().Busy > 0)
+		coalesce := b.coalescer.afterRound(now, len(events), b.journal.Hurrying() || b.admission.Counts().Busy > 0)
 		b.mu.Unlock()
 		switch {
 		case busy:
 			events = b.poller.Poll()
 		case coalesce:
+			b.journal.Polling.Store(true)
 			events = b.poller.Coalesce(runtimeNow.Add(coalesceTime))
+			b.journal.Polling.Store(false)
 		default:
 			events = b.poller.Wait(wakeAt)
 		}
@@ -54,7 +56,9 @@ func (b *Broker) loop(ctx context.Context) {
 }
 
 func (b *Broker) round(events []poll.Event) {
+	hurried := b.journal.Hurrying()
 	b.settle()
+	b.coalescer.answered = b.coalescer.answered && hurried // else no client was waiting to send more
 	for _, event := range events {
 		b.dispatch(event)
 	}

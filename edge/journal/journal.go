@@ -5,6 +5,7 @@ package journal
 import (
 	"encoding/binary"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
@@ -32,10 +33,14 @@ type Journal struct {
 	urgent          bool      // and is held up meanwhile
 	all             Pace      // of all clients together
 	settled, synced SyncPoint // the last that finished, and the last that succeeded
+	hurried         SyncPoint // the last that was urgent
 	sealed          fifo.Queue[sealedPoint]
 	busy            *buffer.Commit // the store takes no more until this is done
 	failing         bool
 	retryAt         clock.Instant
+
+	// Polling is set while the loop will soon look by itself, so that Watch need not wake it.
+	Polling atomic.Bool
 
 	watched chan *buffer.Commit
 	last    *buffer.Commit // the last one sent there
@@ -62,6 +67,9 @@ func (j *Journal) Settled(p SyncPoint) bool { return p <= j.settled }
 
 // Syncing reports whether a sync is under way.
 func (j *Journal) Syncing() bool { return j.sealed.Len() > 0 }
+
+// Hurrying reports whether a client is held up by a sync that is under way.
+func (j *Journal) Hurrying() bool { return j.settled < j.hurried || j.busy != nil }
 
 // Pending reports whether Seal has anything to hand over.
 func (j *Journal) Pending() bool { return j.wanted || !j.State.Empty() }
@@ -157,6 +165,7 @@ func (j *Journal) close(commit *buffer.Commit) {
 	}
 	j.open++
 	if j.urgent {
+		j.hurried = j.open - 1
 		j.store.Hurry()
 	} else {
 		j.store.Await()
@@ -182,7 +191,9 @@ func (j *Journal) Watch(stop <-chan struct{}, wake func()) {
 			done = commit.Done()
 		case <-done:
 			done = nil
-			wake()
+			if !j.Polling.Load() {
+				wake()
+			}
 		}
 	}
 }

@@ -14,6 +14,8 @@ const (
 	turnaround = 100 * time.Millisecond
 	// stalled is a wait so long that a publish right after it was held up by it.
 	stalled = 2 * turnaround
+	// trusted is how long such a sign counts if nothing confirms it. A pause of the whole box gives it too.
+	trusted = 5 * time.Second
 	// smallestWindow is the fewest unanswered publishes at which common clients stop or fail (Paho Java).
 	smallestWindow = 10
 )
@@ -24,8 +26,9 @@ const (
 // off shows that it waits by being held up once.
 type Pace struct {
 	publishedAt, answeredAt clock.Instant
-	answered                bool // since the last publish
-	waits                   bool // it was seen to
+	answered                bool          // since the last publish
+	waitsUntil              clock.Instant // it was seen to wait, and is taken to until then
+	turn                    time.Duration // how long it then took to send more
 }
 
 // Answered notes a CONNACK, or the acknowledgement of a publish.
@@ -39,9 +42,11 @@ func (p *Pace) observe(now clock.Instant, unanswered bool) (gap time.Duration) {
 	}
 	switch {
 	case gap < turnaround && quiet > stalled && gap < quiet/8 && p.publishedAt != 0:
-		p.waits = true
+		p.waitsUntil, p.turn = now.Add(trusted), gap
 	case unanswered && quiet > instant, !unanswered && quiet > time.Second:
-		p.waits = false
+		p.waitsUntil = 0
+	case now < p.waitsUntil && gap < 2*p.turn+instant:
+		p.waitsUntil = now.Add(trusted)
 	}
 	p.publishedAt, p.answered = now, false
 	return gap
@@ -52,13 +57,15 @@ func (p *Pace) held(now clock.Instant, unanswered int) bool {
 	// A client that connects only to publish often has its radio on until it is acknowledged.
 	first := p.publishedAt == 0
 	gap := p.observe(now, unanswered > 0)
-	return gap < instant || gap < turnaround && (p.waits || first) || unanswered+1 >= smallestWindow
+	return gap < instant || gap < turnaround && (now < p.waitsUntil || first) || unanswered+1 >= smallestWindow
 }
 
 // heldInTurn is held for all clients together. It finds one program that
 // publishes through many connections in turn, and waits each time.
 func (p *Pace) heldInTurn(now clock.Instant, unanswered bool) bool {
 	gap := p.observe(now, unanswered)
-	p.waits = p.waits && gap < turnaround
-	return p.waits
+	if gap >= turnaround {
+		p.waitsUntil = 0
+	}
+	return now < p.waitsUntil
 }

@@ -95,3 +95,17 @@ func TestOneProgramWithManyConnectionsIsHeldUpOnce(t *testing.T) {
 		t.Error("publishes that overlap were taken for one program's")
 	}
 }
+
+func TestPauseOfTheBoxIsNotTakenForWaitingForLong(t *testing.T) {
+	var p Pace
+	now := clock.Instant(time.Hour)
+	p.held(now, 0)
+	now = now.Add(time.Second)
+	p.Answered(now)
+	for end := now.Add(2 * trusted); now < end; now = now.Add(50 * time.Millisecond) {
+		if held := p.held(now, 0); held && end.Sub(now) < trusted {
+			t.Fatalf("it still counts as waiting after %v", 2*trusted-end.Sub(now))
+		}
+		p.Answered(now.Add(time.Millisecond))
+	}
+}
