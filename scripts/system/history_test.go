@@ -105,6 +105,29 @@ func TestHistoryOutlastsCrashesAndSaysWhoseTheTimeWas(t *testing.T) {
 	g.Stop()
 }
 
+func TestHistoryOutlastsAFullDiskAndAPowerCut(t *testing.T) {
+	t.Parallel()
+	volume := rig.NewExt4(t, rig.TempDir(t), 32<<20)
+	g := rig.StartGateway(t, rig.GatewayOptions{StateDir: volume.Dir + "/state", Identities: []string{"pump"}})
+	crash := pageBeat(t, nil, g.PSK.Addr(), "pump")
+	historyAwait(t, g, "pump", report.Online)
+	remembered := func() bool { return strings.Contains(g.Run("events"), "pump: failed (crashed)") }
+
+	free := volume.Fill()
+	crash()
+	g.WaitStatus("the history to fail", func(s rig.Status) bool { return s.Warns("history_failing") })
+	rig.Eventually(t, "the verdict to be shown all the same", remembered)
+	free()
+	g.WaitStatus("the history to recover", func(s rig.Status) bool { return !s.Warns("history_failing") })
+
+	volume.CutPower()
+	g.Kill()
+	volume.Reboot()
+	if !remembered() {
+		t.Errorf("after the power cut the events are\n%s", g.Run("events"))
+	}
+}
+
 func TestHistoryChargesAFreezeToTheGatewayAndASilenceToMaintenance(t *testing.T) {
 	t.Parallel()
 	m := rig.StartMosquitto(t, rig.MosquittoOptions{})

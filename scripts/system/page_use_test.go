@@ -41,8 +41,8 @@ func TestPageTellsANewOperatorTheNextStep(t *testing.T) {
 	time.Sleep(2 * time.Second) // long enough to be drawn
 	g.Start()
 	pageBeat(t, host, g.PSK.Addr(), "pump")
-	b.await(`const [before, after] = $$("#devices .bar.online").map((bar) => bar.getBoundingClientRect()), off = $("#devices .bar.off").getBoundingClientRect();
-		off.width > 15 && before.right <= off.left + 1 && off.right <= after.left + 1`, "true")
+	b.await(`const boxes = (look) => $$("#devices .bar." + look).map((bar) => bar.getBoundingClientRect()), good = boxes("online");
+		good.length > 1 && boxes("off").some((off) => off.width > 15 && good.every((bar) => bar.right <= off.left + 1 || off.right <= bar.left + 1))`, "true")
 	b.eval(`$("#devices .row").click()`)
 	b.await(pageHolds("#detail-gaps", "gateway off: crash"), "true")
 	b.photograph("restart")

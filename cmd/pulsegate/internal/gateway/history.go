@@ -58,7 +58,9 @@ func (g *Gateway) importVerdicts() {
 	for _, present := range g.watcher.Verdicts() {
 		past, _ := g.watcher.History(present.Device)
 		for _, verdict := range past {
-			g.history.Own().Verdict(verdict)
+			if verdict.Cause != report.GatewayRestart { // that is this start's, and no news
+				g.history.Own().Verdict(verdict)
+			}
 		}
 	}
 }

@@ -141,6 +141,9 @@ func (r Recorder[T]) Event(e report.Event[T]) {
 			r.correct(uplinkTrack, to, to, Down, newLabel(Up, ""))
 		}
 	case report.Restart, report.Stall:
+		if e.Type == report.Restart && r.site == "" {
+			from = r.history.previous // where the record stopped, or nowhere if it is new
+		}
 		if !e.TimeUncertain {
 			r.relabel(presenceTrack, from, to, "", newLabel(Off, e.Cause))
 		} else if !misdated {
