@@ -16,8 +16,8 @@ const (
 
 // doubt is what is known of a host's silence. It began after the host's last contact.
 type doubt struct {
-	by      clock.Instant // it had begun by then; Forever if there is no sign of any
-	latest  clock.Instant // and certainly by then
+	by      clock.Instant // what is heard from others after this was not cut off with it; Forever if there is no sign of any
+	latest  clock.Instant // it had begun by then
 	nextDue clock.Instant // when it should be heard next, if it cannot be probed
 	names   int           // its devices that are quiet
 	quiet   bool          // that is beyond chance
@@ -116,7 +116,7 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 	case !was.quiet:
 	case s.contact < was.by:
 		s.doubt.by, s.doubt.latest, s.doubt.quiet, s.doubt.probed = was.by, was.latest, true, was.probed
-	case top != nil && !s.shared && !was.cutOff:
+	case top != nil && !s.notAlone && !was.cutOff:
 		top.blackoutsOf(was.probed).note(now)
 	case top != nil && was.probed && !was.cutOff:
 		// Those that fell silent with it are probably on their way back too.
@@ -174,10 +174,12 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		if d.lossy(now) {
 			quiet = p.mute() >= p.every-fastestProbe+quietAfterLoss
 		}
+		latest = by
 		if f.late > s.contact {
-			by = min(by, f.late)
+			// A heartbeat is seldom as late as it may be.
+			by, latest = min(by, f.late), min(by, max(f.late.Add(-slack(d.habit.Due())*3/4), s.contact+1))
 		}
-		latest, x.asked, x.probed = by, x.asked || !quiet, x.probed || quiet
+		x.asked, x.probed = x.asked || !quiet, x.probed || quiet
 	case d.conn != nil && !d.mayBeAsleep() && p == nil && !d.conn.blind:
 		x.askable = true
 		return
@@ -235,7 +237,7 @@ func (s *source) passContactUp() {
 	}
 }
 
-func (e *shared) count(s *source) {
+func (e *hop) count(s *source) {
 	t, x := &e.tally, &s.doubt
 	if s.names == 0 && !x.quiet {
 		return
@@ -266,7 +268,7 @@ func (e *shared) count(s *source) {
 
 // settleElement decides whether an element is dark: no host behind it has been
 // heard since two fell silent, or since it stopped answering itself.
-func (j *Judge) settleElement(e *shared, now clock.Instant) {
+func (j *Judge) settleElement(e *hop, now clock.Instant) {
 	t, was := &e.tally, e.dark
 	allAsked := t.asked+t.askable == 0 || t.witnesses >= enoughWitnesses
 	switch {
@@ -285,7 +287,7 @@ func (j *Judge) settleElement(e *shared, now clock.Instant) {
 }
 
 // settleSource decides whether all the devices of a source have stopped, and
-// whether its silence has company.
+// whether others share its silence.
 func (j *Judge) settleSource(s *source, now clock.Instant) {
 	p, was := &s.programs, s.programs.dark
 	if s.isGateway() {
@@ -298,8 +300,8 @@ func (j *Judge) settleSource(s *source, now clock.Instant) {
 		j.recover(&s.element, j.graceAfter(hostDown, now, now), Forever)
 	}
 	top := s.top()
-	company := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *shared) bool { return e.dark }) ||
+	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||
 		s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
-	s.shared = company || s.shared && p.missed != never
-	j.network.doubted = j.network.doubted || s.shared
+	s.notAlone = others || s.notAlone && p.missed != never
+	j.network.doubted = j.network.doubted || s.notAlone
 }

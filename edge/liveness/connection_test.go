@@ -347,3 +347,17 @@ func TestRevokedKeyFailsNobody(t *testing.T) {
 	w.Run(time.Minute)
 	w.want("online revoked online", resident)
 }
+
+func TestFrequentStallsDoNotHideAFailure(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.visitor("d", 10*time.Minute, edge.EndedByDisconnect)
+	w.Run(time.Hour)
+	n.Unpowered = true
+	for range 20 {
+		w.Run(3*time.Minute + 7*second)
+		w.Stall(2 * second)
+	}
+	if present(n).Cause != report.Silent {
+		t.Fatal(w.details("d"))
+	}
+}

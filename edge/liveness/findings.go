@@ -53,6 +53,10 @@ var findings = [...]func(*Judge, *device, clock.Instant) (finding, bool){
 }
 
 func (j *Judge) examine(d *device, now clock.Instant) finding {
+	// A sleeper that used to hang up, and is still there when its next wake-up is due, was only slow to settle.
+	if p := d.probe(); d.sleeper && !d.habit.Fixed() && d.ended.byDevice() && p != nil && p.answering() {
+		d.stay(d.conn)
+	}
 	if !d.enrolled {
 		return finding{late: Forever, deadline: Forever}
 	}
@@ -127,9 +131,9 @@ func (j *Judge) findCrash(d *device, now clock.Instant) (finding, bool) {
 	switch h := d.source.host(); {
 	case h.handshake >= e.at:
 		f.deadline = max(f.deadline, e.at.Add(slowestHandshake))
-	case d.byTopic && h.stranger >= e.at.Add(-margin):
+	case d.byTopic && h.stranger != nil && h.stranger.isNameless() && h.stranger.opened >= e.at.Add(-margin):
 		// It may be back under a new client id, which only a heartbeat will show.
-		f.deadline = max(f.deadline, h.stranger.Add(max(d.limit(d.seen), firstCheck)+margin))
+		f.deadline = max(f.deadline, h.stranger.opened.Add(max(d.limit(d.seen), firstCheck)+margin))
 	}
 	if d.inGrace() {
 		f.deadline = max(f.deadline, d.grace.until.Add(margin))
@@ -150,204 +154,4 @@ func (j *Judge) findBlocked(d *device, now clock.Instant) (finding, bool) {
 		j.wakeBy(now.Add(time.Second)) // a short hold ends without a word
 	}
 	return f, true
-}
-
-// findSilence judges a device by how long it has been quiet, and by its probes.
-func (j *Judge) findSilence(d *device, now clock.Instant) finding {
-	from := max(d.lastSeen(), d.rejoined)
-	f := finding{status: silent, late: d.lateAfter(from), deadline: Forever}
-	p := d.lastProbe()
-	checkAt := d.checkAt()
-	f.check = now >= checkAt
-	j.wakeAt(checkAt, now)
-	if f.check && p != nil && p.missing() {
-		f.late = min(f.late, p.muteSince())
-	}
-	f.overdue = now >= f.late
-	if !f.overdue {
-		return f
-	}
-
-	f.since = d.onset()
-	if d.inGrace() || d.gaveUp() {
-		from = max(from, d.grace.until)
-	}
-	switch c := d.conn; {
-	case d.relayed() || c == nil && d.sleeps():
-		f.status, f.deadline = d.missedWakeUp(from)
-	case c == nil:
-		f.status, f.deadline = j.notBack(d, from, now)
-	default:
-		f.status, f.deadline = d.probed(from, now)
-	}
-	if f.status == left {
-		f.overdue, f.certain, f.since = false, true, d.seen
-		return f
-	}
-
-	// What ended well before, and what the operator has said, put off every verdict.
-	kind := habit.Blackout
-	if f.status == hung {
-		kind = habit.Pause
-	}
-	wait := max(d.habit.Allowance(kind, d.seen), d.habit.Due()+d.away)
-	if d.habit.Fixed() && d.paced() {
-		wait = max(wait, d.habit.Period()*3/2)
-	} else if d.conn == nil && d.away == 0 {
-		wait = d.habit.Allowance(kind, d.seen)
-	}
-	f.deadline = max(f.deadline, from.Add(wait+margin))
-	return f
-}
-
-// lateAfter returns when a device that was last seen at some moment is overdue.
-func (d *device) lateAfter(from clock.Instant) clock.Instant {
-	late, c := Forever, d.conn
-	switch due := d.habit.Due(); {
-	case c == nil && !d.sleeps():
-		return max(d.ended.at, from) // it should be connected
-	case !d.paced():
-	case due != 0:
-		late = from.Add(due + slack(due))
-	case c != nil && d.limit(from) == withoutKeepalive:
-		late = from.Add(withoutPeriod)
-	case d.limit(from) != 0:
-		late = from.Add(d.limit(from) * 2 / 3)
-	}
-	if c == nil || c.keepalive == 0 || d.mayBeAsleep() {
-		return late
-	}
-	// Once its keepalive has run out, the connection is closed and nothing more can be learned.
-	keepalive := c.keepaliveTime()
-	return min(late, c.lastHeard().Add(max(keepalive+min(time.Second, keepalive/8), keepalive*3/2-probesToConvince*fastestProbe)))
-}
-
-// limit returns how long the heartbeats may stay away. It is zero if only the connection can tell.
-func (d *device) limit(start clock.Instant) time.Duration {
-	switch widest := d.habit.Widest(); {
-	case !d.paced():
-		return 0
-	case d.habit.Known():
-		return d.habit.Limit(start)
-	case d.relayed() && widest == 0 && d.parent.conn != nil && !d.parent.sleeper:
-		return withoutKeepalive
-	case d.conn == nil || d.sleeper:
-		return max(withoutPeriod, 3*widest)
-	case widest != 0:
-		return max(withoutPeriod*3/2, 9*widest) // the first gap may be any part of a period
-	case d.conn.keepalive == 0:
-		return withoutKeepalive
-	}
-	return 0
-}
-
-// checkAt returns when to probe a connection that neither a period nor a keepalive watches.
-func (d *device) checkAt() clock.Instant {
-	c := d.conn
-	// A hub is asked once when a device behind it is late. While several are, loss may be why.
-	if hub := d.hub; c != nil && hub != nil && !d.sleeper {
-		missed := hub.programs.missed
-		if missed > c.lastContact() || missed > c.lastHeard() && hub.programs.dark && hub.incident == nil {
-			return missed
-		}
-	}
-	if c == nil || d.sleeper || d.beating && d.habit.Known() || c.keepalive != 0 && c.keepaliveTime() <= longestKeepalive {
-		return Forever
-	}
-	contact := max(c.lastContact(), d.grace.ended)
-	if !d.beating {
-		return contact.Add(slowestCheck)
-	}
-	return contact.Add(min(max(contact.Sub(d.seen), firstCheck, 2*d.habit.Widest()), slowestCheck))
-}
-
-// missedWakeUp is for a device that holds no connection, so cannot be probed.
-func (d *device) missedWakeUp(from clock.Instant) (status, clock.Instant) {
-	deadline := from.Add(d.limit(d.seen) + margin)
-	switch e := &d.ended; {
-	case d.habit.Known():
-	case d.relayed() || e.how == edge.EndedByDisconnect:
-		return left, deadline // it never showed a period, so nothing was due
-	case e.abrupt():
-		return crashed, deadline
-	}
-	return silent, deadline
-}
-
-// notBack is for a device that should be connected, and whose connection did not end by its own act.
-func (j *Judge) notBack(d *device, from, now clock.Instant) (status, clock.Instant) {
-	e, p := &d.ended, d.ended.probe
-	found, deadline := silent, from.Add(max(d.limit(d.seen), 0)+margin)
-	switch {
-	case d.gaveUp():
-		found, deadline = crashed, from.Add(margin)
-	case !d.paced() && e.at <= d.grace.until:
-		deadline = from.Add(withoutPeriod + margin)
-	case e.at > d.grace.until:
-		// The connection timed out, and there is nothing to wait for but a new one.
-		timedOut := e.at.Add(margin)
-		if p != nil && p.there(d.lossy(now)) {
-			found = hung
-		}
-		if d.lossy(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
-			return found, e.at.Add(j.config.ReconnectWithin + slowestHandshake + margin)
-		}
-		if !d.habit.Known() || timedOut < deadline {
-			deadline = timedOut
-		}
-	}
-	if d.inGrace() {
-		// While others are still coming back, it may be waiting its turn.
-		deadline = max(deadline, min(j.lastReturn.Add(slowestHandshake), d.grace.until.Add(longestBackoff)))
-	}
-	return found, deadline
-}
-
-// probed is for a device whose connection is open.
-func (d *device) probed(from, now clock.Instant) (status, clock.Instant) {
-	c, p, lossy := d.conn, d.conn.probe, d.lossy(now)
-	deadline := Forever
-	if limit := d.limit(d.seen); limit != 0 {
-		deadline = from.Add(limit + margin)
-	}
-	switch {
-	case p == nil:
-		return silent, max(deadline, now.Add(quietAfter))
-	case p.blind && d.beating && c.lastHeard() > d.seen.Add(d.habit.Due()):
-		return hung, deadline
-	case p.blind || d.sleeper && !p.there(lossy):
-		return silent, deadline
-	case p.there(lossy) && lossy:
-		return hung, deadline.Add(slowestResend)
-	case p.there(lossy):
-		return hung, max(deadline, p.started.Add(quietAfter))
-	}
-	// Its host does not answer, so the pauses of its program are beside the point.
-	convinced := p.muteSince().Add(max(probesToConvince*fastestProbe, 2*p.every))
-	regular := d.beating && d.habit.Known() && !d.habit.Irregular()
-	switch {
-	case regular && !lossy && p.answered == never:
-		return silent, max(min(deadline, from.Add(d.habit.Due()*3/2+margin)), p.started.Add(quietAfter))
-	case regular:
-		return silent, max(min(deadline, from.Add(d.habit.Due()*3/2+margin)), convinced)
-	case c.keepalive != 0 && now < d.seen.Add(d.habit.Due()):
-		return silent, deadline // its keepalive is running out
-	}
-	if !lossy && p.answered == never {
-		convinced = min(convinced, max(deadline, p.started.Add(quietAfter)))
-	}
-	return silent, max(convinced, from)
-}
-
-// onset estimates when a silent device stopped: by the time that it first
-// failed to be heard, it had.
-func (d *device) onset() clock.Instant {
-	if !d.paced() || !d.habit.Known() || d.habit.Irregular() || d.seen < d.grace.ended && d.grace.why == restarted {
-		return d.lastSeen()
-	}
-	missed := d.seen.Add(d.habit.Period())
-	if d.conn == nil && !d.sleeps() && d.ended.at > d.seen {
-		return min(missed, d.ended.at)
-	}
-	return missed
 }

@@ -107,7 +107,7 @@ func (j *Judge) giveRecoveries(now clock.Instant) {
 				r = cmp.Or(r, due[&e.element])
 			}
 			if r != nil && r.touches(d) {
-				d.recoveries++
+				d.recoveries = min(d.recoveries+1, mostRecoveries)
 				j.giveGrace(d, r.grace, now)
 			}
 		}
@@ -146,8 +146,8 @@ func (d *device) gaveUp() bool {
 	return d.conn == nil && e.abrupt() && g.long() && e.at >= g.began && e.at <= g.until && e.at.Add(-e.lasted) < g.ended && stale
 }
 
-// mayHaveMissed reports whether some trouble can have cost a device that holds
-// no connection a heartbeat. Otherwise frequent short trouble would hide its failure.
+// mayHaveMissed reports whether some trouble can have cost a device a
+// heartbeat. Otherwise frequent short trouble would hide its failure.
 func (d *device) mayHaveMissed(g *grace) bool {
 	period, length := d.habit.Period(), g.ended.Sub(g.began)
 	if period == 0 || length >= period/10 {

@@ -39,7 +39,7 @@ func (n *network) groupAround(h *source) group {
 	}
 	g, lo, hi := group{nextDue: Forever}, h.contact, h.doubt.latest.Add(sameMoment)
 	var bounds []bound
-	var dark []*shared
+	var dark []*hop
 	for _, s := range n.sources {
 		switch x, e := &s.doubt, s.darkest(); {
 		case s.top() != h.top() || s.contact > hi:
@@ -71,7 +71,7 @@ func (n *network) groupAround(h *source) group {
 }
 
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
-func (g *group) beyondChance(top *shared, now clock.Instant) bool {
+func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 	if len(g.hosts)+g.elements < smallestGroup {
 		return false
 	}
@@ -100,7 +100,7 @@ func (g *group) span() time.Duration {
 }
 
 // nearest returns the lowest element that all of the group are behind.
-func (g *group) nearest() *shared {
+func (g *group) nearest() *hop {
 	path := g.hosts[0].path
 	if g.elements > 0 {
 		return path[0]
@@ -123,7 +123,7 @@ func (r *rate) note(now clock.Instant) { r.count, r.at = r.hourly(now)+1, now }
 
 func (r *rate) hourly(now clock.Instant) float64 { return r.count * math.Exp(-now.Sub(r.at).Hours()) }
 
-func (e *shared) blackoutsOf(probed bool) *rate {
+func (e *hop) blackoutsOf(probed bool) *rate {
 	if probed {
 		return &e.blackouts
 	}

@@ -215,6 +215,9 @@ func TestDeviceWithNoKeepaliveAndNoPeriodIsStillWatched(t *testing.T) {
 	never.Unpowered = true
 	w.Run(11 * time.Minute)
 	w.want("online silent", never)
+	never.Unpowered = false
+	w.Run(time.Minute)
+	w.want("online silent online", never)
 }
 
 func TestDevicesThatWaitForOurDiskAreNotHung(t *testing.T) {
@@ -241,4 +244,16 @@ func TestDevicesThatWaitForOurDiskAreNotHung(t *testing.T) {
 			t.Fatalf("a pause of %v hid a failure:\n%s%s", pause, w.details("d0"), w.details("d1"))
 		}
 	}
+}
+
+func TestDeviceThatDropsItsFirstConnectionsIsNoSleeper(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.Device("d", time.Minute)
+	for range 4 {
+		n.Connect().Close(edge.EndedByReset)
+		w.Run(3 * second)
+	}
+	n.Connect()
+	w.Run(time.Hour)
+	w.want("online", n)
 }

@@ -25,10 +25,10 @@ type incident struct {
 	facts  []fact
 
 	on     *element // nil for a group, and after a restart
-	link   *shared  // the same, as what it is
+	link   *hop     // the same, as what it is
 	source *source
-	path   []*shared        // of its first member
-	top    *shared          // the interface of a group
+	path   []*hop           // of its first member
+	top    *hop             // the interface of a group
 	onset  [2]clock.Instant // between which a group fell silent
 
 	began     clock.Instant
@@ -82,124 +82,6 @@ func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
 	inc.news = inc.news || s != inc.status || via != inc.via
 	inc.on, inc.link, inc.status, inc.via = on, nil, s, via
 	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == hubDown, now, 0, 0
-}
-
-// incidentOn returns the incident for a cause that has been found. That is an
-// open one if the cause was only mistaken before, or had seemed to be over.
-func (j *Judge) incidentOn(on *element, s status, earlier *incident, began, now clock.Instant) *incident {
-	if on != nil && on.incident != nil {
-		earlier = on.incident
-	}
-	if earlier == nil || !slices.Contains(j.incidents.open, earlier) {
-		return j.openIncident(on, s, began, now)
-	}
-	j.layTo(earlier, on, s, now)
-	return earlier
-}
-
-// lapsed returns the incident that a device is still in, if its cause no longer holds.
-func (d *device) lapsed() *incident {
-	if d.incident != nil && !d.incident.holds {
-		return d.incident
-	}
-	return nil
-}
-
-func (j *Judge) linkIncident(e *shared, d *device, now clock.Instant) *incident {
-	if inc := e.incident; inc != nil && inc.holds && inc.status == lanDown {
-		return inc
-	}
-	inc := j.incidentOn(&e.element, lanDown, d.restoredIncident(), e.changed, now)
-	why := sayLinkDown
-	switch e.kind {
-	case portElement:
-		why = sayPortDown
-	case addressElement:
-		why = sayAddressGone
-	}
-	inc.link, inc.facts = e, []fact{why.about(e.name)}
-	return inc
-}
-
-// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
-func (d *device) restoredIncident() *incident {
-	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
-		return inc
-	}
-	return nil
-}
-
-func (j *Judge) elementIncident(e *shared, d *device, now clock.Instant) *incident {
-	answers := e.ping.answered > e.tally.onset
-	s, facts := segmentSilent, []fact{{sayPeersQuiet, [2]int64{int64(e.tally.quiet - 1), int64(e.tally.quiet - 1 + e.tally.asked)}, e.name}}
-	if e.tally.quiet < 2 {
-		facts = nil
-	}
-	switch {
-	case e.kind < equipmentElement && facts == nil:
-		facts = []fact{sayHostMute.about(d.source.name), sayNoPeers.about(e.name)}
-	case e.kind < equipmentElement:
-	case answers:
-		facts = append(facts, sayElementAnswers.about(e.name))
-	case e.kind == routerElement:
-		s = routerDown
-	default:
-		s = equipmentDown
-	}
-	if e.isMute(now) {
-		facts = append([]fact{sayElementMute.about(e.label())}, facts...)
-	}
-	// What was laid to something behind this element, with nothing heard since, was this.
-	earlier := d.lapsed()
-	for _, inc := range j.incidents.open {
-		if inc.holds && inc.status != lanDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
-			earlier = inc
-		}
-	}
-	inc := j.incidentOn(&e.element, s, earlier, e.tally.onset, now)
-	inc.link, inc.path, inc.facts = e, d.source.path, facts
-	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
-	return inc
-}
-
-// label names an element with its address, where those differ.
-func (e *shared) label() string {
-	if e.kind == equipmentElement {
-		return e.name + " at " + e.address.String()
-	}
-	return e.name
-}
-
-func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident {
-	inc := j.incidentOn(nil, groupSilent, d.lapsed(), g.to.Add(-sameMoment), now)
-	nearest := g.nearest()
-	inc.news = inc.news || inc.via != nearest.name
-	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
-	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
-	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts) + g.elements), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
-	return inc
-}
-
-func (j *Judge) hostIncident(d *device, why phrase, now clock.Instant) *incident {
-	s := d.source
-	inc := j.incidentOn(&s.element, hostDown, d.lapsed(), d.finding.since, now)
-	inc.source, inc.path, inc.certain = s, s.path, why != sayAllStopped
-	inc.facts = []fact{{why, [2]int64{int64(s.names)}, s.name}}
-	return inc
-}
-
-func (j *Judge) hubIncident(d *device, why phrase, now clock.Instant) *incident {
-	hub := d.parent
-	if inc := hub.hub.incident; inc != nil && inc.holds {
-		return inc
-	}
-	began := d.onset()
-	if hub.status.gone() && why != sayHubIdle {
-		began = hub.lastHeard()
-	}
-	inc := j.incidentOn(&hub.hub.element, hubDown, d.restoredIncident(), began, now)
-	inc.source, inc.facts, inc.certain = hub.hub, []fact{why.about(hub.name)}, hub.isGone()
-	return inc
 }
 
 // join makes a device a member of an incident, and reports it if that is news.
@@ -267,28 +149,6 @@ func (j *Judge) reviewIncidents(now clock.Instant) {
 			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
 		}
 	}
-}
-
-func (inc *incident) stillHolds() bool {
-	switch e := inc.link; {
-	case inc.status == lanDown:
-		inc.mended = !e.down
-		return e.down
-	case inc.status == groupSilent:
-		// One that finds another access point does not mend the first.
-		inc.peak = max(inc.peak, inc.cutOff)
-		return inc.cutOff*2 > inc.peak
-	case e != nil:
-		inc.mended = inc.status != segmentSilent && e.ping.answered > inc.confirmed
-		return !inc.mended && e.contact <= inc.confirmed
-	}
-	s := inc.source
-	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == revoked) {
-		inc.certain = true
-		return true
-	}
-	inc.mended = s.programs.heard > inc.confirmed || s.owner != nil && inc.certain
-	return !inc.mended
 }
 
 // reportIncidents reports what has become of the incidents. An incident comes

@@ -4,9 +4,9 @@
 //
 // Each sweep asks three questions:
 //
-//  1. What does a device's own record show, given its habit? (findings.go)
+//  1. What does a device's own record show, given its habit? (findings.go and silence.go)
 //  2. What is known of each thing on its path? (census.go, with survey.go to find out more)
-//  3. Whose fault is it, then? (blame.go)
+//  3. Whose fault is it, then? (decide.go and blame.go)
 package liveness
 
 import (
@@ -46,8 +46,8 @@ type Judge struct {
 	survey    survey
 	incidents incidents
 
-	// displaced has just lost its connection to one that is about to be reported.
-	displaced *device
+	// displaced has just been taken over by a connection that is about to be reported.
+	displaced *Conn
 	// lastReturn is when a device last reconnected after trouble that was not its fault.
 	lastReturn clock.Instant
 

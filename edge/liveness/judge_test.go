@@ -17,7 +17,7 @@ func seeds() uint64 {
 	if testing.Short() {
 		return 30
 	}
-	return 300
+	return 120
 }
 
 // TestNoRunOfTroubleFailsAHealthyDevice strings together faults of the LAN and

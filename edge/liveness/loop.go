@@ -56,7 +56,8 @@ func (j *Judge) beginLoopEntry(d *device, c *Conn, at clock.Instant) {
 		d.loop = &loop{until: never}
 	}
 	// A sleeper hangs up at once, or leaves a dead connection for its next one to take over.
-	likeSleep := e.abrupt() && !e.idled && !c.hasWill || !e.abrupt() && at.Sub(c.lastHeard()) >= 2*time.Second
+	mostlyAway := d.loop.count == 0 || e.lasted*2 < at.Sub(d.loop.ends[0])
+	likeSleep := e.abrupt() && !e.idled && !c.hasWill && mostlyAway || !e.abrupt() && at.Sub(c.lastHeard()) >= 2*time.Second
 	if d.habit.Fixed() {
 		likeSleep = d.loop.count == 0 || at.Sub(d.loop.ends[0]) >= d.habit.Period()/2
 	}
@@ -66,7 +67,7 @@ func (j *Judge) beginLoopEntry(d *device, c *Conn, at clock.Instant) {
 // noteLoop counts an ending, which a rival caused if that is valid.
 func (j *Judge) noteLoop(d *device, rival netip.AddrPort, at clock.Instant) {
 	l := d.loop
-	if l == nil || !l.own.IsValid() {
+	if l == nil || !l.own.IsValid() || d.dropped {
 		return
 	}
 	own, other := l.own.Addr(), rival.Addr()

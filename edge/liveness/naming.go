@@ -1,6 +1,7 @@
 package liveness
 
 import (
+	"cmp"
 	"hash/fnv"
 	"slices"
 	"strings"
@@ -91,6 +92,23 @@ func (j *Judge) deviceIn(name, group, parent string) *device {
 	return d
 }
 
+// takesName reports whether a message may add the names that it holds. A client
+// can invent them far faster than a sweep would drop them.
+func (j *Judge) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
+	const longestInTopic = 256
+	switch {
+	case sign.Device == "" || sign.Device == c.device.name && sign.Parent == "" && !sign.Relayed && sign.Group == "":
+		return true
+	case j.hasRoomFor(cmp.Or(c.device.hub, c.device.source)):
+		return j.roster.byName[sign.Device] != nil ||
+			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !matchAny(j.config.Ignore, sign.Device) && checkName(sign.Device) == nil
+	case j.roster.byName[sign.Device] != nil && (sign.Group == "" || len(j.roster.all) < 2*j.config.MaxDevices):
+		return sign.Parent == "" || j.roster.byName[sign.Parent] != nil || c.will != nil && sign.Parent == c.will.Device
+	}
+	j.roster.refused = at
+	return false
+}
+
 // subject returns the device that a message speaks of, and the hub that it is
 // behind, which is nil if it is the publisher itself.
 func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *device) {
@@ -124,6 +142,11 @@ func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *dev
 		return d, c.device
 	}
 	return d, nil
+}
+
+// isNameless reports whether nothing has yet shown which device a connection is.
+func (c *Conn) isNameless() bool {
+	return c.naming == byClientID && !c.device.enrolled && !c.onlyListens()
 }
 
 // hubName names a client that publishes for others. If it makes up its id, its address lasts longer.

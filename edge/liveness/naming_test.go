@@ -234,6 +234,9 @@ func TestHubThatInventsNamesDoesNotCrowdOutOthers(t *testing.T) {
 	for i := range 2000 {
 		hub.Publish(fmt.Sprint("gate/x", i, "/heartbeat"), "")
 		w.Run(20 * time.Millisecond)
+		for n := range 10 * (i % 1000 / 999 * 100) {
+			hub.Publish(fmt.Sprint("gate/burst", n, "/heartbeat"), "")
+		}
 		if i%100 == 50 {
 			w.Device(fmt.Sprint("after", i), 10*second).Connect()
 		}

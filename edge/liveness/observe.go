@@ -32,15 +32,17 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
 	c.anonymous, c.hasWill = isMadeUp(peer.ClientID), peer.Will != nil
 	c.Heard(at)
-	if d := j.displaced; d != nil {
-		j.displaced = nil
-		j.noteLoop(d, c.remote, at)
-	}
 	d := j.identify(c, peer, known, at)
+	// Hosts that share a client id may be different devices by their topics.
+	if old := j.displaced; old != nil && old.name == c.name {
+		j.displaced = nil
+		j.noteLoop(old.device, c.remote, at)
+	}
+	j.noteLoop(d, c.remote, at)
 	if h := j.network.hosts[c.remote.Addr()]; h != nil {
 		h.handshake = never
 		if !d.enrolled && c.naming == byClientID {
-			h.stranger, c.mayBeAlias = at, h.byTopic != nil && h.byTopic.byTopic && (h.byTopic.conn == nil || h.names == 1 && !h.isGateway())
+			h.stranger, c.mayBeAlias = c, h.byTopic != nil && h.byTopic.byTopic && (h.byTopic.conn == nil || h.names == 1 && !h.isGateway())
 		}
 	}
 	j.attach(c, d, at)
@@ -148,6 +150,9 @@ func (j *Judge) end(c *Conn, how edge.Ending, at clock.Instant) {
 // Closed notes the end of a connection.
 func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	d := c.device
+	if h := j.network.hosts[c.remote.Addr()]; h != nil && h.stranger == c {
+		h.stranger = nil
+	}
 	if d.conn != c {
 		j.detach(c, at)
 		j.wakeBy(at.Add(soon))
@@ -172,7 +177,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	case edge.EndedByGateway:
 		j.turnAway(d, at)
 	case edge.EndedByTakeover:
-		j.displaced = d
+		j.displaced = c
 		j.beginLoopEntry(d, c, at)
 	case edge.EndedByEOF, edge.EndedByReset:
 		j.beginLoopEntry(d, c, at)
@@ -248,7 +253,10 @@ func (j *Judge) Released(c *Conn, after time.Duration, at clock.Instant) {
 func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
 	g := j.graceAfter(stalled, now.Add(-length), now)
 	for _, d := range j.roster.all {
-		j.giveGrace(d, g, now)
+		if d.recoveries < mostRecoveries || d.mayHaveMissed(&g) {
+			d.recoveries = min(d.recoveries+1, mostRecoveries)
+			j.giveGrace(d, g, now)
+		}
 	}
 	for _, e := range j.network.elements {
 		e.dark, e.ping.since = false, never

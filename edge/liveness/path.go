@@ -3,7 +3,6 @@ package liveness
 import (
 	"math/bits"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -70,8 +69,8 @@ type element struct {
 	recovery *recovery // to be given to the devices behind it
 }
 
-// shared is an element that several hosts can be behind.
-type shared struct {
+// hop is an element that several hosts can be behind.
+type hop struct {
 	element
 	route Route // of equipment
 
@@ -94,7 +93,7 @@ type shared struct {
 // witness, however many names it carries.
 type source struct {
 	element
-	path      []*shared // from the gateway down; a hub's is its own device's
+	path      []*hop // from the gateway down; a hub's is its own device's
 	local     netip.Addr
 	route     Route
 	owner     *device // of a hub
@@ -104,7 +103,7 @@ type source struct {
 
 	located   clock.Instant // when its route was last asked for
 	handshake clock.Instant // a TCP connection from it has been accepted, and has not said CONNECT
-	stranger  clock.Instant // when an unknown client id last connected from it
+	stranger  *Conn         // its latest connection with an unknown client id
 
 	names    int // enrolled devices that are not gone
 	rows     int // and all of them
@@ -117,7 +116,7 @@ type source struct {
 	forwarded   bool  // its packets have passed a router
 	isNAT       bool
 	hasChildren bool // of a hub: some device has its owner for a parent
-	shared      bool // its silence is not its alone
+	notAlone    bool // others have fallen silent with it
 }
 
 func newElement(k kind, name string, address netip.Addr) element {
@@ -126,7 +125,7 @@ func newElement(k kind, name string, address netip.Addr) element {
 
 func newSource(k kind, name string) *source {
 	return &source{
-		element: newElement(k, name, netip.Addr{}), located: never, handshake: never, stranger: never,
+		element: newElement(k, name, netip.Addr{}), located: never, handshake: never,
 		doubt: noDoubt, programs: programs{heard: never},
 	}
 }
@@ -148,7 +147,7 @@ func (s *source) isGateway() bool {
 func (s *source) mayBeProxy() bool { return s.kind == hostElement && s.names > 1 && !s.isGateway() }
 
 // top returns the source's interface, or nil.
-func (s *source) top() *shared {
+func (s *source) top() *hop {
 	if s == nil || len(s.path) == 0 {
 		return nil
 	}
@@ -165,7 +164,7 @@ func (s *source) lossy(now clock.Instant) bool {
 	return bits.OnesCount16(nearest.losses) >= several && now.Sub(nearest.lastLoss) < lossRemembered
 }
 
-func (e *shared) noteLoss(lost bool, at clock.Instant) {
+func (e *hop) noteLoss(lost bool, at clock.Instant) {
 	if at.Sub(e.lastLoss) >= lossRemembered {
 		e.losses = 0
 	}
@@ -176,292 +175,9 @@ func (e *shared) noteLoss(lost bool, at clock.Instant) {
 }
 
 // cutFrom returns when an element whose link is down counts as such.
-func (e *shared) cutFrom() clock.Instant {
+func (e *hop) cutFrom() clock.Instant {
 	if e.flaps > linkFlaps {
 		return e.changed.Add(flappingLinkSettles)
 	}
 	return e.changed.Add(linkSettles)
-}
-
-// network holds the elements that have devices behind them.
-type network struct {
-	hosts    map[netip.Addr]*source
-	sources  []*source
-	elements []*shared
-	byName   map[elementName]*shared
-
-	doubted    bool // the last census left something to watch
-	recovering bool // some element has a recovery
-}
-
-type elementName struct {
-	kind kind
-	name string
-}
-
-func newNetwork() network {
-	return network{hosts: map[netip.Addr]*source{}, byName: map[elementName]*shared{}}
-}
-
-func (n *network) addSource(s *source) *source {
-	n.sources = append(n.sources, s)
-	return s
-}
-
-func (n *network) element(k kind, name string, address netip.Addr) *shared {
-	e := n.byName[elementName{k, name}]
-	if e == nil {
-		e = &shared{element: newElement(k, name, address), changed: never, lastLoss: never}
-		n.byName[elementName{k, name}], n.elements = e, append(n.elements, e)
-	}
-	if e.address != address {
-		e.address, e.ping, e.route = address, noPing, Route{}
-	}
-	return e
-}
-
-// hostAt returns the host with an address. One that has none is a host of its own.
-func (n *network) hostAt(remote, local netip.Addr) *source {
-	h := n.hosts[remote]
-	if h == nil {
-		h = n.addSource(newSource(hostElement, remote.String()))
-		h.address = remote
-		if remote.IsValid() {
-			n.hosts[remote] = h
-		}
-	}
-	h.stale, h.local = h.stale || h.local != local, local
-	return h
-}
-
-// hostOf returns the host that a device's connection comes from.
-func (j *Judge) hostOf(c *Conn, d *device, at clock.Instant) *source {
-	h := j.network.hostAt(c.remote.Addr(), c.local)
-	lasts := routeLasts
-	if d.sleeper {
-		lasts = sleepersRouteLasts
-	}
-	moved := d.source == nil || d.source.host() != h
-	if moved || at.Sub(h.located) > lasts {
-		j.locate(h, at)
-	}
-	h.stale, h.forwarded = h.stale || moved || h.forwarded != c.forwarded, c.forwarded
-	if moved {
-		j.wakeBy(at.Add(soon))
-		return h
-	}
-	return d.source
-}
-
-// locate asks the caller for the route to a host.
-func (j *Judge) locate(h *source, now clock.Instant) {
-	if h.address.IsValid() && !h.isGateway() && !h.address.IsLoopback() && now.Sub(h.located) > soon {
-		h.located = now
-		j.out.Lookups = append(j.out.Lookups, Endpoints{h.local, h.address})
-		j.wakeBy(now.Add(soon))
-	}
-}
-
-// Located answers one of Outcome.Lookups. What the kernel has forgotten, as it
-// does a port that loses its carrier, stays as it was.
-func (j *Judge) Located(asked Endpoints, found Route, now clock.Instant) {
-	if found.Interface == "" {
-		return
-	}
-	for _, e := range j.network.elements {
-		if e.kind == equipmentElement && e.address == asked.Remote && e.route != found {
-			e.route = found
-			j.network.rebuildPaths()
-			j.wakeBy(now)
-		}
-	}
-	h := j.network.hosts[asked.Remote]
-	if h == nil {
-		return
-	}
-	if found.Port == "" && found.Interface == h.route.Interface && found.NextHop == h.route.NextHop {
-		found.Port = h.route.Port
-	}
-	if found != h.route {
-		h.route, h.stale, h.moved = found, true, true
-		j.wakeBy(now)
-	}
-}
-
-func (n *network) rebuildPaths() {
-	for _, s := range n.sources {
-		s.stale = true
-	}
-}
-
-// updatePaths builds the paths that have changed, and drops what no device is behind.
-func (j *Judge) updatePaths(links Links, now clock.Instant) {
-	n := &j.network
-	for _, s := range n.sources {
-		s.used, s.names, s.rows, s.hasChildren = s.incident != nil || s.kind == hubElement && !s.owner.dropped, 0, 0, false
-	}
-	for _, d := range j.roster.all {
-		j.followSuccessor(d, now)
-		if d.parent != nil {
-			d.parent.hub.hasChildren = true
-		}
-		if d.source == nil {
-			continue
-		}
-		j.place(d, links, now)
-		s := d.source
-		s.used, s.host().used = true, true
-		if d.enrolled {
-			s.rows++
-		}
-		if d.enrolled && !d.status.gone() {
-			s.names++
-		}
-	}
-	for _, s := range n.sources {
-		if s.successor != nil && s.owner.enrolled && s.owner.conn == nil {
-			j.forget(s.owner, now)
-		}
-		s.successor = nil
-	}
-	for _, e := range n.elements {
-		e.used = e.incident != nil
-	}
-	for _, s := range n.sources {
-		s.moved = false
-		if !s.used && n.hosts[s.address] == s {
-			delete(n.hosts, s.address)
-		}
-		for _, e := range s.path {
-			e.used = e.used || s.used
-		}
-	}
-	for _, e := range n.elements {
-		if !e.used {
-			delete(n.byName, elementName{e.kind, e.name})
-		}
-	}
-	n.sources = compact(n.sources, func(s *source) bool { return !s.used })
-	n.elements = compact(n.elements, func(e *shared) bool { return !e.used })
-}
-
-// followSuccessor moves a device to its hub's new name, and forgets the old one.
-func (j *Judge) followSuccessor(d *device, now clock.Instant) {
-	if !d.relayed() || d.source.successor == nil {
-		return
-	}
-	old, next := d.parent, d.source.successor
-	if !next.dropped && j.setParent(d, next) {
-		j.graceBehind(next, old.lastHeard(), now)
-		d.source, d.unsaved = next.hub, true
-	}
-}
-
-// place brings a device's path up to date.
-func (j *Judge) place(d *device, links Links, now clock.Instant) {
-	if d.relayed() {
-		return
-	}
-	h := d.source.host()
-	if h.stale {
-		// A host on the link whose packets have passed a router is that router.
-		h.isNAT = h.forwarded && h.route.Interface != "" && !h.route.NextHop.IsValid()
-		h.path, h.stale = j.pathTo(h, d, links, now), false
-		h.version++
-	}
-	switch {
-	case !h.isNAT:
-		d.source = h
-	case d.source == h:
-		d.source = j.network.addSource(newSource(hostElement, h.name))
-		d.source.nat, d.source.local = h, h.local
-	}
-	if s := d.source; s.version != h.version {
-		s.path, s.version = j.pathTo(h, d, links, now), h.version
-	}
-	if h.moved && d.told != unjudged {
-		j.save(d, true)
-	}
-}
-
-func (j *Judge) pathTo(h *source, d *device, links Links, now clock.Instant) []*shared {
-	if h.isGateway() || h.address.IsLoopback() || h.local.IsLoopback() || !h.local.IsValid() {
-		return nil
-	}
-	n, none := &j.network, netip.Addr{}
-	var path []*shared
-	name := h.route.Interface
-	if name == "" {
-		name, _, _ = links.InterfaceWith(h.local)
-	}
-	if name != "" {
-		path = append(path, n.element(interfaceElement, name, none))
-	}
-	path = append(path, n.element(addressElement, h.local.String(), h.local))
-	if h.route.Port != "" {
-		path = append(path, n.element(portElement, h.route.Port, none))
-	}
-	router := h.route.NextHop
-	if h.isNAT {
-		router = h.address
-	}
-	var beyond []*shared
-	for _, named := range j.config.Equipment {
-		if !named.serves(d.name, h.address) && (named.Address != router || !router.IsValid()) {
-			continue
-		}
-		e := n.element(equipmentElement, named.Name, named.Address)
-		if e.address.IsValid() && e.route.Interface == "" && e.ping.sent == never {
-			j.out.Lookups = append(j.out.Lookups, Endpoints{Remote: e.address})
-		}
-		if router.IsValid() && e.route.NextHop == router {
-			beyond = append(beyond, e)
-		} else {
-			path = append(path, e)
-		}
-	}
-	// A router that the operator has named goes by that name.
-	if router.IsValid() && !slices.ContainsFunc(path, func(e *shared) bool { return e.address == router }) {
-		path = append(path, n.element(routerElement, router.String(), router))
-	}
-	j.wakeBy(now.Add(soon))
-	return slices.Clip(append(path, beyond...))
-}
-
-// readLinks notes the links that went down or came back.
-func (j *Judge) readLinks(links Links, now clock.Instant) {
-	for _, e := range j.network.elements {
-		var up bool
-		switch e.kind {
-		case interfaceElement, portElement:
-			up = links.Carrier(e.name)
-		case addressElement:
-			_, _, up = links.InterfaceWith(e.address)
-		default:
-			continue
-		}
-		switch {
-		case up != e.down:
-			continue
-		case up:
-			j.recover(&e.element, j.graceAfter(lanDown, e.changed, now), Forever)
-		case now.Sub(e.changed) > linkFlapsWithin:
-			e.flaps = 1
-		default:
-			e.flaps++
-		}
-		e.down, e.changed = !up, now
-		if e.down && e.kind == portElement {
-			j.relocateBehind(e, now)
-		}
-	}
-}
-
-// relocateBehind asks again for the hosts on a port, which may have roamed to another.
-func (j *Judge) relocateBehind(port *shared, now clock.Instant) {
-	for _, s := range j.network.sources {
-		if slices.Contains(s.path, port) {
-			j.locate(s.host(), now)
-		}
-	}
 }

@@ -233,6 +233,16 @@ func TestDeathsOneAfterAnotherAreNoGroup(t *testing.T) {
 		w.Run(21 * second)
 	}
 	w.want("online silent", fleet[:7]...)
+
+	w = newWorld(t, Config{})
+	fleet = w.fleet("d", 15, 2*second)
+	w.Run(time.Minute)
+	for _, n := range fleet[:12] {
+		n.Unpowered = true
+		w.Run(2500 * time.Millisecond)
+	}
+	w.Run(time.Minute)
+	w.want("online silent", fleet[:12]...)
 }
 
 func TestIncidentKeepsItsIDAcrossARestart(t *testing.T) {
@@ -279,4 +289,52 @@ func TestProgramsOnTheGatewayShareACauseOnlyIfAllEndAtOnce(t *testing.T) {
 	}
 	w.want("online crashed", w.Devices[:3]...)
 	w.want("online host_down", w.Devices[3:]...)
+}
+
+func TestRouterThatAnswersButForwardsNothing(t *testing.T) {
+	w := newWorld(t, Config{})
+	router := w.Add(sim.Router, "router", w.LAN)
+	farSide := w.Add(sim.Switch, "far side", router)
+	w.fleetBehind(farSide, "far", 2, 10*second)
+	w.fleet("near", 2, 10*second)
+	w.Run(time.Minute)
+	farSide.Dead = true
+	w.Run(time.Minute)
+	w.wantIncidents("segment_silent " + router.Address.String() + " 2")
+	w.wantEvidence(w.Devices[0], "itself answers")
+}
+
+// BenchmarkLongestSweep gives the longest that the broker can be held up, when
+// a third of 10,000 devices or more go at once.
+func BenchmarkLongestSweep(b *testing.B) {
+	for _, c := range []struct {
+		name   string
+		visits edge.Ending
+		dies   int
+	}{{"interface", 0, 0}, {"access point", 0, 1}, {"access point of sleepers", edge.EndedByDisconnect, 1}} {
+		b.Run(c.name, func(b *testing.B) {
+			for b.Loop() {
+				w := newWorld(b, Config{})
+				w.Add(sim.Switch, "ap", w.LAN)
+				for i := range 10_000 {
+					n := w.Device(fmt.Sprint("d", i), 10*second)
+					n.Behind, n.Visits = w.Boxes[i%3/2], c.visits
+					n.Connect()
+					if i%500 == 0 {
+						w.Run(second / 2)
+					}
+				}
+				w.Run(time.Minute)
+				w.LongestSweep = 0
+				for _, dead := range []bool{true, false} {
+					w.Boxes[c.dies].Dead = dead
+					w.Run(40 * second)
+				}
+				if incidents := w.Incidents(); len(incidents) != 1 {
+					b.Fatalf("%d incidents", len(incidents))
+				}
+				b.ReportMetric(w.LongestSweep.Seconds()*1000, "ms/sweep")
+			}
+		})
+	}
 }

@@ -116,7 +116,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 // concludeProbe learns from the probes of a device that has turned out to be alive.
 func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
 	lost := p.lossy || p.missing()
-	if p.blind || !lost && p.answered == never || !d.status.well() || d.inGrace() || d.source.shared || d.mayBeAsleep() {
+	if p.blind || !lost && p.answered == never || !d.status.well() || d.inGrace() || d.source.notAlone || d.mayBeAsleep() {
 		return
 	}
 	news := !lost || at >= d.lossyUntil // one bad link must not make its neighbours' seem bad
@@ -132,6 +132,8 @@ func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
 func (j *Judge) probeInterval(d *device, now clock.Instant) time.Duration {
 	c, f := d.conn, &d.finding
 	switch {
+	case c != nil && d.status == silent && !d.paced() && !c.blind:
+		return slowProbe // it may have nothing to say when it is back
 	case c == nil || !d.enrolled || d.status.gone() || f.certain:
 		return 0
 	case d.isCutOff() && (d.status == lanDown || d.sleeper):

@@ -16,8 +16,8 @@ const (
 	probation = 5 * time.Second
 	// One that only listens is more likely a person with a tool.
 	longProbation = 10 * time.Minute
-	// A name that is not in the roster is kept this long, to see a loop.
-	strangerKept = 15 * time.Second
+	// So many names that are not in the roster are kept this long, to see a loop.
+	mostStrangers, strangerKept = 256, 15 * time.Second
 	// A client that left without ever sending a heartbeat was probably a tool.
 	toolRemembered = time.Hour
 	// One that sent too few to show a period may send one a day.
@@ -193,11 +193,13 @@ func (j *Judge) expire(d *device, now clock.Instant) {
 func (j *Judge) trimRoster(now clock.Instant) {
 	r := &j.roster
 	j.makeRoom(now)
+	strangers := 0
 	for _, d := range r.all {
 		switch {
 		case d.enrolled || d.conn != nil || len(d.idle) > 0:
 		case d.hub != nil && (d.hub.hasChildren || d.hub.incident != nil):
-		case d.loop != nil && now.Sub(d.ended.at) < strangerKept && len(r.all) < 2*j.config.MaxDevices:
+		case d.loop != nil && now.Sub(d.ended.at) < strangerKept && strangers < mostStrangers:
+			strangers++
 			j.wakeBy(d.ended.at.Add(strangerKept))
 		default:
 			d.dropped = true

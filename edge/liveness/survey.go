@@ -41,7 +41,7 @@ type ping struct {
 var noPing = ping{sent: never, since: never, answered: never, refused: never}
 
 // isMute reports whether an element that should answer pings does not.
-func (e *shared) isMute(now clock.Instant) bool {
+func (e *hop) isMute(now clock.Instant) bool {
 	p, wait := &e.ping, quietAfter
 	if e.losses != 0 && now.Sub(e.lastLoss) < lossRemembered {
 		wait = quietAfterLoss
@@ -50,7 +50,7 @@ func (e *shared) isMute(now clock.Instant) bool {
 }
 
 // mayYetAnswer reports whether a verdict should wait for the element's pings.
-func (e *shared) mayYetAnswer(by, now clock.Instant) bool {
+func (e *hop) mayYetAnswer(by, now clock.Instant) bool {
 	return e.ping.answered != never && e.ping.answered < by && !e.isMute(now)
 }
 
@@ -101,9 +101,9 @@ func (j *Judge) planSurvey(troubled bool, now clock.Instant) {
 			j.wakeAt(start, now)
 			continue
 		}
-		s.wanted = s.doubt.latest
+		s.wanted = max(s.doubt.by, s.doubt.latest)
 		for _, e := range s.path {
-			e.wanted = max(e.wanted, s.doubt.latest)
+			e.wanted = max(e.wanted, s.wanted)
 		}
 	}
 }

@@ -28,8 +28,8 @@ const (
 	// a real failure, which somebody mended.
 	shortGap = 5 * time.Minute
 	// A longer one is expected again at the same time on the next two days.
-	expectedAgain = 2*day + 2*time.Hour
-	sameTime      = 15 * time.Minute
+	expectedAgain  = 2*day + 2*time.Hour
+	sameTimeWithin = 15 * time.Minute
 
 	mostGaps = 10
 )
@@ -39,8 +39,17 @@ type longGap struct {
 	start  clock.Instant
 	length seconds
 	kind   Kind
-	usual  bool // it may come at any time, and not only at its time of day
+	when   expectation
 }
+
+// expectation says when a gap may come again with no alarm. The values are stored.
+type expectation uint8
+
+const (
+	notYet expectation = iota
+	daily              // at its time of day
+	anyTime
+)
 
 // Remember notes a gap that ended well, and that Add does not cover.
 func (h *Habit) Remember(kind Kind, length time.Duration, start clock.Instant) {
@@ -50,16 +59,25 @@ func (h *Habit) Remember(kind Kind, length time.Duration, start clock.Instant) {
 }
 
 func (h *Habit) remember(kind Kind, length time.Duration, start clock.Instant, usual bool) {
-	fresh := longGap{start: start, length: toSeconds(length), kind: kind, usual: usual || length <= shortGap}
+	fresh := longGap{start: start, length: toSeconds(length), kind: kind, when: daily}
+	var sameTime, otherTime bool
 	for _, old := range h.gaps {
-		if old.kind == kind && old.isFresh(start) && old.resembles(fresh) && !h.isDaily(old, start) {
-			fresh.usual = true
+		if old.kind == kind && old.isFresh(start) && old.resembles(fresh) {
+			sameTime, otherTime = sameTime || h.isDaily(old, start), otherTime || !h.isDaily(old, start)
 		}
+	}
+	// Where heartbeats often get lost, gaps of every length turn up in time, so one shows no habit.
+	byChance := kind == Pause && h.losses.often() && !h.Irregular()
+	switch {
+	case usual || !byChance && (length <= shortGap || otherTime):
+		fresh.when = anyTime
+	case byChance && !sameTime:
+		fresh.when = notYet
 	}
 	// What the new gap covers can go: it will outlast them.
 	h.gaps = slices.DeleteFunc(h.gaps, func(old longGap) bool {
-		covered := fresh.usual && old.length <= fresh.length || !old.usual && old.resembles(fresh) && h.isDaily(old, start)
-		return !old.isFresh(start) || old.kind == kind && covered
+		covered := fresh.when == anyTime && old.length <= fresh.length || old.when != anyTime && old.resembles(fresh) && h.isDaily(old, start)
+		return !old.isFresh(start) || old.when == notYet && start.Sub(old.start) > expectedAgain || old.kind == kind && covered
 	})
 	if len(h.gaps) == mostGaps {
 		h.dropOne()
@@ -67,14 +85,14 @@ func (h *Habit) remember(kind Kind, length time.Duration, start clock.Instant, u
 	h.gaps = append(h.gaps, fresh)
 }
 
-// dropOne makes room at the cost of the shortest gap of the commonest kind.
+// dropOne makes room at the cost of the least expected, or else the shortest, gap of the commonest kind.
 func (h *Habit) dropOne() {
 	var counts [kinds]int
 	for _, g := range h.gaps {
 		counts[g.kind]++
 	}
 	least := slices.MinFunc(h.gaps, func(a, b longGap) int {
-		return cmp.Or(cmp.Compare(counts[b.kind], counts[a.kind]), cmp.Compare(a.length, b.length))
+		return cmp.Or(cmp.Compare(counts[b.kind], counts[a.kind]), cmp.Compare(a.when, b.when), cmp.Compare(a.length, b.length))
 	})
 	i := slices.Index(h.gaps, least)
 	h.gaps = slices.Delete(h.gaps, i, i+1)
@@ -88,14 +106,14 @@ func (g longGap) resembles(other longGap) bool {
 
 // isDaily reports whether a gap that begins at start would be the daily return of g.
 func (h *Habit) isDaily(g longGap, start clock.Instant) bool {
-	since, within := start.Sub(g.start), sameTime+min(h.Period(), time.Hour)
+	since, within := start.Sub(g.start), sameTimeWithin+min(h.Period(), time.Hour)
 	return since > day/2 && since < expectedAgain && (since+within)%day <= 2*within
 }
 
 // longest returns the longest remembered gap that one beginning at start may repeat.
 func (h *Habit) longest(kind Kind, start clock.Instant) (length seconds) {
 	for _, g := range h.gaps {
-		if g.kind == kind && g.length > length && g.isFresh(start) && (g.usual || h.isDaily(g, start)) {
+		if g.kind == kind && g.length > length && g.isFresh(start) && (g.when == anyTime || g.when == daily && h.isDaily(g, start)) {
 			length = g.length
 		}
 	}
@@ -104,7 +122,7 @@ func (h *Habit) longest(kind Kind, start clock.Instant) (length seconds) {
 
 func (h *Habit) longestUsual() (length seconds) {
 	for _, g := range h.gaps {
-		if g.kind == Pause && g.usual {
+		if g.kind == Pause && g.when == anyTime {
 			length = max(length, g.length)
 		}
 	}

@@ -34,7 +34,7 @@ type seconds = float32
 func toSeconds(d time.Duration) seconds { return seconds(d.Seconds()) }
 
 func toDuration(s seconds) time.Duration {
-	return time.Duration(math.Round(float64(s)*1000)) * time.Millisecond
+	return time.Duration(float64(s)*1000+0.5) * time.Millisecond
 }
 
 // Habit is one device's. The zero Habit knows nothing.
@@ -114,8 +114,8 @@ func (h *Habit) Add(gap time.Duration, start clock.Instant, lossy bool) {
 	}
 	off := abs(g - beats*every)
 	fits, weight := off <= tolerance*every, 1/float32(min(h.count, window))
-	if lossy && !outage {
-		h.losses.add(g, int(beats)-1)
+	if lossy {
+		h.losses.add(g, int(beats)-1, outage)
 	}
 	if fits {
 		h.misfit -= weight * h.misfit

@@ -117,7 +117,7 @@ func (d *Device) Connect() *Device {
 	d.Conn, d.Frozen, d.Unpowered, d.asleep, d.killed, d.nextDial = new(liveness.Conn), false, false, false, false, 0
 	id := cmp.Or(d.ClientID, d.Name)
 	peer := edge.Peer{
-		Device: id, ClientID: id, Proven: d.Proven, Keepalive: d.Keepalive, Will: d.Will, TTL: 64,
+		Device: id, ClientID: id, Proven: d.Proven, Keepalive: d.Keepalive, Will: d.Will, TTL: 64, Socket: socket{d},
 		Local: netip.AddrPortFrom(s.Local, 8883), Remote: netip.AddrPortFrom(d.Address, uint16(32768+s.Random.IntN(20000))),
 	}
 	if d.Proven {

@@ -4,6 +4,7 @@
 package livenesstest
 
 import (
+	"errors"
 	"maps"
 	"math/rand/v2"
 	"net/netip"
@@ -47,6 +48,7 @@ type Site struct {
 	Stored    map[string][]byte
 
 	Sweeps, Writes, Probes, Pings int
+	LongestSweep                  time.Duration // in real time
 
 	rules      *rules.Set
 	swept      clock.Instant
@@ -155,13 +157,20 @@ func (s *Site) Sweep() {
 	}
 	s.Sweeps++
 	s.swept = s.Now
-	s.apply(s.Judge.Advance(links{s}, s.Now))
+	began := time.Now()
+	out := s.Judge.Advance(links{s}, s.Now)
+	s.LongestSweep = max(s.LongestSweep, time.Since(began))
+	s.apply(out)
 }
+
+// socket leads from a connection back to its device.
+type socket struct{ *Device }
+
+func (socket) Control(func(uintptr)) error { return errors.ErrUnsupported }
 
 func (s *Site) apply(out liveness.Outcome) {
 	for _, order := range out.Probes {
-		if i := slices.IndexFunc(s.Devices, func(d *Device) bool { return d.Conn == order.Conn }); i >= 0 {
-			d := s.Devices[i]
+		if d := order.Conn.Socket().(socket).Device; d.Conn == order.Conn {
 			d.probeEvery, d.nextProbe = order.Every, max(s.Now.Add(time.Millisecond), d.lastAck.Add(order.Every))
 		}
 	}

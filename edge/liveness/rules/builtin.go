@@ -19,8 +19,8 @@ var builtIn = []Rule{
 	// Zigbee2MQTT knows better than we do how long a Zigbee device may be quiet.
 	// Before version 2 its payloads were plain words.
 	{kind: "Zigbee2MQTT", Topic: "{device...}/bridge/state", Offline: offlineJSON, binding: besideWill},
-	{kind: "Zigbee2MQTT", Topic: "{device...}/availability", Offline: offlineJSON, binding: underWill},
-	{kind: "Zigbee2MQTT", Topic: "{device}", passive: true, binding: underWill},
+	{kind: "Zigbee2MQTT", Topic: "{device...}/availability", Offline: offlineJSON, binding: underWill, except: "bridge"},
+	{kind: "Zigbee2MQTT", Topic: "{device}", passive: true, binding: underWill, except: "bridge"},
 
 	// Homie 5 has its version in the topic. Homie 3 sends $stats at an interval.
 	{kind: "Homie", Topic: "homie/5/{device}/$state", Offline: lost, leaving: homieLeaves},

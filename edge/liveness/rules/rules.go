@@ -4,6 +4,7 @@ package rules
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -38,6 +39,7 @@ type Rule struct {
 	passive bool     // a message does not undo the word that the device is offline
 	common  bool     // clients of other kinds have such topics too
 	binding binding
+	except  string // a first level under the will that is no device
 }
 
 // binding limits a rule whose topic is too common to go by alone.
@@ -82,11 +84,16 @@ type Will struct {
 	// that a proper client id is the better name.
 	Tentative bool
 
-	kind, base string
+	base  string      // the text that names the device
+	bound []*compiled // the rules that apply beside it
 }
 
 // Set is the rules in force. It is immutable.
-type Set struct{ rules []compiled }
+type Set struct {
+	all []*compiled
+	// Every publish is looked up, so the unbound rules are listed by the first byte that they can match.
+	byFirst [256][]*compiled
+}
 
 type compiled struct {
 	Rule
@@ -130,53 +137,68 @@ func New(own []Rule, heartbeatTopics []string) (*Set, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.rules = append(s.rules, c)
+		s.all = append(s.all, &c)
+		for first := range s.byFirst {
+			if prefix := c.template.prefix; r.binding == unbound && (prefix == "" || prefix[0] == byte(first)) {
+				s.byFirst[first] = append(s.byFirst[first], &c)
+			}
+		}
 	}
 	return &s, nil
 }
 
 // Read returns what a message says, if anything. It came over a connection with that will,
 // which may be nil.
-func (s *Set) Read(will *Will, full string, payload []byte) (Sign, bool) {
+func (s *Set) Read(will *Will, name string, payload []byte) (Sign, bool) {
+	if name == "" {
+		return Sign{}, false
+	}
 	var found captures
-	for i := range s.rules {
-		r := &s.rules[i]
-		name, applies := r.within(will, full)
-		if !applies || !r.template.match(name, &found) {
-			continue
+	for _, r := range s.byFirst[name[0]] {
+		if r.template.match(name, &found) {
+			return r.sign(&found, payload)
 		}
-		if r.binding == besideWill && (found[deviceField] != will.base || found[groupField] != will.Group) {
-			continue
+	}
+	if will == nil {
+		return Sign{}, false
+	}
+	for _, r := range will.bound {
+		if r.matchBeside(will, name, &found) {
+			return r.sign(&found, payload)
 		}
-		meaning := r.meaning(payload)
-		if meaning == 0 {
-			break
-		}
-		sign := Sign{Meaning: meaning, Device: topic.EscapeLevel(found[deviceField]), Parent: topic.EscapeLevel(found[parentField]), Group: found[groupField]}
-		if r.Parent != "" {
-			sign.Parent = r.Parent
-		}
-		if r.binding == underWill {
-			sign.Relayed, sign.Group = true, will.base
-		}
-		return sign, true
 	}
 	return Sign{}, false
 }
 
-// within returns the part of a topic that the rule's template is for.
-func (r *compiled) within(will *Will, full string) (string, bool) {
-	switch {
-	case r.binding == unbound:
-		return full, true
-	case will == nil || will.kind != r.kind:
-		return "", false
-	case r.binding == besideWill:
-		return full, true
+func (r *compiled) matchBeside(will *Will, name string, found *captures) bool {
+	if r.binding == besideWill {
+		return r.template.match(name, found) && found[deviceField] == will.base && found[groupField] == will.Group
 	}
-	rest, below := strings.CutPrefix(full, will.base)
+	rest, below := strings.CutPrefix(name, will.base)
 	rest, whole := strings.CutPrefix(rest, "/")
-	return rest, below && whole && rest != "bridge" && !strings.HasPrefix(rest, "bridge/")
+	first, _, _ := strings.Cut(rest, "/")
+	matches := below && whole && first != r.except && r.template.match(rest, found)
+	found[groupField] = will.base
+	return matches
+}
+
+func (r *compiled) sign(found *captures, payload []byte) (Sign, bool) {
+	meaning := r.meaning(payload)
+	if meaning == 0 {
+		return Sign{}, false
+	}
+	return Sign{
+		Meaning: meaning, Device: asName(found[deviceField]), Parent: cmp.Or(r.Parent, asName(found[parentField])),
+		Group: found[groupField], Relayed: r.binding == underWill,
+	}, true
+}
+
+// asName makes one topic level of a name that spanned several.
+func asName(levels string) string {
+	if strings.IndexByte(levels, '/') < 0 {
+		return levels
+	}
+	return topic.EscapeLevel(levels)
 }
 
 func (r *compiled) meaning(payload []byte) Meaning {
@@ -215,18 +237,20 @@ func squeeze(text []byte) []byte {
 }
 
 // ReadWill returns the device that a will announces the end of, or nil if no rule knows.
-func (s *Set) ReadWill(full string, payload []byte) *Will {
+func (s *Set) ReadWill(name string, payload []byte) *Will {
 	var found captures
-	full = strings.Clone(full)
-	for i := range s.rules {
-		r := &s.rules[i]
-		if r.binding == underWill || !r.template.match(full, &found) || found[deviceField] == "" || r.meaning(payload) != Offline {
+	name = strings.Clone(name)
+	for _, r := range s.all {
+		if r.binding == underWill || !r.template.match(name, &found) || found[deviceField] == "" || r.meaning(payload) != Offline {
 			continue
 		}
-		return &Will{
-			Device: topic.EscapeLevel(found[deviceField]), Group: found[groupField], Tentative: r.common,
-			kind: r.kind, base: found[deviceField],
+		will := &Will{Device: asName(found[deviceField]), Group: found[groupField], Tentative: r.common, base: found[deviceField]}
+		for _, other := range s.all {
+			if other.binding != unbound && other.kind == r.kind {
+				will.bound = append(will.bound, other)
+			}
 		}
+		return will
 	}
 	return nil
 }
@@ -236,8 +260,8 @@ var willSuffixes = []string{"status", "state", "lwt", "will", "online", "offline
 
 // GuessWill returns the device that a will of no known kind seems to be about,
 // as "pump" in site/pump/status, or nil.
-func GuessWill(full string) *Will {
-	rest, last, _ := cutLeaving(full, 1)
+func GuessWill(willTopic string) *Will {
+	rest, last, _ := cutLeaving(willTopic, 1)
 	if rest == "" {
 		return nil
 	}

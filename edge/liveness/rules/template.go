@@ -26,7 +26,9 @@ type captures [fields]string
 
 // template is a topic filter with placeholders.
 type template struct {
-	prefix string // the literal text that every match starts with, to reject most topics at once
+	// The literal text that every match starts and ends with, to reject most topics at once.
+	prefix, suffix string
+
 	levels []level
 	rest   bool // it ends in #
 }
@@ -49,6 +51,7 @@ func parseTemplate(text string) (template, error) {
 	if i := strings.IndexAny(text, "{+#"); i >= 0 {
 		t.prefix = strings.TrimSuffix(text[:i], "/") // a/# matches a
 	}
+	t.suffix = text[strings.LastIndexAny(text, "}+#")+1:]
 	text, t.rest = strings.CutSuffix(text, "#")
 	if t.rest {
 		if text == "" {
@@ -90,7 +93,7 @@ func (t *template) has(f field) bool {
 }
 
 func (t *template) match(name string, found *captures) bool {
-	if !strings.HasPrefix(name, t.prefix) || t.prefix == "" && strings.HasPrefix(name, "$") {
+	if !strings.HasSuffix(name, t.suffix) || !strings.HasPrefix(name, t.prefix) || t.prefix == "" && strings.HasPrefix(name, "$") {
 		return false
 	}
 	*found = captures{}

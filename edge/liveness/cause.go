@@ -1,0 +1,150 @@
+package liveness
+
+import (
+	"slices"
+
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// incidentOn returns the incident for a cause that has been found. That is an
+// open one if the cause was only mistaken before, or had seemed to be over.
+func (j *Judge) incidentOn(on *element, s status, earlier *incident, began, now clock.Instant) *incident {
+	if on != nil && on.incident != nil {
+		earlier = on.incident
+	}
+	if earlier == nil || !slices.Contains(j.incidents.open, earlier) {
+		return j.openIncident(on, s, began, now)
+	}
+	j.layTo(earlier, on, s, now)
+	return earlier
+}
+
+// lapsed returns the incident that a device is still in, if its cause no longer holds.
+func (d *device) lapsed() *incident {
+	if d.incident != nil && !d.incident.holds {
+		return d.incident
+	}
+	return nil
+}
+
+func (j *Judge) linkIncident(e *hop, d *device, now clock.Instant) *incident {
+	if inc := e.incident; inc != nil && inc.holds && inc.status == lanDown {
+		return inc
+	}
+	inc := j.incidentOn(&e.element, lanDown, d.restoredIncident(), e.changed, now)
+	why := sayLinkDown
+	switch e.kind {
+	case portElement:
+		why = sayPortDown
+	case addressElement:
+		why = sayAddressGone
+	}
+	inc.link, inc.facts = e, []fact{why.about(e.name)}
+	return inc
+}
+
+// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
+func (d *device) restoredIncident() *incident {
+	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
+		return inc
+	}
+	return nil
+}
+
+func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident {
+	answers := e.ping.answered > e.tally.onset
+	s, facts := segmentSilent, []fact{{sayPeersQuiet, [2]int64{int64(e.tally.quiet - 1), int64(e.tally.quiet - 1 + e.tally.asked)}, e.name}}
+	if e.tally.quiet < 2 {
+		facts = nil
+	}
+	switch {
+	case e.kind < equipmentElement && facts == nil:
+		facts = []fact{sayHostMute.about(d.source.name), sayNoPeers.about(e.name)}
+	case e.kind < equipmentElement:
+	case answers:
+		facts = append(facts, sayElementAnswers.about(e.name))
+	case e.kind == routerElement:
+		s = routerDown
+	default:
+		s = equipmentDown
+	}
+	if e.isMute(now) {
+		facts = append([]fact{sayElementMute.about(e.label())}, facts...)
+	}
+	// What was laid to something behind this element, with nothing heard since, was this.
+	earlier := d.lapsed()
+	for _, inc := range j.incidents.open {
+		if inc.holds && inc.status != lanDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
+			earlier = inc
+		}
+	}
+	inc := j.incidentOn(&e.element, s, earlier, e.tally.onset, now)
+	inc.link, inc.path, inc.facts = e, d.source.path, facts
+	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
+	return inc
+}
+
+// label names an element with its address, where those differ.
+func (e *hop) label() string {
+	if e.kind == equipmentElement {
+		return e.name + " at " + e.address.String()
+	}
+	return e.name
+}
+
+func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident {
+	inc := j.incidentOn(nil, groupSilent, d.lapsed(), g.to.Add(-sameMoment), now)
+	nearest := g.nearest()
+	inc.news = inc.news || inc.via != nearest.name
+	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
+	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
+	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts) + g.elements), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
+	return inc
+}
+
+func (j *Judge) hostIncident(d *device, why phrase, now clock.Instant) *incident {
+	s := d.source
+	inc := j.incidentOn(&s.element, hostDown, d.lapsed(), d.finding.since, now)
+	inc.source, inc.path, inc.certain = s, s.path, why != sayAllStopped
+	inc.facts = []fact{{why, [2]int64{int64(s.names)}, s.name}}
+	return inc
+}
+
+func (j *Judge) hubIncident(hub *device, why phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
+	if inc := hub.hub.incident; inc != nil && inc.holds {
+		return inc
+	}
+	inc := j.incidentOn(&hub.hub.element, hubDown, earlier, began, now)
+	inc.source, inc.facts, inc.certain = hub.hub, []fact{why.about(hub.name)}, hub.isGone()
+	return inc
+}
+
+func (j *Judge) parentIncident(d *device, why phrase, now clock.Instant) *incident {
+	began := d.onset()
+	if d.parent.status.gone() && why != sayHubIdle {
+		began = d.parent.lastHeard()
+	}
+	return j.hubIncident(d.parent, why, began, d.restoredIncident(), now)
+}
+
+func (inc *incident) stillHolds() bool {
+	switch e := inc.link; {
+	case inc.status == lanDown:
+		inc.mended = !e.down
+		return e.down
+	case inc.status == groupSilent:
+		// One that finds another access point does not mend the first.
+		inc.peak = max(inc.peak, inc.cutOff)
+		return inc.cutOff*2 > inc.peak
+	case e != nil:
+		inc.mended = inc.status != segmentSilent && e.ping.answered > inc.confirmed
+		return !inc.mended && e.contact <= inc.confirmed
+	}
+	s := inc.source
+	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == revoked) {
+		inc.certain = true
+		return true
+	}
+	inc.mended = s.programs.heard > inc.confirmed || s.owner != nil && inc.certain
+	return !inc.mended
+}

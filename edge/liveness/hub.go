@@ -1,0 +1,150 @@
+package liveness
+
+import (
+	"github.com/pulsegate/pulsegate/edge/liveness/rules"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// Hubs behind hubs go no deeper.
+const deepestChain = 4
+
+// relayed notes what a hub says of a device behind it.
+func (j *Judge) relayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock.Instant) {
+	if d.conn != nil && (d.conn.woke != never || meaning != rules.Heartbeat) || d == hub {
+		if meaning == rules.Heartbeat {
+			j.sighted(d, false, at) // its own connection knows more
+		}
+		return
+	}
+	gone := meaning >= rules.Offline
+	if gone && hub == c.device && c.naming != settled {
+		hub = nil // a tool that reports on others is not on their path
+	}
+	if hub != nil {
+		j.putBehind(d, hub, c, at)
+	}
+	if !d.enrolled && (hub == nil || !j.enrol(d, at)) {
+		j.wakeBy(at) // to drop the name
+		return
+	}
+	switch {
+	case meaning == rules.Offline:
+		d.reported = reportedOffline
+	case meaning == rules.Leaving:
+		d.reported = left
+	case meaning == rules.Data && (d.reported != unjudged || d.status == reportedOffline):
+	case meaning == rules.Heartbeat:
+		j.countGap(d, true, at)
+		d.beating = true
+		fallthrough
+	default:
+		d.announced = d.announced || meaning == rules.Online
+		j.sighted(d, false, at)
+		return
+	}
+	j.wakeBy(at.Add(soon))
+}
+
+// putBehind puts a hub on a device's path, and notes that the hub is running.
+func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
+	if d.parent != hub || !d.relayed() {
+		old := d.parent
+		if !j.setParent(d, hub) {
+			return
+		}
+		if d.conn != nil {
+			d.idle = append(d.idle, d.conn)
+			j.detach(d.conn, at)
+		}
+		d.source, d.sleeper, d.resident = hub.hub, false, false
+		if old != nil && old != hub && old.conn == nil && !old.beating && !old.expected && old.source != nil && old.source == hub.source {
+			old.hub.successor = hub
+			j.wakeBy(at)
+		}
+		if d.told != unjudged {
+			j.save(d, true)
+		}
+	}
+	if hub == c.device && (c.woke == never || hub.conn == c && !hub.beating && hub.status != online) {
+		c.anonymous = false
+		j.own(c, false, at)
+	}
+}
+
+// setParent reports whether it could: a device cannot be behind itself.
+func (j *Judge) setParent(d, parent *device) bool {
+	depth := 0
+	for above := parent; above != nil; above = above.parent {
+		depth++
+		if above == d || depth > deepestChain {
+			return false
+		}
+	}
+	j.makeHub(parent)
+	d.parent = parent
+	return true
+}
+
+func (j *Judge) makeHub(d *device) {
+	if d.hub == nil {
+		d.hub = j.network.addSource(newSource(hubElement, d.name))
+		d.hub.owner = d
+	}
+}
+
+// followHub gives a device its hub's fate, and reports whether that settles it for now.
+func (j *Judge) followHub(d *device, now clock.Instant) bool {
+	hub := d.parent
+	switch {
+	case hub.isGone() && d.beating && !d.habit.Known() && hub.status == left:
+		return false // both were a tool, run once
+	case hub.isGone():
+		j.join(d, j.parentIncident(d, sayHubGone, now), now)
+	case hub.status.unreachable() && hub.isCutOff():
+		j.join(d, hub.incident, now)
+	case hub.status.state() == stalled.state() && hub.enrolled:
+		if d.status != hub.status || d.told != hub.told && hub.told == hub.status {
+			j.followUnknown(d, hub, now)
+		}
+	case hub.status == late || hub.status.unreachable():
+		if d.finding.overdue && d.status == online {
+			d.status = late
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+// followUnknown says of a device that the gateway cannot tell, as of its hub.
+func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
+	switch {
+	case hub.told != hub.status || d.status.unreachable():
+	case hub.status == revoked:
+		j.join(d, j.parentIncident(d, sayHubRevoked, now), now)
+	default:
+		d.finding.since = d.seen
+		j.conclude(d, hub.status, now)
+	}
+}
+
+// isGone reports whether a hub can no longer publish for others. One whose own
+// heartbeats have stopped may still do so.
+func (d *device) isGone() bool {
+	if d.status == hung && d.conn != nil {
+		return d.hub.programs.heard < d.seen.Add(d.habit.Due()+slack(d.habit.Due())) || !d.beating
+	}
+	return d.status.gone() && d.status.failed() && (d.conn == nil || d.status != left || d.conn.goodbye)
+}
+
+// followSuccessor moves a device to its hub's new name, and forgets the old one.
+func (j *Judge) followSuccessor(d *device, now clock.Instant) {
+	if !d.relayed() || d.source.successor == nil {
+		return
+	}
+	old, next := d.parent, d.source.successor
+	if !next.dropped && j.setParent(d, next) {
+		j.graceBehind(next, old.lastHeard(), now)
+		d.source, d.unsaved = next.hub, true
+	}
+}

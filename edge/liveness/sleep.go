@@ -1,0 +1,53 @@
+package liveness
+
+import (
+	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
+
+// noteWakeUp decides, at the first sign of life on a connection, whether the
+// one before was a sleeper's.
+func (j *Judge) noteWakeUp(d *device, heartbeat bool, at clock.Instant) {
+	e, cycle := &d.ended, at.Sub(d.woke)
+	slept, proof := e.brief && (!e.abrupt() || !e.idled || e.lasted*5 < cycle), uint8(1)
+	switch {
+	case d.habit.Fixed() && !d.resident:
+		slept = e.brief
+	case d.resident:
+		// It is more likely that it keeps dying.
+		slept, proof = slept && (e.how == edge.EndedByDisconnect || cycle > longestWakeUp), 3
+	case !heartbeat && !d.beating && d.hub == nil:
+		slept = slept && cycle >= shortestSleep
+	}
+	d.wakeUps++
+	if !slept || d.woke == never || d.looping(at) {
+		d.wakeUps = 0
+	}
+	if d.wakeUps >= proof && !d.sleeper {
+		d.sleeper, d.resident, d.counted = true, false, d.woke
+		d.habit.Reset()
+	}
+	d.woke, d.wakeUps = at, min(d.wakeUps, proof)
+}
+
+// noteBeatWhileAwake notices a sleeper that has taken to staying connected.
+func (d *device) noteBeatWhileAwake(c *Conn, at clock.Instant) {
+	if at.Sub(d.seen) >= habit.ShortestGap {
+		c.beats = min(c.beats, 2) + 1
+	}
+	awake := at.Sub(c.woke)
+	if awake > longestWakeUp || c.beats >= 2 && awake > max(shortestStay, d.habit.Period()*4/5) {
+		d.stay(c)
+		d.counted = at
+	}
+}
+
+// stay notes that a device holds its connection.
+func (d *device) stay(c *Conn) {
+	if d.sleeper {
+		d.habit.Reset()
+		d.counted = never
+	}
+	c.stayed, d.resident, d.sleeper, d.wakeUps = true, true, false, 0
+}
