@@ -50,7 +50,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 		answer.SessionExpiry = expiry
 	}
 
-	certified := c.port.config.Security == TLS && c.credential.identity != ""
+	certified := c.port.config.Security == TLS && c.credential.identity != "" && !c.credential.shared
 	if certified {
 		b.evictUnproven(c.credential.identity)
 	}

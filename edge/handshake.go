@@ -17,9 +17,10 @@ func (s *settings) handshake(socket *poll.Socket, l *Listener) (stream net.Conn,
 		stream, proof.identity, err = admission.HandshakeTLS(socket, l.TLS)
 	case PSK:
 		stream, proof.identity, err = admission.HandshakePSK(socket, l.MinTLS, s.Keys)
-		proof.key, proof.shared = s.Keys[proof.identity], s.isShared(proof.identity)
+		proof.key = s.Keys[proof.identity]
 	case Plain:
 	}
+	proof.shared = proof.identity != "" && s.isShared(proof.identity)
 	if err != nil || !l.WebSocket {
 		return stream, proof, err
 	}

@@ -25,7 +25,7 @@ type credential struct {
 	identity string // a PSK identity, or the name in a certificate
 	key      []byte
 	shared   bool
-	username string     // as it was sent
+	username string     // as it was sent, if the listener has a use for it
 	hash     login.Hash // of the password that it logged in with
 }
 
@@ -87,7 +87,7 @@ func (s *settings) identify(c *conn, clientID string) (session.Key, access.Clien
 	switch {
 	case proven == "" && clientID != proof.login() && s.named[key.Device]:
 		return key, client, errNameTaken(clientID)
-	case max(len(key.Device), len(clientID), len(client.User)) > maxNameLength:
+	case max(len(key.Device), len(clientID)) > maxNameLength:
 		return key, client, packets.ErrClientIdentifierTooLong
 	// Where no topic depends on the name, any client id will do.
 	case l.Access == access.Own && strings.ContainsAny(name, "+#"), (l.Access == access.Own || proven != "") && topic.CheckLevel(key.Device) != nil:
@@ -131,7 +131,7 @@ func (s *settings) stillAdmits(c *conn) error {
 		return errors.New("its password was revoked or replaced")
 	case s.revoked(proof):
 		return errors.New("its key was revoked or replaced")
-	case proof.key != nil && proof.shared != s.isShared(proof.identity):
+	case proof.identity != "" && proof.shared != s.isShared(proof.identity):
 		return errors.New("its identity entered or left keys.shared")
 	case c.session != nil && l.Users != nil && proof.hash == "" && (proof.username != "" || !l.Anonymous):
 		return errors.New("its listener now asks for a password")

@@ -22,6 +22,12 @@ type pendingLogin struct {
 // CONNECT is handled again once the answer is in.
 func (b *Broker) logIn(c *conn, request *wire.Connect) error {
 	l := c.port.config
+	if l.Users == nil && !l.TrustUsername {
+		return nil
+	}
+	if len(request.Username) > maxNameLength {
+		return because(packets.ErrNotAuthorized, "the user name is too long")
+	}
 	c.credential.username = request.Username
 	hash := l.Users[request.Username]
 	switch {

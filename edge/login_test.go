@@ -200,6 +200,25 @@ func TestWebSocketOverTLSWithPasswords(t *testing.T) {
 	ann.expectEnd("e0 02 87 00")
 }
 
+func TestDevicesOnASharedCertificateAreToldApart(t *testing.T) {
+	t.Parallel()
+	ca := rig.NewCA(t)
+	g := startGateway(t, func(g *gateway) {
+		server := &tls.Config{Certificates: []tls.Certificate{ca.Issue("gw", "127.0.0.1").Certificate}, ClientCAs: ca.Pool}
+		g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: TLS, TLS: server})
+		g.config.Shared = []string{"factory"}
+	})
+	factory := &tls.Config{RootCAs: ca.Pool, ServerName: "127.0.0.1", Certificates: []tls.Certificate{ca.Issue("factory").Certificate}}
+	dial := func() net.Conn { return tls.Client(g.dial(extraPort), factory) }
+	g.connectOver(dial(), mqtt.Options{ClientID: "meter-1"}).publish(msg("gate/meter-1/x", "", 1))
+	again := g.connectOver(dial(), mqtt.Options{ClientID: "meter-1", V5: true})
+	expectRefusal(t, tryConnect(dial(), mqtt.Options{ClientID: "plc"}), mqtt.TypeConnack, 5)
+	g.reconfigure(func(*Config) {})
+	check(t, again.Ping())
+	g.reconfigure(func(c *Config) { c.Shared = nil })
+	again.expectEnd("e0 02 87 00")
+}
+
 func TestWrongKindOfClientIsNamedInTheLog(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withUsers(Listener{Security: Plain, WebSocket: true}))

@@ -27,12 +27,12 @@ var upstreamOwner = ledger.Owner{Source: "the upstream"}
 func (s *settings) owner(c *conn, device string) ledger.Owner {
 	proof, o := &c.credential, ledger.Owner{Device: device, Shared: s.provenName(c) == ""}
 	switch ownIdentity := proof.identity != "" && !proof.shared; {
-	case ownIdentity && proof.key == nil:
-		o.Source = certificateSource + proof.identity
 	case !ownIdentity && proof.login() != "":
 		o.Source = userSource + proof.login()
-	case proof.identity != "":
+	case proof.key != nil:
 		o.Source = identitySource + proof.identity
+	case proof.identity != "":
+		o.Source = certificateSource + proof.identity
 	default:
 		o.Source = listenerSource + c.port.config.Address
 	}

@@ -24,8 +24,9 @@ func (c *Config) Notes() (notes []string) {
 			note("No [[route]] takes %s upstream, so only the verdicts on it go there.", filter)
 		}
 	}
+	certificates := slices.ContainsFunc(c.File.Listeners, func(l Listener) bool { return l.CAFile != "" })
 	for _, identity := range c.Edge.Shared {
-		if c.Edge.Keys[identity] == nil && !c.HasUser(identity) {
+		if c.Edge.Keys[identity] == nil && !c.HasUser(identity) && !certificates {
 			note("The shared identity %q has no key or password yet.", identity)
 		}
 	}

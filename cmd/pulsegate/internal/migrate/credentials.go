@@ -35,7 +35,7 @@ func (m *migration) users(path string) string {
 		fmt.Fprintf(&content, "%s:%s\n", name, users[name])
 	}
 	m.userFiles[path] = m.files.add("users", content.String())
-	m.note("%s has the %s of %s. Change them with `pulsegate user` from now on.", m.userFiles[path], words.Plural(len(users), "user"), path)
+	m.note("Copied %s from %s to %s. From now on, use `pulsegate user`.", words.Plural(len(users), "user"), path, m.userFiles[path])
 	return m.userFiles[path]
 }
 
@@ -70,8 +70,8 @@ func (m *migration) keys(listeners []*listener) {
 	copied := m.files.add("keys", content.String())
 	m.out.table("[keys]")
 	m.out.set("file", copied)
-	m.note("%s has the %s of %s. Change them with `pulsegate key` from now on. If many devices use one identity, list it in keys.shared, and each gets its own verdict.",
-		copied, words.Plural(len(set), "key"), source)
+	m.note("Copied %s from %s to %s. From now on, use `pulsegate key`. If many devices use one identity, list it in keys.shared, and each gets its own verdict.",
+		words.Plural(len(set), "key"), source, copied)
 	if note := set.LeadingZerosNote(); note != "" {
 		m.note("%s", note)
 	}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -46,6 +47,9 @@ func (f *files) add(name, content string) string {
 	}
 }
 
+// The systemd unit has ProtectHome and PrivateTmp.
+var hiddenFromService = []string{"/home/", "/root/", "/run/user/", "/tmp/", "/var/tmp/"}
+
 // serviceCanRead takes the service to be the user who owns the state directory.
 func (f *files) serviceCanRead(path string) bool {
 	var service unix.Stat_t
@@ -53,6 +57,10 @@ func (f *files) serviceCanRead(path string) bool {
 		return true
 	}
 	path, _ = filepath.EvalSymlinks(path) // if that fails, so does Stat
+	hidden := func(folder string) bool { return strings.HasPrefix(path, folder) }
+	if int64(service.Uid) != int64(os.Geteuid()) && slices.ContainsFunc(hiddenFromService, hidden) {
+		return false
+	}
 	for need := uint32(unix.S_IROTH); path != "/"; path, need = filepath.Dir(path), unix.S_IXOTH {
 		var file unix.Stat_t
 		switch {

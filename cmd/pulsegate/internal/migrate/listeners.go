@@ -176,6 +176,7 @@ func (m *migration) classify(l *listener, protocol string) {
 		m.wouldGrantMore(hint, "WebSocket listeners take no pre-shared keys")
 	case hint != nil:
 		l.kind = edge.PSK
+		m.note("%s: the hint itself is not sent, which matters only to a device that chooses its key by it.", hint)
 	default:
 		l.kind = edge.Plain
 	}
@@ -224,6 +225,7 @@ func (m *migration) tls(l *listener) {
 	if l.options["cafile"] == nil && l.options["capath"] == nil {
 		m.wouldGrantMore(l.options["require_certificate"], "there is no cafile or capath")
 	}
+	m.note("If many devices use one certificate, list its common name in keys.shared, and each gets its own verdict.")
 	m.out.set("ca_file", authorities)
 	m.out.set("crl_file", m.readable(l.options, "crlfile"))
 }
