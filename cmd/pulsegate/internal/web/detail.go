@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
@@ -28,7 +29,8 @@ func (s *Server) serveDetail(w http.ResponseWriter, r *http.Request) {
 		gaps := slices.DeleteFunc(timeline.Stretches, func(s history.Stretch) bool {
 			noRecord := s.State == history.Unobserved && s.Cause == ""
 			// Every start and stop leaves some milliseconds between its steps.
-			return s.Owner == history.Online || noRecord || s.To-s.From < 1000 && !s.Owner.Lost()
+			step := s.To-s.From < 1000 && (s.Owner == history.Unknown || s.State == report.Unknown || s.State == history.Off && s.Cause == "")
+			return s.Owner == history.Online || noRecord || step
 		})
 		slices.Reverse(gaps)
 		d.Tally, d.End = timeline.Tally, past.To
