@@ -23,7 +23,7 @@ const (
 	pskMemory         = 1536
 	certificateMemory = 8 << 10
 	websocketMemory   = 16 << 10
-	replyMemory       = 48
+	replyMemory       = 64
 )
 
 // charges are what a connection's account has been charged for it.
@@ -189,14 +189,11 @@ func (b *Broker) connectionsOf(victim *ledger.Account, r ledger.Resource) (found
 	return found
 }
 
-// Past this much, deletions are not left to wait for the next commit.
-const promptDeletions = 256 << 10
-
 // settleDeletions frees what deletions were charged, once they are on disk.
 func (b *Broker) settleDeletions() {
 	switch {
 	case b.deletions == 0:
-		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > promptDeletions)
+		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/64) // well before a device is refused
 	case b.journal.Synced(b.deletions):
 		b.deletions = 0
 		b.ledger.Written()

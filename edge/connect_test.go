@@ -274,3 +274,12 @@ func TestSilentConnectionsTimeOut(t *testing.T) {
 	}
 	g.awaitNoPending()
 }
+
+func TestOnlyMQTT31MaySetFlagsOnConnect(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	for flags := range 16 {
+		g.raw().write(fmt.Sprintf("1%x 0f 0006'MQIsdp' 03 02 0000 0001'c'", flags)).read("20 02 00 00")
+	}
+	g.raw().write("12 0d 0004'MQTT' 04 02 0000 0001'c'").expectEnd("")
+}

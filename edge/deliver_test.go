@@ -217,3 +217,24 @@ func TestClientThatNeverReadsCannotGrowMemory(t *testing.T) {
 	}
 	check(t, g.v3("other").Ping())
 }
+
+func TestWaitForTheDiskExpiresNothingForAConnectedSubscriber(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, p := g.connect(lasting("s", 60)).subscribe("t", 2), g.v5("p")
+	resume := g.stallDisk()
+	p.write("34 0c 0001't' 0001 05 02 00000000 'a' 34 0c 0001't' 0002 05 02 00000000 'b'")
+	eventually(t, "the publishes", func() bool { return g.Stats().Queued == 2 })
+	g.skip(500 * time.Millisecond)
+	g.skip(5 * time.Second)
+	resume()
+	s.expect("a", "b")
+}
+
+func TestExplicitPayloadFormatZeroIsForwarded(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.v5("p").write("33 09 0001't' 0001 02 01 00 'x'").read("40 02 0001")
+	g.restart()
+	g.v5("s").subscribe("t", 0).read("31 07 0001't' 02 01 00 'x'")
+}

@@ -56,13 +56,26 @@ func FuzzSocketLoop(f *testing.F) {
 	})
 }
 
-// checkTotals compares the running totals with a count of what there is.
+// checkTotals compares the ledger with a count of what there is, and with its limits.
 func checkTotals(t testing.TB, b *Broker) {
-	var connections int64
+	t.Helper()
+	var connections, sessions, memory int64
 	for s := range b.sessions.All() {
+		sessions++
 		if s.Conn != nil {
 			connections++
 		}
 	}
-	equal(t, "connections", b.ledger.Used(ledger.Connections), connections)
+	for _, c := range b.conns.byFD {
+		if c != nil {
+			memory += c.charged.memory
+		}
+	}
+	l := b.ledger
+	equal(t, "totals", []int64{l.Used(ledger.Connections), l.Used(ledger.Sessions), l.Used(ledger.ConnectionMemory)}, []int64{connections, sessions, memory})
+	for _, r := range []ledger.Resource{ledger.Connections, ledger.Sessions, ledger.RetainedTopics, ledger.Memory} {
+		if l.Used(r) > l.Limit(r) {
+			t.Fatalf("%d is past %d, though %v", l.Used(r), l.Limit(r), r)
+		}
+	}
 }

@@ -153,3 +153,24 @@ func TestRetainedHeartbeatThatChangesIsNotWrittenEachTime(t *testing.T) {
 	g.restart()
 	g.v3("s").subscribe("t", 0).expect("last 5")
 }
+
+func TestCrashNeverBringsBackAnOldRetainedValue(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	count := func() {
+		p := g.v3("p")
+		for i := range 24 {
+			g.skip(5 * time.Second)
+			p.publish(retainedMsg("counter", fmt.Sprint(i+1), 0))
+		}
+	}
+	count()
+	g.rows()
+	g.crash()
+	g.v3("s").subscribe("counter", 0).expectNothing()
+	count()
+	g.skip(time.Minute) // it has settled
+	g.rows()
+	g.crash()
+	g.v3("s").subscribe("counter", 0).expect("24")
+}

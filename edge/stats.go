@@ -18,6 +18,10 @@ type Stats struct {
 	Connections, MaxConnections, Sessions, Subscriptions, Retained int
 	Queued, QueuedBytes                                            int64
 
+	// Memory is what clients are charged, of MaxMemory.
+	Memory, MaxMemory int64
+	HeavyDevice       bool // one has a good part of its share
+
 	PublishesReceived, PublishesSent int64
 	PacketsReceived, PacketsSent     int64
 	BytesReceived, BytesSent         int64
@@ -45,6 +49,7 @@ func (b *Broker) takeSnapshot() {
 	used := func(r ledger.Resource) int { return int(b.ledger.Used(r)) }
 	s.Connections, s.Sessions, s.Retained = used(ledger.Connections), used(ledger.Sessions), used(ledger.RetainedTopics)
 	s.Subscriptions, s.Queued, s.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
+	s.Memory, s.MaxMemory, s.HeavyDevice = b.ledger.Used(ledger.Memory), limits.Memory, b.ledger.HasHeavyDevice()
 	s.MaxConnections, s.warnPercent = limits.MaxConnections, limits.WarnConnectionsPercent
 	b.sys.mostConnections = max(b.sys.mostConnections, s.Connections)
 	b.snapshot.mu.Lock()

@@ -83,6 +83,7 @@ func (b *Broker) releaseReplies(c *conn) {
 		}
 		b.send(c, r)
 	}
+	c.replies.Compact()
 	if c.replies.Len() > 0 {
 		b.conns.awaitingSync.add(c)
 	} else if c.presence != nil {

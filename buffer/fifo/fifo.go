@@ -75,3 +75,12 @@ func (q *Queue[T]) Shrink() {
 		q.items, q.head = append([]T(nil), q.Items()...), 0
 	}
 }
+
+// Compact is Shrink for a queue that is one of thousands. It is cheap enough to
+// call after each Pop, and leaves room for a few items.
+func (q *Queue[T]) Compact() {
+	const few = 16
+	if cap(q.items) > few && q.Len() < cap(q.items)/4 {
+		q.Shrink()
+	}
+}

@@ -74,7 +74,7 @@ func (a *Account) AddShared(r Resource, own, total int64) {
 	}
 	l.total.add(r, total)
 	l.grown = l.grown || own > 0
-	if a.used[Memory] <= accountMemory || a.used[Memory] > l.bounds[Memory].device {
+	if a.used[Memory] <= accountMemory || a.isHeavy() {
 		l.note(a)
 	}
 }
@@ -85,6 +85,8 @@ func (a *Account) add(r Resource, n int64) {
 		a.used[Memory] += n
 	}
 }
+
+func (a *Account) isHeavy() bool { return a.used[Memory] > a.ledger.Share()/4 }
 
 // AddDeletion charges for the deletion of a stored row, until Ledger.Written.
 func (a *Account) AddDeletion(key string) {

@@ -21,7 +21,7 @@ type Ledger struct {
 	tolerated [resources]int64 // past each limit, when the limits were set
 	accounts  map[Owner]*Account
 	top       []*Account // groups, and devices that are in none
-	noted     []*Account // that may be empty, or past their share
+	noted     []*Account // that may be empty, or heavy
 	unwritten []*Account
 	grown     bool
 }
@@ -134,10 +134,13 @@ func (l *Ledger) EndRound() {
 			a.Add(Memory, -accountMemory)
 			l.close(a)
 		}
-		a.noted = a.used[Memory] > l.bounds[Memory].device
+		a.noted = a.isHeavy()
 		return !a.noted
 	})
 }
+
+// HasHeavyDevice reports, after EndRound, whether any has a quarter of its share of memory.
+func (l *Ledger) HasHeavyDevice() bool { return len(l.noted) > 0 }
 
 // Written notes that the deletions so far are on disk.
 func (l *Ledger) Written() {

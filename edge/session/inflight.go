@@ -113,6 +113,7 @@ func (s *Session) Sent(fits bool) {
 	default:
 		s.drop(q.removeWaiting(0), DroppedTooLarge)
 	}
+	q.waiting.Compact()
 	if !s.HasUnsent() {
 		q.overflowing, q.senders = false, nil
 	}
@@ -179,4 +180,7 @@ func (s *Session) MarkReleased(d *Delivery) {
 }
 
 // Complete ends the delivery at that place in flight.
-func (s *Session) Complete(place int) { s.finish(s.queue.removeInFlight(place)) }
+func (s *Session) Complete(place int) {
+	s.finish(s.queue.removeInFlight(place))
+	s.queue.inFlight.Compact()
+}

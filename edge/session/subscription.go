@@ -43,7 +43,7 @@ type Options struct {
 
 // subscriptionMemory is reckoned as if no other had the same filter.
 func subscriptionMemory(key string) int64 {
-	const overhead = 224
+	const overhead = 272
 	return overhead + index.Cost(key)
 }
 
