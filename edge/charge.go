@@ -189,14 +189,28 @@ func (b *Broker) connectionsOf(victim *ledger.Account, r ledger.Resource) (found
 	return found
 }
 
-// settleDeletions frees what deletions were charged, once they are on disk.
+// A commit takes as long as it has rows, and all who publish wait for it. So a device
+// that has added or deleted some thousands is not read until they are on disk.
+func (b *Broker) hasManyUnwritten(a *ledger.Account) bool {
+	return a.Used(ledger.Unwritten) > b.ledger.Share()/32 && !b.journal.Failing()
+}
+
+func (b *Broker) awaitWrites(c *conn) { b.flow.awaitingWrites = append(b.flow.awaitingWrites, c) }
+
+// settleDeletions asks for a sync when many rows wait, and then frees their charges.
 func (b *Broker) settleDeletions() {
-	switch {
-	case b.deletions == 0:
-		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/64) // well before a device is refused
-	case b.journal.Synced(b.deletions):
+	if b.deletions != 0 && b.journal.Synced(b.deletions) {
 		b.deletions = 0
 		b.ledger.Written()
+	}
+	if b.deletions == 0 || b.journal.Failing() {
+		for _, c := range b.flow.awaitingWrites {
+			b.resumeRead(c)
+		}
+		b.flow.awaitingWrites = nil
+	}
+	if b.deletions == 0 {
+		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/32)
 	}
 }
 

@@ -14,6 +14,7 @@ type flowControl struct {
 	incoming, outgoing throttle.Line[*conn]
 	devices            *throttle.PerDevice[*conn]
 	awaitingStore      []*conn
+	awaitingWrites     []*conn // of their own device
 	transfers          transfers
 	backpressure       []heldPublisher
 	backpressureTimer  deadline.Timer

@@ -70,6 +70,10 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		}
 		return copied
 	}
+	rows := 0 // that it adds
+	if exactlyOnce || retain.IsNew() {
+		rows++
+	}
 	targets, visited := b.sessions.Targets(m, &route.matches, from.session)
 	b.reader.work += visited
 	defer clear(targets)
@@ -80,6 +84,9 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		if t := &targets[i]; t.QoS > 0 {
 			t.Kept = keep()
 			t.Session.Prepare(change, &t.Delivery)
+			if t.Session.Stored() {
+				rows++
+			}
 			exactlyOnce = exactlyOnce || t.QoS == 2 && t.Session.Stored()
 		}
 	}
@@ -97,6 +104,9 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		}
 	}
 
+	if rows > 0 && from.account != nil {
+		from.account.AddUnwritten(rows, 0)
+	}
 	if exactlyOnce && copied != nil {
 		copied.Gate = b.journal.AwaitIf(true)
 	}

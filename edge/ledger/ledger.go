@@ -142,7 +142,7 @@ func (l *Ledger) EndRound() {
 // HasHeavyDevice reports, after EndRound, whether any has a quarter of its share of memory.
 func (l *Ledger) HasHeavyDevice() bool { return len(l.noted) > 0 }
 
-// Written notes that the deletions so far are on disk.
+// Written notes that the rows so far are on disk.
 func (l *Ledger) Written() {
 	for _, a := range l.unwritten {
 		a.Add(Unwritten, -a.used[Unwritten])

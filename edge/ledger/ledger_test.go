@@ -95,7 +95,7 @@ func TestEmptyAccountsAreClosed(t *testing.T) {
 	l.Account(member("fleet", 2))
 	l.EndRound()
 	a.Add(SessionMemory, -100)
-	a.AddDeletion("row")
+	a.AddUnwritten(1, len("row"))
 	l.EndRound()
 	if len(l.accounts) != 2 {
 		t.Fatalf("%d accounts, want a device and its group", len(l.accounts))

@@ -24,7 +24,7 @@ const (
 	SessionDisk
 	RetainedDisk
 	QueueDisk
-	Unwritten // deletions that wait in memory for the disk
+	Unwritten // rows and deletions that wait in memory for the disk
 	resources
 )
 

@@ -102,6 +102,9 @@ type Plan struct {
 	churn    churn
 }
 
+// IsNew reports whether p adds a topic.
+func (p *Plan) IsNew() bool { return p.Message != nil && p.old == nil }
+
 // Plan adds to change what retaining m writes, and leaves the store as it is. If
 // there is no room, it returns the error, and a plan that clears the old value.
 // With no account, m is the gateway's own.
@@ -199,7 +202,7 @@ func (s *Store) Apply(plan Plan) {
 		if plan.Message == nil {
 			s.byTopic.Delete(old)
 			if old.account != nil {
-				old.account.AddDeletion(old.Topic)
+				old.account.AddUnwritten(1, len(old.Topic))
 			}
 		}
 		s.charge(old, -1)

@@ -139,7 +139,7 @@ func (s *Session) checkRow(size int64) error {
 func (s *Session) deleteRow(key string, size int64) {
 	if s.Stored() {
 		s.charge(0, -size)
-		s.account.AddDeletion(key)
+		s.account.AddUnwritten(1, len(key))
 		s.table.Journal.State.Delete(buffer.Sessions, key)
 	}
 }
@@ -147,6 +147,7 @@ func (s *Session) deleteRow(key string, size int64) {
 func (sub *Subscription) store() {
 	if s := sub.session; s.Stored() {
 		s.subscribed = s.table.Journal.Open()
+		s.account.AddUnwritten(1, len(sub.group.key))
 		s.table.row = journal.AppendNumbers(s.table.row[:0], flagIf(sub.NoLocal, noLocalFlag)|flagIf(sub.RetainAsPublished, retainAsPublishedFlag),
 			uint64(sub.QoS), uint64(sub.ID))
 		s.table.Journal.State.Put(buffer.Sessions, subscriptionRow(s.number, sub.group.key), s.table.row)

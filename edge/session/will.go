@@ -251,7 +251,7 @@ func (r *willRecord) remove() {
 	if r.account != nil {
 		r.rows.table.Journal.State.Delete(buffer.Sessions, r.id.row())
 		r.account.Add(ledger.SessionDisk, -r.size)
-		r.account.AddDeletion(r.id.row())
+		r.account.AddUnwritten(1, len(r.id.row()))
 		r.account = nil
 	}
 }

@@ -1,5 +1,5 @@
-// Command soak keeps the real gateway under churn, uplink flaps, reloads and
-// kill -9, and checks that it loses nothing acknowledged and leaks nothing.
+// Command soak keeps the real gateway under churn, uplink flaps, reloads, a hostile
+// device and kill -9, and checks that it loses nothing acknowledged and leaks nothing.
 package main
 
 import (
@@ -45,14 +45,16 @@ func main() {
 // of a soak has the kills, and the rest is one long life that has to stay flat
 // and lose nothing at all.
 func soak(t rig.T, f flags) {
-	rig.RaiseFileLimit(t, uint64(f.Devices)+1000)
+	rig.RaiseFileLimit(t, uint64(f.Devices)+2000)
 	fleet := rig.NewFleet(t, f.Seed, f.Devices, 1)
 	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{})
 	rig.Follow(t, upstream.Endpoint(), "gate/#", fleet.Note)
 	link := rig.NewProxy(t, upstream.Port.Addr())
 	link.SetRTT(40 * time.Millisecond)
 
-	options := rig.GatewayOptions{Upstream: []string{link.Port.URL()}, Shared: []string{sharedIdentity}, HTTP: true}
+	options := rig.GatewayOptions{
+		Upstream: []string{link.Port.URL()}, Identities: []string{hostileName}, Shared: []string{sharedIdentity}, HTTP: true,
+	}
 	for i, d := range fleet.Devices {
 		if habitOf(i).ownKey {
 			options.Identities = append(options.Identities, d.Beats.Device)
@@ -61,7 +63,7 @@ func soak(t rig.T, f flags) {
 	g := rig.StartGateway(t, options)
 	s := newStorm(t, f, g, link, fleet)
 
-	var connections atomic.Int64
+	var connections, acts atomic.Int64
 	live := func(d time.Duration, kills bool) []sample {
 		ctx, stop := context.WithCancel(context.Background())
 		var devices sync.WaitGroup
@@ -70,6 +72,7 @@ func soak(t rig.T, f flags) {
 		for i, device := range fleet.Devices {
 			devices.Go(func() { newActor(g, device, i, f.Seed, kills, &connections).run(ctx) })
 		}
+		devices.Go(func() { acts.Add(int64(misbehave(ctx, g, f.Seed+uint64(acts.Load())))) })
 		return s.blow(d, kills)
 	}
 	settle := func() {
@@ -87,8 +90,8 @@ func soak(t rig.T, f flags) {
 
 	totals := fleet.Totals()
 	fmt.Printf("\n%d heartbeats arrived in order, none missing, %d of them twice\n", totals.Arrived, totals.Repeated)
-	fmt.Printf("%d connections, %d kills, %d uplink flaps, %d reloads\n",
-		connections.Load(), s.kills, s.flaps, s.reloads)
+	fmt.Printf("%d connections, %d kills, %d uplink flaps, %d reloads, %d hostile acts\n",
+		connections.Load(), s.kills, s.flaps, s.reloads, acts.Load())
 	for _, trend := range trends(samples) {
 		fmt.Println(trend)
 		if trend.grew() {
