@@ -70,8 +70,8 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		}
 		return copied
 	}
-	rows := 0 // that it adds
-	if exactlyOnce || retain.IsNew() {
+	rows, bytes := 0, retain.Growth() // on disk
+	if exactlyOnce || bytes > 0 {
 		rows++
 	}
 	targets, visited := b.sessions.Targets(m, &route.matches, from.session)
@@ -105,7 +105,7 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	}
 
 	if rows > 0 && from.account != nil {
-		from.account.AddUnwritten(rows, 0)
+		from.account.AddUnwritten(rows, bytes)
 	}
 	if exactlyOnce && copied != nil {
 		copied.Gate = b.journal.AwaitIf(true)

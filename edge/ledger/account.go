@@ -88,13 +88,13 @@ func (a *Account) add(r Resource, n int64) {
 
 func (a *Account) isHeavy() bool { return a.used[Memory] > a.ledger.Share()/4 }
 
-// AddUnwritten charges for a row that was added or deleted, until Ledger.Written.
-func (a *Account) AddUnwritten(rows, keyBytes int) {
+// AddUnwritten charges for rows that were added or deleted, until Ledger.Written.
+func (a *Account) AddUnwritten(rows, bytes int) {
 	const overhead = 160
 	if a.used[Unwritten] == 0 {
 		a.ledger.unwritten = append(a.ledger.unwritten, a)
 	}
-	a.Add(Unwritten, int64(rows*overhead+keyBytes))
+	a.Add(Unwritten, int64(rows*overhead+bytes))
 }
 
 // Room returns how much more a may have of r with nobody giving way.

@@ -102,8 +102,15 @@ type Plan struct {
 	churn    churn
 }
 
-// IsNew reports whether p adds a topic.
-func (p *Plan) IsNew() bool { return p.Message != nil && p.old == nil }
+// Growth returns the bytes that p adds to what waits for the disk. A small value
+// that replaces another adds nothing to speak of.
+func (p *Plan) Growth() int {
+	const small = 4 << 10
+	if p.Message == nil || p.old != nil && p.Message.Size <= small {
+		return 0
+	}
+	return int(p.Message.Size)
+}
 
 // Plan adds to change what retaining m writes, and leaves the store as it is. If
 // there is no room, it returns the error, and a plan that clears the old value.

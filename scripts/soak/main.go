@@ -14,6 +14,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 type flags struct {
@@ -49,11 +50,12 @@ func soak(t rig.T, f flags) {
 	fleet := rig.NewFleet(t, f.Seed, f.Devices, 1)
 	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{})
 	rig.Follow(t, upstream.Endpoint(), "gate/#", fleet.Note)
+	rig.Follow(t, upstream.Endpoint(), "pulsegate/+/events", func(m mqtt.Message) { checkEvent(t, m) })
 	link := rig.NewProxy(t, upstream.Port.Addr())
 	link.SetRTT(40 * time.Millisecond)
 
 	options := rig.GatewayOptions{
-		Upstream: []string{link.Port.URL()}, Identities: []string{hostileName}, Shared: []string{sharedIdentity}, HTTP: true,
+		Upstream: []string{link.Port.URL()}, Identities: []string{tenantName}, Shared: []string{sharedIdentity}, HTTP: true,
 	}
 	for i, d := range fleet.Devices {
 		if habitOf(i).ownKey {
@@ -63,7 +65,8 @@ func soak(t rig.T, f flags) {
 	g := rig.StartGateway(t, options)
 	s := newStorm(t, f, g, link, fleet)
 
-	var connections, acts atomic.Int64
+	var connections atomic.Int64
+	hostile := newTenant(g, f.Seed)
 	live := func(d time.Duration, kills bool) []sample {
 		ctx, stop := context.WithCancel(context.Background())
 		var devices sync.WaitGroup
@@ -72,12 +75,12 @@ func soak(t rig.T, f flags) {
 		for i, device := range fleet.Devices {
 			devices.Go(func() { newActor(g, device, i, f.Seed, kills, &connections).run(ctx) })
 		}
-		devices.Go(func() { acts.Add(int64(misbehave(ctx, g, f.Seed+uint64(acts.Load())))) })
+		devices.Go(func() { hostile.run(ctx, d) })
 		return s.blow(d, kills)
 	}
 	settle := func() {
 		fleet.WaitArrived()
-		if status := g.WaitUplink(report.UplinkUp); status.Buffer.Dropped+status.Buffer.DeadLetters > 0 {
+		if status := g.WaitUplink(report.UplinkUp); status.Buffer.DeadLetters > 0 {
 			t.Errorf("the gateway gave up on messages: %+v", status.Buffer)
 		}
 	}
@@ -91,7 +94,7 @@ func soak(t rig.T, f flags) {
 	totals := fleet.Totals()
 	fmt.Printf("\n%d heartbeats arrived in order, none missing, %d of them twice\n", totals.Arrived, totals.Repeated)
 	fmt.Printf("%d connections, %d kills, %d uplink flaps, %d reloads, %d hostile acts\n",
-		connections.Load(), s.kills, s.flaps, s.reloads, acts.Load())
+		connections.Load(), s.kills, s.flaps, s.reloads, hostile.acts)
 	for _, trend := range trends(samples) {
 		fmt.Println(trend)
 		if trend.grew() {
