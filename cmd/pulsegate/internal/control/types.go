@@ -27,8 +27,9 @@ type Status struct {
 
 // Listener is an open port.
 type Listener struct {
-	Address  string `json:"address"`
-	Security string `json:"security"`
+	Address   string `json:"address"`
+	Security  string `json:"security"`
+	WebSocket bool   `json:"websocket,omitempty"`
 }
 
 // Device is a device's present verdict, with those before it, oldest first.

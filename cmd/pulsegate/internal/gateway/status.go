@@ -25,7 +25,9 @@ func (g *Gateway) Status() control.Status {
 	status.Incidents = g.incidents()
 	listeners := g.applied.Load().Edge.Listeners
 	for i, address := range g.broker.Addrs() {
-		status.Listeners = append(status.Listeners, control.Listener{Address: address.String(), Security: string(listeners[i].Security)})
+		status.Listeners = append(status.Listeners, control.Listener{
+			Address: address.String(), Security: string(listeners[i].Security), WebSocket: listeners[i].WebSocket,
+		})
 	}
 	return status
 }

@@ -57,7 +57,7 @@ var leftovers = []leftover{
 	{names: "start_type", same: "automatic", why: "the uplink is always kept up; on a costly link, set upstream.metered"},
 	{names: "idle_timeout threshold", why: "the uplink is always kept up"},
 	{names: "round_robin", same: "false", why: "upstream.urls are tried in order of preference"},
-	{names: "try_private bridge_attempt_unsubscribe", why: "loops and old subscriptions are dealt with on any broker"},
+	{names: "try_private", why: "loops are prevented on any broker"},
 	{names: "local_clientid local_username local_password", why: "the bridge is part of the gateway, and does not log in to it"},
 }
 

@@ -80,6 +80,8 @@ func TestWhatIsCarriedAndWhatIsNamed(t *testing.T) {
 		{conf: link + "topic a\nusername me\npassword secret #1\nclientid box", want: "client_id = \"box\"\nusername = \"me\"\npassword_file = \"state/upstream-password\""},
 		{conf: link + "topic a\nbridge_identity me\nbridge_psk 5ec2e7", want: "psk_identity = \"me\"\npsk_file = \"state/upstream-key\""},
 		{conf: link + "topic a\nconnection other\naddress h\ntopic b", want: "mosquitto.conf:6: connection is not carried"},
+		{conf: link + "topic a in\ntopic a out", want: "mosquitto.conf:5: topic brings nothing down"},
+		{conf: link + "topic a in\ntopic a out\nbridge_attempt_unsubscribe false", want: `direction = "down"`},
 		{conf: link + "topic a\ntopic $SYS/# out", want: "mosquitto.conf:6: topic is not carried"},
 		{conf: link + "topic a\ntopic $SYS/# in", want: "mosquitto.conf:6: topic is not carried"},
 	} {

@@ -125,11 +125,8 @@ var directions = map[string]route.Direction{"out": route.Up, "in": route.Down, "
 
 func (m *migration) routes(b *mosquitto.Bridge) {
 	var remapped, plain []topicLine
-	for _, line := range b.Topics {
-		m.handled[line] = true
-		r, err := parseRoute(line)
-		switch {
-		case !m.check(err):
+	for _, r := range m.topicLines(b) {
+		switch line := r.line; {
 		case topic.CheckPlaceholders(line.Value) != nil:
 			m.notCarried(line, "Mosquitto fills in no placeholder here; as it stands it is plain text")
 		case strings.HasPrefix(r.LocalPrefix+r.Filter, "$SYS/"):
@@ -152,6 +149,34 @@ func (m *migration) routes(b *mosquitto.Bridge) {
 		m.out.set("local_prefix", r.LocalPrefix)
 		m.out.set("upstream_prefix", r.UpstreamPrefix)
 	}
+}
+
+// topicLines returns a bridge's topics as they work. For an "out" line Mosquitto
+// unsubscribes upstream, which undoes an earlier line with the same filter there.
+func (m *migration) topicLines(b *mosquitto.Bridge) (working []topicLine) {
+	unsubscribes := m.flag(b.Options, "bridge_attempt_unsubscribe", true)
+	last := map[string]topicLine{} // by upstream filter
+	for _, line := range slices.Backward(b.Topics) {
+		m.handled[line] = true
+		r, err := parseRoute(line)
+		if !m.check(err) {
+			continue
+		}
+		later, found := last[r.UpstreamPrefix+r.Filter]
+		if !found {
+			last[r.UpstreamPrefix+r.Filter] = r
+		}
+		if unsubscribes && later.Direction == route.Up && r.Direction != route.Up {
+			m.note(`%s brings nothing down, because the "out" on line %d makes Mosquitto unsubscribe. If it should, add a [[route]].`, line, later.line.Number)
+			if r.Direction == route.Down {
+				continue
+			}
+			r.Direction = route.Up
+		}
+		working = append(working, r)
+	}
+	slices.Reverse(working)
+	return working
 }
 
 // parseRoute reads: topic PATTERN [[[out | in | both] QOS] LOCAL-PREFIX REMOTE-PREFIX]

@@ -64,7 +64,11 @@ func (v View) Status(s control.Status) {
 	v.field("Devices", "", words.Devices(s.Devices))
 	var ports []string
 	for _, l := range s.Listeners {
-		ports = append(ports, l.Address+" ("+l.Security+")")
+		kind := l.Security
+		if l.WebSocket {
+			kind += " WebSocket"
+		}
+		ports = append(ports, l.Address+" ("+kind+")")
 	}
 	v.field("Broker", "", words.Plural(s.Connections, "connection")+" on "+strings.Join(ports, ", "))
 	v.managed(s)
