@@ -162,7 +162,7 @@ func recordChange(h *history.History, c change, now time.Time) {
 		// The gateway's own track covers its devices, until it says what they did.
 	case c.Superseded:
 		site.Superseded(redateVerdict(*c.verdict, now))
-	case c.Derived:
+	case c.Derived, c.Initial && c.verdict.State == report.Online: // a healthy fleet's first sight is no news
 		site.State(redateVerdict(*c.verdict, now))
 	default:
 		site.Verdict(redateVerdict(*c.verdict, now))
