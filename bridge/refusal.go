@@ -107,8 +107,11 @@ func (s *sender) sendHead(l *lane, now time.Time) (yield bool) {
 
 // mayTry reports whether there is room for a try. One that may cost the connection waits until nothing else is in flight.
 func (s *sender) mayTry(e *entry, alone bool, now time.Time) bool {
-	return s.window.WithinLimits(now) && s.window.Fits(2*e.size()) && (!alone || s.window.Count == 0) &&
-		(!s.isRationed(e) || s.mayRetain(e.upstreamTopic(), now))
+	if alone && s.window.Count > 0 {
+		s.reserving = true
+		return false
+	}
+	return s.window.WithinLimits(now) && s.window.Fits(2*e.size()) && (!s.isRationed(e) || s.mayRetain(e.upstreamTopic(), now))
 }
 
 // headAnswered takes the answer to a first entry that went by itself. A nil refusal is acceptance.

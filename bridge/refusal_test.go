@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -14,7 +15,9 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/status"
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
@@ -345,5 +348,66 @@ func TestLiveTrafficGoesAheadOfALongRelease(t *testing.T) {
 	beat := slices.IndexFunc(all, func(p mock.Publish) bool { return p.Topic == beatTopic })
 	if last := string(all[len(all)-1].Payload); beat > 200 || last != "live" {
 		t.Errorf("the heartbeat came as number %d, and %q came last", beat, last)
+	}
+}
+
+func TestSteadyPriorityTrafficDoesNotStarveATryThatGoesAlone(t *testing.T) {
+	t.Parallel()
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/+/alarm", Priority: true}, {Direction: route.Up, Filter: "gate/#"}})
+	must(t, err)
+	closed := false
+	script := onData(func(m mqtt.Message) mock.Answer {
+		closes := m.Topic == beatTopic && !closed
+		closed = closed || closes
+		return when(closes, mock.Close)
+	})
+	script.AckDelay = 300 * time.Millisecond
+	broker := mock.Start(t, script)
+	f := newFixture(t, Config{Routes: routes}, broker.Address)
+	defer background(t, func(ctx context.Context) error {
+		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+			var change buffer.Change
+			change.Append(buffer.Priority, "d", f.clock.Now(), &message.Message{Topic: "gate/d/alarm"})
+			if _, err := f.store.Submit(&change); err != nil {
+				return err
+			}
+		}
+		return nil
+	})()
+	f.beats(3)
+	f.start()
+	eventually(t, "the normal lane drains", func() bool { return f.store.Stats().Waiting[buffer.Normal] == 0 })
+	equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(3))
+}
+
+func TestImportedDeadLettersAreTriedWithoutARestart(t *testing.T) {
+	t.Parallel()
+	refusing := mock.Start(t, onData(func(mqtt.Message) mock.Answer { return 0x87 }))
+	old := newFixture(t, Config{}, refusing.Address)
+	old.beats(3)
+	old.start().waitSetAside(3)
+	old.close()
+
+	broker := mock.Start(t, mock.Script{})
+	f := newFixture(t, Config{}, broker.Address)
+	f.start().waitUp()
+	_, err := f.store.Import(t.Context(), old.dir+"/buffer.db")
+	must(t, err)
+	equal(t, "arrivals", payloads(waitTaken(t, broker, beatTopic, 3)), counting(3))
+}
+
+func TestManyQueuesThatAreTriedAloneDoNotHoldUpTheBacklog(t *testing.T) {
+	t.Parallel()
+	const queues = 200
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(m.Topic != beatTopic, 0x87) }))
+	f := newFixture(t, Config{}, broker.Address)
+	for i := range queues { // as an earlier run left them
+		name := fmt.Sprint("gate/d/log", i)
+		must(t, f.store.SetAside(name, buffer.Record{Message: message.Message{Topic: name, QoS: 1}, Device: "d"}, "refused"))
+	}
+	f.beats(1)
+	f.start().waitDrained()
+	if place := slices.IndexFunc(broker.Log().Publishes, func(p mock.Publish) bool { return p.Topic == beatTopic }); place > queues/10 {
+		t.Errorf("the heartbeat waited for %d other publishes", place)
 	}
 }

@@ -108,7 +108,8 @@ func restoreSource(records []buffer.Record) *source {
 // restore sends retained values again, once the backlog up to their lane is on its way with any newer ones.
 func (s *sender) restore(id buffer.Lane, now time.Time) (yield bool) {
 	from := s.env.restorer.sources[id]
-	if from == nil || slices.ContainsFunc(s.lanes[:id+1], func(l *lane) bool { return !l.atEnd || l.halted || l.next < l.entries.End() }) {
+	halted := s.restoring[id] != nil && s.restoring[id].halted
+	if from == nil || !halted && slices.ContainsFunc(s.lanes[:id+1], func(l *lane) bool { return !l.atEnd || l.halted || l.next < l.entries.End() }) {
 		return true
 	}
 	s.firstPump = cmp.Or(s.firstPump, now)

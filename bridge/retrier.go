@@ -14,10 +14,11 @@ type retrier struct {
 	policy *aside.Policy
 	store  *buffer.Store
 
-	lane   *lane // of the queue that is being released
-	tried  entry
-	trying bool // tried is in flight
-	record [1]buffer.Record
+	lane      *lane // of the queue that is being released
+	tried     entry
+	trying    bool // tried is in flight
+	wentAlone bool // the last try did, and the backlog has had no turn since
+	record    [1]buffer.Record
 }
 
 // run takes the steps that are due. It reports whether the next lane may send.
@@ -25,6 +26,7 @@ func (r *retrier) run(now time.Time) (yield bool) {
 	s := r.sender
 	if nudges := r.store.AsideNudges(); nudges != s.memory.nudges {
 		s.memory.nudges = nudges
+		s.memory.loadQueues(r.store) // an import may have added some
 		r.policy.RetryAll(now)
 	}
 	for range maxBurst {
@@ -89,6 +91,7 @@ func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err err
 		m, _ := s.encoder.encode([]entry{*e})
 		refusal := refusalOf(s.publish(m, origin{retry: true, alone: alone}, now))
 		if refusal == nil {
+			r.wentAlone = alone
 			return !alone, false, nil
 		}
 		r.answered(refusal, now)

@@ -69,14 +69,14 @@ func newSenderMemory(env *environment) *senderMemory {
 		policy:  aside.New(env.timing.aside), nudges: env.Store.AsideNudges(),
 		refusalReports: rate.NewLimiter(rate.Every(time.Minute), 100),
 	}
-	queues, err := env.Store.AsideQueues()
-	if err != nil {
-		env.Log.Warn("cannot list the messages that were set aside; they are tried again after the next start", "error", err)
-	}
-	for _, q := range queues {
+	m.loadQueues(env.Store)
+	return m
+}
+
+func (m *senderMemory) loadQueues(store *buffer.Store) {
+	for _, q := range store.AsideQueues() {
 		m.policy.Load(q.Name, q.Device)
 	}
-	return m
 }
 
 // sender drains the buffer's lanes into one connection. It reads them afresh from their
@@ -106,6 +106,9 @@ type sender struct {
 	delivered bool // the broker has accepted a device's message
 	explained bool // a message that ends connections has been set aside
 	mended    bool // a change to a message's properties has been logged
+
+	// A try that must go alone asks, in each turn, that the lanes let the window empty. Steady traffic would never leave it so.
+	reserving, reserved bool // in this turn, and in the last
 
 	lastBurst, restUntil, limitedAt, firstPump time.Time
 }
@@ -146,8 +149,11 @@ func (s *sender) pump(now time.Time) (drained bool) {
 		return false
 	}
 	before := s.window.Count
+	s.reserved, s.reserving = s.reserving, false
 	drained = s.drain(s.lanes[buffer.Priority], now) && s.restore(buffer.Priority, now)
-	if s.caughtUp && s.retrier.lane != nil { // a long release gets what live traffic leaves
+	// A long release gets what live traffic leaves, and tries that go alone take turns with the backlog.
+	if s.caughtUp && s.retrier.lane != nil || s.retrier.wentAlone {
+		s.retrier.wentAlone = false
 		drained = drained && s.drain(s.lanes[buffer.Normal], now) && s.retrier.run(now)
 	} else {
 		drained = drained && s.retrier.run(now) && s.drain(s.lanes[buffer.Normal], now)
@@ -155,6 +161,9 @@ func (s *sender) pump(now time.Time) (drained bool) {
 	drained = drained && s.restore(buffer.Normal, now)
 	if s.window.Count != before {
 		s.lastBurst = now
+	}
+	if s.reserved && !s.reserving {
+		s.alarm.Set(now) // for the lanes that waited
 	}
 	s.noteLimits(now, drained)
 	s.noteProgress(now)

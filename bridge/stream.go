@@ -75,6 +75,8 @@ func (s *sender) stream(l *lane, now time.Time) (yield bool) {
 			s.settle(l, e, v)
 			l.next++
 			continue
+		case s.reserved:
+			return true
 		case !s.hasRoom(e, now):
 			return false
 		case s.holds(l, now), s.waitsToRetain(l, now):

@@ -33,31 +33,67 @@ type AsideQueue struct{ Name, Device string }
 // this, and such an Ack does not count as the upstream's taking r. It never waits
 // for a sync. ErrBusy and ErrUnavailable mean that too much waits for the disk.
 func (s *Store) SetAside(queue string, r Record, reason string) error {
-	m := s.memory.lock()
-	err := m.writable()
-	if m.tables.Unwritten >= m.quota.Memory {
-		m.hurry()
-		err = cmp.Or(err, ErrBusy)
-	} else if !m.closed && !m.readOnly {
-		err = nil // a failing disk must not stop the lane while memory lasts
-		m.keepOnDisk(&r)
-	}
-	m.mu.Unlock()
-	if err != nil {
+	keep, err := s.memory.admitAside(&r)
+	if !keep {
 		return err
 	}
 	s.putAside(queue, &DeadLetter{Record: r, Reason: reason, Died: s.clock.Stamp()})
+	for thinned := true; thinned; {
+		thinned = s.thinAside(r.sender())
+	}
+	return nil
+}
 
+// admitAside takes the lock itself. A failing disk does not stop the lane while memory
+// lasts, and after that only at a message whose sender was promised it.
+func (m *memory) admitAside(r *Record) (keep bool, err error) {
+	defer m.lock().mu.Unlock()
+	switch {
+	case m.closed || m.readOnly:
+		return false, ErrUnavailable
+	case m.tables.Unwritten < m.quota.Memory:
+		m.keepOnDisk(r)
+		return true, nil
+	case m.failure != nil && r.thinnable():
+		m.noteDropped(drops.DiskFailing, r.Device, disk.Drops{Count: 1, From: r.Received, To: r.Received})
+		return false, nil
+	}
+	m.hurry()
+	return false, cmp.Or(m.failure, ErrBusy)
+}
+
+// thinAside drops a few of a sender's oldest dead letters, if they must give way. It reports whether it did.
+func (s *Store) thinAside(sender Sender) bool {
+	var cause string
+	s.memory.locked(func() { cause = s.memory.asideExcess(sender) })
+	if cause == "" {
+		return false
+	}
 	var thinned disk.Drops
-	_ = s.aside.Thin(queue, func() bool { // on an error, the next call tries again
-		defer m.lock().mu.Unlock()
-		return m.nearShare(r.sender())
-	}, func(e aside.Entry) {
+	found, err := s.aside.Thin(sender, func(e aside.Entry) {
 		d, _ := s.decodeDeadLetter(e)
 		thinned = thinned.Plus(s.clock, disk.Drops{Count: 1, From: d.Received, To: d.Received})
 	})
-	m.locked(func() { m.noteDropped(drops.Full, r.Device, thinned) })
-	return nil
+	s.memory.locked(func() { s.memory.noteDropped(cause, sender.Device, thinned) })
+	return found && err == nil // after an error, the next call tries again
+}
+
+// thinAllAside makes dead letters give way to a backlog that grows, as in an outage.
+func (s *Store) thinAllAside() {
+	const atOnce = 16 // rows, so that the next commit is not late
+	var senders []Sender
+	s.memory.locked(func() { senders = s.memory.sendersInExcess(atOnce) })
+	for rows := 0; len(senders) > 0; {
+		if s.thinAside(senders[0]) {
+			rows++
+			s.memory.wakeCommitter() // there may be more
+		} else {
+			senders = senders[1:]
+		}
+		if rows == atOnce {
+			return
+		}
+	}
 }
 
 func (s *Store) putAside(queue string, d *DeadLetter) {
@@ -65,7 +101,7 @@ func (s *Store) putAside(queue string, d *DeadLetter) {
 	for _, stamp := range []clock.Stamp{d.Received, d.Died} {
 		body = binary.AppendVarint(binary.BigEndian.AppendUint64(body, uint64(stamp.Boot)), int64(stamp.At))
 	}
-	s.aside.Append(queue, d.sender(), d.QoS == 0 && !d.Own, d.appendBody(field.AppendBytes(body, d.Reason)))
+	s.aside.Append(queue, d.sender(), d.thinnable(), d.appendBody(field.AppendBytes(body, d.Reason)))
 }
 
 func (s *Store) decodeDeadLetter(e aside.Entry) (DeadLetter, error) {
@@ -108,12 +144,12 @@ func (s *Store) putOvertaken(d DeadLetter) {
 }
 
 // AsideQueues lists the queues that are not empty.
-func (s *Store) AsideQueues() (queues []AsideQueue, err error) {
+func (s *Store) AsideQueues() (queues []AsideQueue) {
 	names, senders := s.aside.Names()
 	for i, name := range names {
 		queues = append(queues, AsideQueue{name, senders[i].Device})
 	}
-	return queues, nil
+	return queues
 }
 
 // deadLetters yields those of one queue that follow a position. It ends after an error.
@@ -156,7 +192,7 @@ func (s *Store) RemoveAside(queue string, after, through Position) {
 	_ = s.aside.Remove(queue, uint64(after), uint64(through), func(aside.Entry) bool { return true })
 }
 
-// AsideNudges rises, and Appended is signalled, when an operator has retried or dropped dead letters.
+// AsideNudges rises, and Appended is signalled, when an operator has retried, dropped or imported dead letters.
 func (s *Store) AsideNudges() uint64 { return s.nudges.Load() }
 
 // DeadLetters yields all that is set aside, queue by queue. It ends after an error.

@@ -2,12 +2,15 @@ package buffer
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 func (b *box) readAside(queue string) (records []Record) {
@@ -25,14 +28,19 @@ func (b *box) readAside(queue string) (records []Record) {
 // refuseAll does what the bridge does with a lane that the upstream will not take.
 func (b *box) refuseAll(queue string) []Record {
 	b.t.Helper()
-	records := take(b.t, b.NewReader(Normal), all)
+	return b.refuseLane(Normal, queue)
+}
+
+func (b *box) refuseLane(lane Lane, queue string) []Record {
+	b.t.Helper()
+	records := take(b.t, b.NewReader(lane), all)
 	for _, r := range records {
 		err := b.SetAside(queue, r, "refused")
 		for ; errors.Is(err, ErrBusy); err = b.SetAside(queue, r, "refused") {
 			must(b.t, b.Flush())
 		}
 		must(b.t, err)
-		b.Ack(Normal, r.Position)
+		b.Ack(lane, r.Position)
 	}
 	return records
 }
@@ -51,7 +59,7 @@ func TestDeadLettersAreKeptListedRetriedAndDropped(t *testing.T) {
 		}
 		i++
 	}
-	if queues, _ := b.AsideQueues(); i != 3 || b.Stats().DeadLetters != 3 || len(queues) != 1 || queues[0] != (AsideQueue{"q", records[2].Device}) {
+	if queues := b.AsideQueues(); i != 3 || b.Stats().DeadLetters != 3 || len(queues) != 1 || queues[0] != (AsideQueue{"q", records[2].Device}) {
 		t.Fatalf("%d letters in %+v", i, queues)
 	}
 	if _, err := b.DropDeadLetters(records[1].ID, ID{1, 1}); err == nil {
@@ -132,6 +140,80 @@ func TestRefusedQoS0IsThinnedWithinTheBacklogsRoom(t *testing.T) {
 		wantRun(t, b.readAside("q"), dropped, b.sent)
 		if events := b.events(report.Dropped); dropped == 0 || events[0].Device != "talker" {
 			t.Errorf("%d were dropped: %+v", dropped, events)
+		}
+	})
+}
+
+// refuseImages sends and sets aside twice the backlog's room at QoS 0.
+func (b *box) refuseImages(queue func(n int) string) {
+	b.t.Helper()
+	const size = 4 << 10
+	pixels := noise(2 * int(b.Stats().Capacity))
+	for n := range len(pixels) / size {
+		must(b.t, b.offer("camera", &message.Message{Topic: queue(n), Payload: pixels[n*size:][:size]}))
+		b.refuseAll(queue(n))
+	}
+	pass(time.Minute)
+}
+
+func TestRefusedQoS0OnEverNewTopicsLeavesRoomForOthers(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: 1 << 20})
+		b.refuseImages(func(n int) string { return fmt.Sprint("image/", n) })
+		b.store(200, 50, 1)
+		wantRun(t, b.drain(Normal), 0, 200)
+		b.wantWithinQuota()
+	})
+}
+
+func TestRefusedQoS0GivesWayDuringAnOutage(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: 1 << 20})
+		b.refuseImages(func(int) string { return "image" })
+		before := b.Stats()
+		b.store(10_000, 100, 1) // about half of the room
+		pass(time.Minute)
+		if stats := b.Stats(); stats.Dropped == before.Dropped || stats.DeadLetters+stats.Dropped != before.DeadLetters+before.Dropped {
+			t.Errorf("%+v; before the outage %+v", stats, before)
+		}
+		wantRun(t, b.drain(Normal), 0, 10_000)
+	})
+}
+
+func TestRefusedReportsKeepWithinTheirOwnRoom(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: MinSize})
+		for n := range 1000 {
+			text := fmt.Sprintf("%x", noise(n + 200)[n:])
+			b.Report(report.Report{Event: &report.Event[clock.Stamp]{Type: report.DeadLetter, Time: b.clock.Stamp(), Message: text}})
+			b.refuseLane(Priority, fmt.Sprint("report/", n%500))
+		}
+		pass(time.Minute)
+		b.store(200, 50, 1)
+		b.wantWithinQuota()
+		if events := b.events(report.Dropped); len(events) == 0 || events[0].Cause != "reports_full" {
+			t.Errorf("%+v", events)
+		}
+	})
+}
+
+func TestRefusedQoS0DoesNotStopItsLaneWhileTheDiskFails(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: MinSize})
+		b.failSyncs(syscall.EROFS)
+		b.send(1, 0)
+		if b.sync() == nil {
+			t.Fatal("the commit did not fail")
+		}
+		for range 1000 {
+			b.send(1, 0)
+			for _, r := range take(t, b.NewReader(Normal), all) {
+				must(t, b.SetAside("q", r, "refused"))
+				b.Ack(Normal, r.Position)
+			}
+		}
+		if stats := b.Stats(); stats.Dropped == 0 || stats.Dropped+stats.DeadLetters != 1001 {
+			t.Errorf("%+v", stats)
 		}
 	})
 }

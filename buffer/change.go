@@ -80,9 +80,6 @@ func (c *Change) AppendFrom(lane Lane, from Sender, at clock.Instant, m *message
 	c.appends = append(c.appends, appendOp{lane: lane, from: from, at: at, body: span{start, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
 }
 
-// DropAppends takes the messages for the upstream out of c, and leaves its other writes.
-func (c *Change) DropAppends() { c.appends = c.appends[:0] }
-
 // Put sets a key. Of several writes to one key before a commit, only the last
 // reaches the disk.
 func (c *Change) Put(t Table, key string, value []byte) { c.edit(tables.Put, t, key, value) }

@@ -28,9 +28,6 @@ func (s *Store) NewReader(lane Lane) *Reader {
 	return &Reader{store: s, lane: lane, sending: true}
 }
 
-// Ahead returns a reader that goes on from where r is. It only looks: its records may not be acknowledged.
-func (r *Reader) Ahead() *Reader { return &Reader{store: r.store, lane: r.lane, position: r.position} }
-
 // Appended wakes its one receiver when there may be new records, in any lane.
 func (s *Store) Appended() <-chan struct{} { return s.memory.appended }
 

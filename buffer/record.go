@@ -71,7 +71,18 @@ type Record struct {
 	group string
 }
 
-func (r *Record) sender() Sender { return Sender{Device: r.Device, Group: r.group} }
+// gateway is the sender of reports.
+var gateway Sender
+
+func (r *Record) sender() Sender {
+	if r.Own {
+		return gateway
+	}
+	return Sender{Device: r.Device, Group: r.group}
+}
+
+// thinnable reports whether r may be dropped for lack of room: nobody was promised it.
+func (r *Record) thinnable() bool { return r.QoS == 0 || r.Own }
 
 // appendBody stores again a record that has been read.
 func (r *Record) appendBody(dst []byte) []byte {

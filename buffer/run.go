@@ -28,6 +28,7 @@ func (s *Store) Run(ctx context.Context) error {
 	})
 	for {
 		c.step()
+		s.thinAllAside()
 		s.announce()
 		select {
 		case <-m.wake:

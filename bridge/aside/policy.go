@@ -100,8 +100,11 @@ func New(t Timing) *Policy {
 	}
 }
 
-// Load takes up a queue from an earlier run. It is due at once.
+// Load takes up a queue from an earlier run, unless it is known. It is due at once.
 func (p *Policy) Load(name, device string) {
+	if p.Holds(name) {
+		return
+	}
 	q := p.open(name, device)
 	q.refusal = Refusal{Reason: "it refused this before the gateway's last start or reload", Closes: true}
 }

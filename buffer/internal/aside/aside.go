@@ -32,17 +32,17 @@ type Table interface {
 
 // Chunk describes a row.
 type Chunk struct {
-	Sender      unique.Handle[share.Sender] // of its last message
-	last        uint64
-	Count, qos0 uint32
-	size        uint32
-	merged      bool
+	Sender           unique.Handle[share.Sender] // of its last message
+	last             uint64
+	Count, Thinnable uint32
+	size             uint32
+	merged           bool
 }
 
 // Key returns the row's key.
 func (c Chunk) Key(queue string) string {
 	key := field.AppendBytes(field.AppendBytes(field.AppendBytes(nil, queue), c.Sender.Value().Device), c.Sender.Value().Group)
-	for _, n := range []uint64{c.last, uint64(c.Count), uint64(c.qos0), uint64(c.size)} {
+	for _, n := range []uint64{c.last, uint64(c.Count), uint64(c.Thinnable), uint64(c.size)} {
 		key = binary.AppendUvarint(key, n)
 	}
 	return string(key)
@@ -56,9 +56,9 @@ func (c Chunk) Cost(queue string) int64 {
 
 // Entry is one message.
 type Entry struct {
-	Position uint64 // rises within a queue
-	QoS0     bool
-	Body     []byte
+	Position  uint64 // rises within a queue
+	Thinnable bool
+	Body      []byte
 }
 
 // Queues is safe for concurrent use.
@@ -76,7 +76,7 @@ func (q *Queues) Load(key string) (queue string, c Chunk) {
 	queue = string(r.Bytes())
 	c = Chunk{
 		Sender: unique.Make(share.Sender{Device: string(r.Bytes()), Group: string(r.Bytes())}),
-		last:   r.Uvarint(), Count: uint32(r.Uvarint()), qos0: uint32(r.Uvarint()), size: uint32(r.Uvarint()),
+		last:   r.Uvarint(), Count: uint32(r.Uvarint()), Thinnable: uint32(r.Uvarint()), size: uint32(r.Uvarint()),
 	}
 	c.merged = c.Count > 1
 	q.mu.Lock()
@@ -124,8 +124,8 @@ func (q *Queues) replace(queue string, from, to int, sender unique.Handle[share.
 	var b batch.Batch
 	for _, e := range entries {
 		body := append([]byte{0}, e.Body...)
-		if e.QoS0 {
-			body[0], c.qos0 = 1, c.qos0+1
+		if e.Thinnable {
+			body[0], c.Thinnable = 1, c.Thinnable+1
 		}
 		b.Data = batch.Append(b.Data, batch.Mark{Position: c.last}, batch.Entry{Mark: batch.Mark{Position: e.Position}, Body: body})
 		c.last = e.Position
@@ -144,18 +144,18 @@ func (q *Queues) entries(queue string, c Chunk) (entries []Entry, err error) {
 	}
 	b, err := batch.Unpack(value)
 	for e := range b.All {
-		entries = append(entries, Entry{Position: e.Position, QoS0: e.Body[0] == 1, Body: e.Body[1:]})
+		entries = append(entries, Entry{Position: e.Position, Thinnable: e.Body[0] == 1, Body: e.Body[1:]})
 	}
 	return entries, err
 }
 
 // Append adds a message to the end of a queue.
-func (q *Queues) Append(queue string, sender share.Sender, qos0 bool, body []byte) {
+func (q *Queues) Append(queue string, sender share.Sender, thinnable bool, body []byte) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.last++
 	end, handle := len(q.chunks[queue]), unique.Make(sender)
-	q.replace(queue, end, end, handle, []Entry{{q.last, qos0, body}}, batch.Quick)
+	q.replace(queue, end, end, handle, []Entry{{q.last, thinnable, body}}, batch.Quick)
 
 	chunks := q.chunks[queue]
 	from, size := len(chunks), 0
@@ -227,28 +227,37 @@ func (q *Queues) filter(queue string, i int, match func(Entry) bool) error {
 	return nil
 }
 
-// Thin deletes the oldest QoS 0 of a queue, a chunk at a time, while needed says
-// so. The last message stays, since it may be the topic's retained value.
-func (q *Queues) Thin(queue string, needed func() bool, dropped func(Entry)) error {
+// Thin deletes what may be thinned in the oldest chunk of a sender that has any, and reports
+// whether there was one. The last chunks of queues go last, since they hold the topics' latest values.
+func (q *Queues) Thin(sender share.Sender, dropped func(Entry)) (found bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for needed() {
-		chunks := q.chunks[queue]
-		i := slices.IndexFunc(chunks, func(c Chunk) bool { return c.qos0 > 0 })
-		if i < 0 || i == len(chunks)-1 {
-			break
+	handle := unique.Make(sender)
+	var queue string
+	var index int
+	var least uint64
+	for name, chunks := range q.chunks {
+		i := slices.IndexFunc(chunks, func(c Chunk) bool { return c.Thinnable > 0 && c.Sender == handle })
+		if i < 0 {
+			continue
 		}
-		err := q.filter(queue, i, func(e Entry) bool {
-			if e.QoS0 {
-				dropped(e)
-			}
-			return e.QoS0
-		})
-		if err != nil {
-			return err
+		rank := chunks[i].last
+		if i == len(chunks)-1 {
+			rank += q.last
+		}
+		if !found || rank < least {
+			found, queue, index, least = true, name, i, rank
 		}
 	}
-	return nil
+	if !found {
+		return false, nil
+	}
+	return true, q.filter(queue, index, func(e Entry) bool {
+		if e.Thinnable {
+			dropped(e)
+		}
+		return e.Thinnable
+	})
 }
 
 // Names returns the queues that are not empty, in order, each with the sender of its last message.

@@ -156,5 +156,5 @@ func (w *Writer) thinRow(j *Job, i int, row disk.Row, victims map[*share.Usage]b
 	j.Ledger.Lanes[i].Waiting -= dropped.Count
 	j.Ledger.Dropped += dropped.Count
 	j.Ledger.Thinned, j.Dropped = j.Ledger.Thinned.Plus(w.Clock, dropped), j.Dropped.Plus(w.Clock, dropped)
-	return int64(len(row.Batch) * len(kept.Data) / len(b.Data)), w.insert(j, i, lane.Piece{Batch: kept, Sealed: true, Replaces: row.Last - 1, Last: row.Last})
+	return int64(len(row.Batch)) * int64(len(kept.Data)) / int64(len(b.Data)), w.insert(j, i, lane.Piece{Batch: kept, Sealed: true, Replaces: row.Last - 1, Last: row.Last})
 }
