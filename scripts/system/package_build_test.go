@@ -128,7 +128,9 @@ func packageDebIsWhole(t *testing.T, r, _ packageRelease) {
 	config, err := os.ReadFile(root + "/etc/pulsegate/pulsegate.toml")
 	rig.Check(t, err)
 	uncommented := regexp.MustCompile(`(?m)^#([a-z\[])`).ReplaceAllString(string(config), "$1")
-	uncommented = strings.ReplaceAll(uncommented, "/var/lib/pulsegate", rig.TempDir(t))
+	state := rig.TempDir(t)
+	rig.WriteFile(t, state+"/users", "")
+	uncommented = strings.ReplaceAll(uncommented, "/var/lib/pulsegate", state)
 	rig.Run(t, program, "check", "--config", rig.WriteFile(t, root+"/uncommented.toml", uncommented))
 }
 
