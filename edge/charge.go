@@ -23,7 +23,7 @@ const (
 	pskMemory         = 1536
 	certificateMemory = 8 << 10
 	websocketMemory   = 16 << 10
-	replyMemory       = 64
+	replyMemory       = 40
 )
 
 // charges are what a connection's account has been charged for it.
@@ -52,7 +52,7 @@ func (c *conn) charges() charges {
 		now.memory += c.aliases.memory
 	}
 	now.memory += now.output + now.readAhead + max(now.upload, int64(cap(c.partial))) + c.streamMemory() +
-		int64(c.replies.Len()*replyMemory+c.replyBytes+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
+		int64(c.replies.Cap()*replyMemory+c.replyBytes+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
 		c.lastTopic.matches.Memory()
 	return now
 }

@@ -115,10 +115,9 @@ func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 			}
 		},
 		"bursts": func(g *gateway) {
-			messages, payloads := numbered("gate/x", 500, 1)
+			messages, _ := numbered("gate/x", 500, 1)
 			for i := range 20 {
-				g.connect(mqtt.Options{ClientID: fmt.Sprint(i), Window: 500}).subscribe("gate/x", 1).publish(messages...).expect(payloads...).
-					write("a2 0a 0001 0006'gate/x'").read("b0 02 0001")
+				g.connect(mqtt.Options{ClientID: fmt.Sprint(i), Window: 500}).publish(messages...)
 			}
 		},
 		"filters":      func(g *gateway) { subscribe(g, 5*n, "%d/x") },

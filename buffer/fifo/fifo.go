@@ -12,6 +12,9 @@ type Queue[T any] struct {
 // Len returns the number of items.
 func (q *Queue[T]) Len() int { return len(q.items) - q.head }
 
+// Cap returns the number of items that it has room for.
+func (q *Queue[T]) Cap() int { return cap(q.items) }
+
 // Items returns the items, oldest first. It is valid until the queue changes.
 func (q *Queue[T]) Items() []T { return q.items[q.head:] }
 
@@ -79,7 +82,7 @@ func (q *Queue[T]) Shrink() {
 // Compact is Shrink for a queue that is one of thousands. It is cheap enough to
 // call after each Pop, and leaves room for a few items.
 func (q *Queue[T]) Compact() {
-	const few = 16
+	const few = 32
 	if cap(q.items) > few && q.Len() < cap(q.items)/4 {
 		q.Shrink()
 	}

@@ -113,7 +113,7 @@ func (s *Session) Sent(fits bool) {
 	default:
 		s.drop(q.removeWaiting(0), DroppedTooLarge)
 	}
-	q.waiting.Compact()
+	s.reviewSpareRoom()
 	if !s.HasUnsent() {
 		q.overflowing, q.senders = false, nil
 	}
@@ -182,5 +182,5 @@ func (s *Session) MarkReleased(d *Delivery) {
 // Complete ends the delivery at that place in flight.
 func (s *Session) Complete(place int) {
 	s.finish(s.queue.removeInFlight(place))
-	s.queue.inFlight.Compact()
+	s.reviewSpareRoom()
 }

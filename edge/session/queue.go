@@ -61,6 +61,7 @@ type queue struct {
 	nextSequence  uint64
 	bytes         int64
 	inFlightBytes int64
+	spare         int // room that it may keep, as part of Table.spare
 	overflowing   bool
 	senders       *senders // while it overflows
 	// When it last had nothing to wait for but the gateway itself.
@@ -74,6 +75,33 @@ func (q *queue) len() int { return q.inFlight.Len() + q.waiting.Len() }
 func (s *Session) Shrink() {
 	s.queue.inFlight.Shrink()
 	s.queue.waiting.Shrink()
+	s.setSpare(0)
+}
+
+func (s *Session) setSpare(room int) {
+	const deliverySize = 32
+	if more := room - s.queue.spare; more != 0 {
+		s.table.spare, s.queue.spare = s.table.spare+more, room
+		s.charge(int64(more)*deliverySize, 0)
+	}
+}
+
+// Busy subscribers would spend half their time growing their queues again after
+// each burst. So while memory is plentiful, all queues together may keep room for this
+// many deliveries.
+const maxSpare = 1 << 18
+
+// reviewSpareRoom follows the removal of a delivery.
+func (s *Session) reviewSpareRoom() {
+	t, q := s.table, &s.queue
+	room := q.inFlight.Cap() + q.waiting.Cap()
+	switch {
+	case room <= q.spare || q.len() >= room/4:
+	case t.spare+room-q.spare <= maxSpare && room <= 4*MaxInFlight && s.account.Room(ledger.Memory) > t.Ledger.Share()*3/4:
+		s.setSpare(room)
+	default:
+		s.Shrink()
+	}
 }
 
 // Prepare numbers a delivery, and adds to change what keeps it through a crash.

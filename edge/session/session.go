@@ -264,6 +264,7 @@ func (s *Session) Discard(expired bool) {
 		s.Release(id)
 	}
 	s.emptyQueue(expired)
+	s.Shrink()
 	s.deleteRow(sessionRow(s.number), s.rowSize())
 	s.publishWill()
 	s.charge(-s.memory, 0)

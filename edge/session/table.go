@@ -47,6 +47,7 @@ type Counts struct {
 type Table struct {
 	Deps
 	Config
+	spare     int // deliveries that queues keep room for
 	counts    Counts
 	sessions  map[Key]*Session
 	loggedIn  map[string][]*Session // those with a Login, by client id
