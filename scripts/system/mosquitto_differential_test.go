@@ -187,7 +187,7 @@ func (s *randomSite) acl() (text string) {
 }
 
 func (s *randomSite) bridge() string {
-	text := "connection cloud\naddress " + s.cloud.Port.Addr() + "\n" + s.sometimes("bridge_protocol_version mqttv50\n")
+	text := "connection cloud\nbridge_attempt_unsubscribe false\naddress " + s.cloud.Port.Addr() + "\n" + s.sometimes("bridge_protocol_version mqttv50\n")
 	for range 1 + s.IntN(4) {
 		// A bare wildcard would take in the test's own topics, and the notifications.
 		pattern := oneOf(s, "a/", "b/") + s.filter()

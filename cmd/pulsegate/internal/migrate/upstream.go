@@ -167,7 +167,7 @@ func (m *migration) topicLines(b *mosquitto.Bridge) (working []topicLine) {
 			last[r.UpstreamPrefix+r.Filter] = r
 		}
 		if unsubscribes && later.Direction == route.Up && r.Direction != route.Up {
-			m.note(`%s brings nothing down, because the "out" on line %d makes Mosquitto unsubscribe. If it should, add a [[route]].`, line, later.line.Number)
+			m.note(`%s brings nothing down now: the "out" on line %d made Mosquitto unsubscribe at once, so that only retained messages came. If it should, add a [[route]].`, line, later.line.Number)
 			if r.Direction == route.Down {
 				continue
 			}
