@@ -246,3 +246,15 @@ func TestHubThatInventsNamesDoesNotCrowdOutOthers(t *testing.T) {
 		t.Fatalf("%d devices, %d things in memory, and the warnings %v", len(w.Judge.Names()), w.Judge.Held(), warnings)
 	}
 }
+
+func TestHubHasLessRoomForLongNames(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub := w.client("hub", "", "")
+	for i := range 5000 {
+		hub.Publish(fmt.Sprintf("gate/%0240d/heartbeat", i), "")
+	}
+	w.Run(second)
+	if rows := len(w.Judge.Names()); rows < 1000 || rows > 1005 || len(w.Judge.Warnings(w.Now)) != 1 {
+		t.Fatalf("%d rows, and the warnings %v", rows, w.Judge.Warnings(w.Now))
+	}
+}

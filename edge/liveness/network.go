@@ -122,7 +122,7 @@ func (n *network) rebuildPaths() {
 func (j *Judge) updatePaths(links Links, now clock.Instant) {
 	n := &j.network
 	for _, s := range n.sources {
-		s.used, s.names, s.rows, s.hasChildren = s.incident != nil || s.kind == hubElement && !s.owner.dropped, 0, 0, false
+		s.used, s.names, s.rows, s.absentBytes, s.hasChildren = s.incident != nil || s.kind == hubElement && !s.owner.dropped, 0, 0, 0, false
 	}
 	for _, d := range j.roster.all {
 		j.followSuccessor(d, now)
@@ -136,7 +136,7 @@ func (j *Judge) updatePaths(links Links, now clock.Instant) {
 		s := d.source
 		s.used, s.host().used = true, true
 		if d.enrolled {
-			s.rows++
+			s.countRow(d)
 		}
 		if d.enrolled && !d.status.gone() {
 			s.names++

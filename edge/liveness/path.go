@@ -105,10 +105,11 @@ type source struct {
 	handshake clock.Instant // a TCP connection from it has been accepted, and has not said CONNECT
 	stranger  *Conn         // its latest connection with an unknown client id
 
-	names    int // enrolled devices that are not gone
-	rows     int // and all of them
-	doubt    doubt
-	programs programs
+	names       int // enrolled devices that are not gone
+	rows        int // and all of them
+	absentBytes int // the names of those that have no connection
+	doubt       doubt
+	programs    programs
 
 	stale       bool  // its path must be built again
 	moved       bool  // and stored

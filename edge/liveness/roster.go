@@ -24,6 +24,8 @@ const (
 	oneOffRemembered = 50 * time.Hour
 	// Devices that start with the gateway are not reported missing first.
 	firstAppearance = 5 * time.Second
+	// A name is copied into every report on it, so a longer one counts for more.
+	usualName = 24
 	// The warning about a full roster outlasts the last refusal by this.
 	refusalRemembered = 10 * time.Minute
 )
@@ -85,8 +87,24 @@ func (j *Judge) deviceNamed(name string) *device {
 func (j *Judge) hasRoomFor(from *source) bool {
 	r := &j.roster
 	spare := j.config.MaxDevices/20 + 1
+	if from != nil && j.hasUsedItsShare(from) {
+		return false
+	}
 	return r.enrolled < j.config.MaxDevices ||
 		r.heaviest != nil && from != r.heaviest && r.enrolled < j.config.MaxDevices+spare && (from == nil || from.rows < spare)
+}
+
+// hasUsedItsShare reports whether a host or hub has too many devices that are not
+// connected. Those cost memory that the broker's limits on connections do not bound.
+func (j *Judge) hasUsedItsShare(s *source) bool {
+	return s.absentBytes > max(j.config.MaxDevices, DefaultMaxDevices)/2*usualName
+}
+
+func (s *source) countRow(d *device) {
+	s.rows++
+	if d.conn == nil {
+		s.absentBytes += max(len(d.name), usualName)
+	}
 }
 
 // enrol puts a device in the roster, if it belongs there and there is room.
@@ -101,6 +119,9 @@ func (j *Judge) enrol(d *device, now clock.Instant) bool {
 	}
 	d.enrolled = true
 	j.roster.enrolled++
+	if s := d.source; s != nil {
+		s.countRow(d)
+	}
 	return true
 }
 
@@ -217,6 +238,12 @@ func (j *Judge) makeRoom(now clock.Instant) {
 	r, limit := &j.roster, j.config.MaxDevices
 	spare := limit / 20
 	r.heaviest = nil
+	for _, s := range j.network.sources {
+		if j.hasUsedItsShare(s) {
+			r.heaviest = s
+			j.forgetOldest(s.rows/20+1, now, func(d *device) bool { return d.source == s && d.status.gone() })
+		}
+	}
 	if r.enrolled < limit-spare/2 {
 		return
 	}

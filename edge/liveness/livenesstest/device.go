@@ -316,7 +316,7 @@ func (d *Device) answerProbe() {
 		answers = proxy.passes()
 	}
 	switch {
-	case !answers || d.LoseProbe != nil && d.LoseProbe(d.Probed) || s.lost() || s.lost():
+	case !answers || d.LoseProbe != nil && d.LoseProbe(d.Probed) || s.exchangeLost():
 	case proxy != nil && proxy.Killed || proxy == nil && d.abandoned && len(d.unsent) == 0 && !d.unacked:
 		d.Close(edge.EndedByReset)
 	default:
@@ -372,7 +372,7 @@ func (d *Device) dialAgain() clock.Instant {
 	case d.nextDial == 0 || s.Now >= d.nextDial && !d.Reachable():
 		d.nextDial = s.Now.Add(d.Redial())
 	case s.Now < d.nextDial:
-	case s.lost() || s.lost():
+	case s.exchangeLost():
 		d.nextDial = s.Now.Add(time.Second + s.UpTo(2*time.Second)) // a packet of the handshake is resent
 	default:
 		d.Connect()

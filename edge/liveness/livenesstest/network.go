@@ -134,7 +134,7 @@ type answer struct {
 
 func (s *Site) ping(address netip.Addr) {
 	s.Pings++
-	if behind, answers := s.at(address); answers && behind.passes() && !s.lost() && !s.lost() {
+	if behind, answers := s.at(address); answers && behind.passes() && !s.exchangeLost() {
 		s.answers = append(s.answers, answer{s.Now.Add(time.Millisecond), address})
 	}
 }

@@ -72,6 +72,9 @@ func (s *Site) UpTo(d time.Duration) time.Duration { return time.Duration(s.Rand
 
 func (s *Site) lost() bool { return s.Loss > 0 && s.Random.Float64() < s.Loss }
 
+// exchangeLost is for a packet and its answer.
+func (s *Site) exchangeLost() bool { return s.Loss > 0 && s.Random.Float64() >= (1-s.Loss)*(1-s.Loss) }
+
 // Reconfigure gives the judge s.Config.
 func (s *Site) Reconfigure() {
 	var err error
