@@ -54,17 +54,29 @@ func (j *Judge) blameParent(d *device, now clock.Instant) (*incident, bool) {
 		return j.parentIncident(d, sayHubGone, now), false
 	case p.status == late:
 		return nil, true
-	case d.relayed() && p.conn != nil && !p.sleeper && p.lastHeard() < d.finding.late && p.lossy(now):
-		return nil, now < d.finding.deadline.Add(slowestResend) // all that it has sent may be waiting to be resent
-	case d.relayed() && p.conn != nil && p.lastHeard() < d.dueBy() && !d.source.programs.dark:
-		return nil, d.waitsFor(p.finding.late, now)
+	case d.relayed() && p.conn != nil && !p.sleeper:
+		return nil, d.waitsForHub(now)
 	}
 	return nil, false
 }
 
+// waitsForHub reports whether a hub that is connected has yet to show that it and its path work.
+func (d *device) waitsForHub(now clock.Instant) bool {
+	hub, f, siblings := d.parent, &d.finding, &d.source.programs
+	switch heard := hub.lastHeard(); {
+	case heard < f.late && hub.lossy(now):
+		return now < f.deadline.Add(slowestResend) // all that it has sent may be waiting to be resent
+	case siblings.dark && !hub.source.mayBeProxy():
+		return hub.lastContact() < siblings.missed && !hub.conn.blind && now < f.deadline.Add(surveyWait)
+	case heard < d.dueBy() || siblings.dark && heard <= siblings.heard:
+		return d.waitsFor(hub.finding.late, 2*witnessWait, now)
+	}
+	return false
+}
+
 // waitsFor reports whether a verdict waits for a witness that is due at some moment.
-func (d *device) waitsFor(due, now clock.Instant) bool {
-	patience := d.finding.deadline.Add(max(witnessWait, d.habit.Due()))
+func (d *device) waitsFor(due clock.Instant, atMost time.Duration, now clock.Instant) bool {
+	patience := d.finding.deadline.Add(max(atMost, d.habit.Due()))
 	return due <= patience && now < patience.Add(time.Second)
 }
 
@@ -90,7 +102,8 @@ func (j *Judge) blameElement(d *device, now clock.Instant) (*incident, bool) {
 			return nil, true
 		case e == nil && t.quiet >= 2:
 			e = above // some could not be asked
-		case e == nil && d.waitsFor(t.nextDue, now):
+		case e == nil && d.waitsFor(t.nextDue, witnessWait, now),
+			e == nil && above != s.top() && s.top().contact > by && d.waitsFor(t.nextDue, longWitnessWait, now):
 			return nil, true
 		}
 	}
@@ -126,11 +139,14 @@ func (j *Judge) blameGroup(d *device, now clock.Instant) (*incident, bool) {
 	if g.beyondChance(s.top(), now) {
 		return j.groupIncident(&g, d, now), false
 	}
-	mayGrow := len(g.hosts)+g.asked >= smallestGroup && g.asked > 0
-	if d.sleeps() {
-		return nil, mayGrow && d.waitsFor(now, now) || len(g.hosts)+g.asked > 1 && d.waitsFor(g.nextDue, now)
+	switch together := len(g.hosts) + g.elements; {
+	case together > 1 && d.waitsFor(g.nextDue, longWitnessWait, now):
+		return nil, true
+	case d.sleeps():
+		return nil, together+g.asked > 1 && d.waitsFor(g.nextDue, witnessWait, now)
+	default:
+		return nil, together+g.asked >= smallestGroup && g.asked > 0 && now < d.finding.deadline.Add(surveyWait)
 	}
-	return nil, mayGrow && now < d.finding.deadline.Add(surveyWait) || len(g.hosts) > 1 && d.waitsFor(g.nextDue, now)
 }
 
 // blameSource is for an address or a hub all of whose devices have stopped.
@@ -150,8 +166,8 @@ func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
 		return j.hostIncident(d, sayAllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true
-	case d.dueBy() > p.heard && (d.relayed() || s.doubt.by == Forever || d.sleeps()):
-		return nil, d.waitsFor(p.nextDue, now)
+	case (d.dueBy() > p.heard || d.finding.late > p.heard && p.overdue > 0) && (d.relayed() || s.doubt.by == Forever || d.sleeps()):
+		return nil, d.waitsFor(p.nextDue, witnessWait, now)
 	}
 	return nil, false
 }

@@ -12,6 +12,8 @@ const (
 	enoughWitnesses = 8
 	// A verdict waits this long, or one period, for a witness that cannot be probed.
 	witnessWait = time.Minute
+	// And this long where there is already a sign of a shared cause.
+	longWitnessWait = 15 * time.Minute
 )
 
 // doubt is what is known of a host's silence. It began after the host's last contact.
@@ -75,7 +77,7 @@ func (j *Judge) takeCensus(now clock.Instant) {
 	}
 	for _, d := range j.roster.all {
 		if s := d.source; s != nil && d.enrolled {
-			s.countProgram(d)
+			s.countProgram(d, now)
 			s.countDoubt(d, now)
 		}
 	}
@@ -118,6 +120,10 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 		s.doubt.by, s.doubt.latest, s.doubt.quiet, s.doubt.probed = was.by, was.latest, true, was.probed
 	case top != nil && !s.notAlone && !was.cutOff:
 		top.blackoutsOf(was.probed).note(now)
+		if was.probed && now.Sub(was.by) < longestBackoff {
+			// Sleepers near it may have woken in the same blackout.
+			j.recover(&s.path[len(s.path)-1].element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), never)
+		}
 	case top != nil && was.probed && !was.cutOff:
 		// Those that fell silent with it are probably on their way back too.
 		j.recover(&top.element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), was.latest)
@@ -127,11 +133,11 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 // dueBy returns the moment after which another device's word shows that this one's was not lost with it.
 // It is a little early, because devices that started together send together.
 func (d *device) dueBy() clock.Instant {
-	due := d.habit.Due()
-	return d.finding.late.Add(-slack(due) - min(slack(due)/2, due/10))
+	f := &d.finding
+	return f.late.Add(-f.slack - min(f.slack/2, d.habit.Due()/10))
 }
 
-func (s *source) countProgram(d *device) {
+func (s *source) countProgram(d *device, now clock.Instant) {
 	p, f := &s.programs, &d.finding
 	if d.conn != nil && !d.status.gone() {
 		p.open++
@@ -146,7 +152,8 @@ func (s *source) countProgram(d *device) {
 		}
 	default:
 		p.missed = max(p.missed, f.late)
-		if d.dueBy() > p.heard || d.conn == nil && !d.sleeps() && d.ended.at > p.heard {
+		notBack := d.conn == nil && !d.sleeps() && now >= d.grace.until && d.grace.ended > p.heard
+		if d.dueBy() > p.heard || notBack {
 			p.overdue++
 		}
 	}
@@ -177,7 +184,7 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		latest = by
 		if f.late > s.contact {
 			// A heartbeat is seldom as late as it may be.
-			by, latest = min(by, f.late), min(by, max(f.late.Add(-slack(d.habit.Due())*3/4), s.contact+1))
+			by, latest = min(by, f.late), min(by, max(f.late.Add(-f.slack*3/4), s.contact+1))
 		}
 		x.asked, x.probed = x.asked || !quiet, x.probed || quiet
 	case d.conn != nil && !d.mayBeAsleep() && p == nil && !d.conn.blind:
@@ -194,7 +201,9 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 			more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)
 		}
 		quiet = now.Sub(f.late) >= more
-		x.asked = x.asked || !quiet
+		if !quiet {
+			x.nextDue = min(x.nextDue, f.late.Add(more))
+		}
 	case (f.status == silent || d.gaveUp()) && s.ping.answered < d.seen:
 		by, quiet, x.absent = f.late, !s.address.IsValid() || s.ping.tries > trialPings, true
 		if probed && p.missing() {

@@ -38,6 +38,7 @@ type finding struct {
 	certain  bool          // nothing on the path could explain it
 	check    bool          // its connection is to be probed until it answers
 	late     clock.Instant // when it is, or was, overdue
+	slack    time.Duration // how long after its heartbeat's time that is; zero if something else made it late
 	deadline clock.Instant // when the evidence is enough
 	since    clock.Instant
 }

@@ -69,7 +69,7 @@ func (j *Judge) giveGrace(d *device, g grace, now clock.Instant) {
 // recovery is grace for the devices behind an element that works again.
 type recovery struct {
 	grace
-	// onset limits it to hosts whose silence can have begun by then. Forever takes in all.
+	// onset limits it to sleepers that are late, and hosts whose silence can have begun by then. Forever takes in all.
 	onset clock.Instant
 }
 
@@ -120,6 +120,8 @@ func (r *recovery) touches(d *device) bool {
 		return false
 	case d.recoveries >= mostRecoveries && r.why != lanDown:
 		return false
+	case r.onset != Forever && d.sleeps():
+		return d.finding.overdue && d.finding.late > r.began && !d.inGrace()
 	case r.onset != Forever:
 		return !d.inGrace() && d.source.doubt.overlaps(d.source.contact, r.began, r.onset)
 	case d.sleeps():

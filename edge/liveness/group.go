@@ -53,6 +53,8 @@ func (n *network) groupAround(h *source) group {
 			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
 		case x.asked:
 			g.asked++
+		case !x.quiet && x.by != Forever && x.latest.Add(sameMoment) >= lo:
+			g.asked, g.nextDue = g.asked+1, min(g.nextDue, x.nextDue)
 		case !x.quiet:
 			g.nextDue = min(g.nextDue, x.nextDue)
 		}

@@ -25,6 +25,9 @@ func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 	}
 
 	f.since = d.onset()
+	if due := d.habit.Due(); f.late == from.Add(due+slack(due)) {
+		f.slack = slack(due)
+	}
 	if d.inGrace() || d.gaveUp() {
 		from = max(from, d.grace.until)
 	}

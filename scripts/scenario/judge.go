@@ -96,10 +96,10 @@ func (g *generated) judgeBehind(f *injected, d *sim.Device) mistake {
 	switch {
 	case slices.ContainsFunc(g.Told[d.Name], func(v sim.Verdict) bool { return v.State == report.Failed && f.covers(v) && v.Decided.At < until }):
 		return falseBlame
-	case own != nil:
+	case own != nil || g.stateAt(d, f.from) == report.Failed:
 	case f.long() && g.stateAt(d, min(f.to, g.Now)) != report.Unreachable:
 		return missedOutage
-	case !forGood && g.stateAt(d, g.Now) != report.Online:
+	case !forGood && g.stateAt(d, f.to) != report.Online && !g.was(d, report.Online, f.to, g.Now):
 		return notBack
 	}
 	return ""
