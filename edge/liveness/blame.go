@@ -139,7 +139,7 @@ func (j *Judge) blameGroup(d *device, now clock.Instant) (*incident, bool) {
 	if g.beyondChance(s.top(), now) {
 		return j.groupIncident(&g, d, now), false
 	}
-	switch together := len(g.hosts) + g.elements; {
+	switch together := g.size(); {
 	case together > 1 && d.waitsFor(g.nextDue, longWitnessWait, now):
 		return nil, true
 	case d.sleeps():

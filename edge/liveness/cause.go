@@ -97,8 +97,9 @@ func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident 
 	nearest := g.nearest()
 	inc.news = inc.news || inc.via != nearest.name
 	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
+	inc.with = g.elements
 	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
-	inc.facts = []fact{{sayTogether, [2]int64{int64(len(g.hosts) + g.elements), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
+	inc.facts = []fact{{sayTogether, [2]int64{int64(g.size()), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
 	return inc
 }
 
@@ -133,9 +134,15 @@ func (inc *incident) stillHolds() bool {
 		inc.mended = !e.down
 		return e.down
 	case inc.status == groupSilent:
-		// One that finds another access point does not mend the first.
-		inc.peak = max(inc.peak, inc.cutOff)
-		return inc.cutOff*2 > inc.peak
+		// One that finds another access point does not mend the first, but two are no group.
+		size := inc.cutOff
+		for _, e := range inc.with {
+			if e.dark {
+				size++
+			}
+		}
+		inc.peak = max(inc.peak, size)
+		return size >= smallestGroup && size*2 > inc.peak
 	case e != nil:
 		inc.mended = inc.status != segmentSilent && e.ping.answered > inc.confirmed
 		return !inc.mended && e.contact <= inc.confirmed

@@ -13,7 +13,7 @@ func (j *Judge) decide(d *device, now clock.Instant) {
 	case !d.enrolled:
 		j.admit(d, now)
 	case f.status == unjudged: // it was admitted in this sweep
-	case f.certain && now >= f.deadline && (f.status != throttled || !d.isCutOff()):
+	case f.certain && now >= f.deadline && (!d.isCutOff() || !f.bySilence):
 		j.conclude(d, f.status, now)
 	case d.status.gone():
 		j.reviewGone(d, now)

@@ -33,14 +33,15 @@ func slack(due time.Duration) time.Duration { return max(time.Second, due/20) }
 
 // finding is what a device's own record shows, before its path is looked at.
 type finding struct {
-	status   status        // what it comes to, unless it is heard again
-	overdue  bool          // it should have been heard by now, whatever its excuse
-	certain  bool          // nothing on the path could explain it
-	check    bool          // its connection is to be probed until it answers
-	late     clock.Instant // when it is, or was, overdue
-	slack    time.Duration // how long after its heartbeat's time that is; zero if something else made it late
-	deadline clock.Instant // when the evidence is enough
-	since    clock.Instant
+	status    status        // what it comes to, unless it is heard again
+	overdue   bool          // it should have been heard by now, whatever its excuse
+	certain   bool          // nothing on the path could explain it
+	bySilence bool          // nothing that the device or the broker did says so
+	check     bool          // its connection is to be probed until it answers
+	late      clock.Instant // when it is, or was, overdue
+	slack     time.Duration // how long after its heartbeat's time that is; zero if something else made it late
+	deadline  clock.Instant // when the evidence is enough
+	since     clock.Instant
 }
 
 // findings are tried in order, and the first that applies counts. docs/verdicts.md has them as a table.

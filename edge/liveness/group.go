@@ -24,7 +24,7 @@ const (
 type group struct {
 	hosts    []*source
 	from, to clock.Instant // that moment lies between these
-	elements int           // routers and the like that went dark then too, each of which counts as one host
+	elements []*hop        // routers and the like that went dark then too, each of which counts as one host
 
 	asked   int           // others that may yet join
 	nextDue clock.Instant // and when the next that cannot be probed should be heard
@@ -59,7 +59,7 @@ func (n *network) groupAround(h *source) group {
 			g.nextDue = min(g.nextDue, x.nextDue)
 		}
 	}
-	g.elements = len(dark)
+	g.elements = dark
 	slices.SortFunc(bounds, func(a, b bound) int { return cmp.Or(cmp.Compare(a.at, b.at), b.step-a.step) })
 	inside, most := 0, 0
 	for i, b := range bounds {
@@ -72,9 +72,11 @@ func (n *network) groupAround(h *source) group {
 	return g
 }
 
+func (g *group) size() int { return len(g.hosts) + len(g.elements) }
+
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
 func (g *group) beyondChance(top *hop, now clock.Instant) bool {
-	if len(g.hosts)+g.elements < smallestGroup {
+	if g.size() < smallestGroup {
 		return false
 	}
 	// Each member brings the number of hosts that would seem to fall silent at any
@@ -87,8 +89,8 @@ func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 		logChance, least = logChance+logExpected, min(least, logExpected)
 	}
 	// The first member only sets the moment, and the others can come in any order.
-	logChance += least * float64(g.elements-1)
-	logOrders, _ := math.Lgamma(float64(len(g.hosts) + g.elements))
+	logChance += least * float64(len(g.elements)-1)
+	logOrders, _ := math.Lgamma(float64(g.size()))
 	return logChance-logOrders < math.Log(chanceAllowed)
 }
 
@@ -104,7 +106,7 @@ func (g *group) span() time.Duration {
 // nearest returns the lowest element that all of the group are behind.
 func (g *group) nearest() *hop {
 	path := g.hosts[0].path
-	if g.elements > 0 {
+	if len(g.elements) > 0 {
 		return path[0]
 	}
 	for _, e := range slices.Backward(path) {

@@ -29,6 +29,7 @@ type incident struct {
 	source *source
 	path   []*hop           // of its first member
 	top    *hop             // the interface of a group
+	with   []*hop           // the elements that went dark with it
 	onset  [2]clock.Instant // between which a group fell silent
 
 	began     clock.Instant
@@ -86,6 +87,10 @@ func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
 
 // join makes a device a member of an incident, and reports it if that is news.
 func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
+	if inc.status == groupSilent && inc.top != nil && len(inc.path) > 1 && !d.relayed() && !slices.Contains(d.source.path, inc.path[len(inc.path)-1]) {
+		inc.path, inc.via, inc.news = inc.path[:1], inc.top.name, true // the group is wider than it seemed
+		j.incidents.causes++
+	}
 	known := d.incident == inc && d.told == inc.status && d.via == inc.via
 	if d.incident != inc {
 		d.leaveIncident(false)

@@ -338,3 +338,17 @@ func BenchmarkLongestSweep(b *testing.B) {
 		})
 	}
 }
+
+func TestTwoFailuresDoNotStayAGroupWithOneThatReturned(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 6, 10*second)
+	w.Run(time.Minute)
+	for _, n := range fleet[:3] {
+		n.Unpowered = true
+	}
+	w.Run(30 * second)
+	fleet[0].Unpowered = false
+	w.Run(2 * time.Minute)
+	w.want("online group_silent silent", fleet[1:3]...)
+	w.wantIncidents("group_silent lan0 3 over")
+}

@@ -125,7 +125,10 @@ func (j *Judge) isOwnGap(d *device, at clock.Instant) bool {
 	if stalled || d.incident != nil || d.status == left && !d.sleeps() || d.looping(at) || d.source != nil && d.source.notAlone {
 		return false
 	}
-	if d.relayed() && d.parent != nil && (d.parent.status != online || d.source.recovery != nil) {
+	if d.relayed() && !d.habit.Known() {
+		return true // a hub on a bad link is seldom clear of trouble
+	}
+	if d.relayed() && (d.parent.status != online || d.source.recovery != nil) {
 		return false
 	}
 	// A disk that is always a little slow must not keep a period from being learned.

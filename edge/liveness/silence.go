@@ -11,7 +11,7 @@ import (
 // findSilence judges a device by how long it has been quiet, and by its probes.
 func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 	from := max(d.lastSeen(), d.rejoined)
-	f := finding{status: silent, late: d.lateAfter(from), deadline: Forever}
+	f := finding{status: silent, bySilence: true, late: d.lateAfter(from), deadline: Forever}
 	p := d.lastProbe()
 	checkAt := d.checkAt()
 	f.check = now >= checkAt

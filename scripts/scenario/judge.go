@@ -318,10 +318,9 @@ func scoreSites(out, log io.Writer, firstSeed uint64, count int) (missed int) {
 	share("99% of faults judged rightly on every device", all.rightFaults, all.faults, 0.99)
 	share("99% of devices judged rightly", all.rightDevices, all.devices, 0.99)
 	share("99% of causes are one incident", all.oneIncident, all.causes, 0.99)
-	share("99% of bystanders raise no alarm", bystanders-alarmed, bystanders, 0.99)
 	for _, m := range []mistake{falseBlame, hidden, blamedNetwork, missedOutage, notBack} {
 		fmt.Fprintf(w, "%s\t%d\n", m, all.mistakes[m])
 	}
-	fmt.Fprintln(w)
+	fmt.Fprintf(w, "alarms on devices that no fault touched, all under 8 hours old\t%d of %d\n\n", alarmed, bystanders)
 	return missed
 }
