@@ -44,6 +44,13 @@ func (r *Route) localName(upstream string) string {
 	return r.LocalPrefix + upstream[len(r.UpstreamPrefix):]
 }
 
+// isSystem reports whether a topic is the broker's. Others that start with $ are
+// ordinary, and a device that uses AWS's shadows gets its answers under $aws/.
+func isSystem(name string) bool {
+	root, _, _ := strings.Cut(name, "/")
+	return root == "$SYS" || root == "$share"
+}
+
 func (r *Route) check() error {
 	local := r.local()
 	switch {
@@ -55,7 +62,7 @@ func (r *Route) check() error {
 		return errors.New("priority and expiry are for routes that go up")
 	case r.Direction == Up && r.Once:
 		return errors.New("once is for routes that come down")
-	case r.Direction != Up && (strings.HasPrefix(local, "$") || strings.HasPrefix(local, report.Root+"/")):
+	case r.Direction != Up && (isSystem(local) || strings.HasPrefix(local, report.Root+"/")):
 		return fmt.Errorf("the local topics %s are the gateway's own", local)
 	case r.Filter == "" && (r.LocalPrefix == "" || r.UpstreamPrefix == ""):
 		return errors.New("a route needs a filter, or one whole topic in each prefix")

@@ -50,6 +50,21 @@ func TestRemappingCannotReachAReport(t *testing.T) {
 	}
 }
 
+func TestDollarTopicsComeDownUnlessTheyAreTheBrokers(t *testing.T) {
+	table, err := NewTable("gw", []Route{
+		{Direction: Both, Filter: "$aws/things/{id}/shadow/#"},
+		{Direction: Down, Filter: "#", UpstreamPrefix: "site/"},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"$aws/things/gw/shadow/update/delta": true, "site/a": true, "site/$SYS/broker/uptime": false} {
+		if _, routed := table.Down(name); routed != want {
+			t.Errorf("%s: routed is %v", name, routed)
+		}
+	}
+}
+
 func TestRoutesAsPeopleWriteThem(t *testing.T) {
 	table, err := NewTable("gw", []Route{
 		{Direction: Both, Filter: "shadow/#", UpstreamPrefix: "site/"},

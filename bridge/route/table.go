@@ -169,7 +169,7 @@ func (t *Table) Down(upstream string) (Destination, bool) {
 		return Destination{}, false
 	}
 	local := e.localName(upstream)
-	return Destination{local, e.Once || topic.Match("cmd/#", local)}, topic.CheckName(local) == nil && !IsOwn(local)
+	return Destination{local, e.Once || topic.Match("cmd/#", local)}, topic.CheckName(local) == nil && !IsOwn(local) && !isSystem(local)
 }
 
 // Subscriptions returns the filters to ask the upstream for. No two overlap. The caller must not change them.
