@@ -46,7 +46,16 @@ func (m *migration) listeners() (carried []*listener) {
 			}
 			continue
 		}
+		twin := m.otherFamily(written)
+		if twin != nil && familyOf(written) == "ipv6" {
+			m.handled[l.start] = true
+			m.takeAll(l.options)
+			continue
+		}
 		l.address = m.address(l)
+		if twin != nil {
+			l.address = strings.TrimPrefix(l.address, "0.0.0.0")
+		}
 		taken := slices.ContainsFunc(carried, func(other *listener) bool { return other.address == l.address })
 		if taken {
 			m.note("%s is left out: an earlier one has %s.", l, l.address)
@@ -61,6 +70,38 @@ func (m *migration) listeners() (carried []*listener) {
 		m.check(errors.New("no listener is left that a client could connect to:\n" + strings.Join(m.notes, "\n")))
 	}
 	return carried
+}
+
+// familyOf names the one IP version on whose every address a listener is open, if there is one.
+func familyOf(l *mosquitto.Listener) string {
+	if l.Start == nil {
+		return ""
+	}
+	host := append(l.Start.Words(), "")[1]
+	if domain := l.Options["socket_domain"]; domain != nil && host == "" {
+		return domain.Words()[0]
+	}
+	return map[string]string{"0.0.0.0": "ipv4", "::": "ipv6"}[host]
+}
+
+// otherFamily returns the listener that differs from l only in its IP version.
+// One listener on all addresses stands for the two.
+func (m *migration) otherFamily(l *mosquitto.Listener) *mosquitto.Listener {
+	settings := func(l *mosquitto.Listener) map[string]string {
+		values := map[string]string{"listener": l.Start.Words()[0]}
+		for name, line := range l.Options {
+			values[name] = line.Value
+		}
+		delete(values, "socket_domain")
+		return values
+	}
+	wanted := map[string]string{"ipv4": "ipv6", "ipv6": "ipv4"}[familyOf(l)]
+	for _, other := range m.source.Listeners {
+		if wanted != "" && familyOf(other) == wanted && maps.Equal(settings(l), settings(other)) {
+			return other
+		}
+	}
+	return nil
 }
 
 // With neither a listener nor a port, Mosquitto 2 serves anyone on loopback.
@@ -123,7 +164,11 @@ func (m *migration) listener(l *listener) (carried bool) {
 	anonymous := m.flag(l.options, "listener_allow_anonymous", m.flag(l.security, "allow_anonymous", m.localOnly()))
 	passwordFile := m.take(l.security, "password_file")
 	byCredential := l.identityIsUser || l.subjectIsUser
+	plugin := cmp.Or(l.security["plugin"], l.options["plugin_use"], m.source.Global["global_plugin"])
 	switch {
+	case plugin != nil: // it may admit clients that the other options do not
+		m.wouldGrantMore(plugin, leftoverFor(plugin.Name).why)
+		return false
 	case byCredential && l.kind == edge.TLS && !l.certified:
 		m.note("%s is left out: it takes the user from a certificate that it does not require, so Mosquitto admits nobody there.", l)
 		return false

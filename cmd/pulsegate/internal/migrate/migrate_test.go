@@ -57,6 +57,8 @@ func TestWhatIsCarriedAndWhatIsNamed(t *testing.T) {
 		{conf: "persistence true", want: "address = \"127.0.0.1:1883\"\nsecurity = \"plain\"\nanonymous = true\naccess = \"all\""},
 		{conf: "port 1884\nbind_address fd00::1\nallow_anonymous true", want: `address = "[fd00::1]:1884"`},
 		{conf: open + "socket_domain ipv4", want: `address = "0.0.0.0:1883"`},
+		{conf: "allow_anonymous true\nlistener 1883 ::\nlistener 1883 0.0.0.0", want: "state\"\n\n[[listener]]\naddress = \":1883\"\nsecurity = \"plain\"\nanonymous = true\naccess = \"all\"\n\n[limits]"},
+		{conf: open + "socket_domain ipv4\nlistener 1883\nsocket_domain ipv6", want: `address = ":1883"`},
 		{conf: "listener 0 /run/mqtt\n" + open, want: "mosquitto.conf:1: listener is not carried: there are no Unix socket"},
 		{conf: "per_listener_settings true\nlistener 1884\n" + open, want: "mosquitto.conf:2: listener is left out: it has no password_file"},
 		{conf: "per_listener_settings true\npassword_file passwd\nlistener 1884\nallow_anonymous true", want: "\":1883\"\nsecurity = \"plain\"\npassword_file"},
@@ -82,6 +84,8 @@ func TestWhatIsCarriedAndWhatIsNamed(t *testing.T) {
 		{conf: link + "topic a\nconnection other\naddress h\ntopic b", want: "mosquitto.conf:6: connection is not carried"},
 		{conf: link + "topic a in\ntopic a out", want: "mosquitto.conf:5: topic brings nothing down"},
 		{conf: link + "topic a in\ntopic a out\nbridge_attempt_unsubscribe false", want: `direction = "down"`},
+		{conf: link + "topic $aws/things/a/shadow/# both 1", want: "direction = \"both\"\nfilter = \"$aws/things/a/shadow/#\""},
+		{conf: link + "topic # in 1 cmd/ orders/", want: "mosquitto.conf:5: topic: a retained message that comes down under cmd/ now runs once"},
 		{conf: link + "topic a\ntopic $SYS/# out", want: "mosquitto.conf:6: topic is not carried"},
 		{conf: link + "topic a\ntopic $SYS/# in", want: "mosquitto.conf:6: topic is not carried"},
 	} {
@@ -96,6 +100,8 @@ func TestFailsRatherThanGrantMoreOrGuess(t *testing.T) {
 	const more = " cannot be carried, and without it clients could do more"
 	for _, c := range []example{
 		{conf: open + "auth_plugin /lib/auth.so", want: "mosquitto.conf:3: plugin" + more},
+		{conf: "per_listener_settings true\n" + open + "listener 1884\nplugin /lib/auth.so", want: "mosquitto.conf:5: plugin" + more},
+		{conf: "per_listener_settings true\nlistener 1 0.0.0.0\nallow_anonymous true\nlistener 1 ::\npassword_file passwd", want: ":4: listener" + more},
 		{conf: open + "mount_point a/", want: ":3: mount_point" + more},
 		{conf: open + "clientid_prefixes ok-", want: ":3: clientid_prefixes" + more},
 		{conf: open + "bind_interface eth1", want: ":3: bind_interface" + more},
@@ -110,6 +116,7 @@ func TestFailsRatherThanGrantMoreOrGuess(t *testing.T) {
 		{conf: open + "acl_file missing", want: "mosquitto.conf:3: acl_file: there is no missing"},
 		{conf: open + "password_file missing", want: "mosquitto.conf:3: password_file: there is no missing"},
 		{conf: open + "acl_flie acl", want: `mosquitto.conf:3: "acl_flie" is not an option`},
+		{conf: link + "remote_password=hunter2", want: "mosquitto.conf:5: remote_password takes its value after a space"},
 		{conf: open + "acl_file acl", files: acl("topic reed a"), want: `acl:1: topic: "reed" is not read`},
 		{conf: open + "password_file passwd\npassword_file psk", want: "it is already set at mosquitto.conf:3"},
 		{conf: open + "per_listener_settings true", want: "it has to come before allow_anonymous"},

@@ -143,6 +143,9 @@ func (m *migration) routes(b *mosquitto.Bridge) {
 		m.check(fmt.Errorf("%s: it has no topic that can be carried", b.Start)) // or the default routes would apply
 	}
 	for _, r := range routes {
+		if r.Direction != route.Up && topic.Overlap("cmd/#", r.LocalPrefix+r.Filter) {
+			m.note("%s: a retained message that comes down under cmd/ now runs once, and is not retained here.", r.line)
+		}
 		m.out.table("[[route]]")
 		m.out.set("direction", string(r.Direction))
 		m.out.set("filter", r.Filter)

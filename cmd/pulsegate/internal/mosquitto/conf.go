@@ -97,7 +97,11 @@ func (c *Config) read(path string) error {
 		c.Lines = append(c.Lines, line)
 		switch scope := scopeOf(line.Name); {
 		case scope == unknown:
-			return fmt.Errorf("%s:%d: %.40q is not an option of Mosquitto 2.0 or 2.1", path, line.Number, line.Name)
+			name, _, _ := strings.Cut(line.Name, "=") // what follows may be a secret
+			if scopeOf(name) != unknown {
+				return fmt.Errorf("%s:%d: %s takes its value after a space, with no =", path, line.Number, name)
+			}
+			return fmt.Errorf("%s:%d: %.40q is not an option of Mosquitto 2.0 or 2.1", path, line.Number, name)
 		case line.Value == "":
 			return fmt.Errorf("%s: it has no value", line)
 		case line.Name == "include_dir":
