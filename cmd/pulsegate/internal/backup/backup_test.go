@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -113,6 +114,25 @@ func TestSpareKeepsAnIDThatCameFromTheOldBoxThroughAnotherMove(t *testing.T) {
 			t.Errorf("the spare is %q in %s, with %d keys", c.File.ID, c.File.StateDir, len(c.Edge.Keys))
 		}
 		archive = take(t, spare, nil)
+	}
+}
+
+func TestCredentialsMoveWithTheStateAndTheOldOnesStay(t *testing.T) {
+	old, spare := tree{"etc/gw.toml": "", "gw/keys": "pump:00", "gw/users": ""}.plant(t), t.TempDir()
+	rig.WriteFile(t, filepath.Join(old, "etc/gw.toml"), strings.ReplaceAll(`id = "gw"
+state_dir = "ROOT/gw"
+keys.file = 'ROOT/{id}/keys' # a comment
+listener = [{address = ":1", security = "plain", password_file = "ROOT/gw/users"}]`, "ROOT", old))
+	archive, before, state := take(t, old, nil), read(t, old), filepath.Join(spare, "disk")
+	_, err := restore(archive, spare, Target{StateDir: state})
+	rig.Check(t, err)
+	c, err := config.Load(filepath.Join(spare, "etc/gw.toml"))
+	rig.Check(t, err)
+	if got := c.File.CredentialFiles(); !slices.Equal(got, []string{state + "/keys", state + "/users"}) || len(c.Edge.Keys) != 1 {
+		t.Errorf("the spare has %d keys, and uses %q", len(c.Edge.Keys), got)
+	}
+	if after := read(t, old); !maps.Equal(before, after) {
+		t.Errorf("the old box now has %q", after)
 	}
 }
 

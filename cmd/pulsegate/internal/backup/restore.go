@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -160,7 +161,7 @@ func (r *restoration) stageEntry(header *tar.Header) error {
 	case named && belongsToSystem(r.resolve(written)):
 		return nil
 	case named:
-		destination = r.resolve(written)
+		destination = r.resolve(r.movePath(written))
 	}
 	if destination == "" {
 		return fmt.Errorf("it holds the unknown entry %.100q", header.Name)
@@ -169,7 +170,40 @@ func (r *restoration) stageEntry(header *tar.Header) error {
 	if filepath.Dir(destination) == r.state || !owner.known() {
 		owner = r.service
 	}
-	return r.files.add(destination, r.archive, mode, owner)
+	var content io.Reader = r.archive
+	if header.Name == configEntry || dir == dropInDir+"/" {
+		text, err := io.ReadAll(r.archive)
+		if err != nil {
+			return err
+		}
+		content = strings.NewReader(r.movePaths(string(text)))
+	}
+	return r.files.add(destination, content, mode, owner)
+}
+
+// movePath takes a file in the old state_dir along to the new one, since the
+// service can revoke from it nowhere else. A relative path follows the config.
+func (r *restoration) movePath(written string) string {
+	name, inside := strings.CutPrefix(written, filepath.Clean(r.manifest.StateDir)+"/")
+	if inside && filepath.IsAbs(written) {
+		return filepath.Join(r.state, name)
+	}
+	return written
+}
+
+// quotedPath leaves out the closing quote.
+var quotedPath = regexp.MustCompile(`"/[^"\n]*|'/[^'\n]*`)
+
+// movePaths does to a config's text what movePath does to its files, and keeps its comments.
+func (r *restoration) movePaths(text string) string {
+	return quotedPath.ReplaceAllStringFunc(text, func(quoted string) string {
+		written := filepath.Clean(strings.ReplaceAll(quoted[1:], "{id}", r.manifest.Gateway))
+		moved := r.movePath(written)
+		if moved != written {
+			return quoted[:1] + moved
+		}
+		return quoted
+	})
 }
 
 // belongsToSystem reports whether this box has its own, newer, copy of a file such as the list of public authorities.
