@@ -21,6 +21,7 @@ func (b *Broker) SeedRetained(messages []message.Message, stored func()) {
 					}
 				},
 			}})
+			b.ledger.Written() // all are in memory already, so none is refused for waiting there
 		}
 	})
 }
