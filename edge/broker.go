@@ -64,6 +64,7 @@ type Broker struct {
 	reader    reader
 	change    buffer.Change // of the message being published
 	injected  injected
+	wills     wills
 	returning returning.List
 	sys       sysTopics
 }
@@ -77,6 +78,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
 		logins:    login.NewChecker(),
+		wills:     newWills(),
 		journal:   journal.New(deps.Store),
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
@@ -115,7 +117,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 	b.free(func(a *ledger.Account) bool {
 		return b.settings.withdrawn(a) && (len(config.Keys) > 0 || !strings.HasPrefix(a.Source, identitySource))
 	})
-	b.setLimits() // again, so that all that was stored is kept
+	b.ledger.Tolerate()
 	b.takeSnapshot()
 	return b, nil
 }

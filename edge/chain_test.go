@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -58,4 +59,25 @@ func TestCertificatesWorkBeforeTheClockIsSet(t *testing.T) {
 	g.time.Sync()
 	g.timers.Clock.Refresh()
 	equal(t, "not yet valid, by a known clock", admits(certify("early", 2035, 2040, &authority)), false)
+}
+
+func TestPaddedChainIsCharged(t *testing.T) {
+	t.Parallel()
+	serverCA, authority := rig.NewCA(t), certify("ca", 2000, 2100, nil)
+	config := &tls.Config{Certificates: []tls.Certificate{serverCA.Issue("gw", "127.0.0.1").Certificate}, ClientCAs: x509.NewCertPool()}
+	config.ClientCAs.AddCert(authority.Leaf)
+	g := startGateway(t, func(g *gateway) {
+		g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: TLS, TLS: config})
+	})
+	padded, size := certify("device", 2000, 2100, &authority), 0
+	for size < 200_000 {
+		extra := certify("other", 2000, 2100, nil).Certificate[0]
+		padded.Certificate, size = append(padded.Certificate, extra), size+len(extra)
+	}
+	g.connectOver(tls.Client(g.dial(extraPort), &tls.Config{
+		RootCAs: serverCA.Pool, ServerName: "127.0.0.1", Certificates: []tls.Certificate{padded},
+	}), mqtt.Options{ClientID: "c"})
+	if charged := g.used(ledger.ConnectionMemory); charged < 4*int64(size) {
+		t.Fatalf("charged %d bytes for a chain of %d, which is kept both raw and parsed", charged, size)
+	}
 }

@@ -24,6 +24,8 @@ const (
 	certificateMemory = 8 << 10
 	websocketMemory   = 16 << 10
 	replyMemory       = 40
+
+	usualHandshake = 4 << 10 // bytes from the client, which certificateMemory covers
 )
 
 // charges are what a connection's account has been charged for it.
@@ -66,7 +68,8 @@ func (c *conn) streamMemory() (memory int64) {
 	case *tlspsk.Conn:
 		memory += pskMemory + int64(secured.InputMemory())
 	case *tls.Conn:
-		memory += certificateMemory + 2*int64(c.socket.LargestRead()) // crypto/tls keeps its buffer
+		// crypto/tls keeps its buffer, and whatever chain the client sent, both raw and parsed.
+		memory += certificateMemory + 2*int64(c.socket.LargestRead()) + 8*max(c.socket.ReadWhileLent()-usualHandshake, 0)
 	}
 	return memory
 }
@@ -190,9 +193,11 @@ func (b *Broker) connectionsOf(victim *ledger.Account, r ledger.Resource) (found
 }
 
 // A commit takes as long as it has rows, and all who publish wait for it. So a device
-// that has added or deleted some thousands is not read until they are on disk.
+// that has added or deleted some thousands is not read until they are on disk. Nor is
+// any that has some while all together have so many that more would be refused.
 func (b *Broker) hasManyUnwritten(a *ledger.Account) bool {
-	return a.Used(ledger.Unwritten) > b.ledger.Share()/32 && !b.journal.Failing()
+	used, share := a.Used(ledger.Unwritten), b.ledger.Share()
+	return (used > share/32 || used > 0 && a.Room(ledger.Unwritten) < share/16) && !b.journal.Failing()
 }
 
 func (b *Broker) awaitWrites(c *conn) { b.flow.awaitingWrites = append(b.flow.awaitingWrites, c) }

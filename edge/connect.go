@@ -62,6 +62,9 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	} else if err := account.Check(ledger.Connections, 1); err != nil {
 		return b.refuseConnect(key, err)
 	}
+	if b.wills.mustWait(account) {
+		return errTurnOver
+	}
 	s, resumed, safe, err := b.sessions.Open(session.Request{
 		Key: key, Account: account, Clean: request.Clean, Stored: expiry > 0, Memory: connectedMemory + c.streamMemory() + will.Memory(),
 	})
@@ -137,7 +140,7 @@ func (b *Broker) detach(c *conn) {
 		c.presence.Closed(c.ending, b.timers.Now)
 	}
 	c.session, c.presence, c.rate = nil, nil, nil
-	s.Detach()
+	s.Detach(c.ending == EndedByGateway)
 }
 
 func (b *Broker) handleDisconnect(c *conn, f wire.Frame) error {

@@ -55,14 +55,6 @@ func (b *Broker) Announce(m message.Message) {
 	b.mailbox.post(func() { b.inject(injection{Message: m, report: true}) })
 }
 
-func (b *Broker) injectWill(s *session.Session, m message.Message) {
-	s.Account().Add(ledger.SessionMemory, waitingWillMemory(&m))
-	b.inject(injection{Message: m, willOf: s, account: s.Account()})
-}
-
-// A will that waits keeps its session in memory too.
-func waitingWillMemory(m *message.Message) int64 { return kept.MemoryOf(m) + 1<<10 }
-
 func (b *Broker) inject(m injection) {
 	b.injected.waiting.Push(m)
 	b.publishInjected()
@@ -152,7 +144,7 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 		b.log.Warn("a command's topic cannot be published to here", "topic", m.Topic)
 		return outcome{}, nil
 	case !m.held && !m.Retain:
-		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.HasSubscribers(m.Topic))
+		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.Subscribers(m.Topic) > 0)
 	}
 	result, err := b.publish(&m.Message, &route, from)
 	if err == nil || errors.Is(err, buffer.ErrBusy) || !route.upstream {

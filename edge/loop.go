@@ -34,7 +34,7 @@ func (b *Broker) loop(ctx context.Context) {
 
 		b.round(events)
 
-		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0
+		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0 || b.hasLateWills()
 		if next, ok := b.nextWork(); !ok {
 			planned, wakeAt = 0, time.Time{}
 		} else if next != planned || !wakeAt.After(runtimeNow) {
@@ -67,6 +67,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
+	b.publishLateWills()
 	b.enforce()
 	b.settleDeletions()
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
@@ -168,6 +169,10 @@ func (b *Broker) settle() {
 // flushJournal syncs everything and waits, whether or not the store still runs.
 func (b *Broker) flushJournal() error {
 	for {
+		for b.hasLateWills() {
+			b.publishLateWills()
+			b.enforce()
+		}
 		b.journal.AwaitIf(true)
 		b.journal.Seal(b.timers.Now)
 		err := b.store.Flush()
@@ -176,7 +181,7 @@ func (b *Broker) flushJournal() error {
 			b.abandonInjected()
 			return err
 		}
-		if !b.journal.Pending() && b.injected.waiting.Len() == 0 {
+		if !b.journal.Pending() && b.injected.waiting.Len()+len(b.wills.late) == 0 {
 			return nil
 		}
 	}

@@ -65,7 +65,7 @@ func (b *Broker) scanAhead(c *conn, limit int, keep func([]byte)) (taken int) {
 // takeBacklog moves what a held client has sent into memory, as far as there is room.
 func (b *Broker) takeBacklog(c *conn) (taken int) {
 	room := min(c.account.Room(ledger.ReadAhead), c.account.Room(ledger.Memory)/2, largestBacklog-c.charged.readAhead, readAheadStep)
-	taken = b.scanAhead(c, int(room), func(chunk []byte) {
+	taken = b.scanAhead(c, int(max(room, 0)), func(chunk []byte) {
 		if len(chunk) > 0 {
 			c.ahead.chunks.Push(bytes.Clone(chunk))
 			c.ahead.bytes += len(chunk)
@@ -124,6 +124,6 @@ func (b *Broker) countUnread(c *conn) {
 	if lost > 0 {
 		b.stats.Dropped += lost
 		b.store.NoteDroppedOf(c.name(), "unread_when_closed", lost, b.timers.Stamp(), b.timers.Stamp())
-		b.log.Warn("a connection ended while it was held back, so the rest of what it had sent is not read", "device", c.name(), "messages", lost)
+		b.log.Warn("a connection was closed, so the rest of what it had sent is not read", "device", c.name(), "messages", lost)
 	}
 }

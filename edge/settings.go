@@ -99,7 +99,12 @@ func (b *Broker) apply(config Config) {
 	b.sessions.Config = session.Config{
 		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
 	}
-	b.setLimits()
+	b.ledger.SetLimits(ledger.Limits{
+		Connections: limits.MaxConnections, Sessions: limits.MaxSessions, RetainedTopics: limits.MaxRetained,
+		RetainedBytes: limits.MaxRetainedBytes, Memory: limits.Memory, Disk: b.store.StateRoom(),
+	})
+	// The handshakes of one host, which may have half, then take a third of its share.
+	b.admission.Capacity = int(min(limits.Memory/(6*handshakeMemory), admission.MaxRunning))
 	b.flow.incoming.SetRate(config.Limits.IncomingRate, b.timers.Now)
 	b.flow.outgoing.SetRate(config.Limits.OutgoingRate, b.timers.Now)
 
@@ -119,16 +124,6 @@ func (b *Broker) apply(config Config) {
 		}
 		listeners = slices.Delete(listeners, i, i+1)
 	}
-}
-
-func (b *Broker) setLimits() {
-	l := &b.settings.Limits
-	b.ledger.SetLimits(ledger.Limits{
-		Connections: l.MaxConnections, Sessions: l.MaxSessions, RetainedTopics: l.MaxRetained,
-		RetainedBytes: l.MaxRetainedBytes, Memory: l.Memory, Disk: b.store.StateRoom(),
-	})
-	// The handshakes of one host, which may have half, then take a third of its share.
-	b.admission.Capacity = int(min(l.Memory/(6*handshakeMemory), admission.MaxRunning))
 }
 
 // prepareListener fills in defaults, and makes a TLS listener verify its clients.

@@ -38,7 +38,7 @@ func (b *Broker) refreshSys() {
 	wanted := false
 	set := func(name, value string) {
 		name = sysRoot + name
-		wanted = wanted || b.sessions.HasSubscribers(name)
+		wanted = wanted || b.sessions.Subscribers(name) > 0
 		if !b.retained.Holds(name, value) {
 			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
 			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{})

@@ -27,9 +27,11 @@ type transfers struct {
 	timer              deadline.Timer
 }
 
-// hasRoom lets one through in any case, since limits.memory may have been lowered.
+// hasRoom lets one through in any case, since limits.memory may have been lowered. So it does
+// a device's only packet while there is plenty, which may be larger than its own bound.
 func (b *Broker) hasRoom(c *conn, r ledger.Resource, n int) bool {
-	return c.account.Room(r) >= int64(n) || b.ledger.Used(r) == 0
+	used := b.ledger.Used(r)
+	return c.account.Room(r) >= int64(n) || used == 0 || c.account.Used(r) == 0 && used+int64(n) <= b.ledger.Limit(r)/2
 }
 
 // startUpload reads on once c may buffer the whole of a large packet.

@@ -2,7 +2,6 @@ package ledger
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -86,7 +85,7 @@ func (a *Account) add(r Resource, n int64) {
 	}
 }
 
-func (a *Account) isHeavy() bool { return a.used[Memory] > a.ledger.Share()/4 }
+func (a *Account) isHeavy() bool { return max(a.used[Memory], a.used[Unwritten]) > a.ledger.Share()/4 }
 
 // AddUnwritten charges for rows that were added or deleted, until Ledger.Written.
 func (a *Account) AddUnwritten(rows, bytes int) {
@@ -100,12 +99,35 @@ func (a *Account) AddUnwritten(rows, bytes int) {
 // Room returns how much more a may have of r with nobody giving way.
 func (a *Account) Room(r Resource) int64 {
 	l := a.ledger
-	room := min(l.bounds[r].device-a.used[r], l.Limit(r)-l.Used(r))
+	all, group := l.Limit(r)-l.Used(r), a.bound(r)
 	if a.group != nil {
-		room = min(room, l.bounds[r].group-a.group.used[r])
+		group = l.bounds[r].group - a.group.lasting(r)
 	}
-	return room
+	// A device can pass its bound of these unasked, by replies that it does not read or by
+	// rows that are deleted. Its share of memory bounds that, so others need not wait for it.
+	if (r == Output || r == Unwritten) && min(all, group) < a.bound(r) {
+		for _, other := range l.noted {
+			over := max(other.used[r]-other.bound(r), 0)
+			all += over
+			if other.group == a.group {
+				group += over
+			}
+		}
+	}
+	return min(a.bound(r)-a.used[r], all, group)
 }
+
+// bound returns the most that a may have of r. A member leaves its group an eighth of the bytes.
+func (a *Account) bound(r Resource) int64 {
+	limit := a.ledger.bounds[r]
+	if a.group == nil || r.IsCount() {
+		return limit.device
+	}
+	return min(limit.device, limit.group-limit.group/8)
+}
+
+// Inherit lets a keep what was tolerated of a session that comes to it from another account.
+func (a *Account) Inherit(from *Account) { a.tolerated = max(a.tolerated, from.tolerated) }
 
 // Check says why a may not have n more of r, if it may not. It allows what is not
 // free if somebody heavier will give way at the next Enforce.
@@ -135,6 +157,7 @@ func (a *Account) Shortage(r Resource, n int64) (*Account, Resource) {
 
 func (a *Account) overdrawnBy(r Resource, n int64) *Account {
 	l, limit := a.ledger, a.ledger.bounds[r]
+	limit.device = a.bound(r)
 	if r == Memory {
 		limit.device += a.tolerated - limit.device/16 // its queues always have some
 	}
@@ -165,40 +188,6 @@ func (a *Account) lasting(r Resource) int64 {
 		return a.used[r] - a.used[QueueMemory]
 	}
 	return a.used[r]
-}
-
-// A group's other members count a sixteenth, so that one device outweighs a whole
-// fleet long before it has as much, and a fleet of invented names outweighs a hub.
-const groupDiscount = 16
-
-func weight(device, group int64) int64 { return device*(groupDiscount-1) + group }
-
-// outweighedBy reports whether victim should give way so that a can have n more.
-func (a *Account) outweighedBy(victim *Account, r Resource, n int64) bool {
-	wanted, top := a.used[r]+n, victim.Group()
-	if top == a.Group() {
-		return !victim.isGroup && victim.used[r] > wanted
-	}
-	heaviest := top.heaviestMember(r).used[r]
-	// Devices lighter than a give way only while a has little.
-	modest := wanted <= max(a.ledger.Limit(r)/64, 1)
-	return weight(heaviest, top.used[r]) > weight(wanted, a.Group().used[r]+n) && (heaviest > wanted || modest)
-}
-
-func (a *Account) heaviestMember(r Resource) *Account {
-	if len(a.members) == 0 {
-		return a
-	}
-	return slices.MaxFunc(a.members, func(x, y *Account) int { return cmp.Compare(x.used[r], y.used[r]) })
-}
-
-// victim returns the member that stands out, or else a itself.
-func (a *Account) victim(r Resource) *Account {
-	heaviest, others := a.heaviestMember(r), int64(len(a.members)-1)
-	if others <= 0 || heaviest.used[r] > max(2*(a.used[r]-heaviest.used[r])/others, 1) {
-		return heaviest
-	}
-	return a
 }
 
 // In each round of the loop, a device has this much time, and a group four times

@@ -31,10 +31,16 @@ func New(onLimited func(*Account, Resource)) *Ledger {
 	return &Ledger{OnLimited: onLimited, accounts: map[Owner]*Account{}}
 }
 
-// SetLimits takes nothing away, since it may have been acknowledged: what is past
-// a new limit stays until its owner frees it.
+// SetLimits takes nothing away, since it may have been acknowledged.
 func (l *Ledger) SetLimits(c Limits) {
-	l.bounds, l.tolerated = c.bounds(), [resources]int64{}
+	if bounds := c.bounds(); bounds != l.bounds {
+		l.bounds = bounds
+		l.Tolerate()
+	}
+}
+
+// Tolerate lets what is now past a limit stay until its owner frees it.
+func (l *Ledger) Tolerate() {
 	for r := range resources {
 		l.tolerated[r] = l.excess(r, l.Used(r), l.Limit(r))
 	}
@@ -43,10 +49,11 @@ func (l *Ledger) SetLimits(c Limits) {
 	}
 }
 
-// excess leaves room in memory for the connection that will drain a queue.
+// excess leaves room for the connection that will drain a queue, and for messages
+// that pass meanwhile. Without that, each of them would cost what is kept a part.
 func (l *Ledger) excess(r Resource, used, limit int64) int64 {
-	if used > limit && r == Memory {
-		used += l.bounds[Memory].device / 8
+	if used > limit && !r.IsCount() {
+		used += max(l.Share()/8, used/32)
 	}
 	return max(used-limit, 0)
 }
@@ -150,19 +157,6 @@ func (l *Ledger) Written() {
 	l.unwritten = nil
 }
 
-// victim returns who gives way when r is short: a device, or a whole group if no
-// member stands out.
-func (l *Ledger) victim(r Resource) *Account {
-	var heaviest *Account
-	most := int64(-1)
-	for _, a := range l.top {
-		if w := weight(a.heaviestMember(r).used[r], a.used[r]); w > most {
-			heaviest, most = a, w
-		}
-	}
-	return heaviest.victim(r)
-}
-
 // Reclaim frees about that much of what an account holds of a resource, which is
 // never Memory itself, but one of its parts.
 type Reclaim func(victim *Account, r Resource, amount int64)
@@ -205,9 +199,14 @@ func (l *Ledger) take(victim *Account, r Resource, amount int64, reclaim Reclaim
 	parts := []Resource{r}
 	if r == Memory {
 		parts = []Resource{QueueMemory, SessionMemory, RetainedMemory, ConnectionMemory}
-		// A queue is the least loss, so it goes first unless it is small.
-		if victim.used[QueueMemory] < victim.used[Memory]/32 {
-			slices.SortStableFunc(parts, func(x, y Resource) int { return cmp.Compare(victim.used[y], victim.used[x]) })
+		mostFirst := func(x, y Resource) int { return cmp.Compare(victim.used[y], victim.used[x]) }
+		// A queue is the least loss, so it goes first, unless it is small or invented names hold the rest.
+		switch {
+		case victim.abandoned(Memory) > 0:
+			parts = []Resource{SessionMemory, RetainedMemory, ConnectionMemory, QueueMemory}
+			slices.SortStableFunc(parts[:3], mostFirst)
+		case victim.used[QueueMemory] < victim.used[Memory]/32:
+			slices.SortStableFunc(parts, mostFirst)
 		}
 	}
 	for _, part := range parts {

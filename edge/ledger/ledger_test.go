@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"fmt"
 	"testing"
 )
@@ -116,5 +117,100 @@ func TestLongTurnIsMadeUpFor(t *testing.T) {
 			t.Fatalf("round %d", round)
 		}
 		l.EndRound()
+	}
+}
+
+// takenFrom returns the first source that has to give way.
+func takenFrom(l *Ledger) (source string) {
+	l.Enforce(func(victim *Account, _ Resource, _ int64) { source = cmp.Or(source, victim.Source) })
+	return source
+}
+
+func TestInventedNamesGiveWayToAHub(t *testing.T) {
+	l := newLedger()
+	hub := l.Account(own("hub"))
+	hub.Add(SessionMemory, 8<<20)
+	for i := 0; l.Used(Memory) < 63<<20; i++ {
+		l.Account(member("inventor", i)).Add(SessionMemory, 8<<10)
+	}
+	if err := hub.Check(SessionMemory, 2<<20); err != nil {
+		t.Errorf("the hub is refused: %v", err)
+	}
+	hub.Add(SessionMemory, 2<<20)
+	if got := takenFrom(l); got != "inventor" {
+		t.Errorf("%s gave way", got)
+	}
+}
+
+func TestBroadcastToAFleetWeighsWhatItTakes(t *testing.T) {
+	l := newLedger()
+	for i := range 2000 {
+		l.Account(member("fleet", i)).AddShared(QueueMemory, 250_000, int64(250_000*(1-min(i, 1))))
+	}
+	if room := l.Account(member("fleet", 0)).Room(Memory); room < 8<<20 {
+		t.Errorf("a member has %d bytes of room", room)
+	}
+	for i := range 3 {
+		l.Account(Owner{Source: "frozen", Device: fmt.Sprint(i)}).Add(QueueMemory, 11<<20)
+	}
+	if got := takenFrom(l); got != "frozen" {
+		t.Errorf("%s gave way", got)
+	}
+}
+
+func TestOneMemberLeavesRoomForTheRestOfItsGroup(t *testing.T) {
+	l := newLedger()
+	hog, other := l.Account(member("fleet", 0)), l.Account(member("fleet", 1))
+	for hog.Check(SessionDisk, 100) == nil {
+		hog.Add(SessionDisk, 100)
+	}
+	if err := other.Check(SessionDisk, 100); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestWhatOneDeviceOverdrawsKeepsNobodyElseWaiting(t *testing.T) {
+	l := newLedger()
+	hog, other := l.Account(member("fleet", 0)), l.Account(member("fleet", 1))
+	hog.Add(ConnectionMemory, 14<<20)
+	hog.Add(Output, 14<<20)
+	hog.AddUnwritten(50_000, 0)
+	other.AddUnwritten(1, 0)
+	if other.Room(Output) < 1<<20 || other.Check(SessionDisk, 100) != nil {
+		t.Errorf("the other has %d bytes for output and %d for rows", other.Room(Output), other.Room(Unwritten))
+	}
+	if hog.Room(Output) > 0 || hog.Check(SessionDisk, 100) == nil {
+		t.Error("the hog has room")
+	}
+}
+
+func TestPassingMessagesDoNotWearAwayWhatIsPastANewLimit(t *testing.T) {
+	l := newLedger()
+	for i := range 4 {
+		l.Account(own(fmt.Sprint(i))).Add(QueueMemory, 12<<20)
+	}
+	l.SetLimits(Limits{Memory: 64 << 20})
+	live := l.Account(own("live"))
+	for range 10 {
+		for _, n := range []int64{200, -200} {
+			live.Add(QueueMemory, n)
+			if got := takenFrom(l); got != "" {
+				t.Fatalf("%s gave way", got)
+			}
+		}
+	}
+}
+
+func TestReloadsDoNotRaiseWhatIsTolerated(t *testing.T) {
+	l := newLedger()
+	a := l.Account(own("a"))
+	for range 10 {
+		a.Add(QueueMemory, 17<<20)
+		l.SetLimits(Limits{Memory: 64 << 20})
+		a.Add(QueueMemory, 17<<20)
+		l.Enforce(func(victim *Account, r Resource, n int64) { victim.Add(r, -n) })
+	}
+	if a.Used(Memory) > 20<<20 {
+		t.Fatalf("it grew to %d bytes", a.Used(Memory))
 	}
 }

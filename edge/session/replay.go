@@ -41,15 +41,9 @@ func (sub *Subscription) SendRetained() {
 		return
 	}
 	s, store := sub.session, sub.session.table.Retained
-	limit := smallReplay
-	if s.queue.waiting.Len() >= MaxInFlight {
-		limit = 0
-	}
-	if few := store.Select(sub.group.filter, store.Version(), limit); few != nil {
-		for m := few.Next(); m != nil; m = few.Next() {
-			if s.MayReceive(m.Topic) {
-				sub.Deliver(m, true)
-			}
+	if few, ok := sub.fewRetained(); ok {
+		for _, m := range few {
+			sub.Deliver(m, true)
 		}
 		return
 	}
@@ -64,6 +58,25 @@ func (sub *Subscription) SendRetained() {
 	s.table.published++
 	s.Prepare(&s.table.Journal.State, &d)
 	s.Enqueue(d)
+}
+
+// fewRetained returns the retained messages for sub, if its queue can take them all at once.
+func (sub *Subscription) fewRetained() (few []*kept.Message, ok bool) {
+	s, t := sub.session, sub.session.table
+	limit, room := smallReplay, min(t.Ledger.Share()/8, int64(t.MaxQueuedBytes/2))-s.queue.bytes
+	if s.queue.waiting.Len() >= MaxInFlight {
+		limit = 0
+	}
+	selection := t.Retained.Select(sub.group.filter, t.Retained.Version(), limit)
+	if selection == nil {
+		return nil, false
+	}
+	for m := selection.Next(); m != nil; m = selection.Next() {
+		if s.MayReceive(m.Topic) {
+			few, room = append(few, m), room-m.Size
+		}
+	}
+	return few, len(few) == 0 || room >= 0 && s.queue.waiting.Len()+len(few) <= t.MaxQueued
 }
 
 // expand puts the next messages of the replay at the front of the queue before it.

@@ -107,6 +107,7 @@ func (s *Session) moveTo(account *ledger.Account) {
 			}
 		}
 	}
+	account.Inherit(s.account)
 	chargeAll(-1)
 	s.account = account
 	chargeAll(1)
@@ -177,13 +178,14 @@ func (s *Session) SetExpiry(expiry time.Duration) {
 	s.store(s.table.Journal.State.Put)
 }
 
-// Detach notes that s's connection has ended.
-func (s *Session) Detach() {
+// Detach notes that s's connection has ended. If the gateway forced that, a queue
+// that ends with it counts as dropped.
+func (s *Session) Detach(forced bool) {
 	s.Conn, s.left = nil, s.table.Timers.Stamp()
 	s.table.wills.disconnected(s, s.Will == nil)
 	switch {
 	case s.Expiry == 0:
-		s.Discard(false)
+		s.Discard(forced)
 		return
 	case s.Will == nil:
 	case s.Will.Delay == 0:

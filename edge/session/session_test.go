@@ -104,7 +104,7 @@ func (f fixture) step(random *rand.Rand) {
 	}
 	switch random.IntN(8) {
 	case 0:
-		s.Detach()
+		s.Detach(false)
 	case 1:
 		s.Subscribe(filter, Options{QoS: byte(random.IntN(2)), ID: random.Uint32N(2)})
 	case 2:

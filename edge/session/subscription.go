@@ -144,8 +144,13 @@ type Matches struct {
 // Memory returns what m may keep alive.
 func (m *Matches) Memory() int64 { return 8 * int64(len(m.groups)) }
 
-// HasSubscribers reports whether any filter selects name.
-func (t *Table) HasSubscribers(name string) bool { return len(t.groups.Match(name)) > 0 }
+// Subscribers returns how many subscriptions select name.
+func (t *Table) Subscribers(name string) (count int) {
+	for _, g := range t.groups.Match(name) {
+		count += len(g.members)
+	}
+	return count
+}
 
 // Targets returns who gets m, valid until the next call, and how many subscriptions
 // it looked at. A session whose subscriptions overlap gets one message, at their

@@ -146,6 +146,9 @@ func (t *Table) makeRoom(r Request, existing *Session) error {
 	default:
 		needs[0].n += r.memory()
 	}
+	if existing == nil && r.Stored {
+		t.thinCrowd(r.Account)
+	}
 	for _, need := range needs {
 		for {
 			heavy, short := r.Account.Shortage(need.resource, need.n+need.spare)
@@ -164,6 +167,19 @@ func (t *Table) makeRoom(r Request, existing *Session) error {
 		}
 	}
 	return nil
+}
+
+// thinCrowd ends two old sessions for each new one of a group that is leaking them,
+// so that its other members can still subscribe and retain.
+func (t *Table) thinCrowd(a *ledger.Account) {
+	for _, short := range [...]ledger.Resource{ledger.Memory, ledger.SessionDisk} {
+		for ended := 0; ended < 2 && a.Crowded(short); ended++ {
+			if victim := t.replaceable(a, a.Group(), short, nil); victim != nil {
+				t.Ledger.OnLimited(a.Group(), short)
+				victim.Evict()
+			}
+		}
+	}
 }
 
 // An owner that has this many absent sessions is leaking them, so even one with

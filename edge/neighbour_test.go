@@ -1,0 +1,108 @@
+package edge
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
+)
+
+func TestLeakedClientIDsDoNotLockTheirListenersOtherClientsOut(t *testing.T) {
+	t.Parallel()
+	for name, adjust := range map[string]func(*gateway){
+		"memory": withLimits(Limits{Memory: MinMemory}),
+		"disk":   func(g *gateway) { g.options.MaxSize = 16 << 20 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g, long := startGateway(t, adjust), strings.Repeat("x", 10_000)
+			wide := g.persistent("wide").subscribe(long+"1", 0).subscribe(long+"2", 0).subscribe(long+"3", 0)
+			for i := range 200 {
+				g.persistent(fmt.Sprint("leaked", i)).subscribe(long, 0).leave()
+			}
+			g.log.await(t, "ended an absent session")
+			wide.subscribe(long+"4", 0).subscribe(long+"5", 0).publish(retainedMsg("state", long, 1))
+		})
+	}
+}
+
+func TestWillsOfOneDeviceDoNotFanOutAllAtOnce(t *testing.T) {
+	t.Parallel()
+	const n = 300
+	g := startGateway(t, func(g *gateway) { g.config.Route = nil })
+	var subscribers []client
+	for i := range n {
+		o := lasting(fmt.Sprint("dies", i), 3600)
+		o.Will = &mqtt.Message{Topic: "will", Payload: []byte("gone"), QoS: 1, Properties: number(mqtt.WillDelay, 100)}
+		g.connect(o).crash()
+		subscribers = append(subscribers, g.connect(mqtt.Options{ClientID: fmt.Sprint(i), ManualAck: true}).subscribe("will", 1))
+	}
+	var atOnce int64
+	g.inspect(func() bool {
+		g.time.Skip(101 * time.Second)
+		g.timers.Now = g.timers.Clock.Now()
+		g.timers.FireDue(g.timers.Now)
+		atOnce = g.sessions.Counts().Queued
+		return true
+	})
+	if atOnce == 0 || atOnce > n*n/10 {
+		t.Fatalf("%d deliveries in one round", atOnce)
+	}
+	g.sync()
+	eventually(t, "all wills", func() bool { return g.Stats().Queued == n*n })
+	subscribers[0].expect("gone")
+}
+
+func TestRetainedMessagesMayOutweighTheirSubscribersShare(t *testing.T) {
+	t.Parallel()
+	g, image := startGateway(t, withLimits(Limits{Memory: MinMemory})), strings.Repeat("x", 200_000)
+	for i := range 8 {
+		g.v3(fmt.Sprint("camera", i)).publish(retainedMsg(fmt.Sprint("snapshot/", i), image, 1))
+	}
+	s := g.v3("wall").subscribe("snapshot/#", 1)
+	equal(t, "dropped", g.Stats().Dropped, 0)
+	for range 8 {
+		s.expect(image)
+	}
+}
+
+func TestQueueFromBeforeAnUpgradeIsKeptWhenItsClientReturns(t *testing.T) {
+	t.Parallel()
+	g, text := startGateway(t), strings.Repeat("x", 100_000)
+	g.persistent("logger").subscribe("t", 1).leave()
+	p := g.v3("p")
+	for range 30 {
+		p.publish(msg("t", text, 1))
+	}
+	g.stop()
+	// Its owner changes, as that of a row from 0.1.0 does.
+	g.config.Limits.Memory, g.config.Listeners[openPort].Address = MinMemory, "127.0.0.2:0"
+	g.start()
+	g.v3("passer-by").subscribe("other", 1)
+	p = g.v3("p")
+	for range 100 {
+		p.publish(msg("other", "x", 1))
+	}
+	logger := g.persistent("logger")
+	g.sync()
+	equal(t, "dropped", g.Stats().Dropped, 0)
+	for range 30 {
+		logger.expect(text)
+	}
+	eventually(t, "an empty queue", func() bool { logger.publish(); return g.used(ledger.QueueMemory) < 100_000 })
+}
+
+func TestQueueOfAnEvictedCleanSessionIsCounted(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withLimits(Limits{MaxConnections: 3}))
+	g.connectOver(g.dialPSK("pump"), mqtt.Options{ClientID: "stuck", ManualAck: true}).subscribe("cmd/pump/#", 1)
+	g.v3("operator").publish(msg("cmd/pump/x", "stop", 1)).leave()
+	g.device("pump", "2")
+	g.device("pump", "3")
+	g.device("plc", "c")
+	g.sync()
+	equal(t, "dropped", g.Stats().Dropped, 1)
+}
