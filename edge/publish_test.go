@@ -91,6 +91,7 @@ func TestFailingDiskAcknowledgesNothingAndRecovers(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
 	local := g.v3("local").subscribe("local", 2)
+	check(t, g.store.Ping(t.Context())) // or the commit at its start could be the first to fail
 	g.diskFails.Store(true)
 	g.v5("p").write("32 0b 0006'gate/x' 0001 00").expectEnd("e0 02 80 00")
 	g.v3("p").write("32 0a 0006'gate/x' 0001").expectEnd("")
