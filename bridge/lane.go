@@ -139,8 +139,12 @@ func (l *lane) readOne() {
 		l.sawEnd, l.backlogEnd = true, l.lastRead
 	}
 	if n > 0 {
-		l.entries.Push(entryOf(l.record[0], l.routes))
-		l.lastRead, l.bytes = l.record[0].Position, l.bytes+l.entries.At(l.entries.End()-1).size()
+		e := entryOf(l.record[0], l.routes)
+		if l.kind == backlog && e.Lane == buffer.Normal && e.route != nil && e.route.Priority && len(e.Payload) > 0 {
+			e.Retain = false // its route has since gained priority, so newer values may have passed it; the restorer sends the latest
+		}
+		l.entries.Push(e)
+		l.lastRead, l.bytes = e.Position, l.bytes+e.size()
 	}
 }
 

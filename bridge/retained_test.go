@@ -290,3 +290,38 @@ func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
 	}
 	equal(t, "run once it is meant", len(f.commandsRun()), 2)
 }
+
+func TestBacklogOfARouteThatGainsPriorityLeavesTheLatestValueRetained(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{})
+	value := func(name, payload string) message.Message {
+		return message.Message{Topic: "gate/d/" + name, Payload: []byte(payload), Retain: true}
+	}
+	configure := func(priority bool) Config {
+		routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/#", Priority: priority}})
+		must(t, err)
+		return Config{Routes: routes}
+	}
+	f := newFixture(t, configure(false), broker.Address)
+	f.env.restorer.deps.Retained = func() []buffer.Record { return nil }
+	f.start().waitUp()
+	f.stop()
+	f.put(value("valve", "open"), value("mode", "auto"))
+	f.close()
+
+	f = bootFixture(t, f.dir, f.source, 0, configure(true), broker.Address)
+	f.put(value("valve", "shut"))
+	f.env.restorer.deps.Retained = func() []buffer.Record {
+		return []buffer.Record{{Message: value("valve", "shut")}, {Message: value("mode", "auto")}}
+	}
+	f.start().waitDrained()
+	eventually(t, "each topic's latest value is retained", func() bool {
+		retained := map[string]string{}
+		for _, p := range taken(broker, "gate/#") {
+			if p.Retain {
+				retained[p.Topic] = string(p.Payload)
+			}
+		}
+		return retained["gate/d/valve"] == "shut" && retained["gate/d/mode"] == "auto"
+	})
+}

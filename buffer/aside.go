@@ -174,14 +174,21 @@ func (s *Store) deadLetters(queue string, after Position) iter.Seq2[DeadLetter, 
 	}
 }
 
-// ReadAside fills dst with the records of a queue that follow a position, and
-// returns how many. Their positions are places in that queue.
+// asideReadBytes is the payload after which ReadAside stops, so that large messages do not fill memory.
+const asideReadBytes = 1 << 20
+
+// ReadAside puts in dst some of the records of a queue that follow a position, and
+// returns how many. Their positions are places in that queue. dst must not be empty.
 func (s *Store) ReadAside(queue string, after Position, dst []Record) (n int, err error) {
+	size := 0
 	for d, err := range s.deadLetters(queue, after) {
-		if err != nil || n == len(dst) {
+		if err != nil {
 			return n, err
 		}
-		dst[n], n = d.Record, n+1
+		dst[n], n, size = d.Record, n+1, size+len(d.Payload)
+		if n == len(dst) || size >= asideReadBytes {
+			break
+		}
 	}
 	return n, nil
 }

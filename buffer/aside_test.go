@@ -217,3 +217,15 @@ func TestRefusedQoS0DoesNotStopItsLaneWhileTheDiskFails(t *testing.T) {
 		}
 	})
 }
+
+func TestLargeDeadLettersAreReadAFewAtATime(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	for range 4 {
+		must(t, b.offer("camera", &message.Message{Topic: "image", Payload: make([]byte, asideReadBytes), QoS: 1}))
+	}
+	b.refuseAll("q")
+	if n, err := b.ReadAside("q", 0, make([]Record, 64)); n != 1 || err != nil || len(b.readAside("q")) != 4 {
+		t.Errorf("one call read %d, with %v", n, err)
+	}
+}

@@ -42,9 +42,6 @@ type Timing struct {
 	Stable     time.Duration // a connection this old resets the probes' backoff
 }
 
-// DefaultTiming is for real networks.
-var DefaultTiming = Timing{Dial: 10 * time.Second, Probe: 3 * time.Second, Settle: time.Second, FirstProbe: 5 * time.Second, Stable: 10 * time.Second}
-
 var versions = map[Protocol]link.Version{Auto: 0, MQTT5: link.V5, MQTT311: link.V311}
 
 // Protocol is a version of MQTT.
