@@ -90,7 +90,11 @@ func summarize(h report.Health) string {
 	for i, warning := range h.Warnings {
 		codes[i] = warning.Code
 	}
+	silences := make([]string, len(h.Silences))
+	for i, silence := range h.Silences {
+		silences[i] = silence.ID
+	}
 	d := h.Devices
-	return fmt.Sprint(h.Version, h.ConfigHash, h.CertificateExpiry.Unix(), codes, h.Buffer.FillPercent/10, h.Buffer.DeadLetters, h.Buffer.Dropped > 0,
+	return fmt.Sprint(h.Version, h.ConfigHash, h.CertificateExpiry.Unix(), codes, silences, h.Buffer.FillPercent/10, h.Buffer.DeadLetters, h.Buffer.Dropped > 0,
 		d[report.Online]+d[report.Late], d[report.Failed], d[report.Unreachable], d[report.Left], d[report.Unknown])
 }

@@ -32,3 +32,14 @@ func TestNewsIsRationedAndTheLastOfItIsNotLost(t *testing.T) {
 		t.Errorf("statuses: %v", published)
 	}
 }
+
+// A monitor that starts later has only the retained status to go by.
+func TestASilenceThatBeginsOrEndsIsNews(t *testing.T) {
+	now := time.Now()
+	s := NewSchedule(now, time.Millisecond, time.Hour, time.Minute, false)
+	for i, health := range []report.Health{{}, {Silences: []report.Silence{{ID: "a"}}}, {}} {
+		if !s.Check(now, report.GatewayOnline, health) || s.Check(now, report.GatewayOnline, health) {
+			t.Errorf("status %d was not published exactly once", i)
+		}
+	}
+}

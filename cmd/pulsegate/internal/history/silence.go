@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
@@ -102,6 +103,24 @@ func (h *History) keepSilence(s silence) {
 // Silence records one that a gateway's status tells of.
 func (h *History) Silence(gateway string, s report.Silence) {
 	h.keepSilence(silence{site: gateway, id: s.ID, devices: s.Pattern, from: dated(s.From), to: dated(s.To), reason: s.Reason})
+}
+
+// A status can be put together just before a silence begins, and be dated after.
+const statusAssembly = 5 * time.Second
+
+// EndUnlisted ends a gateway's silences that its status of that time leaves out.
+// The event that ended them may have been missed.
+func (h *History) EndUnlisted(gateway string, listed []report.Silence, at report.Time) {
+	c := h.boots.calendar()
+	for _, s := range h.silences.all() {
+		if s.site != gateway || c.wall(s.from) > at.Add(-statusAssembly).UnixMilli() {
+			continue
+		}
+		if !slices.ContainsFunc(listed, func(l report.Silence) bool { return l.ID == s.id }) {
+			s.to = dated(at)
+			h.keepSilence(s)
+		}
+	}
 }
 
 // Silences are those that were in force at one time.

@@ -132,6 +132,9 @@ func (m *Monitor) record(changes []change, statuses []report.Status) error {
 		for _, s := range status.Silences {
 			m.history.Silence(status.Gateway, s)
 		}
+		if len(status.Silences) < maxSilences { // or the list may be cut short
+			m.history.EndUnlisted(status.Gateway, status.Silences, status.Time)
+		}
 	}
 	silences := m.history.Silences()
 	for i := range changes {

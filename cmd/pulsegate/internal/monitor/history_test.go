@@ -172,6 +172,17 @@ func TestProblemsFoldIncidentsAndOutlastTheirSite(t *testing.T) {
 		w.expectProblems("gw i1 hub_down lamp true", "gw pump hung false")
 		w.after(60)
 		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung false")
+
+		// It learns of an early end in the same way, but not from a status that crossed the start.
+		w.says("gw", report.GatewayOnline, report.Health{Silences: []report.Silence{
+			{ID: "b", Pattern: "pump", From: present(), To: report.Time{Time: time.Now().Add(time.Hour)}},
+		}})
+		w.after(1)
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.after(10)
+		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung true")
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung false")
 	})
 }
 
