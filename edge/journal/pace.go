@@ -27,6 +27,7 @@ const (
 type Pace struct {
 	publishedAt, answeredAt clock.Instant
 	answered                bool          // since the last publish
+	ownTimer                bool          // the last publish came a while after another that was still unanswered
 	waitsUntil              clock.Instant // it was seen to wait, and is taken to until then
 	turn                    time.Duration // how long it then took to send more
 }
@@ -41,14 +42,14 @@ func (p *Pace) observe(now clock.Instant, unanswered bool) (gap time.Duration) {
 		gap = math.MaxInt64
 	}
 	switch {
-	case gap < turnaround && quiet > stalled && gap < quiet/8 && p.publishedAt != 0:
+	case gap < turnaround && quiet > stalled && gap < quiet/8 && p.publishedAt != 0 && !p.ownTimer:
 		p.waitsUntil, p.turn = now.Add(trusted), gap
 	case unanswered && quiet > instant, !unanswered && quiet > time.Second:
 		p.waitsUntil = 0
 	case now < p.waitsUntil && gap < 2*p.turn+instant:
 		p.waitsUntil = now.Add(trusted)
 	}
-	p.publishedAt, p.answered = now, false
+	p.publishedAt, p.answered, p.ownTimer = now, false, unanswered && quiet > instant
 	return gap
 }
 
