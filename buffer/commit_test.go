@@ -149,3 +149,25 @@ func TestTrickleSharesSmallCommits(t *testing.T) {
 		wantRun(t, b.drain(Normal), 0, count)
 	})
 }
+
+func TestEstimateOfWearLeavesStartUpOut(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(1000, 100, 1)
+		for range 60 {
+			if estimate := b.Stats().BytesWrittenPerDay; estimate != 0 {
+				t.Fatalf("%d bytes a day", estimate)
+			}
+			pass(time.Second)
+		}
+		before := b.Stats().BytesWritten
+		for range 600 {
+			b.store(1, 1, 1)
+			pass(time.Second)
+		}
+		stats := b.Stats()
+		if want := (stats.BytesWritten - before) * 144; stats.BytesWrittenPerDay < want*8/10 || stats.BytesWrittenPerDay > want*12/10 {
+			t.Errorf("%d bytes a day; want about %d", stats.BytesWrittenPerDay, want)
+		}
+	})
+}

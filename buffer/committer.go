@@ -43,11 +43,17 @@ func (c *committer) commit(everything bool) error {
 	if disk.IsFull(err) {
 		c.makeRoom()
 	}
+	if err != nil {
+		c.prune()
+	}
 	err = c.explain(err)
 
 	m.lock()
 	failedBefore, limit := m.failure != nil, max(0, min(m.quota.Damaged, m.quota.ThinTo()-m.logBytes()-m.quota.Memory))
 	m.failure = err
+	if err == nil {
+		m.prunedTo = 0
+	}
 	if err != nil && cleanup {
 		m.schedule.CleanBy(time.Now())
 	}
@@ -67,6 +73,36 @@ func (c *committer) commit(everything bool) error {
 		c.files.LimitDamaged(limit)
 	}
 	return err
+}
+
+// prune forgets the deletions of keys that the database never had. While it
+// cannot be written, they would pile up for as long as keys are made and deleted.
+func (c *committer) prune() {
+	m := c.memory.lock()
+	grown := m.tables.Unwritten >= m.prunedTo+m.quota.Memory/2
+	_, edits := m.tables.Take(false)
+	m.mu.Unlock()
+	if !grown {
+		return
+	}
+	for key, e := range edits {
+		if !e.Deleted {
+			continue
+		}
+		c.answerPing()
+		var pairs []disk.Pair
+		_, err := c.files.Read(func(source disk.Source) (err error) {
+			pairs, err = source.Pairs(disk.Query{Table: key.Table, From: key.Name, Limit: 1})
+			return err
+		})
+		if err != nil {
+			break
+		}
+		if len(pairs) == 0 || pairs[0].Key != key.Name {
+			m.locked(func() { m.tables.Cancel(key) })
+		}
+	}
+	m.locked(func() { m.prunedTo = m.tables.Unwritten })
 }
 
 // explain names the common causes plainly, which SQLite does not.

@@ -38,6 +38,7 @@ type memory struct {
 	generation      uint64          // rises when rows lose records
 	prompt          [laneCount]bool // the upstream took the last records within MaxWait
 	wanted          int64           // room that a Change waits for
+	prunedTo        int64           // the edits' size when they were last pruned
 	exhausted       bool            // thinning can make no more room
 	ledgerStale     bool            // commit even if no row changes
 	failure         error           // why the last commit failed
@@ -67,8 +68,16 @@ func (m *memory) unwritten() int64 { return m.unwrittenRecords() + m.tables.Unwr
 func (m *memory) untrimmed() bool {
 	return m.lanes[Priority].Untrimmed() || m.lanes[Normal].Untrimmed()
 }
-func (m *memory) pressure() bool { return m.failure == nil && m.unwritten() >= m.quota.Memory/2 }
 func (m *memory) wakeCommitter() { wake.Signal(m.wake) }
+
+// pressure reports whether so much waits that a commit should not. While the disk
+// fails, records have a bound of their own, and edits are pruned after each attempt.
+func (m *memory) pressure() bool {
+	if m.failure != nil {
+		return m.tables.Unwritten >= m.prunedTo+m.quota.Memory/2
+	}
+	return m.unwritten() >= m.quota.Memory/2
+}
 
 func (m *memory) writable() error {
 	if m.closed || m.readOnly {

@@ -15,7 +15,7 @@ type meters struct {
 const journalEvery, journalBytes = 5 * time.Second, 14 << 10
 
 func (m *meters) start(logBytes int64) {
-	m.wear, m.growth = newTrend(day, m.written), newTrend(10*time.Minute, logBytes)
+	m.wear, m.growth = newTrend(time.Now().Add(startUp), day, m.written), newTrend(time.Now(), 10*time.Minute, logBytes)
 }
 
 func (m *meters) wrote(bytes int64) {
@@ -24,30 +24,37 @@ func (m *meters) wrote(bytes int64) {
 	if time.Since(m.journaled) > journalEvery {
 		m.written, m.journaled = m.written+journalBytes, time.Now()
 	}
+	if time.Now().Before(m.wear.began) {
+		m.wear = newTrend(m.wear.began, day, m.written)
+	}
 }
 
 func (m *meters) committed(written, logBytes int64, empty bool) {
 	m.commits++
 	m.wrote(written)
 	if empty {
-		m.growth = newTrend(m.growth.window, logBytes) // the next outage starts afresh
+		m.growth = newTrend(time.Now(), m.growth.window, logBytes) // the next outage starts afresh
 	} else {
 		m.growth.note(logBytes)
 	}
 }
 
-// minWearWindow is the shortest time that the estimate of wear rests on.
-const minWearWindow = 15 * time.Second
+// The estimate of wear leaves out start-up, when every device is stored, and rests on at least as long again.
+const startUp = 15 * time.Second
 
-// sampleWear leaves out the first part of a young process's life, when it stores every device.
+// sampleWear widens the window as the process ages, so that its first changes soon drop out.
 func (m *meters) sampleWear() {
-	m.wear.window = min(day, max(minWearWindow, time.Since(m.wear.began)/3))
+	m.wear.window = min(day, max(startUp, time.Since(m.wear.began)/3))
 	m.wear.note(m.written)
 }
 
+// bytesPerDay is zero until it means something.
 func (m *meters) bytesPerDay() int64 {
+	if time.Since(m.wear.began) < startUp {
+		return 0
+	}
 	m.sampleWear()
-	return int64(m.wear.rate(m.written, minWearWindow) * day.Seconds())
+	return int64(m.wear.rate(m.written, startUp) * day.Seconds())
 }
 
 // trend gives the rate of change over the last one to two windows.
@@ -62,9 +69,8 @@ type sample struct {
 	value int64
 }
 
-func newTrend(window time.Duration, value int64) trend {
-	now := sample{time.Now(), value}
-	return trend{window: window, began: now.at, old: now, young: now}
+func newTrend(began time.Time, window time.Duration, value int64) trend {
+	return trend{window: window, began: began, old: sample{began, value}, young: sample{began, value}}
 }
 
 func (t *trend) note(value int64) {

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"errors"
+	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -65,6 +66,30 @@ func TestMemoryIsBoundedWhileTheDiskFails(t *testing.T) {
 		}
 		if len(events) != 1 || events[0].Count != stats.Dropped || events[0].Cause != drops.DiskFailing {
 			t.Errorf("events: %+v", events)
+		}
+	})
+}
+
+func TestKeysThatComeAndGoWhileTheDiskFailsLeaveNothing(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{MaxSize: 1 << 20})
+		b.edit(func(c *Change) { c.Put(Retained, "stored", []byte("v")) })
+		must(t, b.Flush())
+		b.failSyncs(syscall.EIO)
+		b.edit(func(c *Change) { c.Delete(Retained, "stored") })
+		_ = b.sync()
+		for n := range 5000 {
+			b.edit(func(c *Change) { c.Put(Retained, fmt.Sprint(n), []byte("v")) })
+			b.edit(func(c *Change) { c.Delete(Retained, fmt.Sprint(n)) })
+			pass(0)
+			if size := b.memory.tables.Unwritten; size > b.memory.quota.Memory {
+				t.Fatalf("%d bytes wait after %d keys", size, n)
+			}
+		}
+		b.failSyncs(nil)
+		b.restart()
+		if got := b.table(Retained); len(got) > 0 {
+			t.Errorf("left: %v", got)
 		}
 	})
 }

@@ -10,7 +10,7 @@ import (
 // ErrMalformed means that the bytes given to Decode did not come from Append.
 var ErrMalformed = errors.New("malformed stored message")
 
-// The first byte of a stored message. docs/buffer.md has the whole layout.
+// The first byte of a stored message. docs/internals/buffer-format.md has the whole layout.
 const (
 	qosBits       = 0b11
 	retainBit     = 1 << 2

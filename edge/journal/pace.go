@@ -27,6 +27,7 @@ const (
 type Pace struct {
 	publishedAt, answeredAt clock.Instant
 	answered                bool          // since the last publish
+	wasInstant              bool          // the last publish was
 	ownTimer                bool          // the last publish came a while after another that was still unanswered
 	waitsUntil              clock.Instant // it was seen to wait, and is taken to until then
 	turn                    time.Duration // how long it then took to send more
@@ -58,6 +59,10 @@ func (p *Pace) held(now clock.Instant, unanswered int) bool {
 	// A client that connects only to publish often has its radio on until it is acknowledged.
 	first := p.publishedAt == 0
 	gap := p.observe(now, unanswered > 0)
+	if gap < instant && p.wasInstant { // no timer does that, so a slow turn now and then changes nothing
+		p.waitsUntil, p.turn = now.Add(trusted), instant
+	}
+	p.wasInstant = gap < instant
 	return gap < instant || gap < turnaround && (now < p.waitsUntil || first) || unanswered+1 >= smallestWindow
 }
 

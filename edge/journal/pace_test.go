@@ -109,3 +109,15 @@ func TestPauseOfTheBoxIsNotTakenForWaitingForLong(t *testing.T) {
 		p.Answered(now.Add(time.Millisecond))
 	}
 }
+
+func TestClientThatWaitsIsStillHurriedAfterASlowTurn(t *testing.T) {
+	var p Pace
+	now := clock.Instant(time.Hour)
+	for _, ms := range []time.Duration{1, 1, 1, 60, 1, 20, 20} {
+		p.Answered(now)
+		now = now.Add(ms * time.Millisecond)
+		if !p.held(now, 0) {
+			t.Errorf("not after %d ms", ms)
+		}
+	}
+}

@@ -75,10 +75,10 @@ func (s *Store) WriteAll() {
 func (s *Store) write(e *entry) {
 	delete(s.unwritten, e)
 	e.written = s.journal.Open()
-	s.put(&s.journal.State, e.Message, e.account)
+	s.put(s.journal.State.Put, e.Message, e.account)
 }
 
-func (s *Store) put(change *buffer.Change, m *kept.Message, owner *ledger.Account) {
+func (s *Store) put(write func(buffer.Table, string, []byte), m *kept.Message, owner *ledger.Account) {
 	s.row = owner.Append(m.Append(s.row[:0]))
-	change.Put(buffer.Retained, m.Topic, s.row)
+	write(buffer.Retained, m.Topic, s.row)
 }

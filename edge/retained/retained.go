@@ -140,10 +140,13 @@ func (s *Store) Plan(change *buffer.Change, m *message.Message, account *ledger.
 		}
 		plan.churn = plan.churn.afterChange(s.timers.Now)
 	}
-	if plan.churn.defers() {
+	switch {
+	case plan.churn.defers():
 		s.deleteRow(change, old)
-	} else {
-		s.put(change, plan.Message, account)
+	case old == nil: // so that clearing it leaves nothing to wait for a failing disk
+		s.put(change.PutNew, plan.Message, account)
+	default:
+		s.put(change.Put, plan.Message, account)
 	}
 	return plan, nil
 }

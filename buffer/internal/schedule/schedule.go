@@ -64,10 +64,10 @@ type Schedule struct {
 // Next returns when the next commit is due.
 func (s *Schedule) Next(load Load, now time.Time) time.Time {
 	switch {
-	case !s.retry.IsZero():
-		return s.retry
 	case load.Pressure:
 		return now
+	case !s.retry.IsZero():
+		return s.retry
 	case load.Oldest.IsZero():
 		load.Oldest = load.Opened // to finish the group, even with nothing to write
 	}

@@ -124,6 +124,12 @@ func (p *Pending) Written() {
 	p.taken = nil
 }
 
+// Cancel drops an edit that Take returned.
+func (p *Pending) Cancel(key Key) {
+	p.Unwritten -= p.taken[key].size(key)
+	delete(p.taken, key)
+}
+
 // MayBeWritten notes that the database may have any key that waits.
 func (p *Pending) MayBeWritten() {
 	for _, layer := range []Edits{p.taken, p.recent} {
