@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"crypto/tls"
 	"fmt"
 	"math/rand/v2"
 	"net"
@@ -10,8 +11,10 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
+	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/hostile"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -19,6 +22,7 @@ import (
 // Every limit is small, so that one device reaches them all quickly.
 func smallSite(g *gateway) {
 	g.options.MaxSize = 16 << 20
+	g.config.Listeners = append(g.config.Listeners, Listener{Address: "localhost:0", Security: Plain, Access: access.All})
 	g.config.Limits = Limits{Memory: 8 << 20, MaxConnections: 40, MaxSessions: 80, MaxRetained: 400, MaxQueuedBytes: 512 << 10}
 }
 
@@ -30,9 +34,12 @@ func TestWellBehavedDevicesNoticeNothingOfAHostileOne(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			g, random := startGateway(t, smallSite), rand.New(rand.NewPCG(seed, 0))
-			address := g.Addrs()[pskPort].String()
+			inventsNames := seed%2 == 1 // on a listener of its own
 			bad := &hostile.Device{Name: "pump", Random: random, Percent: 1, Dial: func() (net.Conn, error) {
-				conn, err := net.Dial("tcp", address)
+				if inventsNames {
+					return net.Dial("tcp", g.Addrs()[extraPort].String())
+				}
+				conn, err := net.Dial("tcp", g.Addrs()[pskPort].String())
 				return tlspsk.Client(conn, &tlspsk.Config{Identity: "pump", PSK: keyOf("pump")}), err
 			}}
 			defer bad.Close()
@@ -81,6 +88,8 @@ func TestWellBehavedDevicesNoticeNothingOfAHostileOne(t *testing.T) {
 // since it measures the heap.
 func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 	const n = 400
+	ca := rig.NewCA(t)
+	certificates := &tls.Config{Certificates: []tls.Certificate{ca.Issue("gw", "127.0.0.1").Certificate}, ClientCAs: ca.Pool}
 	send := func(g *gateway, count int, next func(int) mqtt.Message) {
 		c := g.connect(mqtt.Options{ClientID: "p", Window: 1000})
 		for i := range count {
@@ -109,6 +118,12 @@ func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 				g.device("apm", fmt.Sprint(i))
 			}
 		},
+		"certificate connections": func(g *gateway) {
+			config := &tls.Config{RootCAs: ca.Pool, ServerName: "127.0.0.1", Certificates: []tls.Certificate{ca.Issue("meter").Certificate}}
+			for i := range n / 4 {
+				g.connectOver(tls.Client(g.dial(extraPort), config), mqtt.Options{ClientID: fmt.Sprint(i)})
+			}
+		},
 		"sessions": func(g *gateway) {
 			for i := range n {
 				g.persistent(fmt.Sprint(i)).leave()
@@ -131,7 +146,9 @@ func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			g := startGateway(t)
+			g := startGateway(t, func(g *gateway) {
+				g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: TLS, TLS: certificates})
+			})
 			fill(g)
 			g.sync()
 			check(t, g.store.Flush())

@@ -86,6 +86,7 @@ func (c *client5) receive(received paho.PublishReceived) (bool, error) {
 	in, p := received.Packet, received.Packet.Properties
 	m := message.Message{Topic: in.Topic, Payload: in.Payload, QoS: in.QoS, Retain: in.Retain}
 	properties := message.Properties{
+		Binary:      p.PayloadFormat != nil && *p.PayloadFormat == 0,
 		UTF8:        p.PayloadFormat != nil && *p.PayloadFormat == 1,
 		ContentType: p.ContentType, ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData,
 	}
@@ -95,7 +96,7 @@ func (c *client5) receive(received paho.PublishReceived) (bool, error) {
 	for _, u := range p.User {
 		properties.User = append(properties.User, message.UserProperty{Name: u.Key, Value: u.Value})
 	}
-	if properties.UTF8 || properties.Expires || len(p.ContentType)+len(p.ResponseTopic)+len(p.CorrelationData)+len(p.User) > 0 {
+	if p.PayloadFormat != nil || properties.Expires || len(p.ContentType)+len(p.ResponseTopic)+len(p.CorrelationData)+len(p.User) > 0 {
 		m.Properties = &properties
 	}
 	c.link.deliver(m, in.PacketID, in.Duplicate())

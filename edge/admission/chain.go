@@ -45,7 +45,22 @@ func (v chainVerifier) verify(state tls.ConnectionState) (err error) {
 	if err != nil || v.config.VerifyConnection == nil {
 		return err
 	}
-	return v.config.VerifyConnection(state)
+	err = v.config.VerifyConnection(state)
+	if err != nil {
+		return revocation{err}
+	}
+	return nil
+}
+
+type revocation struct{ error }
+
+func (r revocation) Unwrap() error { return r.error }
+
+// IsRevocation is false for a certificate that has only expired or lost its
+// authority, which may be a mistake in the config.
+func IsRevocation(err error) bool {
+	_, is := errors.AsType[revocation](err)
+	return is
 }
 
 // ServerTLS returns a copy of config that, if it has ClientCAs, admits only

@@ -115,7 +115,7 @@ func (d *Device) each(n int, o mqtt.Options, f func(*mqtt.Client)) {
 
 // send publishes what next returns n times. It passes over refusals.
 func (d *Device) send(n int, next func(i int) mqtt.Message) {
-	d.each(1, mqtt.Options{V5: true, Window: 64}, func(c *mqtt.Client) {
+	d.each(1, mqtt.Options{V5: true, Window: 1000}, func(c *mqtt.Client) {
 		for i := range n {
 			err := c.Send(next(i))
 			if _, refused := errors.AsType[mqtt.Refusal](err); err != nil && !refused {
