@@ -117,7 +117,9 @@ func (v View) buffer(b report.BufferHealth) {
 	if b.Dropped > 0 || b.DeadLetters > 0 {
 		v.field("", "", words.Count(b.Dropped)+" dropped, "+words.Plural(b.DeadLetters, "dead letter"))
 	}
-	v.field("", "", "writes "+words.Bytes(b.BytesWrittenPerDay)+" a day to disk")
+	if b.BytesWrittenPerDay > 0 {
+		v.field("", "", "writes "+words.Bytes(b.BytesWrittenPerDay)+" a day to disk")
+	}
 }
 
 func seconds(n int64) time.Duration { return time.Duration(n) * time.Second }
