@@ -18,6 +18,9 @@ func (c *Config) Notes() (notes []string) {
 		note("There is no upstream, so messages are only buffered.")
 	}
 	c.upstreamNotes(note)
+	if c.File.Remote.AuthorizedKeys != "" && len(c.Operators) == 0 {
+		note("remote.authorized_keys holds no key, so remote management is off.")
+	}
 	notes = append(notes, c.LoginNotes()...)
 	for _, filter := range c.Watch.HeartbeatTopics {
 		if _, up := c.Bridge.Routes.Up(strings.ReplaceAll(filter, "{device}", "device")); !up && len(c.Bridge.URLs) > 0 {

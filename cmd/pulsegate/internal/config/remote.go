@@ -16,8 +16,9 @@ type Remote struct {
 func (l *loader) remote() {
 	const key = "remote.authorized_keys"
 	path := l.File.Remote.AuthorizedKeys
+	text, _ := l.text(key, path) // taking out the last key must not keep it in force, or stop the gateway
 	var err error
-	l.Operators, err = remote.ParseOperators(string(l.content(key, path)))
+	l.Operators, err = remote.ParseOperators(text)
 	if err != nil {
 		l.check(key, fmt.Errorf("%s, %w", l.absolute(path), err))
 	}

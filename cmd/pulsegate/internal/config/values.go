@@ -47,19 +47,29 @@ func (l *loader) address(key, address string) bool {
 	return err == nil
 }
 
-// content returns the text of the file that a key names, if it names one.
-func (l *loader) content(key, path string) []byte {
+// text returns what is in the file that a key names, and whether there is one.
+func (l *loader) text(key, path string) (string, bool) {
 	if path == "" {
-		return nil
+		return "", false
 	}
 	text, err := textfile.Read(l.resolve(path))
-	if err == nil && strings.TrimSpace(text) == "" {
-		err = fmt.Errorf("%s is empty", l.resolve(path))
-	}
 	if !l.check(key, err) {
-		return nil
+		return "", false
 	}
 	l.digests[key] = sha256.Sum256([]byte(text))
+	return text, true
+}
+
+// content is text for a file that is of no use when it is empty.
+func (l *loader) content(key, path string) []byte {
+	text, found := l.text(key, path)
+	if !found {
+		return nil
+	}
+	if strings.TrimSpace(text) == "" {
+		l.check(key, fmt.Errorf("%s is empty", l.resolve(path)))
+		return nil
+	}
 	return []byte(text)
 }
 
