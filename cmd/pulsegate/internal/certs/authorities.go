@@ -30,7 +30,7 @@ var hashedName = regexp.MustCompile(`^[0-9a-f]{8}\.[0-9]+$`)
 
 // ReadAuthorities returns the certificates in a file or a folder.
 func ReadAuthorities(path string, purpose Purpose) (all []*x509.Certificate, err error) {
-	files, err := authorityFiles(path)
+	files, err := AuthorityFiles(path)
 	if err != nil {
 		return nil, err
 	}
@@ -51,10 +51,10 @@ func ReadAuthorities(path string, purpose Purpose) (all []*x509.Certificate, err
 	return all, nil
 }
 
-// authorityFiles returns path, or the authorities' files in it if it is a folder. Like
+// AuthorityFiles returns path, or the authorities' files in it if it is a folder. Like
 // OpenSSL it takes only those that `openssl rehash` has named, so that a
 // certificate which merely lies in the folder is not trusted.
-func authorityFiles(path string) ([]string, error) {
+func AuthorityFiles(path string) ([]string, error) {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() {
 		return []string{path}, nil // reading it gives the better error
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/certs"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
@@ -116,10 +117,32 @@ func (m *migration) readable(s mosquitto.Section, name string) string {
 	return copied
 }
 
+// readableFolder is readable for a folder of authorities, whose copy is one file.
+func (m *migration) readableFolder(s mosquitto.Section, name string) string {
+	folder := m.path(s, name)
+	if folder == "" {
+		return ""
+	}
+	files, err := certs.AuthorityFiles(folder)
+	unreadable := func(path string) bool { return !m.files.serviceCanRead(path) }
+	if err != nil || !slices.ContainsFunc(append(files, folder), unreadable) {
+		return folder // the check of the new config reports err
+	}
+	var content strings.Builder
+	for _, file := range files {
+		text, err := textfile.Read(file)
+		m.check(err)
+		content.WriteString(text + "\n")
+	}
+	copied := m.files.add("authorities.pem", content.String())
+	m.note("%s: the service may not read all of %s, so it gets a copy. When the authorities change, change %s and reload.", s[name], folder, copied)
+	return copied
+}
+
 // authorities returns the one file or folder that stands for both options.
 func (m *migration) authorities(s mosquitto.Section, file, folder string) string {
 	if s[file] == nil {
-		return m.path(s, folder)
+		return m.readableFolder(s, folder)
 	}
 	if s[folder] != nil {
 		m.notCarried(s[folder], "ca_file takes a file or a folder, and it has "+file)

@@ -167,6 +167,18 @@ func TestSecondRunNeitherReplacesNorAddsToTheFirstsFiles(t *testing.T) {
 	}
 }
 
+func TestAuthoritiesThatTheServiceCannotReadAreCopied(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give state_dir to another user")
+	}
+	dir := site(t, tls+"capath cas\nrequire_certificate true\nallow_anonymous true", map[string]string{"cas/notes": "", "state/other": ""})
+	rig.Check(t, os.Symlink("../ca", filepath.Join(dir, "cas/0123abcd.0")))
+	rig.Check(t, os.Chown(filepath.Join(dir, "state"), 65534, 65534))
+	if got, failed := run(dir); failed || !strings.Contains(got, `ca_file = "state/authorities.pem"`) {
+		t.Error(got)
+	}
+}
+
 // Whatever it reads, it prints a valid config or says why not.
 func FuzzMigrate(f *testing.F) {
 	f.Add(link+"topic a/# both 1 \"\" b/\nacl_file acl\nmax_packet_size 10", "user a\ntopic read #\npattern deny %u/%c")
