@@ -11,6 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/returning"
 	"github.com/pulsegate/pulsegate/edge/session"
 )
 
@@ -23,7 +24,7 @@ type injection struct {
 	account *ledger.Account // charged for a will while it waits
 	report  bool
 	command *downlink.Command
-	held    bool // the command also waits for a subscriber that is expected back
+	held    *returning.Command // set if the command also waits for a subscriber that is expected back
 }
 
 // injected holds the injections that wait for the store, and then their receipts.
@@ -35,7 +36,7 @@ type injected struct {
 // receipt tells the bridge when a command is safe.
 type receipt struct {
 	after  journal.SyncPoint
-	held   bool
+	held   *returning.Command
 	kept   *kept.Message // nil if no queue has it
 	stored func(error)
 }
@@ -85,12 +86,12 @@ func (b *Broker) commandPublished(m *injection, result outcome, err error) {
 	if err != nil {
 		return // the store has closed, and the upstream still has the command
 	}
-	if result.receivers == 0 && !m.held && !c.Quiet {
+	if result.receivers == 0 && m.held == nil && !c.Quiet {
 		b.reportMissed(c.Upstream, c.Topic)
 	}
 	r := receipt{held: m.held, kept: result.kept, stored: c.Stored}
 	after := b.journal.AwaitIf(c.QoS > 0 || c.Retain) // also for the bridge's record of it
-	if c.QoS > 0 && (result.unsynced || m.held) {
+	if c.QoS > 0 && (result.unsynced || m.held != nil) {
 		r.after = after
 	}
 	b.injected.receipts.Push(r)
@@ -100,7 +101,7 @@ func (b *Broker) commandPublished(m *injection, result outcome, err error) {
 func (b *Broker) sendReceipts() {
 	for b.injected.receipts.Len() > 0 {
 		r := b.injected.receipts.Front()
-		taken := b.journal.Failing() && !r.held && (r.kept == nil || r.kept.Deliveries == 0)
+		taken := b.journal.Failing() && (r.held == nil || r.held.Done()) && (r.kept == nil || r.kept.Deliveries == 0)
 		if !b.journal.Synced(r.after) && !taken {
 			if b.journal.Settled(r.after) {
 				r.stored(buffer.ErrUnavailable)
@@ -143,7 +144,7 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	case checkTopicName(m.Topic) != nil || b.tooDeep(m.Topic) || b.settings.policy.Reserved(m.Topic):
 		b.log.Warn("a command's topic cannot be published to here", "topic", m.Topic)
 		return outcome{}, nil
-	case !m.held && !m.Retain:
+	case m.held == nil && !m.Retain:
 		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.Subscribers(m.Topic) > 0)
 	}
 	result, err := b.publish(&m.Message, &route, from)

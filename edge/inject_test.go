@@ -79,3 +79,16 @@ func TestCommandsWaitForTheCleanSessionsThatARestartCutOff(t *testing.T) {
 	equal(t, "reported", missed, []string{"up/cmd/gone"})
 	equal(t, "rows left", slices.ContainsFunc(g.rows(buffer.Meta), func(key string) bool { return strings.HasPrefix(key, "edge/command/") }), false)
 }
+
+func TestCommandThatWaitedForItsDeviceNeedsNoDiskOnceItIsTaken(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) { g.config.ComesDown = func(string) bool { return true } })
+	g.v3("a").subscribe("cmd/a/#", 1)
+	g.restart()
+	g.diskFails.Store(true)
+	var receipts transcript
+	g.command("cmd/a/x", "1", &receipts)
+	receipts.await(t, "1:"+buffer.ErrUnavailable.Error())
+	g.v3("a").subscribe("cmd/a/#", 1).expect("1").expectNothing()
+	receipts.await(t, "1:<nil>")
+}

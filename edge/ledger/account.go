@@ -50,9 +50,6 @@ type Account struct {
 // Used returns what a is charged.
 func (a *Account) Used(r Resource) int64 { return a.used[r] }
 
-// IsGroup reports whether a stands for all the devices of its Source.
-func (a *Account) IsGroup() bool { return a.isGroup }
-
 // Within reports whether a is other, or one of its members.
 func (a *Account) Within(other *Account) bool { return a == other || a.group == other }
 

@@ -56,13 +56,14 @@ type subscriber struct {
 	name     string
 	filters  []string
 	back     []string // the filters that it has subscribed to during Grace
-	commands []*command
+	commands []*Command
 	place    *list.Element
 }
 
 func (s *subscriber) size() int { return overhead + len(s.name) + len(strings.Join(s.filters, "")) }
 
-type command struct {
+// Command is one that is held.
+type Command struct {
 	*kept.Message
 	number    uint64
 	upstream  string
@@ -70,12 +71,15 @@ type command struct {
 	waiting   int
 }
 
-func (c *command) key() string { return fmt.Sprintf("%s%016x", commandKey, c.number) }
+// Done reports whether c waits for nobody, and is in no queue.
+func (c *Command) Done() bool { return c.waiting == 0 && c.Deliveries == 0 }
+
+func (c *Command) key() string { return fmt.Sprintf("%s%016x", commandKey, c.number) }
 
 // deliveryKey is the row that says that s has yet to get c. It sorts after c's own.
-func (c *command) deliveryKey(s *subscriber) string { return c.key() + "/" + s.name }
+func (c *Command) deliveryKey(s *subscriber) string { return c.key() + "/" + s.name }
 
-func (c *command) row() []byte {
+func (c *Command) row() []byte {
 	var delivered uint64
 	if c.delivered {
 		delivered = 1
@@ -91,7 +95,7 @@ func (l *List) Load(known []string) error {
 		l.known[device] = true
 	}
 	l.subscribers, l.awaited = map[string]*subscriber{}, index.New[*[]*subscriber]()
-	var last *command
+	var last *Command
 	_, err := l.Journal.Load(buffer.Meta, func(key string, value *journal.Fields) bool {
 		switch {
 		case strings.HasPrefix(key, subscriberKey):
@@ -99,7 +103,7 @@ func (l *List) Load(known []string) error {
 		case last != nil && strings.HasPrefix(key, last.key()+"/"):
 			l.assign(last, l.subscriber(key[len(last.key())+1:]))
 		case strings.HasPrefix(key, commandKey):
-			c := &command{number: value.Number(), delivered: value.Number() == 1, Message: kept.Read(value), upstream: string(value.Rest)}
+			c := &Command{number: value.Number(), delivered: value.Number() == 1, Message: kept.Read(value), upstream: string(value.Rest)}
 			if c.Message == nil {
 				return false
 			}
@@ -149,7 +153,7 @@ func (l *List) store(s *subscriber, filters []string) {
 		return
 	}
 	l.Journal.State.Delete(buffer.Meta, subscriberKey+s.name)
-	l.release(s, func(*command) bool { return true })
+	l.release(s, func(*Command) bool { return true })
 	l.recent.Remove(s.place)
 	l.subscriberBytes -= s.size()
 	delete(l.subscribers, s.name)
@@ -164,7 +168,7 @@ func (l *List) Subscribed(name, filter string, stored bool, deliver func(*kept.M
 	}
 	s := l.subscriber(name)
 	l.recent.MoveToBack(s.place)
-	l.release(s, func(c *command) bool {
+	l.release(s, func(c *Command) bool {
 		if !topic.Match(filter, c.Topic) {
 			return false
 		}
@@ -190,15 +194,15 @@ func (l *List) Subscribed(name, filter string, stored bool, deliver func(*kept.M
 	}
 }
 
-// Hold keeps m for those who are awaited on its topic, and reports whether there are any.
-func (l *List) Hold(m *message.Message, upstream string, delivered bool) bool {
+// Hold keeps m for those who are awaited on its topic, and returns nil if there are none.
+func (l *List) Hold(m *message.Message, upstream string, delivered bool) *Command {
 	if l.awaited == nil || l.commandBytes > commandRoom {
-		return false
+		return nil
 	}
 	if !delivered {
 		l.expectKnown(m.Topic)
 	}
-	var c *command
+	var c *Command
 	selects := func(filter string) bool { return topic.Match(filter, m.Topic) }
 	for _, group := range l.awaited.Match(m.Topic) {
 		for _, s := range *group {
@@ -207,7 +211,7 @@ func (l *List) Hold(m *message.Message, upstream string, delivered bool) bool {
 				continue
 			}
 			if c == nil {
-				c = &command{Message: kept.New(m, l.Timers.Stamp()), number: l.lastCommand + 1, upstream: upstream, delivered: delivered}
+				c = &Command{Message: kept.New(m, l.Timers.Stamp()), number: l.lastCommand + 1, upstream: upstream, delivered: delivered}
 				l.add(c)
 				l.Journal.State.PutNew(buffer.Meta, c.key(), c.row())
 			}
@@ -215,7 +219,7 @@ func (l *List) Hold(m *message.Message, upstream string, delivered bool) bool {
 			l.Journal.State.PutNew(buffer.Meta, c.deliveryKey(s), []byte{})
 		}
 	}
-	return c != nil
+	return c
 }
 
 func (l *List) expectKnown(name string) {
@@ -232,20 +236,20 @@ func (l *List) expectKnown(name string) {
 	}
 }
 
-func (l *List) add(c *command) {
+func (l *List) add(c *Command) {
 	l.lastCommand = c.number
 	l.commandBytes += c.Size + overhead
 }
 
-func (l *List) assign(c *command, s *subscriber) {
+func (l *List) assign(c *Command, s *subscriber) {
 	s.commands = append(s.commands, c)
 	c.waiting++
 	l.commandBytes += overhead
 }
 
 // release ends the wait of each command of a subscriber that done picks.
-func (l *List) release(s *subscriber, done func(*command) bool) {
-	s.commands = slices.DeleteFunc(s.commands, func(c *command) bool {
+func (l *List) release(s *subscriber, done func(*Command) bool) {
+	s.commands = slices.DeleteFunc(s.commands, func(c *Command) bool {
 		picked := done(c)
 		if picked {
 			l.Journal.State.Delete(buffer.Meta, c.deliveryKey(s))
@@ -259,7 +263,7 @@ func (l *List) release(s *subscriber, done func(*command) bool) {
 	})
 }
 
-func (l *List) remove(c *command) {
+func (l *List) remove(c *Command) {
 	l.Journal.State.Delete(buffer.Meta, c.key())
 	l.commandBytes -= c.Size + overhead
 	if !c.delivered {
@@ -271,7 +275,7 @@ func (l *List) remove(c *command) {
 func (l *List) stopWaiting() {
 	l.awaited, l.known = nil, nil
 	for _, s := range l.subscribers {
-		l.release(s, func(*command) bool { return true })
+		l.release(s, func(*Command) bool { return true })
 		back := slices.DeleteFunc(slices.Clone(s.filters), func(filter string) bool { return !slices.Contains(s.back, filter) })
 		s.back = nil
 		if len(back) < len(s.filters) || len(back) == 0 {
