@@ -166,6 +166,8 @@ func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
 		return j.hostIncident(d, sayAllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true
+	case s.doubt.quiet && !d.sleeps():
+		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // its address is silent too
 	case (d.dueBy() > p.heard || d.finding.late > p.heard && p.overdue > 0) && (d.relayed() || s.doubt.by == Forever || d.sleeps()):
 		return nil, d.waitsFor(p.nextDue, witnessWait, now)
 	}

@@ -196,6 +196,9 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 	case d.conn != nil || d.sleeps():
 		// Where heartbeats wander or get lost, it takes longer to show anything.
 		by, latest = d.dueBy(), f.late
+		if d.inGrace() {
+			latest = max(latest, min(now, d.lateAfter(d.grace.until))) // its first miss has an excuse
+		}
 		more := (d.habit.Due() - d.habit.Period()) / 2
 		if d.habit.Loses() {
 			more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)

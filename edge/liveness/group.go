@@ -76,7 +76,8 @@ func (g *group) size() int { return len(g.hosts) + len(g.elements) }
 
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
 func (g *group) beyondChance(top *hop, now clock.Instant) bool {
-	if g.size() < smallestGroup {
+	// An element has a cause of its own, so it counts only where the timing is close.
+	if g.size() < smallestGroup || len(g.hosts) < smallestGroup && g.span() > 2*time.Minute {
 		return false
 	}
 	// Each member brings the number of hosts that would seem to fall silent at any

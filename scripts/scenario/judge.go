@@ -121,16 +121,27 @@ func (g *generated) incidentsOf(f *injected) map[string]bool {
 	return ids
 }
 
-// hostsBehind counts the hosts behind a box as the gateway can, less those that have failed.
+// hostsBehind counts the hosts behind a box as the gateway can, less those that
+// have failed. Those behind a box that it can see count as that box.
 func (g *generated) hostsBehind(box *sim.Box) (hosts, names int) {
 	addresses := map[netip.Addr]bool{}
 	for _, d := range g.Devices {
 		if d.Hub == nil && d.Behind.Under(box) && g.ownFault(d) == nil {
-			addresses[d.Host()] = true
+			address := d.Host()
+			for b := d.Behind; b != box; b = b.Above {
+				if g.visible(b) {
+					address = b.Address
+				}
+			}
+			addresses[address] = true
 			names++
 		}
 	}
 	return len(addresses), names
+}
+
+func (g *generated) visible(box *sim.Box) bool {
+	return (box.Kind != sim.Switch || g.named[box]) && !box.Hidden()
 }
 
 // whyUndecidable says why no observer on the gateway could tell a fault from
@@ -141,7 +152,7 @@ func (g *generated) whyUndecidable(f *injected) string {
 		return ""
 	}
 	hosts, names := g.hostsBehind(box)
-	visible := (box.Kind != sim.Switch || g.named[box]) && !box.Hidden()
+	visible := g.visible(box)
 	answers := visible && !box.Deaf && (g.named[box] || box.Kind == sim.Router || box.Kind == sim.NAT && !box.Routed())
 	switch {
 	case answers || visible && names >= 2 || hosts >= 3:
@@ -149,7 +160,7 @@ func (g *generated) whyUndecidable(f *injected) string {
 	case visible:
 		return "one host, behind something that never answers"
 	}
-	return "one or two hosts, behind something unseen"
+	return "one or two hosts or routers, behind something unseen"
 }
 
 // outcome is the score of some faults.
