@@ -77,7 +77,7 @@ func (b *Broker) Reconfigure(config Config) {
 	withdrawn := map[*ledger.Account]bool{}
 	for _, c := range checks {
 		if c.err != nil && c.conn.phase < closing {
-			withdrawn[c.conn.account] = true
+			withdrawn[c.conn.account] = admission.IsRevocation(c.err)
 			b.revoke(c.conn, c.err)
 		}
 	}
