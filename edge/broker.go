@@ -54,7 +54,7 @@ type Broker struct {
 	retained  *retained.Store
 	journal   *journal.Journal
 	ledger    *ledger.Ledger
-	deletions journal.SyncPoint // that frees what deletions are charged
+	unwritten journal.SyncPoint // that frees what unwritten rows are charged
 	forgotten map[string]bool   // devices whose holdings the next round frees
 
 	ports     []*port

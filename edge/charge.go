@@ -202,20 +202,21 @@ func (b *Broker) hasManyUnwritten(a *ledger.Account) bool {
 
 func (b *Broker) awaitWrites(c *conn) { b.flow.awaitingWrites = append(b.flow.awaitingWrites, c) }
 
-// settleDeletions asks for a sync when many rows wait, and then frees their charges.
-func (b *Broker) settleDeletions() {
-	if b.deletions != 0 && b.journal.Synced(b.deletions) {
-		b.deletions = 0
+// settleUnwritten asks for a sync when many rows wait, and then frees their charges.
+func (b *Broker) settleUnwritten() {
+	if b.unwritten != 0 && b.journal.Synced(b.unwritten) {
+		b.unwritten = 0
 		b.ledger.Written()
 	}
-	if b.deletions == 0 || b.journal.Failing() {
+	if b.unwritten == 0 || b.journal.Failing() {
 		for _, c := range b.flow.awaitingWrites {
 			b.resumeRead(c)
 		}
 		b.flow.awaitingWrites = nil
+		b.publishInjected()
 	}
-	if b.deletions == 0 {
-		b.deletions = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/32)
+	if b.unwritten == 0 {
+		b.unwritten = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/32)
 	}
 }
 

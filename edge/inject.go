@@ -144,6 +144,8 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	case checkTopicName(m.Topic) != nil || b.tooDeep(m.Topic) || b.settings.policy.Reserved(m.Topic):
 		b.log.Warn("a command's topic cannot be published to here", "topic", m.Topic)
 		return outcome{}, nil
+	case m.Retain && b.hasManyUnwritten(from.account):
+		return outcome{}, buffer.ErrBusy // as a device would wait; otherwise it would not be retained
 	case m.held == nil && !m.Retain:
 		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.Subscribers(m.Topic) > 0)
 	}

@@ -69,7 +69,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.admission.Start(b.timers.Now, b.startHandshake)
 	b.publishLateWills()
 	b.enforce()
-	b.settleDeletions()
+	b.settleUnwritten()
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
 	b.conns.writable.drainFairly(ledger.Writing, b.offerWrite)
 	b.flow.outgoing.Serve(b.timers.Now, b.takeWriteTurn)
@@ -177,6 +177,7 @@ func (b *Broker) flushJournal() error {
 		b.journal.Seal(b.timers.Now)
 		err := b.store.Flush()
 		b.settle()
+		b.settleUnwritten()
 		if err != nil || b.journal.Failing() {
 			b.abandonInjected()
 			return err

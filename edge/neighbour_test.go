@@ -6,6 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -105,4 +108,64 @@ func TestQueueOfAnEvictedCleanSessionIsCounted(t *testing.T) {
 	g.device("plc", "c")
 	g.sync()
 	equal(t, "dropped", g.Stats().Dropped, 1)
+}
+
+func TestRetainedMessageBelongsToWhoeverRepeatedItLast(t *testing.T) {
+	t.Parallel()
+	g, online := startGateway(t), retainedMsg("gate/valve/state", "online", 1)
+	g.device("apm", "valve").publish(online).leave()
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"apm": keyOf("apm"), "valve": keyOf("valve")} })
+	g.device("valve", "valve").publish(online)
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"valve": keyOf("valve")} })
+	equal(t, "retained once its old key is revoked", g.Stats().Retained, 1)
+}
+
+func TestRetainedBurstFromTheUpstreamWaitsForTheDisk(t *testing.T) {
+	t.Parallel()
+	for name, finish := range map[string]func(*gateway){"running": func(*gateway) {}, "stopping": (*gateway).restart} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := startGateway(t)
+			resume := g.stallDisk()
+			for i := range 100 {
+				g.Inject(downlink.Command{
+					Message: message.Message{Topic: fmt.Sprint("cmd/a/", i), Payload: make([]byte, 80<<10), QoS: 1, Retain: true},
+					Record:  func(*buffer.Change) {}, Published: func() {}, Stored: func(error) {},
+				})
+			}
+			g.sync()
+			resume()
+			finish(g)
+			eventually(t, "all to be retained", func() bool { return g.Stats().Retained == 100 || g.warns("retained_full") })
+			equal(t, "retained", g.Stats().Retained, 100)
+		})
+	}
+}
+
+// This does not run beside other tests, since it measures the heap.
+func TestSessionKeepsNoRoomForWhatItHasGivenUp(t *testing.T) {
+	const n, clients = 3000, 8
+	g := startGateway(t)
+	exchange := func(c client, packets ...string) {
+		for _, format := range packets {
+			for id := range n {
+				packet := unhex(strings.ReplaceAll(format, "NNNN", fmt.Sprintf("%04x", id+1)))
+				c.WritePacket(packet[0], packet[2:])
+			}
+			for range n {
+				_, _, err := c.ReadPacket()
+				check(t, err)
+			}
+		}
+	}
+	var before int64
+	for i := range clients + 1 {
+		exchange(g.v3(fmt.Sprint(i)), "82 09 0001 0004'NNNN' 00", "a2 08 0001 0004'NNNN'", "34 05 0001't' NNNN", "62 02 NNNN")
+		if i == 0 {
+			before = heapInUse()
+		}
+	}
+	if each := (heapInUse() - before) / clients; each > 40<<10 {
+		t.Errorf("each session keeps %d bytes", each)
+	}
 }

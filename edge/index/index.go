@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/pulsegate/pulsegate/edge/shrink"
 )
 
 // The cache holds the topics of a large site, and starts again when full.
@@ -29,6 +31,7 @@ type node struct {
 	keys     map[string]struct{} // of the filters that end here, beyond the first
 	first    string
 	children int32
+	peakKeys int32
 }
 
 type branch struct {
@@ -93,7 +96,7 @@ func (x *Index[T]) remove(parent *node, key, filter string) {
 	case n.first == key:
 		n.first = ""
 	default:
-		delete(n.keys, key)
+		n.keys = shrink.Delete(n.keys, key, &n.peakKeys)
 	}
 	if n.first == "" && len(n.keys) == 0 && n.children == 0 {
 		delete(x.branches, branch{parent, level})

@@ -123,7 +123,7 @@ func (s *Store) Plan(change *buffer.Change, m *message.Message, account *ledger.
 	}
 	repeat := old != nil && old.QoS == m.QoS && bytes.Equal(old.Payload, m.Payload) &&
 		(old.Properties == m.Properties || reflect.DeepEqual(old.Properties, m.Properties))
-	if repeat && !old.Expires() {
+	if repeat && !old.Expires() && !old.passesTo(account) {
 		return Plan{Stands: true, Unsynced: !s.journal.Synced(old.written)}, nil
 	}
 	plan := Plan{Message: kept.New(m, s.timers.Stamp()), Stands: true, old: old, account: account}
@@ -149,6 +149,16 @@ func (s *Store) Plan(change *buffer.Change, m *message.Message, account *ledger.
 		s.put(change.Put, plan.Message, account)
 	}
 	return plan, nil
+}
+
+// passesTo reports whether a repeat of e should become a's own. Otherwise a device
+// that has moved to another key would lose it when its old one is revoked.
+func (e *entry) passesTo(a *ledger.Account) bool {
+	if a == nil || e.account == nil || e.account.Source == a.Source {
+		return false
+	}
+	memory, disk := cost(e.Message, a)
+	return min(a.Room(ledger.Memory), a.Room(ledger.RetainedMemory)) > 2*memory && a.Room(ledger.RetainedDisk) > disk
 }
 
 func (s *Store) deleteRow(change *buffer.Change, e *entry) {

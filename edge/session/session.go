@@ -11,6 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/shrink"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -58,6 +59,7 @@ type Session struct {
 	subscriptions map[string]*Subscription
 	subscribed    journal.SyncPoint // covers the last change to its stored subscriptions
 	received      map[uint16]bool   // QoS 2 publishes that await PUBREL: true if they came on this connection
+	peak          struct{ subscriptions, received int32 }
 	queue         queue
 	Refused       Refusal
 	checkedBy     *access.Policy // the last that its subscriptions and queue passed
@@ -305,7 +307,7 @@ func (s *Session) Receive(id uint16) {
 
 // Release undoes Receive.
 func (s *Session) Release(id uint16) {
-	delete(s.received, id)
+	s.received = shrink.Delete(s.received, id, &s.peak.received)
 	s.charge(-receivedMemory, 0)
 	s.deleteRow(receivedRow(s.number, id), ledger.RowOverhead)
 }

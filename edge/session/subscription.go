@@ -11,6 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/index"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/shrink"
 )
 
 const sharePrefix = "$share/"
@@ -101,11 +102,12 @@ func (s *Session) Unsubscribe(key string) {
 	last := len(g.members) - 1
 	g.members[sub.place] = g.members[last]
 	g.members[sub.place].place = sub.place
-	g.members[last], g.members = nil, g.members[:last]
+	g.members[last] = nil
+	g.members = shrink.Slice(g.members[:last])
 	if last == 0 {
 		s.table.groups.Remove(g.key, g.filter)
 	}
-	delete(s.subscriptions, key)
+	s.subscriptions = shrink.Delete(s.subscriptions, key, &s.peak.subscriptions)
 	s.table.counts.Subscriptions--
 	s.charge(-subscriptionMemory(key), 0)
 	s.deleteRow(subscriptionRow(s.number, key), subscriptionRowSize(key))
