@@ -182,7 +182,7 @@ func BenchmarkSmallBoxBesideHostileDevice(b *testing.B) {
 	for _, act := range hostile.Acts {
 		act.Do(bad)
 		bad.Close()
-		g.Run("devices", "forget", "bad")
+		g.Try("devices", "forget", "bad") // which fails if the act left nothing
 	}
 	reportHostile(b, g, stop)
 	for _, c := range fleet {
