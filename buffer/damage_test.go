@@ -151,12 +151,23 @@ func TestRandomDamageIsNeverDeliveredNorHidden(t *testing.T) {
 		b.store(1, 1, 1)
 		records := b.drain(Normal)
 		wantGenuine(t, records)
-		if lost := count + 1 - len(records); lost > 0 && !b.warns("buffer_damaged") || lost > 600 {
+		if lost := count + 1 - len(records); lost > 0 && !b.warns("buffer_damaged") || lost > 900 { // a leaf holds up to nine rows
 			t.Errorf("page %d: lost %d, with %v", seed+1, lost, b.Warnings())
 		}
 		b.wantWaiting(0)
 		must(t, b.close())
 	}
+}
+
+func TestRowsThatABadPageHidesFromTheSearchAreSaved(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{})
+	b.store(1500, 100, 1)
+	must(t, b.close())
+	const logRoot, cellCount = 5, 4
+	b.spoil("buffer.db", func(c []byte) []byte { c[logRoot*disk.PageSize+cellCount] = 0; return c }) // only its last child is left
+	b.open()
+	wantRun(t, b.drain(Normal), 0, 1500)
 }
 
 func TestDamagedFileGivesWayToTheBacklog(t *testing.T) {

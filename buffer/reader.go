@@ -92,9 +92,14 @@ func (r *Reader) fetch() (b batch.Batch, err error) {
 			b = l.Read(r.position, &r.place)
 			break
 		}
+		// Thinning and earlier damage leave gaps. Without those, a gap means that a bad page hides sound rows.
+		gapless := m.drops.Total == 0
 		m.mu.Unlock()
 		err = r.store.committer.read(func(source disk.Source) (err error) {
 			b, err = disk.RecordsAfter(source, uint8(r.lane), r.position)
+			if db, ok := source.(*disk.DB); ok && err == nil && gapless && (len(b.Data) == 0 || b.Base.Position > r.position) {
+				return db.Check()
+			}
 			return err
 		})
 		if err != nil {

@@ -50,6 +50,9 @@ func TestHeavySenderGivesWayAndTheOthersLoseNothing(t *testing.T) {
 		"new names, QoS 1": {func(n int) Sender { return Sender{Device: fmt.Sprint(n), Group: "key apm"} }, image(1), "", "key apm"},
 		"new names, QoS 0": {func(n int) Sender { return Sender{Device: fmt.Sprint(n), Group: "key apm"} }, image(0), "", ""},
 	} {
+		if testing.Short() && name != "both" {
+			continue
+		}
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				b := runBox(t, Options{MaxSize: 1 << 20})
