@@ -10,6 +10,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
@@ -167,5 +168,17 @@ func TestSessionKeepsNoRoomForWhatItHasGivenUp(t *testing.T) {
 	}
 	if each := (heapInUse() - before) / clients; each > 40<<10 {
 		t.Errorf("each session keeps %d bytes", each)
+	}
+}
+
+func TestDroppingThePasswordFileRevokesNobody(t *testing.T) {
+	t.Parallel()
+	for want, users := range []login.Users{{}, nil} {
+		g := startGateway(t, func(g *gateway) {
+			g.config.Listeners[openPort].Users = login.Users{"hub": must(login.NewHash("secret", 1))}
+		})
+		g.connect(mqtt.Options{ClientID: "c", Username: "hub", Password: "secret"}).publish(retainedMsg("state", "on", 1))
+		g.reconfigure(func(c *Config) { c.Listeners[openPort].Users = users })
+		equal(t, fmt.Sprintf("retained with the users %#v", users), g.Stats().Retained, want)
 	}
 }

@@ -40,13 +40,14 @@ func (s *settings) owner(c *conn, device string) ledger.Owner {
 }
 
 // withdrawn reports whether the key or user that admitted a's device is gone. One
-// that was only replaced is not.
+// that was only replaced is not, nor a user where no listener asks for passwords any more.
 func (s *settings) withdrawn(a *ledger.Account) bool {
 	if identity, ok := strings.CutPrefix(a.Source, identitySource); ok {
 		return s.Keys[identity] == nil
 	}
 	user, ok := strings.CutPrefix(a.Source, userSource)
-	return ok && !slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.Users[user] != "" })
+	return ok && slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.Users != nil }) &&
+		!slices.ContainsFunc(s.Listeners, func(l Listener) bool { return l.Users[user] != "" })
 }
 
 // guessSessionOwner is for a row from 0.1.0.
