@@ -41,7 +41,13 @@ func NewExt4(t T, dir string, size int64) *Volume {
 	return v
 }
 
-func (v *Volume) mount() { Run(v.t, "mount", "-o", "loop", v.image, v.Dir) }
+// mount takes a new loop device each time. Another test's mount namespace may keep
+// the old one's filesystem alive, and `mount -o loop` would join it, power cut and all.
+func (v *Volume) mount() {
+	device := strings.TrimSpace(Run(v.t, "losetup", "--find", "--show", v.image))
+	defer Run(v.t, "losetup", "--detach", device) // which waits for the unmount
+	Run(v.t, "mount", device, v.Dir)
+}
 
 // Remount changes options, such as "ro" or "size=8m", while it stays mounted.
 func (v *Volume) Remount(options string) {

@@ -137,7 +137,8 @@ use_identity_as_username true`, passwords, file("acl", "user ann\ntopic ann/#\n"
 			t.Errorf("%s: sub printed %q", way, got)
 		}
 		if strings.HasPrefix(way, "-L") {
-			rig.Must(t, pubsubCommand(t, "monitor --table %s", way))
+			// It gets in, and finds that no gateway has been there.
+			commandSays(t, rig.Try(t, pubsubCommand(t, "monitor --table %s", way)).Stderr, "the broker gave no status")
 		}
 	}
 

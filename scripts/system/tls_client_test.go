@@ -78,9 +78,12 @@ func TestTLSOurClientWithOpenSSL(t *testing.T) {
 	for _, suite := range tlspsk.CipherSuites() {
 		s := server{name: tlspsk.CipherSuiteName(suite), version: tls.VersionTLS12, suite: suite}
 		if tlsIsSuite13(suite) {
-			s.version = tls.VersionTLS13
+			s.version, s.args = tls.VersionTLS13, []string{"-ciphersuites", s.name}
 		}
-		servers = append(servers, s)
+		// OpenSSL lacks this one. wolfSSL's client checks our server's use of it.
+		if suite != tlspsk.TLS_ECDHE_PSK_WITH_AES_128_GCM_SHA256 {
+			servers = append(servers, s)
+		}
 	}
 	for _, s := range servers {
 		t.Run(s.name, func(t *testing.T) {
