@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -21,6 +22,11 @@ type runCommand struct {
 }
 
 func (r runCommand) Run(ctx context.Context, path configPath) error {
+	// A message passes between a few goroutines in turn. Waking another core for each
+	// costs half as much CPU again, and is no faster.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
 	hangup := make(chan os.Signal, 1)
 	signal.Notify(hangup, syscall.SIGHUP)
 	signal.Ignore(syscall.SIGPIPE) // the gateway outlives whatever reads its log
