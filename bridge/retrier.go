@@ -24,8 +24,8 @@ type retrier struct {
 // run takes the steps that are due. It reports whether the next lane may send.
 func (r *retrier) run(now time.Time) (yield bool) {
 	s := r.sender
-	if nudges := r.store.AsideNudges(); nudges != s.memory.nudges {
-		s.memory.nudges = nudges
+	if retryRequests := r.store.RetryRequests(); retryRequests != s.memory.retryRequests {
+		s.memory.retryRequests = retryRequests
 		s.memory.loadQueues(r.store) // an import may have added some
 		r.policy.RetryAll(now)
 	}

@@ -58,7 +58,7 @@ type senderMemory struct {
 	backlog        [2]*source // by lane
 	released       *source
 	policy         *aside.Policy
-	nudges         uint64
+	retryRequests  uint64
 	refusalReports *rate.Limiter
 }
 
@@ -66,7 +66,7 @@ func newSenderMemory(env *environment) *senderMemory {
 	m := &senderMemory{
 		batches: batchLimit{hold: backoff.Backoff{First: 2 * env.timing.firstOmission, Max: time.Hour}},
 		backlog: [2]*source{backlogSource(env.Store, buffer.Priority), backlogSource(env.Store, buffer.Normal)},
-		policy:  aside.New(env.timing.aside), nudges: env.Store.AsideNudges(),
+		policy:  aside.New(env.timing.aside), retryRequests: env.Store.RetryRequests(),
 		refusalReports: rate.NewLimiter(rate.Every(time.Minute), 100),
 	}
 	m.loadQueues(env.Store)

@@ -199,8 +199,8 @@ func (s *Store) RemoveAside(queue string, after, through Position) {
 	_ = s.aside.Remove(queue, uint64(after), uint64(through), func(aside.Entry) bool { return true })
 }
 
-// AsideNudges rises, and Appended is signalled, when an operator has retried, dropped or imported dead letters.
-func (s *Store) AsideNudges() uint64 { return s.nudges.Load() }
+// RetryRequests rises, and Appended is signalled, when an operator has retried, dropped or imported dead letters.
+func (s *Store) RetryRequests() uint64 { return s.retryRequests.Load() }
 
 // DeadLetters yields all that is set aside, queue by queue. It ends after an error.
 func (s *Store) DeadLetters() iter.Seq2[DeadLetter, error] {
@@ -247,7 +247,7 @@ func (s *Store) choose(ids []ID) (chosen map[ID]bool, count int, err error) {
 func (s *Store) RetryDeadLetters(ids ...ID) (int, error) {
 	_, count, err := s.choose(ids)
 	if err == nil {
-		s.nudge()
+		s.requestRetry()
 	}
 	return count, err
 }
@@ -258,7 +258,7 @@ func (s *Store) DropDeadLetters(ids ...ID) (count int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	defer s.nudge()
+	defer s.requestRetry()
 	names, _ := s.aside.Names()
 	for _, queue := range names {
 		err = errors.Join(err, s.aside.Remove(queue, 0, math.MaxUint64, func(e aside.Entry) bool {
@@ -273,8 +273,8 @@ func (s *Store) DropDeadLetters(ids ...ID) (count int, err error) {
 	return count, errors.Join(err, s.Flush())
 }
 
-func (s *Store) nudge() {
-	s.nudges.Add(1)
+func (s *Store) requestRetry() {
+	s.retryRequests.Add(1)
 	wake.Signal(s.memory.appended)
 }
 

@@ -68,8 +68,8 @@ func TestDeadLettersAreKeptListedRetriedAndDropped(t *testing.T) {
 	dropped, dropErr := b.DropDeadLetters(records[0].ID)
 	retried, retryErr := b.RetryDeadLetters()
 	must(t, errors.Join(dropErr, retryErr))
-	if dropped != 1 || retried != 2 || b.AsideNudges() != 2 {
-		t.Errorf("dropped %d, retried %d, with %d nudges", dropped, retried, b.AsideNudges())
+	if dropped != 1 || retried != 2 || b.RetryRequests() != 2 {
+		t.Errorf("dropped %d, retried %d, with %d retryRequests", dropped, retried, b.RetryRequests())
 	}
 	b.crashAndRun()
 	wantRun(t, b.readAside("q"), 1, 3)

@@ -41,7 +41,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	}
 	count, err := s.copyFrom(ctx, other)
 	err = errors.Join(err, s.Flush())
-	s.nudge()
+	s.requestRetry()
 	if err != nil {
 		return count, fmt.Errorf("import %s: %w", path, err)
 	}

@@ -27,10 +27,10 @@ import (
 // Store is one state directory's buffer. It is safe for concurrent use.
 // Its parts' locks are taken in the order in which they stand.
 type Store struct {
-	options  Options
-	clock    *clock.Clock
-	nudges   atomic.Uint64
-	rosterID atomic.Pointer[string]
+	options       Options
+	clock         *clock.Clock
+	retryRequests atomic.Uint64
+	rosterID      atomic.Pointer[string]
 
 	importing sync.Mutex // keeps an import and the pruning of boots apart
 	aside     aside.Queues

@@ -37,7 +37,7 @@ func printRow(w io.Writer, r row, s samples) {
 	_ = table.Flush()
 }
 
-// printSummary writes Markdown, as docs/performance.md has it.
+// printSummary writes a Markdown table.
 func printSummary(w io.Writer, outcomes []outcome) {
 	fmt.Fprintln(w, "\n| Row | Figure | Pulsegate | Best Mosquitto | Advantage | Target | Result |\n|---|---|--:|--:|--:|---|---|")
 	for _, o := range outcomes {

@@ -46,14 +46,14 @@ func (m *migration) listeners() (carried []*listener) {
 			}
 			continue
 		}
-		twin := m.otherFamily(written)
-		if twin != nil && familyOf(written) == "ipv6" {
+		sibling := m.otherFamily(written)
+		if sibling != nil && familyOf(written) == "ipv6" {
 			m.handled[l.start] = true
 			m.takeAll(l.options)
 			continue
 		}
 		l.address = m.address(l)
-		if twin != nil {
+		if sibling != nil {
 			l.address = strings.TrimPrefix(l.address, "0.0.0.0")
 		}
 		taken := slices.ContainsFunc(carried, func(other *listener) bool { return other.address == l.address })
