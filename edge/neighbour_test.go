@@ -182,3 +182,43 @@ func TestDroppingThePasswordFileRevokesNobody(t *testing.T) {
 		equal(t, fmt.Sprintf("retained with the users %#v", users), g.Stats().Retained, want)
 	}
 }
+
+func TestLeakedClientIDsGiveWayBeforeASleeperThatHasReturnedOnce(t *testing.T) {
+	t.Parallel()
+	for name, limits := range map[string]Limits{"memory": {Memory: MinMemory}, "sessions": {MaxConnections: 10, MaxSessions: 20}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g, long := startGateway(t, withLimits(limits)), strings.Repeat("x", 10_000)
+			g.persistent("sleeper").subscribe("wake", 1).leave()
+			g.persistent("sleeper").leave()
+			for i := range 200 {
+				if i == 100 {
+					g.restart()
+				}
+				g.persistent(fmt.Sprint("leaked", i)).subscribe(long, 0).leave()
+			}
+			if held := g.used(ledger.SessionMemory); held > MinMemory/3 {
+				t.Errorf("the sessions hold %d bytes", held)
+			}
+			g.v3("operator").publish(msg("wake", "up", 1))
+			g.persistent("sleeper").expect("up")
+		})
+	}
+}
+
+func TestFleetThatIsAwayForTheFirstTimeKeepsItsSessions(t *testing.T) {
+	t.Parallel()
+	g, long := startGateway(t, withLimits(Limits{Memory: MinMemory})), strings.Repeat("x", 6000)
+	var fleet []client
+	for g.used(ledger.SessionMemory) < MinMemory/3 {
+		fleet = append(fleet, g.persistent(fmt.Sprint(len(fleet))).subscribe(fmt.Sprint(len(fleet), long), 1))
+	}
+	for _, c := range fleet {
+		c.leave()
+	}
+	g.persistent("newcomer").leave()
+	g.restart()
+	g.persistent("another").leave()
+	g.sync()
+	equal(t, "subscriptions", g.Stats().Subscriptions, len(fleet))
+}

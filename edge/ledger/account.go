@@ -42,6 +42,7 @@ type Account struct {
 	used    [resources]int64
 	// tolerated is memory past its share that it had when the limits were set.
 	tolerated      int64
+	proven         int64            // of a group: see Leaking
 	debt           [2]time.Duration // loop time, as of round
 	round          uint32
 	isGroup, noted bool

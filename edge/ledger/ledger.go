@@ -46,6 +46,7 @@ func (l *Ledger) Tolerate() {
 	}
 	for _, a := range l.accounts {
 		a.tolerated = l.excess(Memory, a.used[Memory], l.bounds[Memory].device)
+		a.proven = max(a.proven, a.used[SessionMemory])
 	}
 }
 
@@ -147,7 +148,8 @@ func (l *Ledger) EndRound() {
 }
 
 // HasHeavyDevice reports, after EndRound, whether any has a quarter of its share of memory.
-func (l *Ledger) HasHeavyDevice() bool { return len(l.noted) > 0 }
+// Sessions that were never resumed may all be one device's, so half a share of those counts too.
+func (l *Ledger) HasHeavyDevice() bool { return len(l.noted) > 0 || l.Used(Unresumed) > l.Share()/2 }
 
 // Written notes that the rows so far are on disk.
 func (l *Ledger) Written() {

@@ -21,6 +21,8 @@ const (
 	Uploads   // large packets that are still arriving
 	Output    // encoded for a client that has yet to take it
 
+	Unresumed // the part of SessionMemory in absent sessions to which no client has ever returned
+
 	SessionDisk
 	RetainedDisk
 	QueueDisk
@@ -96,6 +98,7 @@ func (c Limits) bounds() [resources]bound {
 		ReadAhead:   {m / 4, m / 4, device / 2},
 		Uploads:     {m / 4, m / 6, device / 4},
 		Output:      {m / 4, m / 6, device / 8},
+		Unresumed:   {m, m / 4, m},
 		SessionDisk: lasting(c.Disk / 4), RetainedDisk: lasting(c.Disk / 2), QueueDisk: {c.Disk, c.Disk, c.Disk},
 		Unwritten: {m / 8, m / 12, device / 8},
 	}

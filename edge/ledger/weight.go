@@ -35,6 +35,21 @@ func (a *Account) Crowded(r Resource) bool {
 	return a.group != nil && a.group.lasting(r) > bound-bound/8 && a.group.abandoned(r) > 0 && a.group.victim(r) == a.group
 }
 
+// Leaving notes what a's group has in use, before one of its sessions becomes absent.
+func (a *Account) Leaving() {
+	if g := a.group; g != nil {
+		g.proven = max(g.proven, g.used[SessionMemory]-g.used[Unresumed])
+	}
+}
+
+// Leaking reports whether a's group has too much in sessions that were never resumed.
+// A fleet that is away for the first time has many too. But it has had them in use all
+// at once, or had them when the limits were set, so it may keep that much and a little more.
+func (a *Account) Leaking() bool {
+	g := a.group
+	return g != nil && g.used[Unresumed] > a.ledger.bounds[Unresumed].group && g.used[SessionMemory] > g.proven+g.proven/32
+}
+
 // outweighedBy reports whether victim should give way so that a can have n more.
 func (a *Account) outweighedBy(victim *Account, r Resource, n int64) bool {
 	l, wanted, top := a.ledger, a.used[r]+n, victim.Group()

@@ -104,7 +104,7 @@ func (l *loader) session(number uint64, value *journal.Fields) bool {
 	if left.IsZero() {
 		s.left = l.Timers.Stamp()
 	}
-	s.queue.nextSequence = sentBelow
+	s.queue.nextSequence, s.resumed = sentBelow, flags&unresumedFlag == 0
 	s.setCertified(flags&certifiedFlag != 0)
 	l.byNumber[number], l.sentBelow[s] = s, sentBelow
 	return true

@@ -34,6 +34,7 @@ const (
 	plainFlag
 	accessRulesFlag
 	sharedFlag
+	unresumedFlag
 )
 
 const (
@@ -106,7 +107,8 @@ func (s *Session) store(put putFunc) {
 
 func (s *Session) flags() uint64 {
 	return flagIf(s.client.Mode == access.All, accessAllFlag) | flagIf(s.client.Mode == access.Rules, accessRulesFlag) |
-		flagIf(s.Certified, certifiedFlag) | flagIf(s.Plain, plainFlag) | flagIf(s.account.Shared, sharedFlag)
+		flagIf(s.Certified, certifiedFlag) | flagIf(s.Plain, plainFlag) | flagIf(s.account.Shared, sharedFlag) |
+		flagIf(!s.resumed, unresumedFlag)
 }
 
 // appendIdentity ends a row.

@@ -66,6 +66,7 @@ type Session struct {
 
 	left          clock.Stamp // while absent
 	absenceStored bool
+	resumed       bool // its client has come back to it at least once
 	timer         deadline.Timer
 	absent        *list.Element
 
@@ -91,6 +92,9 @@ func (s *Session) Memory() int64 { return s.memory }
 func (s *Session) charge(memory, disk int64) {
 	s.memory += memory
 	s.account.Add(ledger.SessionMemory, memory)
+	if s.absent != nil && !s.resumed {
+		s.account.Add(ledger.Unresumed, memory)
+	}
 	if s.Stored() {
 		s.disk += disk
 		s.account.Add(ledger.SessionDisk, disk)
@@ -145,11 +149,13 @@ func (s *Session) Attach(c Conn, terms Terms) {
 	t := s.table
 	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Client != s.client || terms.Account != s.account
 	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.Expiry-t.Timers.Age(s.left) > ampleExpiry
+	returns := s.absent != nil
 
 	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
 	t.Timers.Stop(&s.timer)
 	s.queue.awaitsSync, s.queue.caughtUp = false, 0
 	s.setAbsent(false)
+	s.resumed = s.resumed || returns // stored with its next change, so that reconnecting costs no flash
 	if terms.Account != s.account {
 		s.moveTo(terms.Account)
 	}
@@ -197,6 +203,7 @@ func (s *Session) Detach(forced bool) {
 		s.storeAbsence()
 	}
 	s.Shrink()
+	s.account.Leaving()
 	s.scheduleAbsence()
 }
 
@@ -230,12 +237,18 @@ func (s *Session) checkAbsence() {
 }
 
 func (s *Session) setAbsent(absent bool) {
+	among, unresumed := &s.table.unresumed, s.memory
+	if s.resumed {
+		among, unresumed = &s.table.resumed, 0
+	}
 	switch {
 	case absent && s.absent == nil:
-		s.absent = s.table.absent.PushBack(s)
+		s.absent = among.PushBack(s)
+		s.account.Add(ledger.Unresumed, unresumed)
 	case !absent && s.absent != nil:
-		s.table.absent.Remove(s.absent)
+		among.Remove(s.absent)
 		s.absent = nil
+		s.account.Add(ledger.Unresumed, -unresumed)
 	}
 }
 

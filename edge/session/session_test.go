@@ -84,7 +84,16 @@ func (f fixture) checkTotals(t *testing.T) {
 			t.Fatalf("a message with %d deliveries counts %d", n, m.Deliveries)
 		}
 	}
-	if got, want := fmt.Sprint(f.Counts(), f.absent.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, absent, rows); got != want {
+	var unresumed int64
+	for s := range f.absent() {
+		if !s.resumed {
+			unresumed += s.memory
+		}
+	}
+	if charged := f.Ledger.Used(ledger.Unresumed); charged != unresumed {
+		t.Fatalf("sessions that were never resumed hold %d, and are charged %d", unresumed, charged)
+	}
+	if got, want := fmt.Sprint(f.Counts(), f.unresumed.Len()+f.resumed.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, absent, rows); got != want {
 		t.Fatalf("the totals are %s, and a count gives %s", got, want)
 	}
 }

@@ -54,7 +54,8 @@ type Table struct {
 	certified map[string]int        // sessions of each device that has a certificate
 	wills     willRows
 	restored  map[string][]*Session // those whose will outlived a crash, by its topic
-	absent    list.List             // longest absent first
+	unresumed list.List             // absent sessions that were never resumed, longest absent first
+	resumed   list.List             // the other absent ones, likewise
 	groups    *index.Index[*group]
 
 	targets              []Target // of the message being published
@@ -147,6 +148,7 @@ func (t *Table) makeRoom(r Request, existing *Session) error {
 		needs[0].n += r.memory()
 	}
 	if existing == nil && r.Stored {
+		t.endLeaked(r.Account)
 		t.thinCrowd(r.Account)
 	}
 	for _, need := range needs {
@@ -167,6 +169,35 @@ func (t *Table) makeRoom(r Request, existing *Session) error {
 		}
 	}
 	return nil
+}
+
+// endLeaked holds a group's sessions that were never resumed to their bound.
+func (t *Table) endLeaked(a *ledger.Account) {
+	for a.Leaking() {
+		victim := t.oldestUnresumed(a.Group())
+		if victim == nil {
+			return
+		}
+		t.Ledger.OnLimited(a.Group(), ledger.Memory)
+		victim.Evict()
+	}
+}
+
+// oldestUnresumed prefers a session without messages, if one is among the oldest.
+func (t *Table) oldestUnresumed(of *ledger.Account) (oldest *Session) {
+	count := 0
+	for s := range t.absent() {
+		switch {
+		case s.resumed || count >= manyAbsent:
+			return oldest
+		case !s.account.Within(of):
+		case s.queue.len() == 0:
+			return s
+		default:
+			oldest, count = cmp.Or(oldest, s), count+1
+		}
+	}
+	return oldest
 }
 
 // thinCrowd ends two old sessions for each new one of a group that is leaking them,
@@ -190,7 +221,7 @@ const manyAbsent = 1000
 func (t *Table) replaceable(a, heavy *ledger.Account, short ledger.Resource, except *Session) *Session {
 	var oldest, another *Session
 	count := 0
-	for s := range t.longestAbsent() {
+	for s := range t.absent() {
 		empty := s.queue.len() == 0
 		switch {
 		case s == except || short == ledger.SessionDisk && !s.Stored():
@@ -208,25 +239,29 @@ func (t *Table) replaceable(a, heavy *ledger.Account, short ledger.Resource, exc
 	return another
 }
 
-func (t *Table) longestAbsent() iter.Seq[*Session] {
+// absent yields the absent sessions in the order in which they give way. Nobody
+// returns to an invented client id, so those that were never resumed come first.
+func (t *Table) absent() iter.Seq[*Session] {
 	return func(yield func(*Session) bool) {
-		for e := t.absent.Front(); e != nil; {
-			s := e.Value.(*Session)
-			e = e.Next()
-			if !yield(s) {
-				return
+		for _, sessions := range [...]*list.List{&t.unresumed, &t.resumed} {
+			for e := sessions.Front(); e != nil; {
+				s := e.Value.(*Session)
+				e = e.Next()
+				if !yield(s) {
+					return
+				}
 			}
 		}
 	}
 }
 
-// EvictAbsent ends an account's absent sessions until enough has gone: the longest
-// absent first, and those with messages last.
+// EvictAbsent ends an account's absent sessions until enough has gone, and those
+// with messages last.
 func (t *Table) EvictAbsent(of *ledger.Account, enough func() bool) {
 	for _, withMessages := range []bool{false, true} {
 		// Ending one may publish a will, and so end others.
 		var found []*Session
-		for s := range t.longestAbsent() {
+		for s := range t.absent() {
 			if s.account.Within(of) && (withMessages || s.queue.len() == 0) {
 				found = append(found, s)
 			}

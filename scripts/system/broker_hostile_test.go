@@ -192,3 +192,42 @@ func BenchmarkSmallBoxBesideHostileDevice(b *testing.B) {
 		b.Errorf("only %d messages wait", waiting)
 	}
 }
+
+// leakIDs leaves n sessions on the shared key, each under a new name, with that many subscriptions.
+func leakIDs(t rig.T, g *rig.Gateway, n, filters int) {
+	const workers = 64 // so that they share their waits for the disk
+	var running sync.WaitGroup
+	for w := range workers {
+		running.Go(func() {
+			for i := w; i < n; i += workers {
+				id := fmt.Sprint("leaked-", i)
+				c, err := g.As("fleet").TryConnect(mqtt.Options{ClientID: id, Persistent: true})
+				if err != nil {
+					t.Errorf("%s: %v", id, err)
+					return
+				}
+				for f := range filters {
+					err = errors.Join(err, c.Subscribe(fmt.Sprint("cmd/", id, "/", f, strings.Repeat("/+", f*10)), 1))
+				}
+				if err = errors.Join(err, c.Disconnect()); err != nil {
+					t.Errorf("%s: %v", id, err)
+					return
+				}
+			}
+		})
+	}
+	running.Wait()
+}
+
+// BenchmarkLeakedClientIDs gives the gateway's peak memory while a holder of a shared
+// key makes up a name at each connect. Run it with -benchtime 1x.
+func BenchmarkLeakedClientIDs(b *testing.B) {
+	for _, leak := range []struct{ n, filters int }{{30_000, 0}, {30_000, 1}, {4000, 6}} {
+		b.Run(fmt.Sprint(leak.filters, " filters"), func(b *testing.B) {
+			g := startBesideHostile(b)
+			stop := bystander(b, g)
+			leakIDs(b, g, leak.n, leak.filters)
+			reportHostile(b, g, stop)
+		})
+	}
+}
