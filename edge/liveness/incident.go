@@ -151,6 +151,9 @@ func (j *Judge) reviewIncidents(now clock.Instant) {
 	}
 	for _, d := range j.roster.all {
 		if inc := d.incident; d.isCutOff() && !inc.holds {
+			if inc.status == groupSilent && d.source != nil && !d.relayed() {
+				d.source.inGroup = [2]clock.Instant{max(inc.began, d.lastSeen().Add(d.habit.Due())), now}
+			}
 			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
 		}
 	}

@@ -96,8 +96,8 @@ func (j *Judge) wakeAt(moment, now clock.Instant) {
 func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 	j.next = Forever
 	earlier := len(j.out.Reports)
-	j.finishRestoring()
 	j.updatePaths(links, now)
+	j.finishRestoring()
 	j.trimRoster(now)
 	j.readLinks(links, now)
 	j.giveRecoveries(now)

@@ -203,6 +203,11 @@ func TestHighestDeadElementIsBlamed(t *testing.T) {
 }
 
 func TestTwoAccessPointsAreTwoIncidents(t *testing.T) {
+	t.Run("in one run", func(t *testing.T) { twoAccessPoints(t, false) })
+	t.Run("across a restart", func(t *testing.T) { twoAccessPoints(t, true) })
+}
+
+func twoAccessPoints(t *testing.T, restart bool) {
 	w := newWorld(t, Config{})
 	first, second := w.Add(sim.Switch, "a", w.LAN), w.Add(sim.Switch, "b", w.LAN)
 	a, b := w.fleetBehind(first, "a", 4, 10*time.Second), w.fleetBehind(second, "b", 5, time.Minute)
@@ -214,7 +219,9 @@ func TestTwoAccessPointsAreTwoIncidents(t *testing.T) {
 	second.Dead = true
 	w.Run(5 * time.Minute)
 	a[0].Behind = w.LAN // it finds another access point
-	w.Restart(time.Second)
+	if restart {
+		w.Restart(time.Second)
+	}
 	w.Run(time.Hour)
 	w.wantIncidents("group_silent lan0 4", "group_silent lan0 5")
 	first.Dead, a[1].Unpowered = false, true
@@ -351,4 +358,38 @@ func TestTwoFailuresDoNotStayAGroupWithOneThatReturned(t *testing.T) {
 	w.Run(2 * time.Minute)
 	w.want("online group_silent silent", fleet[1:3]...)
 	w.wantIncidents("group_silent lan0 3 over")
+}
+
+// apWithSleeper returns an access point with four connected hosts and a sleeper, which has just woken.
+func (w *world) apWithSleeper(period time.Duration) (ap *sim.Box, sleeper *node) {
+	ap = w.Add(sim.Switch, "ap", w.LAN)
+	w.fleetBehind(ap, "behind", 4, 10*second)
+	w.fleet("other", 4, 10*second)
+	w.redial(w.Devices...)
+	w.Config.Periods = []Period{{Devices: []string{"sleeper"}, Every: period}}
+	w.Reconfigure()
+	sleeper = w.Device("sleeper", period)
+	sleeper.Behind, sleeper.Visits = ap, edge.EndedByDisconnect
+	sleeper.Connect()
+	w.Run(12*period + 5*second)
+	return ap, sleeper
+}
+
+func TestGroupStillTakesInSleepersAfterARestart(t *testing.T) {
+	w := newWorld(t, Config{})
+	ap, sleeper := w.apWithSleeper(10 * time.Minute)
+	ap.Dead = true
+	w.Run(time.Minute)
+	w.Restart(second)
+	w.Run(time.Minute)
+	other := w.Devices[4]
+	other.Unpowered = true
+	w.Run(time.Hour)
+	w.want("online group_silent", sleeper)
+	w.want("online silent", other)
+	w.wantIncidents("group_silent lan0 5")
+
+	ap.Dead, sleeper.Unpowered = false, true
+	w.Run(time.Hour)
+	w.want("online group_silent silent", sleeper)
 }
