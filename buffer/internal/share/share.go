@@ -98,12 +98,14 @@ func (l *Ledger) Rewind(lane int) {
 // Heaviest returns the senders to thin next. They have QoS 0 before the given
 // positions, and are at least half as heavy as the heaviest that has: first among
 // groups and lone devices, and then within each group. So senders that are about
-// alike keep the same stretch of time.
+// alike keep the same stretch of time. It returns none if only the quiet have
+// any QoS 0 left, since theirs would make no room to speak of.
 func (l *Ledger) Heaviest(before [disk.Lanes]uint64, room int64) map[*Usage]bool {
 	thinnable := func(u *Usage) bool {
 		return u.After[0] < min(u.UpTo[0], before[0]) || u.After[1] < min(u.UpTo[1], before[1])
 	}
 	totals, heaviestIn := map[Sender]int64{}, map[Sender]int64{}
+	var candidates int64
 	for sender, u := range l.senders {
 		if u.qos0 <= room/8 {
 			u.Strict = false
@@ -114,7 +116,11 @@ func (l *Ledger) Heaviest(before [disk.Lanes]uint64, room int64) map[*Usage]bool
 		totals[owner] += u.total
 		if thinnable(u) {
 			heaviestIn[owner] = max(heaviestIn[owner], u.total)
+			candidates += u.total
 		}
+	}
+	if candidates < room/256 {
+		return nil
 	}
 	var heaviest int64
 	for owner := range heaviestIn {
