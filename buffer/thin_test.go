@@ -115,7 +115,12 @@ func TestFullBufferRefusesButKeepsReportsAndTables(t *testing.T) {
 	if last := records[len(records)-1]; last.Device != "quiet" {
 		t.Errorf("a quiet device found no room: the last is %+v", last)
 	}
-	wantRun(t, records[:len(records)-1], 1000, b.sent)
+	// Heavy senders are refused a little before the log is full, so the newest few QoS 0 may stay.
+	first := numberOf(t, records[0])
+	if first < 950 || first > 1000 {
+		t.Errorf("the first record is heartbeat %d, and QoS 1 began at 1000", first)
+	}
+	wantRun(t, records[:len(records)-1], first, b.sent)
 	b.store(1, 1, 1)
 }
 

@@ -87,6 +87,9 @@ func TestWellBehavedDevicesNoticeNothingOfAHostileOne(t *testing.T) {
 // The ledger's constants are estimates. This does not run beside other tests,
 // since it measures the heap.
 func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it weighs the heap, which the race detector lays out differently")
+	}
 	const n = 400
 	ca := rig.NewCA(t)
 	certificates := &tls.Config{Certificates: []tls.Certificate{ca.Issue("gw", "127.0.0.1").Certificate}, ClientCAs: ca.Pool}

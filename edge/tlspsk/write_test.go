@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net"
 	"os"
+	"runtime/debug"
 	"slices"
 	"testing"
 	"time"
@@ -89,8 +90,11 @@ func TestRecordsAllocateNothing(t *testing.T) {
 				_, _ = p.server.Read(b) // times out
 			}))
 		}
-		// The CCM library allocates within itself.
-		if allocates := slices.Contains([]cipherKind{aesCCM, aesCCM8}, suiteByID(s.suite).cipher); (least > 0) != allocates {
+		// The CCM library allocates within itself. So does a hash's AppendBinary, under the race detector.
+		build, _ := debug.ReadBuildInfo()
+		racing := slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+		allocates := slices.Contains([]cipherKind{aesCCM, aesCCM8}, suiteByID(s.suite).cipher) || racing && s.macThenEncrypt
+		if (least > 0) != allocates {
 			t.Errorf("%v allocations for a record", least)
 		}
 	})
