@@ -66,11 +66,18 @@ func TestOverfillThinsOldestQoS0AndReportsIt(t *testing.T) {
 		if int64(len(got)) != stats.Waiting[Normal] || int64(len(got))+stats.Dropped != count || !slices.IsSorted(got) {
 			t.Fatalf("%d records, with %+v", len(got), stats)
 		}
-		firstQoS0 := got[slices.IndexFunc(got, func(n int) bool { return n%10 != 0 })]
+		// Each device keeps its newest, and devices that are alike keep about the same stretch.
+		keeps, firstQoS0, lastDropped := map[string]bool{}, count, 0
 		for n := range count {
+			device, _ := heartbeat(n, 0)
 			i, found := slices.BinarySearch(got, n)
-			if found != (n%10 == 0 || n >= firstQoS0) || found && records[i].ID != ids[n] {
+			if !found && (n%10 == 0 || keeps[device] || n > firstQoS0+500) || found && records[i].ID != ids[n] {
 				t.Fatalf("heartbeat %d: found %v; the first QoS 0 is %d", n, found, firstQoS0)
+			}
+			if !found {
+				lastDropped = n
+			} else if n%10 != 0 {
+				keeps[device], firstQoS0 = true, min(firstQoS0, n)
 			}
 		}
 		events := b.events(report.Dropped)
@@ -79,10 +86,6 @@ func TestOverfillThinsOldestQoS0AndReportsIt(t *testing.T) {
 			reported += e.Count
 		}
 		from, to := events[0].From.At, events[len(events)-1].To.At
-		lastDropped := firstQoS0 - 1
-		if lastDropped%10 == 0 {
-			lastDropped--
-		}
 		if reported != stats.Dropped || len(reports) != len(events) || len(events) > 3 ||
 			from != clock.Instant(10*time.Millisecond) || to != clock.Instant(lastDropped)*clock.Instant(10*time.Millisecond) {
 			t.Errorf("%d dropped up to %d; %d reports; events %+v", stats.Dropped, lastDropped, len(reports), events)
