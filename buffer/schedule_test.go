@@ -140,6 +140,7 @@ func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
 	for _, devices := range []int{1, 100} {
 		synctest.Test(t, func(t *testing.T) {
 			b := runBox(t, Options{BeforeSync: func() error { time.Sleep(100 * time.Microsecond); return nil }})
+			pass(time.Second) // for the commit with which a store starts
 			before, began, load := b.Stats().Commits, time.Now(), newLoad(1)
 			var fleet sync.WaitGroup
 			for device := range devices {
