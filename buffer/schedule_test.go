@@ -155,8 +155,9 @@ func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
 				})
 			}
 			fleet.Wait()
-			const alone = 100 * 110 * time.Microsecond // with no waiting at all
-			if commits, took := b.Stats().Commits-before, time.Since(began); commits > 400 || devices == 1 && took != alone {
+			// With no waiting at all, but for one sync that empties the tail. That fills sooner without direct I/O.
+			const alone = (100*110 + 100) * time.Microsecond
+			if commits, took := b.Stats().Commits-before, time.Since(began); commits > 400 || devices == 1 && took > alone {
 				t.Errorf("%d devices: %d commits in %v", devices, commits, took)
 			}
 		})

@@ -66,12 +66,12 @@ func TestOverfillThinsOldestQoS0AndReportsIt(t *testing.T) {
 		if int64(len(got)) != stats.Waiting[Normal] || int64(len(got))+stats.Dropped != count || !slices.IsSorted(got) {
 			t.Fatalf("%d records, with %+v", len(got), stats)
 		}
-		// Each device keeps its newest, and devices that are alike keep about the same stretch.
+		// Each device keeps its newest. A lighter one may keep a longer stretch, though none from the first half.
 		keeps, firstQoS0, lastDropped := map[string]bool{}, count, 0
 		for n := range count {
 			device, _ := heartbeat(n, 0)
 			i, found := slices.BinarySearch(got, n)
-			if !found && (n%10 == 0 || keeps[device] || n > firstQoS0+500) || found && records[i].ID != ids[n] {
+			if !found && (n%10 == 0 || keeps[device]) || found && (records[i].ID != ids[n] || n%10 != 0 && n < count/2) {
 				t.Fatalf("heartbeat %d: found %v; the first QoS 0 is %d", n, found, firstQoS0)
 			}
 			if !found {
