@@ -136,6 +136,7 @@ func TestRemoteCommandsPrintAsOnTheBoxAndShowNoSecret(t *testing.T) {
 		Config: fmt.Sprintf("[[listener]]\naddress = %q\nsecurity = 'plain'\npassword_file = %q", port.Addr(), users)})
 	device := g.As("pump-3").Connect(t, mqtt.Options{ClientID: "pump-3"})
 	rig.Check(t, device.Publish(mqtt.Message{Topic: "gate/pump-3/heartbeat", QoS: 1}))
+	g.WaitOutput("device online") // the verdict is reported a moment after the heartbeat
 	panel := g.Endpoint(port).Connect(t, mqtt.Options{ClientID: "panel", Username: "panel", Password: "secret"})
 	g.Options.Config = "[limits]\nmax_message = 'typo-" + password[:8] + "'"
 	g.Configure()
