@@ -47,6 +47,7 @@ func steady(t *trial) {
 		fleet.WaitArrived()
 	})
 	t.perMessage(c, perSecond*seconds)
+	t.figures[diskBytes] = float64(c.written) / (perSecond * seconds)
 }
 
 // latency times each message from before the device's write to the sink's read.

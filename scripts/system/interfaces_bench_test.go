@@ -55,7 +55,7 @@ func BenchmarkPayloads(b *testing.B) {
 				cloud := rig.NewMosquitto(b, rig.MosquittoOptions{})
 				g := rig.StartGateway(b, rig.GatewayOptions{
 					UpstreamConfig: fmt.Sprintf("format = %q", format),
-					Config:         "[buffer]\nmax_size = '1GiB'\n[liveness]\nignore = ['*']",
+					Config:         "[buffer]\nmax_size = '1GiB'\n[limits]\nmemory = '128MiB'\nmax_retained_bytes = '64MiB'\n[liveness]\nignore = ['*']",
 				})
 				client := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "c", Window: 100})
 				random, payload := rand.NewChaCha8([32]byte{}), make([]byte, load.size)
