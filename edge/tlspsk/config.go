@@ -55,22 +55,3 @@ func Server(conn net.Conn, config *Config) *Conn {
 func Client(conn net.Conn, config *Config) *Conn {
 	return &Conn{conn: conn, config: config, sendLimit: maxPlaintext, isClient: true}
 }
-
-// NewListener wraps each connection that inner accepts with [Server]. As with
-// crypto/tls, the caller bounds how many handshakes run, and for how long.
-func NewListener(inner net.Listener, config *Config) net.Listener {
-	return &listener{Listener: inner, config: config}
-}
-
-type listener struct {
-	net.Listener
-	config *Config
-}
-
-func (l *listener) Accept() (net.Conn, error) {
-	conn, err := l.Listener.Accept()
-	if err != nil {
-		return nil, err
-	}
-	return Server(conn, l.config), nil
-}

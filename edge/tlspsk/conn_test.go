@@ -27,16 +27,13 @@ func TestEverySetupCarriesData(t *testing.T) {
 }
 
 func TestOverTCP(t *testing.T) {
-	inner, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	listener := NewListener(inner, serverConfig())
+	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	defer listener.Close()
 	echoed := make(chan error, 1)
 	go func() {
-		conn, err := listener.Accept()
+		tcp, err := listener.Accept()
 		if err == nil {
+			conn := Server(tcp, serverConfig())
 			defer conn.Close()
 			_, err = io.Copy(conn, conn)
 		}
@@ -53,7 +50,7 @@ func TestOverTCP(t *testing.T) {
 		t.Errorf("the defaults gave %+v", state)
 	}
 	expectError(t, errors.Join(client.Close(), <-echoed), nil)
-	_, err = client.Write(data)
+	_, err := client.Write(data)
 	expectError(t, err, net.ErrClosed)
 }
 
