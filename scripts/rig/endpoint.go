@@ -14,12 +14,16 @@ type Endpoint struct {
 	Address  string
 	Identity string // if set, TLS-PSK with this identity's Key
 	Suite    uint16 // if set, TLS 1.2 with this cipher suite alone
+	// WebSocket is for a listener without TLS.
+	WebSocket bool
 }
 
 // Dial opens a connection. A TLS handshake is left to its first use.
 func (e Endpoint) Dial() (net.Conn, error) {
 	conn, err := e.From.Dial(e.Address)
-	if err != nil || e.Identity == "" {
+	if err == nil && e.WebSocket {
+		return UpgradeToWebSocket(conn, e.Address)
+	} else if err != nil || e.Identity == "" {
 		return conn, err
 	}
 	config := &tlspsk.Config{Identity: e.Identity, PSK: Key(e.Identity)}

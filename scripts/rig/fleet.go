@@ -13,6 +13,7 @@ type Device struct {
 	*mqtt.Client // nil until it connects
 	Beats        *mqtt.Heartbeats
 	QoS          byte
+	Retain       bool
 	resumedAt    int // the first heartbeat of this connection
 }
 
@@ -25,17 +26,23 @@ func (d *Device) Connect(e Endpoint, o mqtt.Options) (err error) {
 
 // Beat sends the next heartbeat at once, and does not wait for its acknowledgement.
 func (d *Device) Beat() error {
-	if err := d.Send(d.Beats.Next(d.QoS)); err != nil {
+	if err := d.sendNext(); err != nil {
 		return err
 	}
 	return d.Flush()
+}
+
+func (d *Device) sendNext() error {
+	m := d.Beats.Next(d.QoS)
+	m.Retain = d.Retain
+	return d.Send(m)
 }
 
 // Burst sends n heartbeats as fast as the window allows, and waits until the
 // broker has taken them.
 func (d *Device) Burst(n int) error {
 	for range n {
-		if err := d.Send(d.Beats.Next(d.QoS)); err != nil {
+		if err := d.sendNext(); err != nil {
 			return err
 		}
 	}

@@ -1,5 +1,5 @@
-// Command soak keeps the real gateway under churn, uplink flaps, reloads, a hostile
-// device and kill -9, and checks that it loses nothing acknowledged and leaks nothing.
+// Command soak keeps the real gateway under churn, uplink flaps, reloads, commands,
+// a hostile device and kill -9, and checks that it loses nothing acknowledged and leaks nothing.
 package main
 
 import (
@@ -14,7 +14,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
-	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
 type flags struct {
@@ -24,13 +23,11 @@ type flags struct {
 }
 
 func (f *flags) Validate() error {
-	if f.Duration < time.Minute || f.Devices < len(habits) {
-		return fmt.Errorf("a soak needs at least a minute and %d devices", len(habits))
+	if f.Duration < time.Minute || f.Devices < len(kinds) {
+		return fmt.Errorf("a soak needs at least a minute and %d devices", len(kinds))
 	}
 	return nil
 }
-
-const sharedIdentity = "fleet"
 
 func main() {
 	var f flags
@@ -48,53 +45,47 @@ func main() {
 func soak(t rig.T, f flags) {
 	rig.RaiseFileLimit(t, uint64(f.Devices)+2000)
 	fleet := rig.NewFleet(t, f.Seed, f.Devices, 1)
-	upstream := rig.StartMosquitto(t, rig.MosquittoOptions{})
-	rig.Follow(t, upstream.Endpoint(), "gate/#", fleet.Note)
-	rig.Follow(t, upstream.Endpoint(), "pulsegate/+/events", func(m mqtt.Message) { checkEvent(t, m) })
-	link := rig.NewProxy(t, upstream.Port.Addr())
-	link.SetRTT(40 * time.Millisecond)
-
-	options := rig.GatewayOptions{
-		Upstream: []string{link.Port.URL()}, Identities: []string{tenantName}, Shared: []string{sharedIdentity}, HTTP: true,
-	}
-	for i, d := range fleet.Devices {
-		if habitOf(i).ownKey {
-			options.Identities = append(options.Identities, d.Beats.Device)
-		}
-	}
-	g := rig.StartGateway(t, options)
-	s := newStorm(t, f, g, link, fleet)
+	s := startSite(t, fleet)
+	s.gateway.WaitUplink(report.UplinkUp)
+	valve, hostile, faults := startValve(s), newHostileDevice(s.gateway, f.Seed), newFaults(s, f.Seed, fleet)
 
 	var connections atomic.Int64
-	hostile := newTenant(g, f.Seed)
 	live := func(d time.Duration, kills bool) []sample {
 		ctx, stop := context.WithCancel(context.Background())
 		var devices sync.WaitGroup
 		defer devices.Wait()
 		defer stop()
-		for i, device := range fleet.Devices {
-			devices.Go(func() { newActor(g, device, i, f.Seed, kills, &connections).run(ctx) })
+		for i, sender := range fleet.Devices {
+			devices.Go(func() { newDevice(s, sender, i, f.Seed, kills, &connections).run(ctx) })
 		}
 		devices.Go(func() { hostile.run(ctx, d) })
-		return s.blow(d, kills)
+		devices.Go(func() { valve.command(ctx) })
+		return faults.inject(d, kills)
 	}
 	settle := func() {
 		fleet.WaitArrived()
-		if status := g.WaitUplink(report.UplinkUp); status.Buffer.DeadLetters > 0 {
+		valve.waitObeyed()
+		if status := s.gateway.WaitUplink(report.UplinkUp); status.Buffer.DeadLetters > 0 {
 			t.Errorf("the gateway gave up on messages: %+v", status.Buffer)
 		}
 	}
 
 	live(f.Duration/3, true)
 	settle()
+	repeatedByKills := valve.repeated.Load()
 	samples := live(f.Duration*2/3, false)
 	settle()
-	g.Stop()
+	if n := valve.repeated.Load() - repeatedByKills; n > 0 {
+		t.Errorf("%d commands came twice, with no kill", n)
+	}
+	faults.operator.review(fleet)
+	s.gateway.Stop()
 
 	totals := fleet.Totals()
 	fmt.Printf("\n%d heartbeats arrived in order, none missing, %d of them twice\n", totals.Arrived, totals.Repeated)
-	fmt.Printf("%d connections, %d kills, %d uplink flaps, %d reloads, %d hostile acts\n",
-		connections.Load(), s.kills, s.flaps, s.reloads, hostile.acts)
+	fmt.Printf("%d commands arrived, %d of them twice\n", valve.obeyed.Load(), valve.repeated.Load())
+	fmt.Printf("%d connections, %d kills, %d uplink flaps, %d reloads, %d operator's commands, %d hostile acts\n",
+		connections.Load(), faults.kills, faults.flaps, faults.reloads, faults.operator.commands, hostile.acts)
 	for _, trend := range trends(samples) {
 		fmt.Println(trend)
 		if trend.grew() {

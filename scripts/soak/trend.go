@@ -4,31 +4,30 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/pulsegate/pulsegate/scripts/rig"
 )
 
 // gauge is something that must not grow with time.
 type gauge struct {
 	name string
-	read func(*rig.Gateway) float64
+	read func(*site) float64
 	// It may rise by this share and this amount: the number of devices that are
 	// connected wanders, and so does the collector's heap.
 	share, amount float64
 }
 
 var gauges = []gauge{
-	{"MB resident", func(g *rig.Gateway) float64 { return float64(g.RSS()) / 1e6 }, 0.10, 1},
-	{"goroutines", func(g *rig.Gateway) float64 { return g.Metric("go_goroutines") }, 0.03, 5},
-	{"descriptors", func(g *rig.Gateway) float64 { return float64(g.Descriptors()) }, 0.02, 5},
+	{"MB resident", func(s *site) float64 { return float64(s.gateway.RSS()) / 1e6 }, 0.10, 1},
+	{"goroutines", func(s *site) float64 { return s.gateway.Metric("go_goroutines") }, 0.03, 5},
+	{"descriptors", func(s *site) float64 { return float64(s.gateway.Descriptors()) }, 0.02, 5},
+	{"MB for the monitor", func(s *site) float64 { return float64(s.monitor.RSS()) / 1e6 }, 0.10, 4},
 }
 
 // sample has one value for each gauge.
 type sample []float64
 
-func takeSample(g *rig.Gateway) (s sample) {
+func takeSample(of *site) (s sample) {
 	for _, gauge := range gauges {
-		s = append(s, gauge.read(g))
+		s = append(s, gauge.read(of))
 	}
 	return s
 }

@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestTrendTellsALeakFromWarmUpAndSpikes(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -15,7 +18,7 @@ func TestTrendTellsALeakFromWarmUpAndSpikes(t *testing.T) {
 		var samples []sample
 		for second := range 800 {
 			value := float64(c.value(second))
-			samples = append(samples, sample{value, value, value})
+			samples = append(samples, slices.Repeat(sample{value}, len(gauges)))
 		}
 		for _, trend := range trends(samples) {
 			if trend.grew() != c.grew {

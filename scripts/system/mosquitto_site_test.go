@@ -3,18 +3,13 @@
 package system
 
 import (
-	"context"
 	"crypto/tls"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"os/user"
 	"path/filepath"
 	"strings"
 	"testing"
-
-	"github.com/coder/websocket"
 
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -117,32 +112,13 @@ func (s *mosquittoSite) connect(p sitePort, identity string, o mqtt.Options) (*m
 		conn = tls.Client(conn, config)
 	}
 	if p.websocket {
-		conn, err = upgradeToWebSocket(conn, p.Addr())
+		conn, err = rig.UpgradeToWebSocket(conn, p.Addr())
 		if err != nil {
 			return nil, err
 		}
 	}
 	return mqtt.Connect(conn, o)
 }
-
-func upgradeToWebSocket(conn net.Conn, host string) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), rig.Patience)
-	defer cancel()
-	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
-	socket, _, err := websocket.Dial(ctx, "ws://"+host+"/mqtt", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}, Subprotocols: []string{"mqtt"}})
-	if err != nil {
-		return nil, err
-	}
-	return abruptConn{websocket.NetConn(context.Background(), socket, websocket.MessageBinary), socket}, nil
-}
-
-// abruptConn closes without waiting for the peer.
-type abruptConn struct {
-	net.Conn
-	socket *websocket.Conn
-}
-
-func (c abruptConn) Close() error { return c.socket.CloseNow() }
 
 func (s *mosquittoSite) logIn(p sitePort, user, clientID string) *mqtt.Client {
 	s.t.Helper()
