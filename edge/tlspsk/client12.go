@@ -63,7 +63,8 @@ func (hs *client12) readKeyExchange() error {
 		if err != nil {
 			return err
 		}
-		if msg, err = c.readMessage(); err != nil {
+		msg, err = c.readMessage()
+		if err != nil {
 			return err
 		}
 	}
@@ -85,7 +86,8 @@ func (hs *client12) sendKeyExchange() error {
 		if err != nil {
 			return err
 		}
-		if shared, err = ephemeral.agree(hs.serverShare.public); err != nil {
+		shared, err = ephemeral.agree(hs.serverShare.public)
+		if err != nil {
 			return err
 		}
 		exchange.public = ephemeral.public

@@ -87,7 +87,8 @@ func (hs *client13) acceptServerHello() (err error) {
 	case group != hs.ephemeral.group:
 		return faultf(alertIllegalParameter, "the server's key share does not match ours")
 	default:
-		if shared, err = hs.ephemeral.agree(reply.keyShare.public); err != nil {
+		shared, err = hs.ephemeral.agree(reply.keyShare.public)
+		if err != nil {
 			return err
 		}
 	}

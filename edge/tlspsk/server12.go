@@ -115,7 +115,8 @@ func (hs *server12) readKeyExchange() error {
 	hs.c.identity = string(exchange.identity)
 
 	if hs.ephemeral != nil {
-		if hs.shared, err = hs.ephemeral.agree(exchange.public); err != nil {
+		hs.shared, err = hs.ephemeral.agree(exchange.public)
+		if err != nil {
 			return err
 		}
 	}

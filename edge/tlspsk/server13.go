@@ -176,7 +176,8 @@ func (hs *server13) sendServerHello() error {
 		if err != nil {
 			return err
 		}
-		if shared, err = ephemeral.agree(hs.clientShare.public); err != nil {
+		shared, err = ephemeral.agree(hs.clientShare.public)
+		if err != nil {
 			return err
 		}
 		reply.keyShare = ephemeral.keyShare

@@ -99,7 +99,8 @@ type outcome struct {
 func (t target) judge(r row, s samples) outcome {
 	o := outcome{target: t, row: r.name, theirs: t.limit, verdict: notMeasured}
 	var measured bool
-	if o.ours, measured = s.median(pulsegate, t.figure); !measured {
+	o.ours, measured = s.median(pulsegate, t.figure)
+	if !measured {
 		return o
 	}
 	for i, peer := range t.peers {

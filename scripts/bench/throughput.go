@@ -63,7 +63,8 @@ func (d drain) run(t *trial) {
 	fleet := rig.NewFleet(t, t.flags.Seed, usualDevices, 1)
 	first := make(chan time.Time, 1)
 	rig.Follow(t, upstream.Endpoint(), "#", unpacking(t, func(m mqtt.Message) {
-		if fleet.Note(m); len(first) == 0 && fleet.Totals().Arrived > 0 {
+		fleet.Note(m)
+		if len(first) == 0 && fleet.Totals().Arrived > 0 {
 			first <- time.Now()
 		}
 	}))

@@ -68,7 +68,8 @@ func subscribe(t T, e Endpoint, qos byte, filters ...string) *mqtt.Client {
 func (r *Recorder) add(m mqtt.Message, err error) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ended = err; err == nil {
+	r.ended = err
+	if err == nil {
 		r.received = append(r.received, Received{m.Clone(), time.Now()})
 	}
 	return err == nil
@@ -103,8 +104,10 @@ func (r *Recorder) WaitFor(filter string, wanted func(Received) bool) (found Rec
 	arrived := Poll(Patience, func() bool {
 		all, ended := r.snapshot()
 		for ; next < len(all); next++ {
-			if found = all[next]; topic.Match(filter, found.Topic) {
-				if matched++; wanted(found) {
+			found = all[next]
+			if topic.Match(filter, found.Topic) {
+				matched++
+				if wanted(found) {
 					return true
 				}
 			}
