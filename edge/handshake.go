@@ -24,7 +24,7 @@ func (s *settings) handshake(socket *poll.Socket, l *Listener) (stream net.Conn,
 	if err != nil || !l.WebSocket {
 		return stream, proof, err
 	}
-	options := wsconn.Options{Origins: l.Origins, Encrypted: l.Security != Plain, Congested: func() bool { return socket.Backlog() > 0 }}
+	options := wsconn.Options{Origins: l.Origins, Encrypted: l.Security != Plain}
 	// A page cannot borrow a password from the browser, as it can a certificate or a place on the LAN.
 	if len(l.Origins) == 0 && l.Users != nil && !l.Anonymous {
 		options.Origins = wsconn.Origins{wsconn.AnyOrigin}

@@ -1,9 +1,11 @@
 package edge
 
 import (
+	"bytes"
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"maps"
 	"net"
 	"net/http"
@@ -13,6 +15,7 @@ import (
 	"github.com/coder/websocket"
 
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -198,6 +201,23 @@ func TestWebSocketOverTLSWithPasswords(t *testing.T) {
 	}
 	g.changeUsers(func(users login.Users) { delete(users, "ann") })
 	ann.expectEnd("e0 02 87 00")
+}
+
+func TestWebSocketPingIsAnsweredBehindALargeMessage(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) {
+		g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: Plain, Access: access.All, WebSocket: true})
+	})
+	socket := g.dial(extraPort)
+	g.connectOver(must(upgrade(t, socket, nil)), mqtt.Options{ClientID: "slow"}).subscribe("image", 0)
+	for camera := g.v3("camera"); g.used(ledger.Output) == 0; {
+		camera.publish(msg("image", strings.Repeat("x", 100_000), 0))
+	}
+	must(socket.Write(unhex("89 82 00000000 'hi'  82 82 00000000 e000"))) // a ping, and DISCONNECT
+	g.waitConnections(1)
+	if rest := must(io.ReadAll(socket)); !bytes.Contains(rest, unhex("8a 02 'hi'")) {
+		t.Error("no pong came")
+	}
 }
 
 func TestDevicesOnASharedCertificateAreToldApart(t *testing.T) {

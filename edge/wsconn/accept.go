@@ -4,7 +4,6 @@ package wsconn
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -30,9 +29,6 @@ type Options struct {
 	Origins Origins
 	// Encrypted says that the connection is TLS.
 	Encrypted bool
-	// Congested reports whether earlier output still waits. Pings then go
-	// unanswered, so that a peer that never reads cannot make pongs pile up.
-	Congested func() bool
 }
 
 // Accept does the opening handshake, on any path. Reads of stream have to block
@@ -61,7 +57,6 @@ func Accept(stream net.Conn, o Options) (*Conn, error) {
 	c.socket, err = websocket.Accept(reply, request, &websocket.AcceptOptions{
 		Subprotocols:       []string{"mqtt", "mqttv3.1"},
 		InsecureSkipVerify: true, // Origins has judged it, and more strictly
-		OnPingReceived:     func(context.Context, []byte) bool { return !o.Congested() },
 	})
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotWebSocket, err)

@@ -54,10 +54,10 @@ func frame(first byte, payload string) []byte {
 	return slices.Concat(header, mask, masked)
 }
 
-func accept(t *testing.T, congested bool, early []byte) (*Conn, *script) {
+func accept(t *testing.T, early []byte) (*Conn, *script) {
 	s := &script{}
 	s.in.WriteString(upgrade + string(early))
-	c, err := Accept(s, Options{Congested: func() bool { return congested }})
+	c, err := Accept(s, Options{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -74,7 +74,7 @@ func TestStreamIsTheSameHoweverItArrives(t *testing.T) {
 	long := strings.Repeat("0123456789", 1000)
 	input := slices.Concat(frame(wholeBinary, "a"), frame(wholeBinary, ""), frame(unfinishedBinary, "b"), frame(pingFrame, "hi"), frame(lastPart, long))
 	for _, step := range []int{1, 7, len(input)} {
-		c, s := accept(t, false, frame(wholeBinary, "early"))
+		c, s := accept(t, frame(wholeBinary, "early"))
 		var got []byte
 		for part := range slices.Chunk(input, step) {
 			s.in.Write(part)
@@ -100,7 +100,7 @@ func TestHowAStreamEnds(t *testing.T) {
 		"text":           {frame(wholeText, "x"), true},
 		"no mask":        {[]byte{wholeBinary, 1, 'x'}, true},
 	} {
-		conn, s := accept(t, false, append(frame(wholeBinary, "last"), c.input...))
+		conn, s := accept(t, append(frame(wholeBinary, "last"), c.input...))
 		s.ended = true
 		if got, err := io.ReadAll(conn); string(got) != "last" || (err != nil) != c.fault {
 			t.Errorf("%s: %q, %v", name, got, err)
@@ -109,7 +109,7 @@ func TestHowAStreamEnds(t *testing.T) {
 }
 
 func TestWriteAndCloseDoNotWaitForThePeer(t *testing.T) {
-	c, s := accept(t, true, frame(pingFrame, "unanswered, as output is congested"))
+	c, s := accept(t, nil)
 	_, readErr := c.Read(make([]byte, 1))
 	_, writeErr := c.Write([]byte("ack"))
 	if err := errors.Join(writeErr, c.Close()); err != nil || !errors.Is(readErr, os.ErrDeadlineExceeded) {
