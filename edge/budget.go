@@ -29,6 +29,16 @@ var boxMemory = sync.OnceValue(func() int64 {
 	return int64(least)
 })
 
+// limits returns the limits in force on a box of that size. A password check cannot
+// give way, and anyone can ask for one, so the default budget leaves room for it.
+func (c Config) limits(box int64) Limits {
+	var check int64
+	for _, l := range c.Listeners {
+		check = max(check, l.Users.Memory())
+	}
+	return c.Limits.withDefaults(box - check)
+}
+
 // defaultMemory is a third of the box. It grows with the limits that were raised
 // above their defaults, so that raising one is enough.
 func (l Limits) defaultMemory(box int64) int64 {

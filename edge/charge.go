@@ -1,13 +1,10 @@
 package edge
 
 import (
-	"cmp"
 	"crypto/tls"
 	"net/netip"
-	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
@@ -122,76 +119,6 @@ func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
 	b.enforce()
 }
 
-// enforce makes the heaviest give way, if anything is past its limit. It may end
-// any connection or session, so it runs between packets.
-func (b *Broker) enforce() {
-	if b.ledger.HasGrown() {
-		b.ledger.Enforce(b.reclaim)
-	}
-}
-
-func (b *Broker) reclaim(victim *ledger.Account, r ledger.Resource, amount int64) {
-	goal := max(victim.Used(r)-amount, 0)
-	enough := func() bool { return victim.Used(r) <= goal }
-	switch r {
-	case ledger.QueueMemory, ledger.QueueDisk:
-		b.sessions.TrimQueues(victim, r == ledger.QueueDisk, enough)
-	case ledger.RetainedTopics, ledger.RetainedMemory, ledger.RetainedDisk:
-		b.stats.noRetainedRoom = b.timers.Now
-		b.retained.Evict(func(a *ledger.Account) bool { return a.Within(victim) }, enough, func(m *kept.Message, a *ledger.Account) {
-			b.noteDropped("retained_evicted", a.Device, m.Received)
-		})
-	case ledger.Connections, ledger.ConnectionMemory:
-		for _, c := range b.connectionsOf(victim, r) {
-			if enough() {
-				return
-			}
-			b.evict(c, r)
-		}
-	default:
-		b.evictSessions(victim, r, enough)
-	}
-}
-
-// evictSessions takes absent sessions first, and then those of connected clients.
-func (b *Broker) evictSessions(victim *ledger.Account, r ledger.Resource, enough func() bool) {
-	b.sessions.EvictAbsent(victim, enough)
-	if enough() {
-		return
-	}
-	for _, c := range b.connectionsOf(victim, r) {
-		if s := c.session; s != nil && !enough() && (s.Stored() || r != ledger.SessionDisk) {
-			b.evict(c, r)
-			if b.sessions.Get(s.Key) == s {
-				s.Evict()
-			}
-		}
-	}
-}
-
-// connectionsOf returns an account's connections: first those that hold the most
-// of r, and among equals the one that has been silent longest.
-func (b *Broker) connectionsOf(victim *ledger.Account, r ledger.Resource) (found []*conn) {
-	for _, c := range b.conns.byFD {
-		if c != nil && c.account != nil && c.account.Within(victim) && (c.session != nil || r == ledger.ConnectionMemory) {
-			found = append(found, c)
-		}
-	}
-	holds := func(c *conn) int64 {
-		switch r {
-		case ledger.ConnectionMemory:
-			return c.charged.memory >> 10
-		case ledger.SessionMemory, ledger.SessionDisk:
-			return c.session.Memory() >> 10
-		}
-		return 0
-	}
-	slices.SortFunc(found, func(x, y *conn) int {
-		return cmp.Or(cmp.Compare(holds(y), holds(x)), cmp.Compare(x.lastHeard, y.lastHeard))
-	})
-	return found
-}
-
 // A commit takes as long as it has rows, and all who publish wait for it. So a device
 // that has added or deleted some thousands is not read until they are on disk. Nor is
 // any that has some while all together have so many that more would be refused.
@@ -218,47 +145,4 @@ func (b *Broker) settleUnwritten() {
 	if b.unwritten == 0 {
 		b.unwritten = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/32)
 	}
-}
-
-// Forget frees a device's absent sessions and retained messages, and reports
-// whether it held anything.
-func (b *Broker) Forget(device string) (known bool) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for a := range b.ledger.Devices() {
-		known = known || a.Device == device
-	}
-	if known && b.forgotten == nil { // one search serves all the names that come together
-		b.forgotten = map[string]bool{}
-		b.mailbox.post(func() {
-			b.free(func(a *ledger.Account) bool { return b.forgotten[a.Device] })
-			b.forgotten = nil
-		})
-	}
-	if known {
-		b.forgotten[device] = true
-	}
-	return known
-}
-
-// free ends the absent sessions of the accounts that whose picks, with no will, and
-// removes their retained messages.
-func (b *Broker) free(whose func(*ledger.Account) bool) {
-	picked := map[*ledger.Account]bool{}
-	for a := range b.ledger.Devices() {
-		if whose(a) {
-			picked[a] = true
-		}
-	}
-	if len(picked) == 0 {
-		return
-	}
-	for s := range b.sessions.All() {
-		if s.Conn == nil && picked[s.Account()] {
-			s.CancelWill()
-			s.Discard(true)
-		}
-	}
-	b.retained.Evict(func(a *ledger.Account) bool { return picked[a] }, func() bool { return false }, func(*kept.Message, *ledger.Account) {})
-	b.takeSnapshot()
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
@@ -72,6 +73,7 @@ func TestRetainedOfTheHeaviestGiveWayAndGoWhenItIsForgotten(t *testing.T) {
 
 	equal(t, "known", g.Forget("pump"), true)
 	equal(t, "retained", g.rows(buffer.Retained), []string{"gate/plc/state"})
+	equal(t, "counted", g.Stats().Dropped, 10)
 	equal(t, "on their way up", len(g.backlog()), 11)
 }
 
@@ -197,6 +199,8 @@ func TestDefaultMemorySuitsTheBox(t *testing.T) {
 		{Limits{MaxQueuedBytes: 100 * mib}, 600 * mib, 200 * mib},
 		{Limits{MaxMessage: 16 * mib}, 120 * mib, 256 * mib},
 	} {
-		equal(t, fmt.Sprintf("%+v", c), c.limits.WithDefaults().defaultMemory(c.box), c.want)
+		equal(t, fmt.Sprintf("%+v", c), Config{Limits: c.limits}.limits(c.box).Memory, c.want)
 	}
+	users := login.Users{"ann": "$argon2id$v=19$m=46080,t=1,p=1$c2FsdHNhbHQ$c3Vtc3Vtc3Vtc3Vtc3Vtc3Vt"}
+	equal(t, "beside Argon2", Config{Listeners: []Listener{{Users: users}}}.limits(120*mib).Memory, 25*mib)
 }

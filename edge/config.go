@@ -107,7 +107,9 @@ const (
 )
 
 // WithDefaults returns the limits that are in force when l is configured.
-func (l Limits) WithDefaults() Limits {
+func (l Limits) WithDefaults() Limits { return l.withDefaults(boxMemory()) }
+
+func (l Limits) withDefaults(box int64) Limits {
 	l.MaxMessage = cmp.Or(l.MaxMessage, 256<<10)
 	l.MaxConnections = cmp.Or(l.MaxConnections, defaultConnections)
 	l.WarnConnectionsPercent = cmp.Or(l.WarnConnectionsPercent, 80)
@@ -120,7 +122,7 @@ func (l Limits) WithDefaults() Limits {
 	l.MaxTopicLevels = cmp.Or(l.MaxTopicLevels, 128)
 	l.SessionExpiry = cmp.Or(l.SessionExpiry, 30*24*time.Hour)
 	l.ConnectTimeout = cmp.Or(l.ConnectTimeout, 20*time.Second) // a handshake over lossy Wi-Fi can take that long
-	l.Memory = cmp.Or(l.Memory, l.defaultMemory(boxMemory()))
+	l.Memory = cmp.Or(l.Memory, l.defaultMemory(box))
 	return l
 }
 

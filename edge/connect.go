@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 
@@ -97,16 +98,13 @@ func (b *Broker) acceptWill(c *conn, who *access.Client, request *wire.Connect) 
 	if err == nil {
 		err = b.authorise(c, who, "publish", request.Will.Topic)
 	}
-	switch proof := &c.credential; {
+	switch {
 	case c.isNotTold(err):
 		return nil, nil
 	case err != nil:
 		return nil, err
 	default:
-		return &session.Will{
-			Message: *request.Will, Delay: request.WillDelay, Keepalive: request.Keepalive,
-			Identity: proof.identity, Key: proof.key, Hash: proof.hash,
-		}, nil
+		return &session.Will{Message: *request.Will, Delay: request.WillDelay, Keepalive: request.Keepalive, Identity: c.credential.identity}, nil
 	}
 }
 
@@ -121,6 +119,7 @@ func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
 			Device: s.Device, ClientID: s.ClientID, Keepalive: c.keepalive,
 			Local: c.socket.Local(), Remote: c.socket.Remote, Socket: c,
 			Proven: b.settings.provenName(c) != "", TTL: c.socket.FirstTTL(),
+			Credential: topic.EscapeLevel(cmp.Or(c.credential.login(), c.credential.identity)),
 		}
 		if terms.Will != nil {
 			peer.Will = &terms.Will.Message

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/ledger"
@@ -132,6 +133,19 @@ func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 				g.persistent(fmt.Sprint(i)).leave()
 			}
 		},
+		"WebSocket connections": func(g *gateway) {
+			config := &tls.Config{RootCAs: ca.Pool, ServerName: "127.0.0.1", Certificates: []tls.Certificate{ca.Issue("meter").Certificate}}
+			for i := range n / 4 {
+				g.connectOver(must(upgrade(t, tls.Client(g.dial(extraPort+1), config), nil)), mqtt.Options{ClientID: fmt.Sprint(i)})
+			}
+		},
+		"packed sessions": func(g *gateway) {
+			g.reconfigure(func(c *Config) { c.Limits.Memory = MinMemory })
+			for i := range 5 * n {
+				g.persistent(fmt.Sprint("sleeper-", i)).leave()
+			}
+			g.skip(time.Second)
+		},
 		"bursts": func(g *gateway) {
 			messages, _ := numbered("gate/x", 500, 1)
 			for i := range 20 {
@@ -150,7 +164,8 @@ func TestLedgerCoversWhatClientsReallyTake(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			g := startGateway(t, func(g *gateway) {
-				g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: TLS, TLS: certificates})
+				g.config.Listeners = append(g.config.Listeners, Listener{Address: "127.0.0.1:0", Security: TLS, TLS: certificates},
+					Listener{Address: "127.0.0.1:0", Security: TLS, TLS: certificates, WebSocket: true})
 			})
 			fill(g)
 			g.sync()

@@ -107,21 +107,22 @@ func (s *settings) revoked(proof credential) bool {
 		proof.hash != "" && !slices.ContainsFunc(s.Listeners, hasPassword)
 }
 
-// revokedSince returns the devices whose own key or password old had, and s has not.
-func (s *settings) revokedSince(old *settings) (devices []string) {
+// revokedSince returns the identities and users whose key or password old had, and s has not.
+func (s *settings) revokedSince(old *settings) (identities, users map[string]bool) {
+	identities, users = map[string]bool{}, map[string]bool{}
 	for identity, key := range old.Keys {
 		if s.revoked(credential{identity: identity, key: key}) {
-			devices = append(devices, topic.EscapeLevel(identity))
+			identities[identity] = true
 		}
 	}
 	for _, l := range old.Listeners {
 		for user, hash := range l.Users {
-			if l.Access == access.Own && s.revoked(credential{username: user, hash: hash}) {
-				devices = append(devices, topic.EscapeLevel(user))
+			if s.revoked(credential{username: user, hash: hash}) {
+				users[user] = true
 			}
 		}
 	}
-	return devices
+	return identities, users
 }
 
 // stillAdmits says why c could not have come as far now, if it could not.
@@ -161,7 +162,7 @@ func (b *Broker) evictUnproven(name string) {
 		if s.Certified || s.Login == name {
 			continue
 		}
-		s.CancelWill()
+		s.RevokeWill()
 		if s.Conn != nil {
 			b.revoke(connOf(s), errors.New("its name now has a certificate"))
 		}

@@ -15,8 +15,8 @@ type Observer interface {
 	Accepted(remote netip.Addr, at clock.Instant)
 	// Refused notes a device that proved its name, and for which there was no room.
 	Refused(device string, at clock.Instant)
-	// Revoked notes that an identity's key was revoked or replaced.
-	Revoked(identity string, at clock.Instant)
+	// Revoked notes that a key or password was revoked or replaced. It is named as in Peer.Credential.
+	Revoked(credential string, at clock.Instant)
 	// Connected notes an accepted CONNECT. On a takeover, the old connection
 	// has been reported closed first.
 	Connected(peer Peer, at clock.Instant) Presence
@@ -26,14 +26,16 @@ type Observer interface {
 type Peer struct {
 	Device string
 	// Proven says that a key, certificate or login names the device. Otherwise its name is its client id.
-	Proven    bool
-	ClientID  string
-	Keepalive time.Duration
-	Local     netip.AddrPort
-	Remote    netip.AddrPort
-	Socket    Socket
-	Will      *message.Message // nil if there is none; only valid during the call
-	TTL       uint8            // of its first packet, which shows whether that passed a router; zero if unknown
+	Proven bool
+	// Credential is the user that it logged in as, or else its identity, escaped as a device's name is.
+	Credential string
+	ClientID   string
+	Keepalive  time.Duration
+	Local      netip.AddrPort
+	Remote     netip.AddrPort
+	Socket     Socket
+	Will       *message.Message // nil if there is none; only valid during the call
+	TTL        uint8            // of its first packet, which shows whether that passed a router; zero if unknown
 }
 
 // Socket lets an observer examine a connection from any goroutine, though not

@@ -143,7 +143,7 @@ func because(code packets.Code, why string) error {
 func (b *Broker) revoke(c *conn, why error) {
 	b.log.Warn("closed a connection that is no longer admitted", "device", c.name(), "from", c.socket.Remote, "reason", why)
 	if c.session != nil {
-		c.session.CancelWill()
+		c.session.RevokeWill()
 	}
 	b.end(c, EndedByRevocation, packets.ErrNotAuthorized)
 }

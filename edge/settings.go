@@ -4,7 +4,9 @@ import (
 	"crypto/tls"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/ledger"
@@ -37,9 +39,7 @@ func (b *Broker) Reconfigure(config Config) {
 	b.timers.Now = b.timers.Clock.Now()
 	old := b.settings
 	b.apply(config)
-	for _, device := range b.settings.revokedSince(old) {
-		b.observer.Revoked(device, b.timers.Now)
-	}
+	b.revokeAbsent(old)
 	for _, c := range b.conns.byFD {
 		if c == nil || c.phase != awaitingConnect && c.phase != connected {
 			continue
@@ -56,11 +56,6 @@ func (b *Broker) Reconfigure(config Config) {
 		} else if c.session != nil {
 			c.lastTopic = topicRoute{}
 			b.applyDeviceRate(c)
-		}
-	}
-	for s := range b.sessions.All() {
-		if s.Will != nil && b.settings.revoked(credential{identity: s.Will.Identity, key: s.Will.Key, username: s.Login, hash: s.Will.Hash}) {
-			s.CancelWill()
 		}
 	}
 	b.free(func(a *ledger.Account) bool { return b.settings.withdrawn(a) && !old.withdrawn(a) })
@@ -91,8 +86,29 @@ func (b *Broker) Reconfigure(config Config) {
 	b.mailbox.post(func() {}) // a round writes the DISCONNECTs, and follows the new rates
 }
 
+// revokeAbsent tells the observer whose key or password has gone since old, and cancels
+// the delayed wills that were left with one.
+func (b *Broker) revokeAbsent(old *settings) {
+	identities, users := b.settings.revokedSince(old)
+	for _, names := range []map[string]bool{identities, users} {
+		for name := range names {
+			b.observer.Revoked(topic.EscapeLevel(name), b.timers.Now)
+		}
+	}
+	for s := range b.sessions.All() {
+		if s.Conn != nil || s.Will == nil {
+			continue
+		}
+		// A will from before a restart knows its identity only by its account.
+		identity, byKey := strings.CutPrefix(s.Account().Source, identitySource)
+		if byKey && identities[identity] || identities[s.Will.Identity] || users[s.Login] {
+			s.RevokeWill()
+		}
+	}
+}
+
 func (b *Broker) apply(config Config) {
-	config.Limits = config.Limits.WithDefaults()
+	config.Limits = config.limits(boxMemory())
 	b.settings = &settings{Config: config, policy: access.NewPolicy(config.Gateway, config.Access)}
 	b.settings.named = b.settings.ownNames()
 	limits := &config.Limits

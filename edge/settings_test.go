@@ -187,7 +187,8 @@ func TestRevocationCancelsADelayedWill(t *testing.T) {
 		will.Properties, options.Will = number(mqtt.WillDelay, 1800), &will
 		g.connectOver(g.dialPSK(identity), options).write("e0 01 04").readToEnd()
 	}
-	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"pump": keyOf("pump")} })
+	g.restart()
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"plc": keyOf("replaced"), "pump": keyOf("pump")} })
 	g.skip(time.Hour)
 	equal(t, "wills", g.backlog(), []string{"pump"})
 }

@@ -69,15 +69,47 @@ func TestClientThatKeepsReconnectingDoesNotWriteItsWillEachTime(t *testing.T) {
 			}
 			equal(t, "bytes written", g.store.Stats().BytesWritten, before)
 
-			// Once it stays, its will is safe again.
-			will := withWill("c")
-			will.KeepAlive, will.Will.Payload = 0, []byte("the last")
-			g.connect(will)
-			g.skip(2 * time.Minute)
+			// Its will is safe from the moment that it is back.
+			g.connect(withWill("c")).publish(retainedMsg("gate/c/state", "online", 1))
+			g.crash()
+			s := g.v3("s").subscribe("gate/#", 0).expect("online")
+			g.skip(3 * time.Minute)
+			s.expect("c is gone")
+		})
+	}
+}
+
+func TestWillOfASleeperIsNotPublishedForItsSleep(t *testing.T) {
+	t.Parallel()
+	for name, asleep := range map[string]func(*gateway){
+		"it wakes as usual": func(g *gateway) {
+			g.crash()
+			g.skip(4 * time.Minute)
+			g.connect(withWill("c")).leave()
+		},
+		"it had left for good": func(g *gateway) {
+			g.skip(9 * time.Minute)
 			g.rows()
 			g.crash()
-			g.skip(2 * time.Minute)
-			g.v3("s").subscribe("gate/#", 0).expect("the last")
+		},
+		"it was forgotten": func(g *gateway) {
+			g.Forget("c")
+			g.rows()
+			g.crash()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := startGateway(t)
+			for range 4 {
+				g.skip(4 * time.Minute)
+				device := g.connect(withWill("c"))
+				g.rows()
+				device.leave()
+			}
+			asleep(g)
+			g.skip(time.Hour)
+			equal(t, "wills", g.backlog(), nil)
 		})
 	}
 }

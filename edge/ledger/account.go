@@ -9,7 +9,7 @@ import (
 
 // Owner is who a cost is charged to.
 type Owner struct {
-	Source string // what admitted it, as in "key plc-1" or "listener :1883"
+	Source string // what admitted it, as in "identity plc-1" or "listener :1883"
 	Device string
 	Shared bool // Source can invent names, so its devices are also one group
 }
@@ -56,6 +56,12 @@ func (a *Account) Within(other *Account) bool { return a == other || a.group == 
 
 // Group returns a's group, or a itself if it has none.
 func (a *Account) Group() *Account { return cmp.Or(a.group, a) }
+
+// Pool returns the account that answers for many absent members of a's group at once.
+// It has a device's share, but never counts as the member that stands out.
+func (a *Account) Pool() *Account { return a.ledger.Account(Owner{Source: a.Source, Shared: true}) }
+
+func (a *Account) isPool() bool { return a.Shared && a.Device == "" }
 
 // Add charges n, or frees it if it is negative. It never refuses: ask Check first,
 // or leave it to Enforce.

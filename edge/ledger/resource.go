@@ -21,7 +21,7 @@ const (
 	Uploads   // large packets that are still arriving
 	Output    // encoded for a client that has yet to take it
 
-	Unresumed // the part of SessionMemory in absent sessions to which no client has ever returned
+	Leaked // the part of SessionMemory in absent sessions that nobody seems to want
 
 	SessionDisk
 	RetainedDisk
@@ -98,7 +98,7 @@ func (c Limits) bounds() [resources]bound {
 		ReadAhead:   {m / 4, m / 4, device / 2},
 		Uploads:     {m / 4, m / 6, device / 4},
 		Output:      {m / 4, m / 6, device / 8},
-		Unresumed:   {m, m / 4, m},
+		Leaked:      {m, m / 4, m},
 		SessionDisk: lasting(c.Disk / 4), RetainedDisk: lasting(c.Disk / 2), QueueDisk: {c.Disk, c.Disk, c.Disk},
 		Unwritten: {m / 8, m / 12, device / 8},
 	}

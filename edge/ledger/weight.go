@@ -16,7 +16,20 @@ func (l *Ledger) weight(r Resource, device, group int64) int64 {
 }
 
 // heaviest returns the most that one device within a has. Invented names count as one.
-func (a *Account) heaviest(r Resource) int64 { return max(a.heaviestMember(r).used[r], a.abandoned(r)) }
+func (a *Account) heaviest(r Resource) int64 {
+	return max(a.heaviestMember(r).usedAlone(r), a.abandoned(r))
+}
+
+// usedAlone is zero for a pool, whose devices each have next to nothing.
+func (a *Account) usedAlone(r Resource) int64 {
+	if a.isPool() {
+		return 0
+	}
+	return a.used[r]
+}
+
+// size returns how many devices a group has. Each has one session at most, and may be in its pool.
+func (a *Account) size() int64 { return max(int64(len(a.members)), a.used[Sessions]) }
 
 // abandoned estimates what a group holds under invented names: that which its absent
 // members have, beyond the quarter of the whole that a sleeping fleet may need.
@@ -24,7 +37,7 @@ func (a *Account) abandoned(r Resource) int64 {
 	if !a.isGroup || r.IsCount() || r == QueueMemory || r == QueueDisk {
 		return 0
 	}
-	members := int64(len(a.members))
+	members := a.size()
 	return max(a.lasting(r)*(members-a.used[Connections])/members-a.ledger.Limit(r)/4, 0)
 }
 
@@ -38,16 +51,16 @@ func (a *Account) Crowded(r Resource) bool {
 // Leaving notes what a's group has in use, before one of its sessions becomes absent.
 func (a *Account) Leaving() {
 	if g := a.group; g != nil {
-		g.proven = max(g.proven, g.used[SessionMemory]-g.used[Unresumed])
+		g.proven = max(g.proven, g.used[SessionMemory]-g.used[Leaked])
 	}
 }
 
-// Leaking reports whether a's group has too much in sessions that were never resumed.
+// Leaking reports whether a's group has too much in sessions that look leaked.
 // A fleet that is away for the first time has many too. But it has had them in use all
 // at once, or had them when the limits were set, so it may keep that much and a little more.
 func (a *Account) Leaking() bool {
 	g := a.group
-	return g != nil && g.used[Unresumed] > a.ledger.bounds[Unresumed].group && g.used[SessionMemory] > g.proven+g.proven/32
+	return g != nil && g.used[Leaked] > a.ledger.bounds[Leaked].group && g.used[SessionMemory] > g.proven+g.proven/32
 }
 
 // outweighedBy reports whether victim should give way so that a can have n more.
@@ -67,14 +80,14 @@ func (a *Account) heaviestMember(r Resource) *Account {
 	if len(a.members) == 0 {
 		return a
 	}
-	return slices.MaxFunc(a.members, func(x, y *Account) int { return cmp.Compare(x.used[r], y.used[r]) })
+	return slices.MaxFunc(a.members, func(x, y *Account) int { return cmp.Compare(x.usedAlone(r), y.usedAlone(r)) })
 }
 
 // victim returns the member that stands out, or else a itself. Among invented names
 // any real device has more than the average, so there it must also have a good part of the whole.
 func (a *Account) victim(r Resource) *Account {
-	heaviest, others := a.heaviestMember(r), int64(len(a.members)-1)
-	most := heaviest.used[r]
+	heaviest, others := a.heaviestMember(r), a.size()-1
+	most := heaviest.usedAlone(r)
 	if others <= 0 || most > max(2*(a.used[r]-most)/others, 1, min(a.abandoned(r), a.used[r]/8)) {
 		return heaviest
 	}

@@ -63,6 +63,15 @@ func (h Hash) Scheme() string {
 	return parsed.scheme
 }
 
+// Memory returns the most that checking one of these passwords takes. Only Argon2 takes any to speak of.
+func (u Users) Memory() (most int64) {
+	for _, h := range u {
+		parsed, _ := h.parse()
+		most = max(most, parsed.memory)
+	}
+	return most
+}
+
 // Matches reports whether h was made from password. It can take seconds.
 func (h Hash) Matches(password string) bool {
 	parsed, err := h.parse()
@@ -73,6 +82,7 @@ type parsedHash struct {
 	scheme    string
 	derive    func(password string, salt []byte, size int) []byte
 	salt, sum []byte
+	memory    int64
 }
 
 func (h Hash) parse() (p parsedHash, err error) {
@@ -138,7 +148,7 @@ func parseArgon2(cost string) (parsedHash, error) {
 	if kib > maxArgon2KiB || passes > maxArgon2Passes {
 		return parsedHash{}, fmt.Errorf("the hash asks for more than %d MiB or %d passes", maxArgon2KiB>>10, maxArgon2Passes)
 	}
-	return parsedHash{scheme: "argon2id", derive: func(password string, salt []byte, size int) []byte {
+	return parsedHash{scheme: "argon2id", memory: int64(kib) << 10, derive: func(password string, salt []byte, size int) []byte {
 		argon2Turn.Lock()
 		defer argon2Turn.Unlock()
 		defer debug.FreeOSMemory() // or the next would be allocated beside it

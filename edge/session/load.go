@@ -2,7 +2,9 @@ package session
 
 import (
 	"cmp"
+	"container/list"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,37 +16,63 @@ import (
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
+
+// OwnerGuess names the owner of a session whose row, from 0.1.0, does not.
+type OwnerGuess func(key Key, certified bool) ledger.Owner
 
 // loader rebuilds a table from the rows that rows.go wrote.
 type loader struct {
 	*Table
-	guess      func(key Key, certified bool) ledger.Owner
-	byNumber   map[uint64]*Session
-	sentBelow  map[*Session]uint64
-	nextUnused map[*Session]uint64 // the sequence after its last row
-	messages   map[uint64]*kept.Message
+	guess    OwnerGuess
+	current  *Session // whose rows are being read
+	byNumber map[uint64]*loaded
+	messages map[uint64]*kept.Message
+}
+
+// loaded is a session whose own rows have been read.
+type loaded struct {
+	place      *list.Element
+	among      *list.List
+	number     uint64
+	away       time.Duration
+	sentBelow  uint64
+	nextUnused uint64 // the sequence after its last delivery
 }
 
 // Load keeps all that it can read. It removes each row that is damaged, or whose
-// session or message is, and returns how many those were.
-// guess names the owner of a session whose row does not. The retained store comes first.
-func (t *Table) Load(guess func(key Key, certified bool) ledger.Owner) (damaged int, err error) {
-	l := loader{t, guess, map[uint64]*Session{}, map[*Session]uint64{}, map[*Session]uint64{}, map[uint64]*kept.Message{}}
+// session or message is, and returns how many those were. The retained store comes first.
+func (t *Table) Load(guess OwnerGuess) (damaged int, err error) {
+	l := loader{Table: t, guess: guess, byNumber: map[uint64]*loaded{}, messages: map[uint64]*kept.Message{}}
 	inSessions, sessionsErr := t.Journal.Load(buffer.Sessions, l.sessionsRow)
+	l.finishSession()
 	inQueues, err := t.Journal.Load(buffer.Queues, l.queuesRow)
 	for row, m := range l.messages {
 		if m.StoredDeliveries == 0 {
 			t.Journal.State.Delete(buffer.Queues, messageRow(row))
 		}
 	}
-	longestAbsentFirst := func(x, y *Session) int {
-		return cmp.Or(cmp.Compare(y.absentFor(), x.absentFor()), cmp.Compare(x.number, y.number))
-	}
-	for _, s := range slices.SortedFunc(t.All(), longestAbsentFirst) {
-		s.scheduleAbsence()
+	longestAbsentFirst := func(x, y *loaded) int { return cmp.Or(cmp.Compare(y.away, x.away), cmp.Compare(x.number, y.number)) }
+	for _, s := range slices.SortedFunc(maps.Values(l.byNumber), longestAbsentFirst) {
+		s.among.MoveToBack(s.place)
 	}
 	return inSessions + inQueues, errors.Join(sessionsErr, err)
+}
+
+// finishSession packs as it goes, so that a start needs no more memory than the last run did.
+func (l *loader) finishSession() {
+	s := l.current
+	if s == nil {
+		return
+	}
+	l.current = nil
+	s.beginAbsence(nil)
+	l.byNumber[s.number] = &loaded{place: s.absent, among: &l.absent[s.prospect], number: s.number, away: s.absentFor(), sentBelow: s.queue.nextSequence}
+	if s.shouldPack() {
+		s.pack()
+		l.Ledger.EndRound() // which closes its account
+	}
 }
 
 // cutNumber reads the number at the start of a key.
@@ -58,6 +86,7 @@ func cutNumber(key string) (n uint64, rest string, ok bool) {
 
 func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 	if strings.HasPrefix(key, connectedWillMark) {
+		l.finishSession()
 		return l.connectedWill(key, value)
 	}
 	number, rest, ok := cutNumber(key)
@@ -66,10 +95,11 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 	}
 	l.lastSession = max(l.lastSession, number)
 	if rest == "" {
+		l.finishSession()
 		return l.session(number, value)
 	}
-	s := l.byNumber[number]
-	if s == nil {
+	s := l.current
+	if s == nil || s.number != number {
 		return false
 	}
 	if filter, ok := strings.CutPrefix(rest, subscriptionMark); ok {
@@ -93,25 +123,46 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 }
 
 func (l *loader) session(number uint64, value *journal.Fields) bool {
-	flags, expiry, left, sentBelow := value.Number(), value.Number(), value.Stamp(), value.Number()
-	key, client, owner, ok := l.identity(flags, value)
-	if !ok || l.sessions[key] != nil {
+	row, ok := readSessionRow(value, l.guess)
+	if !ok || l.Get(row.key) != nil {
 		return false
 	}
-	s := l.add(key, number, l.Ledger.Account(owner))
-	s.Expiry, s.client = time.Duration(expiry)*time.Millisecond, client
-	s.left, s.absenceStored = left, !left.IsZero()
-	if left.IsZero() {
+	s := l.restore(row, number, l.Ledger.Account(row.owner))
+	s.absenceStored = !s.left.IsZero()
+	if s.left.IsZero() {
 		s.left = l.Timers.Stamp()
 	}
-	s.queue.nextSequence, s.resumed = sentBelow, flags&unresumedFlag == 0
-	s.setCertified(flags&certifiedFlag != 0)
-	l.byNumber[number], l.sentBelow[s] = s, sentBelow
+	l.current = s
 	return true
 }
 
-// identity undoes appendIdentity.
-func (l *loader) identity(flags uint64, value *journal.Fields) (key Key, client access.Client, owner ledger.Owner, ok bool) {
+// storedSession is what a session's own row says.
+type storedSession struct {
+	flags, sentBelow uint64
+	expiry           time.Duration
+	left             clock.Stamp
+	key              Key
+	client           access.Client
+	owner            ledger.Owner
+}
+
+// readSessionRow undoes appendRow.
+func readSessionRow(value *journal.Fields, guess OwnerGuess) (row storedSession, ok bool) {
+	row.flags, row.expiry, row.left, row.sentBelow = value.Number(), time.Duration(value.Number())*time.Millisecond, value.Stamp(), value.Number()
+	row.key, row.client, row.owner, ok = readIdentity(row.flags, value, guess)
+	return row, ok
+}
+
+func (t *Table) restore(row storedSession, number uint64, account *ledger.Account) *Session {
+	s := t.add(row.key, number, account)
+	s.Expiry, s.client, s.left = row.expiry, row.client, row.left
+	s.queue.nextSequence, s.resumed = row.sentBelow, row.flags&unresumedFlag == 0
+	s.setCertified(row.flags&certifiedFlag != 0)
+	return s
+}
+
+// readIdentity undoes appendIdentity.
+func readIdentity(flags uint64, value *journal.Fields, guess OwnerGuess) (key Key, client access.Client, owner ledger.Owner, ok bool) {
 	var names [6]string // 0.1.0 wrote only the first two
 	count := copy(names[:], strings.Split(string(value.Rest), "\x00"))
 	key = Key{Device: names[0], ClientID: names[1], Login: names[2], Plain: flags&plainFlag != 0}
@@ -126,20 +177,25 @@ func (l *loader) identity(flags uint64, value *journal.Fields) (key Key, client 
 	}
 	owner = ledger.Owner{Source: names[5], Device: key.Device, Shared: flags&sharedFlag != 0}
 	if count < len(names) {
-		owner = l.guess(key, flags&certifiedFlag != 0)
+		owner = guess(key, flags&certifiedFlag != 0)
 	}
 	return key, client, owner, !value.Failed && count >= 2
 }
 
 func (l *loader) subscription(s *Session, filter string, value *journal.Fields) bool {
-	flags, qos, id := value.Number(), value.Number(), value.Number()
-	if _, _, err := SplitShare(filter); err != nil || value.Failed || qos > 2 {
+	options, ok := readOptions(value)
+	if _, _, err := SplitShare(filter); err != nil || !ok {
 		return false
 	}
-	s.addSubscription(filter).setOptions(Options{
-		ID: uint32(id), QoS: byte(qos), NoLocal: flags&noLocalFlag != 0, RetainAsPublished: flags&retainAsPublishedFlag != 0,
-	})
+	s.addSubscription(filter).setOptions(options)
 	return true
+}
+
+// readOptions undoes Options.append.
+func readOptions(value *journal.Fields) (Options, bool) {
+	flags, qos, id := value.Number(), value.Number(), value.Number()
+	o := Options{ID: uint32(id), QoS: byte(qos), NoLocal: flags&noLocalFlag != 0, RetainAsPublished: flags&retainAsPublishedFlag != 0}
+	return o, !value.Failed && qos <= 2
 }
 
 func (l *loader) queuesRow(key string, value *journal.Fields) bool {
@@ -156,17 +212,18 @@ func (l *loader) queuesRow(key string, value *journal.Fields) bool {
 	number, digits, _ := cutNumber(strings.TrimPrefix(key, deliveryMark))
 	sequence, _, ok := cutNumber(digits)
 	l.lastSession = max(l.lastSession, number)
-	s := l.byNumber[number]
-	if !ok || s == nil {
+	owner := l.byNumber[number]
+	if !ok || owner == nil {
 		return false
 	}
-	ok = l.delivery(s, sequence, value)
+	s := owner.place.Value.(absentee).unpack()
+	ok = l.delivery(s, owner, sequence, value)
 	s.queue.nextSequence = max(s.queue.nextSequence, sequence+1)
-	l.nextUnused[s] = sequence + 1
+	owner.nextUnused = sequence + 1
 	return ok
 }
 
-func (l *loader) delivery(s *Session, sequence uint64, value *journal.Fields) bool {
+func (l *loader) delivery(s *Session, was *loaded, sequence uint64, value *journal.Fields) bool {
 	flags, qos, row := value.Number(), value.Number(), value.Number()
 	var matched via
 	for n := value.Number(); n > 0 && !value.Failed; n-- {
@@ -182,14 +239,14 @@ func (l *loader) delivery(s *Session, sequence uint64, value *journal.Fields) bo
 	}
 	if flags&replayFlag != 0 { // it starts again
 		first := max(sequence, replaySequences) - replaySequences
-		d.via = &via{replay: &replay{version: l.Retained.Version(), sequence: max(first, l.nextUnused[s])}}
+		d.via = &via{replay: &replay{version: l.Retained.Version(), sequence: max(first, was.nextUnused)}}
 	} else if matched.ids != nil || matched.share != "" {
 		d.via = &via{ids: matched.ids, share: matched.share}
 	}
 	// Sending is not written down, so whatever may have been sent is in flight.
 	// The window bounds that, but the last acknowledgements may not be on disk.
 	q := &s.queue
-	maybeSent := (flags&maybeSentFlag != 0 || sequence < l.sentBelow[s]) && q.len() < 2*MaxInFlight
+	maybeSent := (flags&maybeSentFlag != 0 || sequence < was.sentBelow) && q.len() < 2*MaxInFlight
 	s.Enqueue(d)
 	for (maybeSent || d.Released) && q.waiting.Len() > 0 && q.waiting.Front().replay() == nil && q.hasFreeID() {
 		q.waiting.Front().Dup = true

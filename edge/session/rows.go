@@ -76,7 +76,7 @@ func receivedRow(session uint64, id uint16) string {
 }
 
 func (k Key) rowSize() int64 {
-	return int64(len(k.Device) + len(k.ClientID) + len(k.Login) + 2*len(k.Login) + ledger.RowOverhead)
+	return int64(len(k.Device) + len(k.ClientID) + 3*len(k.Login) + ledger.RowOverhead)
 }
 
 func subscriptionRowSize(filter string) int64 { return int64(len(filter) + ledger.RowOverhead) }
@@ -100,9 +100,12 @@ func (s *Session) store(put putFunc) {
 			sentBelow = flight[len(flight)-1].sequence + 1
 		}
 	}
-	row := journal.AppendNumbers(s.table.row[:0], s.flags(), uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow)
-	s.table.row = s.appendIdentity(row)
+	s.table.row = s.appendRow(s.table.row[:0], sentBelow)
 	put(buffer.Sessions, sessionRow(s.number), s.table.row)
+}
+
+func (s *Session) appendRow(dst []byte, sentBelow uint64) []byte {
+	return s.appendIdentity(journal.AppendNumbers(dst, s.flags(), uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow))
 }
 
 func (s *Session) flags() uint64 {
@@ -146,12 +149,15 @@ func (s *Session) deleteRow(key string, size int64) {
 	}
 }
 
+func (o Options) append(dst []byte) []byte {
+	return journal.AppendNumbers(dst, flagIf(o.NoLocal, noLocalFlag)|flagIf(o.RetainAsPublished, retainAsPublishedFlag), uint64(o.QoS), uint64(o.ID))
+}
+
 func (sub *Subscription) store() {
 	if s := sub.session; s.Stored() {
 		s.subscribed = s.table.Journal.Open()
 		s.account.AddUnwritten(1, len(sub.group.key))
-		s.table.row = journal.AppendNumbers(s.table.row[:0], flagIf(sub.NoLocal, noLocalFlag)|flagIf(sub.RetainAsPublished, retainAsPublishedFlag),
-			uint64(sub.QoS), uint64(sub.ID))
+		s.table.row = sub.Options.append(s.table.row[:0])
 		s.table.Journal.State.Put(buffer.Sessions, subscriptionRow(s.number, sub.group.key), s.table.row)
 	}
 }

@@ -16,9 +16,6 @@ import (
 )
 
 const (
-	// A shorter absence is not written down, so reconnecting costs no flash.
-	// After a crash, such a session's expiry starts again.
-	notableAbsence = time.Hour
 	// With this much of its expiry left, the disk can wait to hear of a return.
 	ampleExpiry = 24 * time.Hour
 
@@ -66,7 +63,8 @@ type Session struct {
 
 	left          clock.Stamp // while absent
 	absenceStored bool
-	resumed       bool // its client has come back to it at least once
+	resumed       bool     // its client has come back to it at least once
+	prospect      prospect // while absent
 	timer         deadline.Timer
 	absent        *list.Element
 
@@ -92,9 +90,7 @@ func (s *Session) Memory() int64 { return s.memory }
 func (s *Session) charge(memory, disk int64) {
 	s.memory += memory
 	s.account.Add(ledger.SessionMemory, memory)
-	if s.absent != nil && !s.resumed {
-		s.account.Add(ledger.Unresumed, memory)
-	}
+	s.chargeLeaked(memory)
 	if s.Stored() {
 		s.disk += disk
 		s.account.Add(ledger.SessionDisk, disk)
@@ -152,9 +148,8 @@ func (s *Session) Attach(c Conn, terms Terms) {
 	returns := s.absent != nil
 
 	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
-	t.Timers.Stop(&s.timer)
 	s.queue.awaitsSync, s.queue.caughtUp = false, 0
-	s.setAbsent(false)
+	s.endAbsence()
 	s.resumed = s.resumed || returns // stored with its next change, so that reconnecting costs no flash
 	if terms.Account != s.account {
 		s.moveTo(terms.Account)
@@ -190,7 +185,7 @@ func (s *Session) SetExpiry(expiry time.Duration) {
 // that ends with it counts as dropped.
 func (s *Session) Detach(forced bool) {
 	s.Conn, s.left = nil, s.table.Timers.Stamp()
-	s.table.wills.disconnected(s, s.Will == nil)
+	s.table.wills.disconnected(s)
 	switch {
 	case s.Expiry == 0:
 		s.Discard(forced)
@@ -204,52 +199,7 @@ func (s *Session) Detach(forced bool) {
 	}
 	s.Shrink()
 	s.account.Leaving()
-	s.scheduleAbsence()
-}
-
-func (s *Session) scheduleAbsence() {
-	s.setAbsent(true)
-	next := s.Expiry
-	if s.Will != nil {
-		next = min(next, s.Will.Delay)
-	}
-	if !s.absenceStored {
-		next = min(next, notableAbsence)
-	}
-	s.table.Timers.After(&s.timer, next-s.absentFor())
-}
-
-func (s *Session) absentFor() time.Duration { return s.table.Timers.Age(s.left) }
-
-func (s *Session) checkAbsence() {
-	away := s.absentFor()
-	if away >= s.Expiry {
-		s.Discard(true)
-		return
-	}
-	if s.Will != nil && away >= s.Will.Delay {
-		s.publishWill()
-	}
-	if away >= notableAbsence {
-		s.storeAbsence()
-	}
-	s.scheduleAbsence()
-}
-
-func (s *Session) setAbsent(absent bool) {
-	among, unresumed := &s.table.unresumed, s.memory
-	if s.resumed {
-		among, unresumed = &s.table.resumed, 0
-	}
-	switch {
-	case absent && s.absent == nil:
-		s.absent = among.PushBack(s)
-		s.account.Add(ledger.Unresumed, unresumed)
-	case !absent && s.absent != nil:
-		among.Remove(s.absent)
-		s.absent = nil
-		s.account.Add(ledger.Unresumed, -unresumed)
-	}
+	s.beginAbsence(nil)
 }
 
 func (s *Session) setCertified(certified bool) {
@@ -271,8 +221,7 @@ func (s *Session) Discard(expired bool) {
 	t := s.table
 	t.remove(s)
 	s.account.Add(ledger.Sessions, -1)
-	t.Timers.Stop(&s.timer)
-	s.setAbsent(false)
+	s.endAbsence()
 	s.setCertified(false)
 	for key := range s.subscriptions {
 		s.Unsubscribe(key)

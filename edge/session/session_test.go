@@ -36,7 +36,7 @@ func load(t *testing.T, store *buffer.Store, c *clock.Clock) fixture {
 	})}
 	f.Retained = retained.New(f.Journal, f.Timers)
 	f.Config = Config{Policy: access.NewPolicy("gw", nil), MaxSubscriptions: 8, MaxQueued: 8, MaxQueuedBytes: 1 << 20}
-	f.Ledger.SetLimits(ledger.Limits{Sessions: 6, Memory: 64 << 20, Disk: 1 << 20})
+	f.Ledger.SetLimits(ledger.Limits{Sessions: 6, Memory: 64 << 10, Disk: 1 << 20})
 	if damaged, err := f.Load(nil); damaged != 0 || err != nil {
 		t.Fatalf("load: %d damaged rows, %v", damaged, err)
 	}
@@ -84,23 +84,31 @@ func (f fixture) checkTotals(t *testing.T) {
 			t.Fatalf("a message with %d deliveries counts %d", n, m.Deliveries)
 		}
 	}
-	var unresumed int64
-	for s := range f.absent() {
-		if !s.resumed {
-			unresumed += s.memory
+	var leaked int64
+	for _, absentee := range f.absentees(resumedBefore) {
+		absent--
+		if s, ok := absentee.(*Session); ok && s.prospect < ownTopics {
+			leaked += s.memory
 		}
 	}
-	if charged := f.Ledger.Used(ledger.Unresumed); charged != unresumed {
-		t.Fatalf("sessions that were never resumed hold %d, and are charged %d", unresumed, charged)
+	if charged := f.Ledger.Used(ledger.Leaked); charged != leaked {
+		t.Fatalf("sessions that look leaked hold %d, and are charged %d", leaked, charged)
 	}
-	if got, want := fmt.Sprint(f.Counts(), f.unresumed.Len()+f.resumed.Len(), f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, absent, rows); got != want {
+	for device, p := range f.packed {
+		absent, rows = absent+1, rows+Key{Device: device}.rowSize()
+		filters, _ := p.subscriptions()
+		for filter := range filters {
+			counts.Subscriptions, rows = counts.Subscriptions+1, rows+subscriptionRowSize(filter)
+		}
+	}
+	if got, want := fmt.Sprint(f.Counts(), absent, f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, 0, rows); got != want {
 		t.Fatalf("the totals are %s, and a count gives %s", got, want)
 	}
 }
 
 // step does one thing that a client can cause.
 func (f fixture) step(random *rand.Rand) {
-	key, filter := Key{Device: fmt.Sprint(random.IntN(8))}, []string{"a", "+", "#", "$share/g/a"}[random.IntN(4)]
+	key, filter := Key{Device: fmt.Sprint(random.IntN(8))}, []string{"a", "+", "#", "$share/g/a", "1/#", "2/#"}[random.IntN(6)]
 	s := f.Get(key)
 	if s == nil || s.Conn == nil {
 		terms := Terms{Expiry: time.Duration(random.IntN(3)) * time.Hour, Client: access.Client{Mode: access.All}, Will: &Will{Message: message.Message{Topic: "w"}, Delay: time.Minute}}
@@ -113,7 +121,12 @@ func (f fixture) step(random *rand.Rand) {
 	}
 	switch random.IntN(8) {
 	case 0:
+		if random.IntN(2) == 0 {
+			s.CancelWill()
+		}
 		s.Detach(false)
+		f.Timers.Now = f.Timers.Tick(0)
+		f.Timers.FireDue(f.Timers.Now)
 	case 1:
 		s.Subscribe(filter, Options{QoS: byte(random.IntN(2)), ID: random.Uint32N(2)})
 	case 2:
@@ -136,7 +149,7 @@ func (f fixture) step(random *rand.Rand) {
 			s.Complete(0)
 		}
 	default:
-		m := kept.New(&message.Message{Topic: "a", Payload: make([]byte, random.IntN(100)), QoS: 1}, f.Timers.Stamp())
+		m := kept.New(&message.Message{Topic: []string{"a", "1", "2"}[random.IntN(3)], Payload: make([]byte, random.IntN(100)), QoS: 1}, f.Timers.Stamp())
 		targets, _ := f.Targets(&m.Message, new(Matches), s)
 		for _, target := range targets {
 			target.Kept = m
@@ -155,15 +168,20 @@ func TestTotalsStayRightAndSurviveALoad(t *testing.T) {
 	}
 	defer store.Close()
 	random := rand.New(rand.NewPCG(1, 2))
+	packed := 0
 	for range 10 {
 		f := load(t, store, clock)
 		for range 1000 {
 			f.checkTotals(t)
 			f.step(random)
+			packed += len(f.packed)
 		}
 		f.Journal.Seal(0)
 		if err := store.Flush(); err != nil {
 			t.Fatal(err)
 		}
+	}
+	if packed == 0 {
+		t.Error("no session was ever packed")
 	}
 }

@@ -148,6 +148,7 @@ func (m *Matches) Memory() int64 { return 8 * int64(len(m.groups)) }
 
 // Subscribers returns how many subscriptions select name.
 func (t *Table) Subscribers(name string) (count int) {
+	t.unpackSubscribers(name)
 	for _, g := range t.groups.Match(name) {
 		count += len(g.members)
 	}
@@ -158,6 +159,9 @@ func (t *Table) Subscribers(name string) (count int) {
 // it looked at. A session whose subscriptions overlap gets one message, at their
 // highest QoS and with all their identifiers.
 func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session) (_ []Target, visited int) {
+	if m.QoS > 0 {
+		t.unpackSubscribers(m.Topic)
+	}
 	if version := t.groups.Version(); cached.version != version {
 		cached.groups, cached.version = t.groups.Match(m.Topic), version
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -102,22 +103,23 @@ func TestHeldBackDeviceIsNamedAndRevokingItFreesAll(t *testing.T) {
 	c := g.As("bad").Connect(t, mqtt.Options{ClientID: "c", V5: true})
 	for i := 0; c.Publish(mqtt.Message{Topic: fmt.Sprint("gate/bad/", i), Payload: make([]byte, 250_000), QoS: 1, Retain: true}) == nil; i++ {
 	}
-	for named := false; !named; {
-		event, err := events.Next()
-		rig.Check(t, err)
-		named = bytes.Contains(event.Payload, []byte(`"type":"limited"`)) && bytes.Contains(event.Payload, []byte(`"device":"bad"`))
+	awaitEvent := func(kind string) {
+		for named := false; !named; {
+			event, err := events.Next()
+			rig.Check(t, err)
+			named = bytes.Contains(event.Payload, []byte(kind)) && bytes.Contains(event.Payload, []byte(`"device":"bad"`))
+		}
 	}
+	awaitEvent(`"type":"limited"`)
 	if status := g.Run("status"); !strings.Contains(status, "bad is being held back") {
 		t.Errorf("status says:\n%s", status)
 	}
 	g.WaitOutput("holding a device back")
 	g.Run("key", "revoke", "bad")
-	counter := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "counter"})
-	rig.Check(t, counter.Subscribe("$SYS/broker/retained messages/count", 0))
-	count, err := counter.Next()
-	if err != nil || string(count.Payload) != "0" {
-		t.Errorf("%s retained messages are left: %v", count.Payload, err)
+	if left := sysCount(t, g, "retained messages/count"); left != 0 {
+		t.Errorf("%d retained messages are left", left)
 	}
+	awaitEvent(`"cause":"retained_removed"`)
 }
 
 func reportHostile(b *testing.B, g *rig.Gateway, stop func() (time.Duration, time.Duration)) {
@@ -193,8 +195,8 @@ func BenchmarkSmallBoxBesideHostileDevice(b *testing.B) {
 	}
 }
 
-// leakIDs leaves n sessions on the shared key, each under a new name, with that many subscriptions.
-func leakIDs(t rig.T, g *rig.Gateway, n, filters int) {
+// inventNames connects n times on the shared key, each time under a new name.
+func inventNames(t rig.T, g *rig.Gateway, n int, use func(c *mqtt.Client, id string) error) {
 	const workers = 64 // so that they share their waits for the disk
 	var running sync.WaitGroup
 	for w := range workers {
@@ -202,14 +204,10 @@ func leakIDs(t rig.T, g *rig.Gateway, n, filters int) {
 			for i := w; i < n; i += workers {
 				id := fmt.Sprint("leaked-", i)
 				c, err := g.As("fleet").TryConnect(mqtt.Options{ClientID: id, Persistent: true})
+				if err == nil {
+					err = use(c, id)
+				}
 				if err != nil {
-					t.Errorf("%s: %v", id, err)
-					return
-				}
-				for f := range filters {
-					err = errors.Join(err, c.Subscribe(fmt.Sprint("cmd/", id, "/", f, strings.Repeat("/+", f*10)), 1))
-				}
-				if err = errors.Join(err, c.Disconnect()); err != nil {
 					t.Errorf("%s: %v", id, err)
 					return
 				}
@@ -219,15 +217,84 @@ func leakIDs(t rig.T, g *rig.Gateway, n, filters int) {
 	running.Wait()
 }
 
+// subscribeAndLeave takes that many filters, each deeper than the last.
+func subscribeAndLeave(filters int) func(*mqtt.Client, string) error {
+	return func(c *mqtt.Client, id string) (err error) {
+		for f := range filters {
+			err = errors.Join(err, c.Subscribe(fmt.Sprint("cmd/", id, "/", f, strings.Repeat("/+", f*10)), 1))
+		}
+		return errors.Join(err, c.Disconnect())
+	}
+}
+
 // BenchmarkLeakedClientIDs gives the gateway's peak memory while a holder of a shared
-// key makes up a name at each connect. Run it with -benchtime 1x.
+// key makes up a name at each connect, as a fleet that sleeps also seems to. It also gives
+// how many of the sessions are kept, and the peak of the next start. Run it with -benchtime 1x.
 func BenchmarkLeakedClientIDs(b *testing.B) {
-	for _, leak := range []struct{ n, filters int }{{30_000, 0}, {30_000, 1}, {4000, 6}} {
-		b.Run(fmt.Sprint(leak.filters, " filters"), func(b *testing.B) {
+	var mu sync.Mutex
+	var open []*mqtt.Client
+	for _, leak := range []struct {
+		name string
+		n    int
+		use  func(*mqtt.Client, string) error
+	}{
+		{"0 filters", 60_000, subscribeAndLeave(0)},
+		{"1 filter", 60_000, subscribeAndLeave(1)},
+		{"6 filters", 10_000, subscribeAndLeave(6)},
+		{"queues", 4000, func(c *mqtt.Client, id string) error {
+			own := mqtt.Message{Topic: "gate/" + id + "/x", Payload: make([]byte, 20_000), QoS: 1}
+			err := c.Subscribe(own.Topic, 1)
+			_ = c.Send(own) // it leaves before the message is back
+			return errors.Join(err, c.Disconnect())
+		}},
+		{"connected", 9900, func(c *mqtt.Client, id string) error {
+			mu.Lock()
+			open = append(open, c)
+			mu.Unlock()
+			return c.Subscribe("cmd/"+id+"/#", 1)
+		}},
+	} {
+		b.Run(leak.name, func(b *testing.B) {
 			g := startBesideHostile(b)
 			stop := bystander(b, g)
-			leakIDs(b, g, leak.n, leak.filters)
+			inventNames(b, g, leak.n, leak.use)
 			reportHostile(b, g, stop)
+			g.Stop()
+			for _, c := range open {
+				_ = c.Close()
+			}
+			g.Start()
+			b.ReportMetric(float64(g.PeakRSS())/megabyte, "restart-MB")
+			b.ReportMetric(float64(sysCount(b, g, "clients/total")), "sessions")
 		})
 	}
+}
+
+func sysCount(t rig.T, g *rig.Gateway, name string) int {
+	counter := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "counter"})
+	rig.Check(t, counter.Subscribe("$SYS/broker/"+name, 0))
+	m, err := counter.Next()
+	rig.Check(t, err)
+	count, err := strconv.Atoi(string(m.Payload))
+	rig.Check(t, err)
+	return count
+}
+
+// BenchmarkHubWithInventedNames has a Zigbee2MQTT bridge announce 15,000 devices, and die.
+func BenchmarkHubWithInventedNames(b *testing.B) {
+	g := startBesideHostile(b)
+	stop, state := bystander(b, g), mqtt.Message{Topic: "zigbee2mqtt/bridge/state", Payload: []byte("offline"), QoS: 1, Retain: true}
+	hub := g.Endpoint(g.Open).Connect(b, mqtt.Options{ClientID: "hub", Window: 100, Will: new(state)})
+	state.Payload = []byte("online")
+	rig.Check(b, hub.Publish(state))
+	for i := range 15_000 {
+		state.Topic = fmt.Sprint("zigbee2mqtt/lamp-", i, "/availability")
+		rig.Check(b, hub.Send(state))
+	}
+	rig.Check(b, hub.Drain())
+	time.Sleep(5 * time.Second) // for the verdicts, here and below
+	b.ReportMetric(float64(g.PeakRSS())/megabyte, "alive-MB")
+	rig.Check(b, hub.Close())
+	time.Sleep(10 * time.Second)
+	reportHostile(b, g, stop)
 }
