@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/bridge/cloud"
+	"github.com/pulsegate/pulsegate/bridge/gather"
 	"github.com/pulsegate/pulsegate/bridge/window"
 	"github.com/pulsegate/pulsegate/buffer"
 )
@@ -12,43 +14,100 @@ const (
 	// A batch aims at this size on the wire, which every known broker takes, and
 	// holds no more content than the second, however well that compresses.
 	batchWireBytes, maxBatchBytes = 120 << 10, 1 << 20
-	// What a message adds to a batch's header, roughly.
-	batchOverhead = 16
+	// On a metered link, this much content goes without waiting: more would save next to nothing.
+	meteredBurst = 64 << 10
+	// While messages wait for a batch, those that join them are counted this often.
+	recountGap = 20 * time.Millisecond
 )
 
-func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhead }
-
-// batchRoom returns how much content the next batch may have. On a slow link
-// the window keeps it small, so that a verdict does not wait long behind it.
-func (s *sender) batchRoom(now time.Time) int {
-	wire := min(batchWireBytes, s.encoder.maxBatch()/10*9, max(s.window.MaxBytes, window.FirstBytes)/2)
-	return int(min(float64(wire)*max(s.memory.compression, 1), float64(s.memory.batches.at(now))))
+// maxBatchPacket lets two batches fit a broker's limit on the bytes in flight.
+func maxBatchPacket(l *cloud.Limits) int {
+	if l.InFlightBytes > 0 {
+		return min(l.PacketSize, l.InFlightBytes/2)
+	}
+	return l.PacketSize
 }
 
-// gather returns how many entries make the next batch.
-func (s *sender) gather(l *lane, now time.Time) (count int) {
-	for room := s.batchRoom(now); l.load(l.next+uint64(count)) != nil; count++ {
+// batchMemory is what one connection's batcher tells the next.
+type batchMemory struct {
+	limit       batchLimit
+	compression float64 // of the last batch
+	pairing     gather.Pairing
+}
+
+// batcher decides how much goes in a batch, and how long messages wait for others
+// to join them: in a batch or, on a metered link, in one burst of packets.
+type batcher struct {
+	env    *environment
+	config Config
+	memory *batchMemory
+	out    *publisher
+
+	caughtUp  bool
+	released  buffer.Position // the normal lane up to here has been held for long enough
+	recountAt time.Time       // zero unless this turn has held a batch
+}
+
+func (b *batcher) beginTurn(caughtUp bool) { b.caughtUp, b.recountAt = caughtUp, time.Time{} }
+
+// room returns how much content the next batch may have. On a slow link
+// the window keeps it small, so that a verdict does not wait long behind it.
+func (b *batcher) room(now time.Time) int {
+	wire := min(batchWireBytes, maxBatchPacket(&b.out.limits)/10*9, max(b.out.window.MaxBytes, window.FirstBytes)/2)
+	return int(min(float64(wire)*max(b.memory.compression, 1), float64(b.memory.limit.at(now))))
+}
+
+// holds reports whether the lane's next entry should wait. It sets the alarm for the wait's end.
+func (b *batcher) holds(l *lane, now time.Time) bool {
+	first, metered := l.entries.At(l.next), b.config.Metered
+	if !l.gathers || first.Position <= b.released || !metered && !first.batched {
+		return false
+	}
+	age, room := b.env.Clock.Age(first.Received), meteredBurst
+	if !metered {
+		room = b.room(now)
+	}
+	count, urgent := 0, metered && !b.caughtUp
+	for ; room >= 0 && l.load(l.next+uint64(count)) != nil; count++ {
 		e := l.entries.At(l.next + uint64(count))
 		room -= e.batchSize()
-		if count > 0 && (room < 0 || !s.encoder.batches(e) || s.decide(l, e) != sendIt) {
-			return count
-		}
+		urgent = urgent || b.cannotWait(e)
 	}
-	return count
+	wait := b.memory.pairing.Hold(count, b.config.BatchDelay) - age
+	if wait <= 0 || urgent || room < 0 || l.bytes >= maxLaneBytes {
+		b.released = l.entries.At(l.next + uint64(count) - 1).Position
+		return false
+	}
+	b.out.alarm.Set(now.Add(wait))
+	if b.caughtUp && !metered {
+		b.recountAt = now.Add(min(wait, recountGap))
+	}
+	return true
 }
 
-// fold replaces the entries of a batch that has been sent by one without
-// content, so that memory does not limit what may be in flight. If the batch is
-// refused, the lane is read again. It returns the size of the content.
-func (l *lane) fold(first uint64, count int) (content int) {
-	entries := l.run(first, count)
-	for i := range entries {
-		content, l.bytes = content+entries[i].batchSize(), l.bytes-entries[i].size()
+// cannotWait reports whether e might expire while it is held, or is a request or an answer to one.
+func (b *batcher) cannotWait(e *entry) bool {
+	soon := 2 * b.memory.pairing.Hold(1, b.config.BatchDelay)
+	if e.route != nil && e.route.Expiry > 0 && e.route.Expiry < soon {
+		return true
 	}
-	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count, foldedFrom: entries[0].Position}
-	l.bytes += entries[0].size()
-	l.entries.Cut(int(first+1-l.entries.First), count-1)
-	return content
+	p := e.Properties
+	return p != nil && (p.Expires && time.Duration(p.Expiry)*time.Second < soon || p.CorrelationData != nil || p.ResponseTopic != "")
+}
+
+// gather returns how many entries make the lane's next batch. It ends before the first that may not join.
+func (b *batcher) gather(l *lane, mayJoin func(*entry) bool, now time.Time) (count int) {
+	for room := b.room(now); l.load(l.next+uint64(count)) != nil; count++ {
+		e := l.entries.At(l.next + uint64(count))
+		room -= e.batchSize()
+		if count > 0 && (room < 0 || !e.batched || !mayJoin(e)) {
+			break
+		}
+	}
+	if l.gathers && b.config.pairs {
+		b.memory.pairing.Sent(count, time.Since(b.env.started)-b.env.Clock.Age(l.entries.At(l.next).Received))
+	}
+	return count
 }
 
 // batchLimit allows for a size limit that the broker did not state. It is only a

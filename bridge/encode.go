@@ -7,6 +7,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/link"
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -27,13 +28,18 @@ type encoder struct {
 	batch      format.Batch
 }
 
-// isExpired reports whether e is older than its route or its publisher allows.
-func (c *encoder) isExpired(e *entry) bool {
-	if e.route != nil && e.route.Expiry > 0 && c.clock.Age(e.Received) > e.route.Expiry {
-		return true
+func newEncoder(config Config, c *clock.Clock, out *publisher) *encoder {
+	return &encoder{config: config, clock: c, limits: out.limits, link: out.conn.Link, batch: format.Batch{Smallest: config.Metered}}
+}
+
+// entry works out how a record goes up. What is too large for a reader of batches goes by itself.
+func (c *encoder) entry(r buffer.Record) entry {
+	e := entry{Record: r}
+	if !r.Own {
+		e.route = c.config.Routes.Find(r.Topic)
+		e.batched = c.config.Format == Batch && len(e.Payload) <= format.MaxBatched && e.size()-len(e.Payload) <= maxBatchBytes
 	}
-	p := e.Properties
-	return p != nil && p.Expires && c.clock.Age(e.Received) >= time.Duration(max(p.Expiry, 1))*time.Second
+	return e
 }
 
 // item is e as the cloud should see it.
@@ -58,23 +64,10 @@ func (c *encoder) item(e *entry) format.Item {
 	return it
 }
 
-// batches leaves out what is too large for a reader of batches to accept.
-func (c *encoder) batches(e *entry) bool {
-	return c.config.Format == Batch && !e.Own && len(e.Payload) <= format.MaxBatched && e.size()-len(e.Payload) <= maxBatchBytes
-}
-
-// maxBatch is the largest packet for a batch. Two fit a broker's limit on the bytes in flight.
-func (c *encoder) maxBatch() int {
-	if c.limits.InFlightBytes > 0 {
-		return min(c.limits.PacketSize, c.limits.InFlightBytes/2)
-	}
-	return c.limits.PacketSize
-}
-
 // encode returns the publish for the first of entries, or in a batch for as many
 // of them as fit, and how many that is. None of them has expired.
 func (c *encoder) encode(entries []entry) (*message.Message, int) {
-	if !c.batches(&entries[0]) {
+	if !entries[0].batched {
 		return c.single(&entries[0]), 1
 	}
 	for {
@@ -86,7 +79,7 @@ func (c *encoder) encode(entries []entry) (*message.Message, int) {
 			count++
 		}
 		c.out = message.Message{Topic: format.BatchTopic(c.config.Gateway), QoS: 1, Payload: c.batch.Finish(c.config.Gateway)}
-		if count == 1 || c.link.PacketSize(&c.out) <= c.maxBatch() {
+		if count == 1 || c.link.PacketSize(&c.out) <= maxBatchPacket(&c.limits) {
 			return &c.out, count
 		}
 		entries = entries[:count/2]

@@ -3,11 +3,13 @@ package bridge
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
@@ -15,6 +17,8 @@ const (
 	maxLaneBytes = 8 << 20
 	// An entry's own size, with its place in the window and its share of the maps.
 	entryOverhead = 250
+	// What a message adds to a batch's header, roughly.
+	batchOverhead = 16
 )
 
 type entryState uint8
@@ -33,6 +37,7 @@ const (
 type entry struct {
 	buffer.Record
 	route      *route.Route // nil for a report, and when the route is gone
+	batched    bool         // it travels in a batch
 	state      entryState
 	overtaken  bool // a later message of its topic was accepted
 	replaced   bool // a later message of its topic will be retained in its place
@@ -60,25 +65,43 @@ func (e *entry) summary() aside.Message {
 	return m
 }
 
-func entryOf(r buffer.Record, routes *route.Table) entry {
-	if r.Own {
-		return entry{Record: r}
+func (e *entry) batchSize() int { return e.size() - entryOverhead + batchOverhead }
+
+func (e *entry) upstreamTopic() string {
+	if e.route == nil {
+		return e.Topic
 	}
-	return entry{Record: r, route: routes.Find(r.Topic)}
+	return e.route.UpstreamName(e.Topic)
 }
 
-type sourceKind uint8
+// isExpired reports whether e is older than its route or its publisher allows.
+func (e *entry) isExpired(c *clock.Clock) bool {
+	if e.route != nil && e.route.Expiry > 0 && c.Age(e.Received) > e.route.Expiry {
+		return true
+	}
+	p := e.Properties
+	return p != nil && p.Expires && c.Age(e.Received) >= time.Duration(max(p.Expiry, 1))*time.Second
+}
 
-const (
-	backlog  sourceKind = iota // one of the buffer's lanes
-	released                   // a queue of set-aside messages
-	restored                   // retained values that the upstream has lost
-)
+// head is how a source's first message has fared. It outlives connections, since a broker may refuse by closing them.
+type head struct {
+	position buffer.Position // zero unless it is in doubt
+	failures int             // in a row
+	refusal  aside.Refusal
+	retryAt  time.Time
+}
+
+func (h *head) failed(position buffer.Position, refusal aside.Refusal) {
+	if position != h.position {
+		*h = head{position: position}
+	}
+	h.failures, h.refusal = h.failures+1, refusal
+}
 
 // source is an ordered run of records. It outlives connections.
 type source struct {
-	kind    sourceKind
-	gathers bool // its messages may wait for others to join their batch
+	released bool // it is a queue of set-aside messages
+	gathers  bool // its messages may wait for others to join their batch
 	// open returns a function that reads on from the first record.
 	open   func() func(dst []buffer.Record) (int, error)
 	remove func(through buffer.Position)
@@ -87,17 +110,17 @@ type source struct {
 
 func backlogSource(store *buffer.Store, id buffer.Lane) *source {
 	return &source{
-		kind: backlog, gathers: id == buffer.Normal,
-		open:   func() func([]buffer.Record) (int, error) { return store.NewReader(id).Next },
-		remove: func(through buffer.Position) { store.Ack(id, through) },
+		gathers: id == buffer.Normal,
+		open:    func() func([]buffer.Record) (int, error) { return store.NewReader(id).Next },
+		remove:  func(through buffer.Position) { store.Ack(id, through) },
 	}
 }
 
 // lane is the front of a source, as one connection sends it.
 type lane struct {
 	*source
-	routes *route.Table
-	read   func([]buffer.Record) (int, error)
+	entryOf func(buffer.Record) entry
+	read    func([]buffer.Record) (int, error)
 
 	entries   fifo.Numbered[entry]
 	bytes     int
@@ -116,8 +139,8 @@ type lane struct {
 	sawEnd            bool
 }
 
-func newLane(from *source, routes *route.Table) *lane {
-	return &lane{source: from, routes: routes, read: from.open(), halted: from.head.position != 0, diverting: map[string]int{}}
+func newLane(from *source, entryOf func(buffer.Record) entry) *lane {
+	return &lane{source: from, entryOf: entryOf, read: from.open(), halted: from.head.position != 0, diverting: map[string]int{}}
 }
 
 // load returns the entry with this number, reading it if need be, or nil.
@@ -139,8 +162,8 @@ func (l *lane) readOne() {
 		l.sawEnd, l.backlogEnd = true, l.lastRead
 	}
 	if n > 0 {
-		e := entryOf(l.record[0], l.routes)
-		if l.kind == backlog && e.Lane == buffer.Normal && e.route != nil && e.route.Priority && len(e.Payload) > 0 {
+		e := l.entryOf(l.record[0])
+		if l.gathers && e.route != nil && e.route.Priority && len(e.Payload) > 0 {
 			e.Retain = false // its route has since gained priority, so newer values may have passed it; the restorer sends the latest
 		}
 		l.entries.Push(e)
@@ -151,6 +174,20 @@ func (l *lane) readOne() {
 // run returns count entries, from the one with this number.
 func (l *lane) run(number uint64, count int) []entry {
 	return l.entries.Items()[number-l.entries.First:][:count]
+}
+
+// fold replaces the entries of a batch that has been sent by one without
+// content, so that memory does not limit what may be in flight. If the batch is
+// refused, the lane is read again. It returns the size of the content.
+func (l *lane) fold(first uint64, count int) (content int) {
+	entries := l.run(first, count)
+	for i := range entries {
+		content, l.bytes = content+entries[i].batchSize(), l.bytes-entries[i].size()
+	}
+	entries[0] = entry{Record: buffer.Record{Position: entries[count-1].Position, Received: entries[0].Received}, folded: count, foldedFrom: entries[0].Position}
+	l.bytes += entries[0].size()
+	l.entries.Cut(int(first+1-l.entries.First), count-1)
+	return content
 }
 
 func (l *lane) firstPosition() buffer.Position {
@@ -200,10 +237,14 @@ func (l *lane) resume() {
 // survey prepares a halted lane that has nothing in flight. It reads the source again if
 // a batch is among the entries, and otherwise notes which of them were overtaken.
 func (l *lane) survey() {
+	if l.surveyed {
+		return
+	}
+	l.surveyed = true
 	items := l.entries.Items()
 	if slices.ContainsFunc(items, func(e entry) bool { return e.folded > 0 }) {
-		*l = *newLane(l.source, l.routes)
-		l.halted = true
+		*l = *newLane(l.source, l.entryOf)
+		l.halted, l.surveyed = true, true
 		return
 	}
 	taken := map[string]bool{}

@@ -3,6 +3,7 @@ package bridge
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -60,7 +61,7 @@ func (b *Bridge) MaxPayload() int {
 	return 0
 }
 
-func (d *direct) answered(refusal *link.Refusal) {
+func (d *direct) answered(_ publish, refusal *link.Refusal, _ time.Time) {
 	if refusal != nil {
 		d.answer <- refusal
 	}

@@ -54,6 +54,38 @@ func TestMessageThatIsNeverTakenBecomesADeadLetter(t *testing.T) {
 	}
 }
 
+func TestMessageOnWhichThePeerGoesSilentIsSetAsideAndArrivesOnceMended(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		protocol dial.Protocol
+		form     Format
+		size     int
+	}{{dial.MQTT5, Raw, 5000}, {dial.MQTT311, Raw, 5000}, {dial.MQTT5, Raw, 500}, {dial.MQTT5, Batch, 5000}} {
+		t.Run(fmt.Sprint(c), func(t *testing.T) {
+			t.Parallel()
+			var mended atomic.Bool
+			broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer { return when(len(m.Payload) >= c.size && !mended.Load(), mock.Hang) }))
+			f := newFixture(t, Config{Protocol: c.protocol, Format: c.form, BatchDelay: time.Millisecond}, broker.Address)
+			f.env.timing.silence, f.env.timing.aside.ClosingRetry = 100*time.Millisecond, time.Hour
+			photo := make([]byte, c.size)
+			_, _ = rand.NewChaCha8([32]byte{}).Read(photo)
+			f.beats(100)
+			f.put(slices.Repeat([]message.Message{{Topic: "gate/d/photo", Payload: photo, QoS: 1}}, 3)...)
+			f.beats(20)
+			f.start().waitSetAside(3)
+			equal(t, "arrivals", slices.Sorted(slices.Values(firstArrivals(unpacked(t, c.form, broker)))), slices.Sorted(slices.Values(counting(f.sent))))
+			waitEvent(t, broker, report.DeadLetter)
+
+			mended.Store(true)
+			eventually(t, "the photos arrive", func() bool {
+				_, err := f.store.RetryDeadLetters()
+				must(t, err)
+				return f.store.Stats().DeadLetters == 0
+			})
+		})
+	}
+}
+
 func TestRefusedTopicHoldsUpNoOtherAndArrivesInOrderOnceMended(t *testing.T) {
 	t.Parallel()
 	for answer, words := range map[mock.Answer]string{0x87: "not authorized", 0x97: "quota exceeded", 0x80: "unspecified", mock.Close: "closes the connection"} {

@@ -12,51 +12,51 @@ import (
 
 // reporter publishes one connection's status. That bypasses the buffer, and a full window.
 type reporter struct {
-	sender   *sender
+	env      *environment
+	out      *publisher
 	schedule *status.Schedule
-	deps     Deps
-	warnings *status.Warnings
 	identity report.Status // as the will has it
+	heard    func(accepted bool)
 }
 
 // publishIfDue sets the alarm for the next status.
-func (r *reporter) publishIfDue(now time.Time) {
+func (r *reporter) publishIfDue(caughtUp bool, now time.Time) {
 	state := report.GatewayCatchingUp
-	if r.sender.caughtUp {
+	if caughtUp {
 		state = report.GatewayOnline
 	}
 	if !now.Before(r.schedule.Next(state)) {
 		if !r.mayPublish(now) {
 			return
 		}
-		health := r.deps.Health()
+		health := r.env.Health()
 		due := r.schedule.Check(now, state, health)
 		if due {
 			r.publish(now, state, health)
 		}
 	}
-	r.sender.alarm.Set(r.schedule.Next(state))
+	r.out.alarm.Set(r.schedule.Next(state))
 }
 
 func (r *reporter) mayPublish(now time.Time) bool {
-	return r.sender.window.WithinLimits(now) && r.sender.mayRetain(report.StatusTopic(r.identity.Gateway), now)
+	return r.out.window.WithinLimits(now) && r.out.mayRetain(report.StatusTopic(r.identity.Gateway), now)
 }
 
 func (r *reporter) publish(now time.Time, state report.GatewayState, health report.Health) {
 	if health.Warnings == nil {
 		health.Warnings = []report.Warning{}
 	}
-	s, content := r.sender, r.identity
-	content.State, content.Time, content.Health = state, report.WallTime(r.deps.Clock, r.deps.Clock.Stamp()), &health
+	content := r.identity
+	content.State, content.Time, content.Health = state, report.WallTime(r.env.Clock, r.env.Clock.Stamp()), &health
 	m := statusMessage(content)
-	if s.link.PacketSize(m) > s.limits.PacketSize {
+	if r.out.conn.PacketSize(m) > r.out.limits.PacketSize {
 		content.Health = nil
 		m = statusMessage(content)
 	}
-	m.Retain = !s.limits.NoRetain
-	refusal := s.publish(m, origin{}, now)
+	m.Retain = !r.out.limits.NoRetain
+	refusal := r.out.publish(m, nil, origin{owner: r}, now)
 	if refusal != nil {
-		s.statusAnswered(refusal)
+		r.answered(publish{}, refusal, now)
 	}
 }
 
@@ -65,16 +65,17 @@ func statusMessage(content report.Status) *message.Message {
 	return &message.Message{Topic: report.StatusTopic(content.Gateway), Payload: payload, QoS: 1}
 }
 
-func (r *reporter) answered(refusal *link.Refusal) {
+func (r *reporter) answered(_ publish, refusal *link.Refusal, now time.Time) {
+	r.heard(refusal == nil)
 	if refusal == nil {
-		r.warnings.Clear(status.StatusRefused)
+		r.env.warnings.Clear(status.StatusRefused)
 		return
 	}
 	r.warnRefused(refusal.Error())
-	r.schedule.Refused(time.Now())
+	r.schedule.Refused(now)
 }
 
 func (r *reporter) warnRefused(reason string) {
-	r.warnings.Raise(status.StatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; allow it as a retained message, or set no_retain = true",
+	r.env.warnings.Raise(status.StatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; allow it as a retained message, or set no_retain = true",
 		report.StatusTopic(r.identity.Gateway), reason)
 }

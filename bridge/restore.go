@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
@@ -58,7 +59,7 @@ func (r *restorer) connected(url string, sessionPresent bool, config Config) {
 	stream := rand.Uint64()
 	for i, record := range r.deps.Retained() {
 		lane, routed := config.Routes.Up(record.Topic)
-		record.ID, record.Position, record.Lane = buffer.ID{Stream: stream, N: uint64(i + 1)}, buffer.Position(i+1), lane
+		record.ID, record.Position, record.Lane = cmp.Or(record.ID, buffer.ID{Stream: stream, N: uint64(i + 1)}), buffer.Position(i+1), lane
 		if record.Own {
 			record.Lane = buffer.Priority
 			values[0] = append(values[0], record)
@@ -88,7 +89,6 @@ func (r *restorer) noteSent(e *entry) {
 
 func restoreSource(records []buffer.Record) *source {
 	return &source{
-		kind: restored,
 		open: func() func([]buffer.Record) (int, error) {
 			rest := records
 			return func(dst []buffer.Record) (int, error) {
@@ -105,30 +105,43 @@ func restoreSource(records []buffer.Record) *source {
 	}
 }
 
-// restore sends retained values again, once the backlog up to their lane is on its way with any newer ones.
-func (s *sender) restore(id buffer.Lane, now time.Time) (yield bool) {
-	from := s.env.restorer.sources[id]
-	halted := s.restoring[id] != nil && s.restoring[id].halted
-	if from == nil || !halted && slices.ContainsFunc(s.lanes[:id+1], func(l *lane) bool { return !l.atEnd || l.halted || l.next < l.entries.End() }) {
+// restoration sends a restorer's values on one connection.
+type restoration struct {
+	restorer *restorer
+	out      *publisher
+	policy   *aside.Policy
+	open     func(*source) *stream
+	backlog  [2]*stream
+
+	streams [2]*stream
+	began   time.Time
+}
+
+// send sends retained values again, once the backlog up to their lane is on its way with any newer ones.
+func (r *restoration) send(id buffer.Lane, now time.Time) (yield bool) {
+	from := r.restorer.sources[id]
+	halted := r.streams[id] != nil && r.streams[id].lane.halted
+	if from == nil || !halted && slices.ContainsFunc(r.backlog[:id+1], func(s *stream) bool { l := s.lane; return !l.atEnd || l.halted || l.next < l.entries.End() }) {
 		return true
 	}
-	s.firstPump = cmp.Or(s.firstPump, now)
-	if replayed := s.firstPump.Add(s.window.Timeout(0)); id == buffer.Normal && s.commands != nil && now.Before(replayed) {
-		s.alarm.Set(replayed) // the broker may have a newer value of a topic that also comes down
+	r.began = cmp.Or(r.began, now)
+	if replayed := r.began.Add(r.out.window.Timeout(0)); id == buffer.Normal && r.out.commands != nil && now.Before(replayed) {
+		r.out.alarm.Set(replayed) // the broker may have a newer value of a topic that also comes down
 		return true
 	}
-	if s.restoring[id] == nil {
-		s.restoring[id] = newLane(from, s.config.Routes)
+	if r.streams[id] == nil {
+		r.streams[id] = r.open(from)
+		r.streams[id].omits = r.isReplaced
 	}
-	yield = s.drain(s.restoring[id], now)
-	if !slices.ContainsFunc(s.restoring[:], func(l *lane) bool { return l == nil || !l.atEnd || l.entries.Len() > 0 }) {
-		s.env.restorer.finish()
+	yield = r.streams[id].send(now)
+	if !slices.ContainsFunc(r.streams[:], func(s *stream) bool { return s == nil || !s.lane.atEnd || s.lane.entries.Len() > 0 }) {
+		r.restorer.finish()
 	}
 	return yield
 }
 
-// isReplaced reports whether a value that is to be restored has a successor, here or upstream.
-func (s *sender) isReplaced(e *entry) bool {
-	return s.env.restorer.replaced[e.Topic] || s.policy.Holds(e.Topic) || s.encoder.isExpired(e) ||
-		s.commands != nil && e.route != nil && s.commands.Holds(e.route.UpstreamName(e.Topic))
+// isReplaced reports whether a value has a successor, here or upstream.
+func (r *restoration) isReplaced(e *entry) bool {
+	return r.restorer.replaced[e.Topic] || r.policy.Holds(e.Topic) || e.isExpired(r.restorer.deps.Clock) ||
+		r.out.commands != nil && e.route != nil && r.out.commands.Holds(e.upstreamTopic())
 }

@@ -5,28 +5,29 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/aside"
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
 // retrier carries out the set-aside policy's rounds on one connection.
 type retrier struct {
-	sender *sender
-	policy *aside.Policy
-	store  *buffer.Store
+	env      *environment
+	out      *publisher
+	encoder  *encoder
+	refusals *refusals
+	policy   *aside.Policy
+	open     func(*source) *stream
+	backlog  [2]*stream
 
-	lane      *lane // of the queue that is being released
-	tried     entry
-	trying    bool // tried is in flight
-	wentAlone bool // the last try did, and the backlog has had no turn since
-	record    [1]buffer.Record
+	releasing *stream // nil unless a queue is being released
+	tried     *entry  // nil unless a try is in flight
+	wentAlone bool    // the last try did, and the backlog has had no turn since
 }
 
-// run takes the steps that are due. It reports whether the next lane may send.
-func (r *retrier) run(now time.Time) (yield bool) {
-	s := r.sender
-	if retryRequests := r.store.RetryRequests(); retryRequests != s.memory.retryRequests {
-		s.memory.retryRequests = retryRequests
-		s.memory.loadQueues(r.store) // an import may have added some
+// send takes the steps that are due. It reports whether the next stream may send.
+func (r *retrier) send(now time.Time) (yield bool) {
+	if memory := r.refusals.memory; r.env.Store.RetryRequests() != memory.retryRequests {
+		memory.loadQueues(r.env.Store) // an import may have added some
 		r.policy.RetryAll(now)
 	}
 	for range maxBurst {
@@ -34,7 +35,7 @@ func (r *retrier) run(now time.Time) (yield bool) {
 		step, ok := r.policy.Step()
 		if !ok {
 			if next, ok := r.policy.Next(); ok {
-				s.alarm.Set(next)
+				r.out.alarm.Set(next)
 			}
 			return true
 		}
@@ -50,104 +51,101 @@ func (r *retrier) run(now time.Time) (yield bool) {
 			yield, more, err = r.try(step, now)
 		}
 		if err != nil {
-			s.alarm.Set(now.Add(10 * s.env.timing.resendGap))
+			r.out.alarm.Set(now.Add(10 * r.env.timing.resendGap))
 			return true
 		}
 		if !more {
 			return yield
 		}
 	}
-	s.alarm.Set(now)
+	r.out.alarm.Set(now)
 	return true
 }
 
 // try sends one message. more says that the step has ended without waiting for the broker.
 func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err error) {
-	s := r.sender
-	if r.trying {
+	if r.tried != nil {
 		return true, false, nil
 	}
-	n, err := r.store.ReadAside(step.Queue, step.Position, r.record[:])
+	var record [1]buffer.Record
+	n, err := r.env.Store.ReadAside(step.Queue, step.Position, record[:])
 	if err != nil {
 		return true, false, err
 	}
 	if n == 0 {
 		return true, r.exhausted(step, now), nil
 	}
-	r.tried = entryOf(r.record[0], s.config.Routes)
-	e := &r.tried
+	e := new(r.encoder.entry(record[0]))
 	later := step.Kind == aside.TryLater
-	alone := step.Refusal.Closes && !step.Refusal.Foreseen || step.Refusal.Closes && !later
+	alone := step.Refusal.Closes && !(step.Refusal.Foreseen && later)
 	switch {
-	case s.encoder.isExpired(e):
-		r.store.RemoveAside(step.Queue, e.Position-1, e.Position)
-		r.store.NoteDropped("expired", 1, e.Received, e.Received)
+	case e.isExpired(r.env.Clock):
+		r.env.Store.RemoveAside(step.Queue, e.Position-1, e.Position)
+		r.env.Store.NoteDropped("expired", 1, e.Received, e.Received)
 	case later && r.policy.SeemsTooLarge(e.summary()):
 		r.policy.Skipped(e.Position, now)
-	case !s.mayTry(e, alone, now):
+	case !r.out.mayTry(e, alone, now):
 		return false, false, nil
 	default:
-		r.trying = true
-		m, _ := s.encoder.encode([]entry{*e})
-		refusal := refusalOf(s.publish(m, origin{retry: true, alone: alone}, now))
+		r.tried = e
+		m, _ := r.encoder.encode([]entry{*e})
+		refusal := r.out.publish(m, &e.Record, origin{owner: r, alone: alone}, now)
 		if refusal == nil {
 			r.wentAlone = alone
 			return !alone, false, nil
 		}
-		r.answered(refusal, now)
+		r.tryAnswered(refusalOf(refusal), now)
 	}
 	return true, true, nil
 }
 
-// answered takes the answer to a try. A nil refusal is acceptance.
-func (r *retrier) answered(refusal *aside.Refusal, now time.Time) {
+func (r *retrier) answered(_ publish, refusal *link.Refusal, now time.Time) {
+	r.tryAnswered(refusalOf(refusal), now)
+}
+
+func (r *retrier) tryAnswered(refusal *aside.Refusal, now time.Time) {
 	step, _ := r.policy.Step()
 	e := r.tried
-	r.tried, r.trying = entry{}, false
+	r.tried = nil
 	remove := r.policy.Answered(e.summary(), e.Position, refusal, now)
 	if remove {
 		r.removeDelivered(step.Queue, e.Position)
 	}
 	if refusal != nil {
-		r.sender.warnRefused(&e, *refusal)
+		r.refusals.warn(e, *refusal)
 	}
 }
 
 func (r *retrier) removeDelivered(queue string, at buffer.Position) {
-	r.store.RemoveAside(queue, at-1, at)
-	r.sender.env.forwarded.Add(1)
+	r.env.Store.RemoveAside(queue, at-1, at)
+	r.env.forwarded.Add(1)
 }
 
 // exhausted reports whether the step has ended. A queue is not empty while messages are on their way to it.
 func (r *retrier) exhausted(step aside.Step, now time.Time) bool {
-	s := r.sender
-	if step.Kind != aside.TryLater && slices.ContainsFunc(s.lanes[:], func(l *lane) bool { return l.diverting[step.Queue] > 0 }) {
+	if step.Kind != aside.TryLater && slices.ContainsFunc(r.backlog[:], func(s *stream) bool { return s.lane.diverting[step.Queue] > 0 }) {
 		return false
 	}
 	r.policy.Exhausted(now)
-	for _, own := range []bool{false, true} {
-		if r.policy.Held(own) == 0 {
-			s.env.warnings.Clear(refusalWarning(own))
-		}
-	}
-	s.alarm.Set(now) // for the lanes that waited
+	r.refusals.clearWarnings()
+	r.out.alarm.Set(now) // for the lanes that waited
 	return true
 }
 
 // overtake moves some messages. The one that overtook them leaves last, so after a crash it is sent last again.
 func (r *retrier) overtake(step aside.Step, now time.Time) error {
 	var records [64]buffer.Record
-	n, err := r.store.ReadAside(step.Queue, 0, records[:])
+	n, err := r.env.Store.ReadAside(step.Queue, 0, records[:])
 	var through buffer.Position
 	for i := 0; i < n && err == nil && records[i].Position < step.Position; i++ {
-		err = r.sender.setAside(&entry{Record: records[i], overtaken: true, refusal: &step.Refusal}, now)
+		err = r.refusals.enqueue(&entry{Record: records[i], overtaken: true, refusal: &step.Refusal}, now)
 		if err == nil {
 			through = records[i].Position
 		}
 	}
 	switch {
 	case through != 0:
-		r.store.RemoveAside(step.Queue, 0, through)
+		r.env.Store.RemoveAside(step.Queue, 0, through)
 	case err == nil:
 		if step.Delivered {
 			r.removeDelivered(step.Queue, step.Position)
@@ -158,29 +156,25 @@ func (r *retrier) overtake(step aside.Step, now time.Time) error {
 }
 
 func (r *retrier) release(step aside.Step, now time.Time) (yield, more bool) {
-	s := r.sender
-	if s.memory.released == nil {
-		s.memory.released = releaseSource(r.store, step.Queue)
+	memory := r.refusals.memory
+	if memory.released == nil {
+		memory.released = releaseSource(r.env.Store, step.Queue)
 	}
-	if r.lane == nil {
-		r.lane = newLane(s.memory.released, s.config.Routes)
+	if r.releasing == nil {
+		r.releasing = r.open(memory.released)
 	}
-	l := r.lane
-	yield = s.drain(l, now)
-	if r.lane == nil {
-		return true, true
+	yield = r.releasing.send(now)
+	l, over := r.releasing.lane, r.releasing.stopped
+	if !over && l.atEnd && l.entries.Len() == 0 {
+		more = l.load(l.next) != nil // retiring may have added to this very queue
+		over = !more && r.exhausted(step, now)
 	}
-	if l.atEnd && l.entries.Len() == 0 {
-		// Retiring may have added to this very queue.
-		more = l.load(l.next) != nil || r.exhausted(step, now)
-		if more && l.entries.Len() == 0 {
-			r.endRelease()
-		}
+	r.refusals.longRelease = !over && !l.atEnd
+	if over {
+		r.releasing, memory.released = nil, nil
 	}
-	return yield, more
+	return yield, more || over
 }
-
-func (r *retrier) endRelease() { r.lane, r.sender.memory.released = nil, nil }
 
 func releaseSource(store *buffer.Store, queue string) *source {
 	open := func() func([]buffer.Record) (int, error) {
@@ -199,5 +193,5 @@ func releaseSource(store *buffer.Store, queue string) *source {
 			return n, err
 		}
 	}
-	return &source{kind: released, open: open, remove: func(through buffer.Position) { store.RemoveAside(queue, 0, through) }}
+	return &source{released: true, open: open, remove: func(through buffer.Position) { store.RemoveAside(queue, 0, through) }}
 }

@@ -11,16 +11,16 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/command"
 	"github.com/pulsegate/pulsegate/bridge/dial"
-	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
 // carryOver is what one session tells the next.
 type carryOver struct {
-	sender     *senderMemory
-	status     request
-	subscriber *command.Subscriber
+	publisher   publisherMemory
+	sender      *senderMemory
+	statusPause statusPause
+	subscriber  *command.Subscriber
 	// subscribeFirst holds the backlog until SUBACK, since the last connection may have ended over either.
 	subscribeFirst bool
 }
@@ -31,9 +31,9 @@ func newCarryOver(env *environment, config Config) *carryOver {
 		filters = slices.Concat([]string{PrivateTopic(config.Gateway)}, filters)
 	}
 	return &carryOver{
-		sender:     newSenderMemory(env),
-		status:     request{pause: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
-		subscriber: command.NewSubscriber(filters, 4*env.timing.firstOmission, env.warnings),
+		sender:      newSenderMemory(env),
+		statusPause: statusPause{length: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
+		subscriber:  command.NewSubscriber(filters, 4*env.timing.firstOmission, env.warnings),
 	}
 }
 
@@ -46,36 +46,36 @@ type sessionEvents struct {
 // session is the traffic of one connection. One goroutine does all the sending and all the accounting.
 type session struct {
 	env     *environment
-	config  Config
 	carried *carryOver
 	events  sessionEvents
-	link    *link.Link
+	conn    *dial.Conn
 	started time.Time
 	alarm   *alarm.Alarm
 
+	out      *publisher
 	sender   *sender
-	reporter reporter
+	reporter *reporter
 	commands *command.Receiver
 
-	up         bool
-	subscribed chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
-	direct     *direct       // awaits room in the window
-	workers    sync.WaitGroup
+	up, omitsStatus bool
+	subscribed      chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
+	direct          *direct       // awaits room in the window
+	workers         sync.WaitGroup
 }
 
-func newSession(env *environment, config Config, carried *carryOver, l *link.Link, commands *command.Receiver, identity report.Status, inOutage bool, events sessionEvents) *session {
-	s := &session{env: env, config: config, carried: carried, events: events, link: l, commands: commands, started: time.Now(), alarm: alarm.New()}
-	s.sender = newSender(env, config, carried.sender, l, s.alarm, s.started)
-	s.sender.statusAnswered, s.sender.accepted = s.statusAnswered, s.markUp
-	s.sender.caughtUp = s.sender.caughtUp && !inOutage
+func newSession(env *environment, config Config, carried *carryOver, conn *dial.Conn, commands *command.Receiver, identity report.Status, inOutage bool, events sessionEvents) *session {
+	s := &session{env: env, carried: carried, events: events, conn: conn, commands: commands, started: time.Now(), alarm: alarm.New()}
+	s.omitsStatus = s.started.Before(carried.statusPause.until)
+	s.out = newPublisher(env, config.Limits, conn, s.alarm, &carried.publisher, s.markUp)
+	s.sender = newSender(env, config, carried.sender, s.out, inOutage)
 	if config.Routes.Echoes() {
 		// Each echo that is expected must come, or a later command would be taken for it.
-		s.sender.commands, carried.subscribeFirst = commands, true
+		s.out.commands, carried.subscribeFirst = commands, true
 	}
-	commands.Start(l)
-	s.reporter = reporter{
-		sender: s.sender, deps: env.Deps, warnings: env.warnings, identity: identity,
-		schedule: status.NewSchedule(s.started, env.timing.statusGap, env.timing.statusRepeat, l.KeepAlive, identity.Connection > 1),
+	commands.Start(conn.Link)
+	s.reporter = &reporter{
+		env: env, out: s.out, identity: identity, heard: s.statusAnswered,
+		schedule: status.NewSchedule(s.started, env.timing.statusGap, env.timing.statusRepeat, conn.KeepAlive, identity.Connection > 1),
 	}
 	if config.Metered {
 		s.reporter.schedule.Meter()
@@ -87,7 +87,7 @@ func newSession(env *environment, config Config, carried *carryOver, l *link.Lin
 func (s *session) run(parent context.Context) error {
 	ctx, end := context.WithCancelCause(parent)
 	const headroom = 1024 // for a topic and the packet's header
-	out := &outbox{publishes: make(chan *direct), closed: make(chan struct{}), maxPayload: max(s.sender.limits.PacketSize-headroom, 0)}
+	out := &outbox{publishes: make(chan *direct), closed: make(chan struct{}), maxPayload: max(s.out.limits.PacketSize-headroom, 0)}
 	s.env.outbox.Store(out)
 	err := s.forward(ctx, out.publishes)
 	s.env.outbox.Store(nil)
@@ -114,17 +114,17 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 	for {
 		now := time.Now()
 		s.sender.takeAcks(now)
-		s.sender.window.NoteStall(now, s.alarm.At)
-		if r := &s.carried.status; r.omitted(s.started) {
-			if !now.Before(r.until) {
+		s.out.window.NoteStall(now, s.alarm.At)
+		if until := s.carried.statusPause.until; s.omitsStatus {
+			if !now.Before(until) {
 				return errRedial // to try it again
 			}
-			s.alarm.Set(r.until)
+			s.alarm.Set(until)
 		}
-		s.link.Hold()
+		s.conn.Hold()
 		appended := s.send(ctx, now)
-		s.link.Release()
-		if err := s.sender.watchWindow(now); err != nil {
+		s.conn.Release()
+		if err := s.out.watch(now); err != nil {
 			return err
 		}
 		var subscribed <-chan struct{}
@@ -139,16 +139,16 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 		case s.direct = <-wanted:
 		case <-appended:
 			s.sender.restUntil = s.sender.lastBurst.Add(burstGap)
-		case <-s.link.Acked():
+		case <-s.conn.Acked():
 		case <-s.env.healthChanged:
 			s.reporter.schedule.Stale = true
 		case <-subscribed:
 			s.carried.subscribeFirst = false
 		case <-s.alarm.C:
-			s.sender.window.NoteStall(time.Now(), s.alarm.At)
+			s.out.window.NoteStall(time.Now(), s.alarm.At)
 			s.alarm.Rang()
-		case <-s.link.Done():
-			return s.link.Err()
+		case <-s.conn.Done():
+			return s.conn.Err()
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}
@@ -157,17 +157,16 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 
 // send publishes all that is due. It returns the buffer's signal, if new records would be welcome.
 func (s *session) send(ctx context.Context, now time.Time) (appended <-chan struct{}) {
-	withStatus := !s.carried.status.omitted(s.started)
-	if withStatus && !s.sender.sendingAlone() && (s.up || s.reporter.schedule.State == "") {
-		s.reporter.publishIfDue(now)
+	if !s.omitsStatus && !s.out.sendingAlone() && (s.up || s.reporter.schedule.State == "") {
+		s.reporter.publishIfDue(s.sender.caughtUp, now)
 	}
-	if withStatus && !s.up {
+	if !s.omitsStatus && !s.up {
 		return nil // the first status proves the link, and lets the outage's event go before the backlog
 	}
 	if s.subscribed == nil {
 		s.subscribe(ctx)
 	}
-	if s.direct != nil && !s.sender.sendingAlone() && s.sender.window.WithinLimits(now) {
+	if s.direct != nil && !s.out.sendingAlone() && s.out.window.WithinLimits(now) {
 		s.sendDirect(now)
 	}
 	if s.carried.subscribeFirst {
@@ -182,21 +181,21 @@ func (s *session) send(ctx context.Context, now time.Time) (appended <-chan stru
 
 func (s *session) sendDirect(now time.Time) {
 	d := s.direct
-	s.direct, d.Retain = nil, d.Retain && !s.sender.limits.NoRetain
-	refusal := s.sender.publish(&d.Message, origin{direct: d}, now)
+	s.direct, d.Retain = nil, d.Retain && !s.out.limits.NoRetain
+	refusal := s.out.publish(&d.Message, nil, origin{owner: d}, now)
 	if refusal != nil {
-		d.answered(refusal)
+		d.answered(publish{}, refusal, now)
 	}
 }
 
 func (s *session) subscribe(ctx context.Context) {
 	s.subscribed = make(chan struct{})
-	timeout := 2 * s.sender.window.Timeout(0)
+	timeout := 2 * s.out.window.Timeout(0)
 	s.workers.Go(func() {
 		s.carried.subscriber.Run(ctx, s.commands, timeout, command.Progress{
 			Private: func() {
 				if s.env.Connected != nil {
-					s.env.Connected(s.link.SessionPresent)
+					s.env.Connected(s.conn.SessionPresent)
 				}
 			},
 			All: func() { close(s.subscribed) },
@@ -204,11 +203,10 @@ func (s *session) subscribe(ctx context.Context) {
 	})
 }
 
-func (s *session) statusAnswered(refusal *link.Refusal) {
+func (s *session) statusAnswered(accepted bool) {
 	s.markUp()
-	s.carried.status.clear()
-	s.reporter.answered(refusal)
-	if refusal == nil {
+	s.carried.statusPause.clear()
+	if accepted {
 		s.events.statusAccepted()
 	}
 }
@@ -218,7 +216,7 @@ func (s *session) markUp() {
 	if !s.up {
 		s.up = true
 		s.events.up()
-		if s.carried.status.omitted(s.started) {
+		if s.omitsStatus {
 			s.reporter.warnRefused("it closes the connection")
 		}
 	}
@@ -228,11 +226,11 @@ func (s *session) markUp() {
 // quick even if the link is dead. The will is dropped only once `stopped` has
 // replaced it: a reconnection by choice may fail, and must not leave `online` standing.
 func (s *session) sayGoodbye(stopping bool) {
-	limit, window := s.env.timing.goodbye, s.sender.window
+	limit, window := s.env.timing.goodbye, s.out.window
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	unsaid := stopping && !s.carried.status.omitted(s.started)
-	for s.link.Err() == nil && ctx.Err() == nil {
+	unsaid := stopping && !s.omitsStatus
+	for s.conn.Err() == nil && ctx.Err() == nil {
 		now := time.Now()
 		s.sender.takeAcks(now)
 		if unsaid && s.reporter.mayPublish(now) {
@@ -243,7 +241,7 @@ func (s *session) sayGoodbye(stopping bool) {
 			break
 		}
 		select {
-		case <-s.link.Acked():
+		case <-s.conn.Acked():
 		case <-time.After(max(window.NextSend.Sub(now), 10*time.Millisecond)):
 		}
 	}
@@ -251,8 +249,8 @@ func (s *session) sayGoodbye(stopping bool) {
 	last, cancel := context.WithTimeout(context.Background(), limit/10+min(window.MinRTT, limit/5))
 	defer cancel()
 	if stopping && !unsaid {
-		s.link.Disconnect(last)
+		s.conn.Disconnect(last)
 	} else {
-		_ = s.link.Flush(last) // the commands' acknowledgements; without them they come again
+		_ = s.conn.Flush(last) // the commands' acknowledgements; without them they come again
 	}
 }

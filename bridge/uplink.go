@@ -153,7 +153,7 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	u.warnOfTerms(conn.Version() == link.V5, conn.Retain)
 	away := u.state.downFor()
 	u.sessionLost = u.sessionLost || !conn.SessionPresent
-	s := newSession(u.env, u.config, u.carried, conn.Link, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
+	s := newSession(u.env, u.config, u.carried, conn, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
 		up: func() {
 			u.state.up(conn)
 			u.env.continuity.connected(conn, u.config, u.sessionLost, away)
@@ -201,18 +201,22 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 		return 0
 	}
 	f, url := dial.Explain(err, u.env.Clock), conn.URL.String()
-	ours := provoked(err, f)
-	isolated := s.attributeClose(ours)
-	if stable || s.sender.explained && s.up {
+	how := endingOf(err, f)
+	isolated := blame(s, how)
+	if f.Cause == dial.TimedOut && (how == silent || !isolated) {
+		large := s.out.window.TimedOut()
+		u.dialer.Stalled(conn, s.out.delivered, large || isolated)
+	}
+	if stable || s.sender.refusals.explained && s.up {
 		u.retry.Reset()
-	} else if s.sender.delivered {
+	} else if s.out.delivered {
 		u.retry.Ease()
 	}
 	if isolated && s.up && !u.duplicate.seen.Load() {
 		u.state.interrupted(f, url)
 		return u.env.timing.resendGap
 	}
-	wait, yields := u.duplicate.connectionEnded(f, ours, lasted)
+	wait, yields := u.duplicate.connectionEnded(f, how == provoked, lasted)
 	if yields {
 		u.state.down(dial.Failed(dial.DuplicateID, "another gateway uses this one's id; waiting %v before taking it back", wait.Round(time.Second)), url, 0)
 		return wait
@@ -220,11 +224,9 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 	var ago time.Duration
 	if f.Cause == dial.TimedOut {
 		ago = time.Since(conn.Heard())
-		s.sender.window.TimedOut()
-		u.dialer.Stalled(conn, s.sender.delivered)
 	}
 	u.state.down(f, url, ago)
-	if f.Cause == dial.TimedOut || !s.sender.delivered && !stable && !f.OfPath() {
+	if f.Cause == dial.TimedOut || !s.out.delivered && !stable && !f.OfPath() {
 		u.dialer.SkipOnce(conn) // this one answers CONNECT, and may do little else
 	}
 	if f.OfPath() && conn.Reachable() {

@@ -16,7 +16,7 @@ type Outgoing struct {
 	retained             bool
 	number               uint64 // in the history
 
-	sent  buffer.Record // once it is accepted
+	sent  buffer.Record // if it is retained
 	after uint64        // the connection's messages that came before its PUBACK
 }
 
@@ -27,8 +27,9 @@ type arrival struct {
 	ordinal uint64 // among that connection's messages
 }
 
-// Sending is told of a publish before it goes up. It returns nil unless the topic also comes down.
-func (r *Receiver) Sending(m *message.Message) *Outgoing {
+// Sending is told of m before it goes up, and of the local message that it was made from.
+// It returns nil unless the topic also comes down.
+func (r *Receiver) Sending(m *message.Message, local *buffer.Record) *Outgoing {
 	if _, routed := r.options.Routes.Down(m.Topic); !routed {
 		return nil
 	}
@@ -38,13 +39,13 @@ func (r *Receiver) Sending(m *message.Message) *Outgoing {
 	defer in.unlock()
 	in.echoes.expect(o.echo, time.Now())
 	if o.retained {
-		o.number = in.history.mayBeRetained(o.message, true)
+		o.number, o.sent = in.history.mayBeRetained(o.message, true), *local
 	}
 	return o
 }
 
-// Answered takes the broker's answer to a publish of the local message sent.
-func (r *Receiver) Answered(o *Outgoing, ack link.Ack, sent *buffer.Record) {
+// Answered takes the broker's answer to o.
+func (r *Receiver) Answered(o *Outgoing, ack link.Ack) {
 	if ack.Refusal != nil {
 		r.inbox.mu.Lock()
 		defer r.inbox.mu.Unlock()
@@ -54,7 +55,7 @@ func (r *Receiver) Answered(o *Outgoing, ack link.Ack, sent *buffer.Record) {
 	if o.retained {
 		r.order.Lock()
 		defer r.order.Unlock()
-		o.sent, o.after = *sent, ack.After
+		o.after = ack.After
 		r.accepted.Push(o)
 		r.settleAccepted()
 	}

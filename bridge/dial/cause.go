@@ -13,7 +13,7 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// Cause is why the uplink is down. The values are a contract, in docs/upstream.md.
+// Cause is why the uplink is down. The values are a contract, in docs/link.md.
 type Cause string
 
 // The causes.

@@ -27,8 +27,6 @@ func (s *socket) coalesce() {
 }
 
 func (s *socket) setLowWater(bytes int) {
-	raw, _ := s.SyscallConn() // it fails only for a nil connection
-	_ = raw.Control(func(fd uintptr) {
-		_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) // it fails only once closed, as the read will
-	})
+	// It fails only once closed, as the read will.
+	s.control(func(fd int) { _ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVLOWAT, bytes) })
 }

@@ -77,12 +77,16 @@ func (d *Dialer) SkipOnce(c *Conn) { d.firstURL = c.urlIndex + 1 }
 
 // Stalled notes that c timed out, so that the next connection tries another
 // address family or interface, smaller packets, and in the end longer waits.
-func (d *Dialer) Stalled(c *Conn, delivered bool) {
-	weight := 2
-	if delivered {
+// A stall over one message says that packets may be too large, and not that the waits are too short.
+func (d *Dialer) Stalled(c *Conn, delivered, overMessage bool) {
+	lasted, weight := time.Since(c.started), 2
+	switch {
+	case overMessage:
+		lasted, weight = 0, 0
+	case delivered:
 		weight = 1
 	}
-	d.brokers[c.URL].stalled(c.endpoint, time.Since(c.started), weight, time.Now())
+	d.brokers[c.URL].stalled(c.endpoint, lasted, weight, time.Now())
 }
 
 // Dial tries each URL once, and returns nil if all fail. It completes o from
@@ -159,7 +163,7 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 	}
 	b.noRetain, conn.Interface, conn.started = !conn.Retain, conn.endpoint.Interface, time.Now()
 	conn.tcp.link.Store(conn.Link)
-	conn.RoundTrip, conn.Slack, conn.Progress = conn.tcp.establish(), b.slack(), conn.tcp.progress
+	conn.RoundTrip, conn.Slack = conn.tcp.establish(), b.slack()
 	return conn, nil
 }
 

@@ -130,15 +130,6 @@ func (s *socket) info() (info unix.TCPInfo) {
 	return info
 }
 
-// progress shows a slow link at work on a long TLS record or message, which the broker cannot answer before its end.
-func (s *socket) progress() time.Time {
-	info := s.info()
-	if info.Unacked == 0 {
-		return time.Time{}
-	}
-	return time.Now().Add(-time.Duration(info.Last_ack_recv) * time.Millisecond)
-}
-
 // onTheWire estimates the size of the connection's IP packets so far, in both directions.
 func (s *socket) onTheWire() int64 {
 	// Before Linux 4.2 the kernel counts no segments, and each call stands for one.

@@ -22,6 +22,8 @@ type Conn struct {
 	*link.Link
 	URL       transport.URL
 	Interface string
+	RoundTrip time.Duration // of CONNECT
+	Slack     int           // multiplies the waits for the broker's answers
 
 	dialer   *Dialer
 	urlIndex int
@@ -33,6 +35,16 @@ type Conn struct {
 
 // DiscardUnsent makes Close drop what the kernel holds, which the next connection sends anyway.
 func (c *Conn) DiscardUnsent() { _ = c.tcp.SetLinger(0) }
+
+// Progress returns when TCP last confirmed bytes of ours, or zero if none are on their way.
+// It shows a slow link at work on a long message, which the broker cannot answer before its end.
+func (c *Conn) Progress() time.Time {
+	info := c.tcp.info()
+	if info.Unacked == 0 {
+		return time.Time{}
+	}
+	return time.Now().Add(-time.Duration(info.Last_ack_recv) * time.Millisecond)
+}
 
 // Reachable reports whether any interface has a path to the connection's address.
 func (c *Conn) Reachable() bool {

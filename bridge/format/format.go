@@ -1,5 +1,5 @@
 // Package format writes and reads the forms in which a device's message goes
-// upstream with its id and time. They are a contract, described in docs/upstream.md.
+// upstream with its id and time. They are a contract, described in docs/formats.md.
 package format
 
 import (

@@ -101,14 +101,6 @@ type client interface {
 // belong to one goroutine; the rest is safe for concurrent use.
 type Link struct {
 	Terms
-	// RoundTrip is that of CONNECT, and Slack multiplies the waits for the broker's
-	// answers. They are the dialer's to set.
-	RoundTrip time.Duration
-	Slack     int
-	// Progress returns when the network last confirmed bytes of ours, while more are on their
-	// way. Otherwise it returns the zero time. It is the dialer's to set as well.
-	Progress func() time.Time
-
 	options Options
 	client  client
 	wire    *wire
@@ -138,7 +130,6 @@ func Connect(ctx context.Context, conn net.Conn, o Options) (*Link, error) {
 	l := &Link{
 		Terms:   Terms{ReceiveMaximum: math.MaxUint16, MaxPacketSize: MaxPacketSize, MaxQoS: 2, Retain: true, KeepAlive: o.KeepAlive, SessionExpiry: o.SessionExpiry},
 		options: o, wire: newWire(conn, o.Version, o.IncomingNow),
-		Slack: 1, Progress: func() time.Time { return time.Time{} },
 		done: make(chan struct{}), acked: make(chan struct{}, 1),
 	}
 	l.SetPingTimeout(defaultPingTimeout)

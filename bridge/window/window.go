@@ -32,8 +32,8 @@ type Options struct {
 
 // Memory is what one connection's window tells the next.
 type Memory struct {
-	resumeWith int  // publishes in flight, after a close that they may have caused
-	overrated  bool // the link has been slower than it seemed
+	resumeWith int // publishes in flight, after a close that they may have caused
+	timeouts   int // of large publishes, since one was last answered soon
 }
 
 // Publish awaits its acknowledgement.
@@ -120,7 +120,7 @@ func (w *Window[T]) Remove(id uint16, now time.Time) (Publish[T], bool) {
 		w.advanced = now
 	}
 	if p.Size > leastBytes && now.Sub(p.Sent) < w.options.LeastTimeout {
-		w.memory.overrated = false
+		w.memory.timeouts = 0
 	}
 	w.adapt(p, now)
 	return p, true
@@ -159,17 +159,28 @@ func (w *Window[T]) Timeout(size int) time.Duration {
 	if w.MinRTT == 0 {
 		return w.options.FirstTimeout
 	}
-	bytesPerSecond := w.bytesPerSecond
-	if w.memory.overrated && size > leastBytes {
-		bytesPerSecond = slowestRate / 4
+	at := func(bytesPerSecond float64) time.Duration {
+		return w.options.LeastTimeout + 4*w.SmoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
 	}
-	return w.options.LeastTimeout + 4*w.SmoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
+	usual := at(w.bytesPerSecond)
+	if size <= leastBytes {
+		return usual
+	}
+	// A proxy that takes a large publish at once and passes it on slowly needs a long wait. A peer that
+	// has stopped at it looks the same, and then all else waits too. So long waits are rare: the
+	// tries get 1, 4, 1, 16, 1, 4, 1, 64... times LeastTimeout, and the one that succeeds is kept.
+	try := w.memory.timeouts + 1
+	factor := time.Duration(min(try&-try, 64))
+	return min(usual+(factor*factor-1)*w.options.LeastTimeout, at(slowestRate/4))
 }
 
-// TimedOut gives a large publish far longer on the next connection. A link that
-// lets a burst through and then throttles would otherwise never carry it.
-func (w *Window[T]) TimedOut() {
-	w.memory.overrated = w.memory.overrated || w.Count > 0 && w.sent.Front().Size > leastBytes
+// TimedOut follows a connection that has timed out. It reports whether that was over a large publish.
+func (w *Window[T]) TimedOut() (large bool) {
+	large = w.Count > 0 && w.sent.Front().Size > leastBytes
+	if large {
+		w.memory.timeouts++
+	}
+	return large
 }
 
 // NoteStall does not count against the broker the time for which this process overslept.

@@ -80,3 +80,30 @@ func TestRateHoldsInEverySecond(t *testing.T) {
 		}
 	}
 }
+
+func TestLongWaitsForALargePublishAreRareAndTheOneThatWorksIsKept(t *testing.T) {
+	const size = 200_000
+	var memory Memory
+	now := time.Now()
+	// try reports whether the publish is waited for, on a link that seemed fast.
+	try := func(takes time.Duration) (arrived bool, waited time.Duration) {
+		w := New[struct{}](Options{LeastTimeout: 3 * time.Second}, &memory)
+		w.Add(1, struct{}{}, 1000, now)
+		w.Remove(1, now.Add(time.Millisecond))
+		w.Add(2, struct{}{}, size, now)
+		if timeout := w.Timeout(size); timeout < takes {
+			w.TimedOut()
+			return false, timeout
+		}
+		w.Remove(2, now.Add(takes))
+		return true, takes
+	}
+	var lost time.Duration
+	for n := 1; n <= 9; n++ {
+		arrived, waited := try(100 * time.Second) // 16 kbit/s
+		lost += waited
+		if arrived != (n >= 8) || n == 3 && lost > 25*time.Second {
+			t.Fatalf("try %d: arrived is %v after %v in all", n, arrived, lost)
+		}
+	}
+}

@@ -21,6 +21,7 @@ const (
 	Accept Answer = 0
 	Close  Answer = -1
 	Ignore Answer = -2
+	Hang   Answer = -3 // it ignores all that follows on the connection too, pings included
 )
 
 // Script is a broker's behaviour. Its functions may be nil, and run one at a time.
@@ -199,9 +200,10 @@ func (b *Broker) read(c *Conn) {
 		}
 		if open {
 			b.mu.Lock()
-			open = b.handle(c, header, slices.Clone(body)) != Close
+			result := b.handle(c, header, slices.Clone(body))
 			b.mu.Unlock()
-			if !open {
+			open = result != Close && result != Hang
+			if result == Close {
 				c.Close()
 			}
 		}
@@ -252,7 +254,8 @@ func (b *Broker) connect(c *Conn, body []byte) (result Answer) {
 	if c.V5 && (result == Accept || result >= 0x80) {
 		connack = append(append(connack, byte(len(b.script.Connack))), b.script.Connack...)
 	}
-	if c.Send(mqtt.TypeConnack, connack); result != Accept {
+	c.Send(mqtt.TypeConnack, connack)
+	if result != Accept {
 		return Close
 	}
 	return Accept
@@ -289,9 +292,11 @@ func (b *Broker) subscribe(c *Conn, header byte, body []byte) (result Answer) {
 	for len(rest) > 0 {
 		end := 2 + int(binary.BigEndian.Uint16(rest))
 		filter := string(rest[2:end])
-		if rest = rest[end:]; header == mqtt.TypeUnsubscribe {
+		rest = rest[end:]
+		if header == mqtt.TypeUnsubscribe {
 			c.subscriptions--
-			if b.log.Unsubscribed = append(b.log.Unsubscribed, filter); c.V5 {
+			b.log.Unsubscribed = append(b.log.Unsubscribed, filter)
+			if c.V5 {
 				reply = append(reply, 0)
 			}
 			continue
@@ -299,7 +304,8 @@ func (b *Broker) subscribe(c *Conn, header byte, body []byte) (result Answer) {
 		c.subscriptions++
 		b.log.Subscribed = append(b.log.Subscribed, filter)
 		if b.script.Subscribe != nil {
-			if result = b.script.Subscribe(c, filter); result < 0 {
+			result = b.script.Subscribe(c, filter)
+			if result < 0 {
 				return result
 			}
 		}
