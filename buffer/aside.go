@@ -33,33 +33,52 @@ type AsideQueue struct{ Name, Device string }
 // this, and such an Ack does not count as the upstream's taking r. It never waits
 // for a sync. ErrBusy and ErrUnavailable mean that too much waits for the disk.
 func (s *Store) SetAside(queue string, r Record, reason string) error {
-	keep, err := s.memory.admitAside(&r)
-	if !keep {
+	admitted, err := s.memory.admitAside(&r)
+	switch d := (DeadLetter{Record: r, Reason: reason, Died: s.clock.Stamp()}); admitted {
+	case dropped:
 		return err
+	case copied:
+		s.aside.Append(queue, r.sender(), d.entry())
+	case referred:
+		s.aside.Append(queue, r.sender(), d.reference())
 	}
-	s.putAside(queue, &DeadLetter{Record: r, Reason: reason, Died: s.clock.Stamp()})
 	for thinned := true; thinned; {
 		thinned = s.thinAside(r.sender())
 	}
 	return nil
 }
 
-// admitAside takes the lock itself. A failing disk does not stop the lane while memory
-// lasts, and after that only at a message whose sender was promised it.
-func (m *memory) admitAside(r *Record) (keep bool, err error) {
+// admission is how a dead letter is kept.
+type admission uint8
+
+const (
+	dropped admission = iota // or refused, with an error
+	copied
+	referred // its content stays in the log for now
+)
+
+// admitAside takes the lock itself. So that a failing disk does not stop the lane once
+// memory runs short, what nobody was promised is dropped, and what the log has is not copied.
+func (m *memory) admitAside(r *Record) (admission, error) {
 	defer m.lock().mu.Unlock()
+	l, waiting, how := &m.lanes[r.Lane], m.unwrittenAsideBytes(), copied
 	switch {
 	case m.closed || m.readOnly:
-		return false, ErrUnavailable
-	case m.tables.Unwritten < m.quota.Memory:
-		m.keepOnDisk(r)
-		return true, nil
+		return dropped, ErrUnavailable
+	case waiting < m.quota.Memory:
 	case m.failure != nil && r.thinnable():
 		m.noteDropped(drops.DiskFailing, r.Device, disk.Drops{Count: 1, From: r.Received, To: r.Received})
-		return false, nil
+		return dropped, nil
+	case m.failure == nil || waiting >= 3*m.quota.Memory:
+		m.hurry()
+		return dropped, cmp.Or(m.failure, ErrBusy)
+	case r.logged > l.Acked && r.logged <= l.MemoryStart():
+		how = referred
 	}
-	m.hurry()
-	return false, cmp.Or(m.failure, ErrBusy)
+	if r.logged > l.Acked {
+		m.keepOnDisk(r.Lane, r.logged)
+	}
+	return how, nil
 }
 
 // thinAside drops a few of a sender's oldest dead letters, if they must give way. It reports whether it did.
@@ -96,12 +115,12 @@ func (s *Store) thinAllAside() {
 	}
 }
 
-func (s *Store) putAside(queue string, d *DeadLetter) {
+func (d DeadLetter) entry() aside.Entry {
 	body := append(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, d.ID.Stream), d.ID.N), byte(d.Lane))
 	for _, stamp := range []clock.Stamp{d.Received, d.Died} {
 		body = binary.AppendVarint(binary.BigEndian.AppendUint64(body, uint64(stamp.Boot)), int64(stamp.At))
 	}
-	s.aside.Append(queue, d.sender(), d.thinnable(), d.appendBody(field.AppendBytes(body, d.Reason)))
+	return aside.Entry{Thinnable: d.thinnable(), Body: d.appendBody(field.AppendBytes(body, d.Reason))}
 }
 
 func (s *Store) decodeDeadLetter(e aside.Entry) (DeadLetter, error) {
@@ -140,7 +159,7 @@ func (s *Store) loadAside() error {
 // It holds none of them up, and must not replace their retained value.
 func (s *Store) putOvertaken(d DeadLetter) {
 	d.Retain = false
-	s.putAside("\x00"+d.Device, &d)
+	s.aside.Append("\x00"+d.Device, d.sender(), d.entry())
 }
 
 // AsideQueues lists the queues that are not empty.
@@ -164,11 +183,14 @@ func (s *Store) deadLetters(queue string, after Position) iter.Seq2[DeadLetter, 
 				return
 			}
 			for _, e := range entries {
-				d, err := s.decodeDeadLetter(e)
-				if !yield(d, err) || err != nil {
+				d, found, err := s.readDeadLetter(e)
+				if !found && err == nil {
+					err = s.aside.Complete(queue, e.Position, s.wholeBody) // which counts the loss
+				}
+				if (found || err != nil) && !yield(d, err) || err != nil {
 					return
 				}
-				after = d.Position
+				after = Position(e.Position)
 			}
 		}
 	}
@@ -281,7 +303,7 @@ func (s *Store) requestRetry() {
 // asideRows is the queues' view of their table.
 type asideRows struct{ *Store }
 
-func (a asideRows) Get(key string) ([]byte, error) { return a.get(asideTable, key) }
+func (a asideRows) Get(key string) ([]byte, error) { return a.Store.Get(asideTable, key) }
 
 func (a asideRows) Replace(queue string, old []aside.Chunk, added aside.Chunk, value []byte) {
 	m := a.memory.lock()

@@ -54,6 +54,7 @@ func TestDeadLettersAreKeptListedRetriedAndDropped(t *testing.T) {
 	i := 0
 	for d, err := range b.DeadLetters() {
 		must(t, err)
+		records[i].logged = 0
 		if !reflect.DeepEqual(d.Record, records[i]) || d.Reason != "refused" {
 			t.Errorf("got %+v; want %+v", d, records[i])
 		}

@@ -35,6 +35,7 @@ type Change struct {
 	data    []byte
 	appends []appendOp
 	edits   []editOp
+	receipt Receipt
 }
 
 // span is a part of Change.data.
@@ -43,26 +44,38 @@ type span struct{ from, to int }
 type appendOp struct {
 	lane           Lane
 	from           Sender
+	topic          string
 	at             clock.Instant
 	body           span
 	qos0, retained bool
 }
 
 type editOp struct {
-	op    tables.Op
-	table Table
-	key   string
-	value span
+	op          tables.Op
+	table       Table
+	key         string
+	value       span
+	withReceipt bool
 }
 
 // Reset empties c and keeps its memory.
 func (c *Change) Reset() {
+	clear(c.appends)
 	clear(c.edits)
-	c.data, c.appends, c.edits = c.data[:0], c.appends[:0], c.edits[:0]
+	c.data, c.appends, c.edits, c.receipt = c.data[:0], c.appends[:0], c.edits[:0], Receipt{}
 }
 
 // Empty reports whether c holds no write.
 func (c *Change) Empty() bool { return len(c.appends) == 0 && len(c.edits) == 0 }
+
+// OnlyAppends reports whether c writes to no table, so that the upstream alone can make it safe.
+func (c *Change) OnlyAppends() bool { return len(c.edits) == 0 }
+
+// Receipt returns that of c's last message, once Submit has taken c. It is zero if the message was dropped.
+func (c *Change) Receipt() Receipt { return c.receipt }
+
+// AddReceipt has Submit append that Receipt to the value that was put last.
+func (c *Change) AddReceipt() { c.edits[len(c.edits)-1].withReceipt = true }
 
 // Sender is who a message is charged to: a Device, and its Group if it came
 // through a shared identity or a plain listener.
@@ -77,7 +90,7 @@ func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.M
 func (c *Change) AppendFrom(lane Lane, from Sender, at clock.Instant, m *message.Message) {
 	start := len(c.data)
 	c.data = batch.AppendBody(c.data, false, from.Device, from.Group, m)
-	c.appends = append(c.appends, appendOp{lane: lane, from: from, at: at, body: span{start, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
+	c.appends = append(c.appends, appendOp{lane: lane, from: from, topic: m.Topic, at: at, body: span{start, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})
 }
 
 // Put sets a key. Of several writes to one key before a commit, only the last

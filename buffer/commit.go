@@ -121,7 +121,7 @@ func (m *memory) hurry() *Commit {
 // racing reports whether the upstream is likely to make a group safe in time.
 func (m *memory) racing(group *Commit) bool {
 	for i := range m.lanes {
-		if l := &m.lanes[i]; group.upTo[i] > l.Acked && (!m.prompt[i] || m.clock.Age(l.Oldest) >= MaxWait) {
+		if l := &m.lanes[i]; group.upTo[i] > l.Acked && (!m.upstream.prompt[i] || m.clock.Age(l.Oldest) >= MaxWait) {
 			return false
 		}
 	}
@@ -140,10 +140,13 @@ func (m *memory) finishSafe() {
 	}
 }
 
-// keepOnDisk makes a record's group wait for the disk, although an Ack will pass it.
-func (m *memory) keepOnDisk(r *Record) {
+// keepOnDisk makes a record's publisher wait for the disk, although an Ack will pass the record.
+func (m *memory) keepOnDisk(lane Lane, position uint64) {
+	if position > m.lanes[lane].MemoryStart() {
+		m.upstream.refused[lane] = append(m.upstream.refused[lane], position)
+	}
 	for _, group := range m.commits.closed.Items() {
-		if group.upTo[r.Lane] >= uint64(r.Position) {
+		if group.upTo[lane] >= position {
 			group.needsDisk = true
 			return
 		}

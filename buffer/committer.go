@@ -30,7 +30,7 @@ type committer struct {
 // commit writes the present group.
 func (c *committer) commit(everything bool) error {
 	m := c.memory.lock()
-	unacked := m.commits.take()
+	unacked, refused := m.commits.take(), m.upstream.refused
 	lazy, cleanup := m.schedule.Begin(time.Now(), m.tables.LazySince, m.lanes[Priority].Unsynced()+m.lanes[Normal].Unsynced() > 0 || m.tables.Changed(), everything)
 	m.mu.Unlock()
 	err := c.writeAll(lazy, cleanup)
@@ -53,6 +53,9 @@ func (c *committer) commit(everything bool) error {
 	m.failure = err
 	if err == nil {
 		m.prunedTo = 0
+		for i, saved := range refused {
+			m.upstream.refused[i] = m.upstream.refused[i][len(saved):]
+		}
 	}
 	if err != nil && cleanup {
 		m.schedule.CleanBy(time.Now())
@@ -65,7 +68,7 @@ func (c *committer) commit(everything bool) error {
 	m.mu.Unlock()
 	m.wakeCommitter() // to set the timer
 	if err != nil && !failedBefore {
-		c.files.Log.Error("the buffer cannot write; QoS 1 and 2 are refused until it can", "dir", c.files.Path, "error", err)
+		c.files.Log.Error("the buffer cannot write; until it can, QoS 1 and 2 are refused unless the upstream takes them", "dir", c.files.Path, "error", err)
 	} else if err == nil && failedBefore {
 		c.files.Log.Info("the buffer can write again", "dir", c.files.Path)
 	}

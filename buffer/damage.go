@@ -42,12 +42,13 @@ func (c *committer) connect() error {
 		return nil
 	}
 	m := c.memory.lock()
-	ledger, event := m.newJob(c.ledger).Ledger, m.health.damage
+	j, event := m.newJob(c.ledger), m.health.damage
 	m.mu.Unlock()
+	ledger, trimmed := j.Ledger, [laneCount]uint64{j.Lanes[Priority].Trimmable, j.Lanes[Normal].Trimmable}
 	ledger.Open = false
 	// The event waits in a table until a commit puts it in the log. Otherwise a
 	// crash between the two would hide the loss.
-	rebuilt, err := c.files.Rebuild(&ledger, func(db *disk.DB) error {
+	rebuilt, err := c.files.Rebuild(&ledger, trimmed, func(db *disk.DB) error {
 		if event == nil {
 			return nil
 		}
@@ -59,7 +60,7 @@ func (c *committer) connect() error {
 		m.lock()
 		c.ledger, m.epoch.Boot, m.drops.Unsaved, m.health.aside = ledger, 0, true, aside
 		for i, totals := range ledger.Lanes {
-			m.lanes[i].Finish(lane.Write{Trimmed: totals.Acked}, totals)
+			m.lanes[i].Finish(lane.Write{Trimmed: trimmed[i]}, totals)
 		}
 		m.storeEpoch()
 		m.edit(tables.Delete, damageTable, "", nil)

@@ -59,11 +59,11 @@ func (s *Store) pruneEpochs(ctx context.Context) error {
 	s.importing.Lock()
 	defer s.importing.Unlock()
 	needed := map[clock.BootID]bool{s.clock.Boot(): true}
-	for r, err := range s.Backlog() { // first, since records move from here to the dead letters
+	for r, err := range s.walk(Priority, Normal) { // first, since records move from here to the dead letters
 		if err := cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
-		needed[r.Received.Boot] = true
+		needed[r.received.Boot] = true
 	}
 	for d, err := range s.DeadLetters() {
 		if err != nil {

@@ -18,9 +18,9 @@ import (
 // memory is what the next commit will write. Its parts share one lock, which
 // makes a Change atomic. Its methods need that lock, and do no I/O.
 type memory struct {
-	clock          *clock.Clock
-	readOnly       bool
-	wake, appended chan struct{} // never closed
+	clock                 *clock.Clock
+	readOnly              bool
+	wake, appended, acked chan struct{} // never closed
 
 	mu       sync.Mutex
 	lanes    [laneCount]lane.Lane
@@ -32,16 +32,17 @@ type memory struct {
 	schedule schedule.Schedule
 	health   health
 	commits  commits
+	upstream upstream
+	promoted *promoted // nil if there are none
 	timer    *time.Timer
 	alarm    time.Time // when it fires
 
-	generation      uint64          // rises when rows lose records
-	prompt          [laneCount]bool // the upstream took the last records within MaxWait
-	wanted          int64           // room that a Change waits for
-	prunedTo        int64           // the edits' size when they were last pruned
-	exhausted       bool            // thinning can make no more room
-	ledgerStale     bool            // commit even if no row changes
-	failure         error           // why the last commit failed
+	generation      uint64 // rises when rows lose records
+	wanted          int64  // room that a Change waits for
+	prunedTo        int64  // the edits' size when they were last pruned
+	exhausted       bool   // thinning can make no more room
+	ledgerStale     bool   // commit even if no row changes
+	failure         error  // why the last commit failed
 	running, closed bool
 	epoch           clock.Epoch // the present boot's, as stored
 	announcements   []announcement
@@ -64,7 +65,8 @@ func (m *memory) logBytes() int64 {
 func (m *memory) unwrittenRecords() int64 {
 	return m.lanes[Priority].Unwritten + m.lanes[Normal].Unwritten
 }
-func (m *memory) unwritten() int64 { return m.unwrittenRecords() + m.tables.Unwritten }
+func (m *memory) unwritten() int64           { return m.unwrittenRecords() + m.tables.Unwritten }
+func (m *memory) unwrittenAsideBytes() int64 { return m.tables.UnwrittenIn[asideTable] }
 func (m *memory) untrimmed() bool {
 	return m.lanes[Priority].Untrimmed() || m.lanes[Normal].Untrimmed()
 }

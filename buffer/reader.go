@@ -2,11 +2,11 @@ package buffer
 
 import (
 	"fmt"
-	"iter"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/lane"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Reader goes through one lane in order. It is for one goroutine at a time.
@@ -20,10 +20,13 @@ type Reader struct {
 	sending bool
 }
 
-// NewReader returns a reader that starts at the first unacknowledged record.
+// NewReader returns a reader that starts at the first unacknowledged record, for an upstream that has connected.
 func (s *Store) NewReader(lane Lane) *Reader {
+	m := s.memory.lock()
+	defer m.mu.Unlock()
+	m.upstream.connected = true
 	if lane == Priority {
-		s.memory.locked(s.memory.reportDrops) // the upstream is back, and should hear of them first
+		m.reportDrops() // the upstream should hear of them first
 	}
 	return &Reader{store: s, lane: lane, sending: true}
 }
@@ -38,21 +41,18 @@ func (s *Store) Ack(lane Lane, position Position) {
 	defer m.mu.Unlock()
 	l := &m.lanes[lane]
 	if uint64(position) > l.Acked {
-		m.prompt[lane] = s.clock.Age(l.Oldest) < MaxWait
+		m.upstream.prompt[lane] = s.clock.Age(l.Oldest) < MaxWait
 	}
 	l.Ack(uint64(position))
 	m.finishSafe()
+	m.endPromotion()
+	if m.failure != nil {
+		wake.Signal(m.acked)
+	}
 	changed := m.planCleanup(l)
 	if changed || lane == Priority && l.Waiting == 0 {
 		m.reschedule()
 	}
-}
-
-// Disconnected says that the upstream is away, so that nobody waits for it to take a message.
-func (s *Store) Disconnected() {
-	m := s.memory.lock()
-	defer m.mu.Unlock()
-	clear(m.prompt[:])
 }
 
 // Next fills dst with the next records, and returns how many. It does not wait
@@ -69,7 +69,7 @@ func (r *Reader) Next(dst []Record) (n int, err error) {
 			}
 			continue
 		}
-		dst[n] = Record{ID: ID{Stream: rest.Stream, N: e.N}, Lane: r.lane, Position: Position(e.Position), Received: rest.Stamp(e)}
+		dst[n] = Record{ID: ID{Stream: rest.Stream, N: e.N}, Lane: r.lane, Position: Position(e.Position), Received: rest.Stamp(e), logged: e.Position}
 		err = r.store.decodeBody(&dst[n], e.Body)
 		if err == nil {
 			r.batch, r.position, n = rest, e.Position, n+1
@@ -123,30 +123,22 @@ func (r *Reader) fetch() (b batch.Batch, err error) {
 	return b, nil
 }
 
+// storedRecord returns a record of the database, acknowledged or not. It is zero if that is gone.
+func (s *Store) storedRecord(lane Lane, position uint64) (r Record, err error) {
+	var b batch.Batch
+	err = s.committer.read(func(source disk.Source) (err error) {
+		b, err = disk.RecordsAfter(source, uint8(lane), position-1)
+		return err
+	})
+	if e, ok := b.Next(); ok && e.Position == position {
+		r.ID = ID{Stream: b.Stream, N: e.N}
+		err = s.decodeBody(&r, e.Body)
+	}
+	return r, err
+}
+
 // miscounted reports whether r is at the lane's end and should have found more. It needs memory.mu.
 func (r *Reader) miscounted() bool {
 	l := &r.store.memory.lanes[r.lane]
 	return r.sending && r.position == l.Last && l.Unsent() != 0
-}
-
-// Backlog yields what waits now, the priority lane first, and disturbs nothing.
-// It ends after an error.
-func (s *Store) Backlog() iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		m := s.memory.lock()
-		ends := [laneCount]uint64{m.lanes[Priority].Last, m.lanes[Normal].Last}
-		m.mu.Unlock()
-		var record [1]Record
-		for lane, end := range ends {
-			for r := (Reader{store: s, lane: Lane(lane)}); r.position < end; {
-				n, err := r.Next(record[:])
-				if err == nil && (n == 0 || r.position > end) {
-					break
-				}
-				if !yield(record[0], err) || err != nil {
-					return
-				}
-			}
-		}
-	}
 }

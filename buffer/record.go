@@ -68,7 +68,8 @@ type Record struct {
 	Received clock.Stamp // to the microsecond
 	Own      bool        // a report of the gateway's, already on its upstream topic
 
-	group string
+	group  string
+	logged uint64 // its position in the log, if it was read from there
 }
 
 // gateway is the sender of reports.

@@ -12,16 +12,11 @@ const rosterIDKey = "roster/id"
 // verdict from then on. By it a monitor tells them from the verdicts that an
 // earlier box left on the broker. Call it before any device is stored.
 func (s *Store) IdentifyRoster() error {
-	var id string
-	err := s.Scan(Meta, func(key string, value []byte) error {
-		if key == rosterIDKey {
-			id = string(value)
-		}
-		return nil
-	})
+	stored, err := s.Get(Meta, rosterIDKey)
 	if err != nil {
 		return err
 	}
+	id := string(stored)
 	if id == "" {
 		inUse := errors.New("the roster is from before there were ids")
 		err := s.Scan(Roster, func(string, []byte) error { return inUse })

@@ -29,6 +29,7 @@ func (s *Store) Run(ctx context.Context) error {
 	for {
 		c.step()
 		s.thinAllAside()
+		s.copyReferred()
 		s.announce()
 		select {
 		case <-m.wake:

@@ -55,8 +55,8 @@ func (s *Store) scan(t Table, values bool, f func(key string, value []byte) erro
 	}
 }
 
-// get returns nil for a key that is not set.
-func (s *Store) get(t Table, key string) ([]byte, error) {
+// Get is Scan for one key. It returns nil if that is not set. The value must not be changed.
+func (s *Store) Get(t Table, key string) ([]byte, error) {
 	m := s.memory.lock()
 	e, edited := m.tables.Get(tables.Key{Table: uint8(t), Name: key})
 	m.mu.Unlock()

@@ -15,6 +15,7 @@ type asideTotals struct {
 	count, bytes int64
 	bySender     map[Sender]int64 // bytes
 	thinnable    map[Sender]int64 // messages
+	referrers    map[referrer]bool
 }
 
 func (m *memory) chargeAside(queue string, chunk aside.Chunk, sign int64) {
@@ -23,6 +24,9 @@ func (m *memory) chargeAside(queue string, chunk aside.Chunk, sign int64) {
 	addTo(a.bySender, sender, cost)
 	addTo(a.thinnable, sender, sign*int64(chunk.Thinnable))
 	m.limits.Take(sender, cost)
+	if chunk.HasRefs() {
+		m.noteRefs(referrer{queue, chunk}, sign > 0)
+	}
 }
 
 func addTo(totals map[Sender]int64, sender Sender, n int64) {

@@ -92,7 +92,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	refusing := time.Since(m.health.lastFull) < time.Minute && stats.Messages > 0
 	switch {
 	case m.failure != nil:
-		warn("disk_failing", "QoS 1 and 2 are refused, and QoS 0 waits in memory, because %v. Check the disk that holds %s; the gateway keeps trying it.",
+		warn("disk_failing", "QoS 1 and 2 are refused unless the upstream takes them, and QoS 0 waits in memory, because %v. Check the disk that holds %s; the gateway keeps trying it.",
 			m.failure, s.options.Dir)
 	case time.Since(m.health.heldBackAt) < time.Minute && stats.FillPercent >= fillingPercent:
 		warn("buffer_full", "The buffer is full (%s), so the heaviest senders give way, most lately %s: their oldest QoS 0 is dropped, and their QoS 1 and 2 are refused. "+

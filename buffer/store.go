@@ -56,8 +56,8 @@ func newStore(options Options) *Store {
 	s := &Store{options: options, clock: options.Clock}
 	s.aside.Table = asideRows{s}
 	s.memory = memory{
-		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1),
-		aside:   asideTotals{bySender: map[Sender]int64{}, thinnable: map[Sender]int64{}},
+		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1), acked: make(chan struct{}, 1),
+		aside:   asideTotals{bySender: map[Sender]int64{}, thinnable: map[Sender]int64{}, referrers: map[referrer]bool{}},
 		commits: commits{open: newCommit()}, quota: quota.New(cmp.Or(options.MaxSize, DefaultMaxSize)), drops: drops.Counter{Clock: s.clock},
 	}
 	s.memory.schedule.AckDelay = options.AckDelay

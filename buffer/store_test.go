@@ -24,7 +24,7 @@ func TestRecordIsTheSameFromMemoryAndFromDisk(t *testing.T) {
 	at := clock.Instant(90*time.Second + 7*time.Microsecond)
 	b.edit(func(c *Change) { c.Append(Priority, "a", at, &m) })
 	early := take(t, b.NewReader(Priority), all)
-	want := []Record{{Message: m, ID: early[0].ID, Lane: Priority, Position: 1, Device: "a", Received: b.clock.StampAt(at)}}
+	want := []Record{{Message: m, ID: early[0].ID, Lane: Priority, Position: 1, Device: "a", Received: b.clock.StampAt(at), logged: 1}}
 	if !reflect.DeepEqual(early, want) {
 		t.Fatalf("from memory: %+v; want %+v", early, want)
 	}

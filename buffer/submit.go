@@ -13,6 +13,8 @@ import (
 // what it needs and never waits for the disk. Without Await, c is on disk or
 // upstream within two seconds. An empty Change is a barrier.
 //
+// While the disk fails, so does the Commit, and Delivered tells the rest.
+//
 // With an error, nothing of c is applied. ErrFull and ErrUnavailable refuse a
 // Change that appends at QoS 1 or 2; a QoS 0 message that cannot be kept is
 // counted and reported instead. ErrBusy comes with a Commit: submit again when
@@ -35,7 +37,8 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 			m.noteDropped(dropCause, op.from.Device, disk.Drops{Count: 1, From: received, To: received})
 			continue
 		}
-		m.add(op.lane, received, c.bytes(op.body))
+		lane := m.laneFor(op.topic, op.lane)
+		c.receipt = Receipt{m.add(lane, received, c.bytes(op.body)), lane}
 		if op.qos0 {
 			continue
 		}
@@ -48,6 +51,11 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		}
 	}
 	for _, e := range c.edits {
+		if e.withReceipt {
+			from := len(c.data)
+			c.data = c.receipt.Append(append(c.data, c.bytes(e.value)...))
+			e.value = span{from, len(c.data)}
+		}
 		m.edit(e.op, e.table, e.key, c.bytes(e.value))
 	}
 	m.noteWrite(false)
@@ -71,12 +79,12 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		room += m.quota.Retained
 	}
 	switch {
-	case m.closed || m.readOnly || m.failure != nil && !qos0:
-		return "", m.writable()
-	case m.failure != nil && m.unwrittenRecords()+min(16*need, need+m.quota.Memory/2) > m.quota.Memory: // large messages leave room for small ones
-		return drops.DiskFailing, nil
-	case m.failure != nil || !bulky:
+	case m.closed || m.readOnly:
+		return "", ErrUnavailable
+	case !bulky:
 		return "", nil
+	case m.failure != nil:
+		return m.admitWithoutDisk(c, need, qos0)
 	case m.unwritten() >= m.quota.Memory:
 		return "", ErrBusy
 	}
@@ -101,6 +109,24 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		return drops.Full, nil
 	}
 	return "", ErrFull
+}
+
+// admitWithoutDisk takes what memory has room for. At QoS 1 and 2 it takes only
+// what the upstream is likely to make safe.
+func (m *memory) admitWithoutDisk(c *Change, need int64, qos0 bool) (dropCause string, err error) {
+	fits := m.unwrittenRecords()+min(16*need, need+m.quota.Memory/2) <= m.quota.Memory // large messages leave room for small ones
+	switch {
+	case qos0 && !fits:
+		return drops.DiskFailing, nil
+	case qos0:
+		return "", nil
+	}
+	op := &c.appends[0]
+	addsDeadLetters := m.aside.bySender[op.from] > 0 && m.unwrittenAsideBytes() >= m.quota.Memory/2
+	if !fits || addsDeadLetters || !m.upstreamKeepsUp(op.lane) {
+		return "", m.failure
+	}
+	return "", nil
 }
 
 // StateRoom returns the bytes of keys and values that the tables may hold, in

@@ -20,7 +20,7 @@ const (
 	pskMemory         = 1536
 	certificateMemory = 8 << 10
 	websocketMemory   = 16 << 10
-	replyMemory       = 40
+	replyMemory       = 64
 
 	usualHandshake = 4 << 10 // bytes from the client, which certificateMemory covers
 )

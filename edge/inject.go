@@ -23,6 +23,7 @@ type injection struct {
 	willOf  *session.Session
 	account *ledger.Account // charged for a will while it waits
 	report  bool
+	receipt buffer.Receipt // of a report that is in the buffer
 	command *downlink.Command
 	held    *returning.Command // set if the command also waits for a subscriber that is expected back
 }
@@ -52,8 +53,9 @@ func (b *Broker) Inject(c downlink.Command) {
 
 // Announce publishes one of the gateway's reports to local subscribers. If it is
 // retained, that is in memory only. It never blocks, and m must not change.
-func (b *Broker) Announce(m message.Message) {
-	b.mailbox.post(func() { b.inject(injection{Message: m, report: true}) })
+// receipt is zero unless the report is in the buffer.
+func (b *Broker) Announce(m message.Message, receipt buffer.Receipt) {
+	b.mailbox.post(func() { b.inject(injection{Message: m, report: true, receipt: receipt}) })
 }
 
 func (b *Broker) inject(m injection) {
@@ -133,7 +135,7 @@ func (b *Broker) welcomeBack(s *session.Session, sub *session.Subscription, key,
 }
 
 func (b *Broker) tryInjection(m *injection) (outcome, error) {
-	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, account: m.account, command: m.command}
+	route, from := topicRoute{name: m.Topic}, origin{session: m.willOf, account: m.account, command: m.command, report: m.receipt}
 	if m.command != nil {
 		from.account = b.ledger.Account(upstreamOwner)
 	}

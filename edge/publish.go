@@ -100,10 +100,10 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.name, "reason", err)
 		return b.refuse(c, &p, noRoom(err))
 	case p.QoS == 1:
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, after: b.awaitCustody(c, result.unsynced)})
+		b.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.receipt, after: b.awaitCustody(c, result.unsynced)})
 	case p.QoS == 2:
 		b.awaitRelease(c, p.ID)
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: b.awaitCustody(c, result.unsynced)})
+		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.receipt, after: b.awaitCustody(c, result.unsynced)})
 	}
 	return nil
 }

@@ -307,3 +307,30 @@ func TestHeartbeatsAllocateNothing(t *testing.T) {
 		t.Fatalf("%.2f allocations for each heartbeat", perBeat)
 	}
 }
+
+func TestFailingDiskAcknowledgesWhatTheUpstreamTakes(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	p, upstream := g.v5("p"), g.store.NewReader(buffer.Normal)
+	next := func() buffer.Record {
+		var records [1]buffer.Record
+		eventually(t, "a record", func() bool { return must(upstream.Next(records[:])) == 1 })
+		return records[0]
+	}
+	g.diskFails.Store(true)
+	for _, id := range []string{"0001", "0002"} { // the first finds the fault
+		p.write("32 0b 0006'gate/x' " + id + " 00")
+		record := next()
+		eventually(t, "a failed commit", g.store.Failing)
+		p.expectSilence(brief)
+		g.store.Ack(buffer.Normal, record.Position)
+		p.read("40 02 " + id)
+	}
+	expectRefusal(t, p.Publish(retainedMsg("gate/x", "needs the disk", 1)), mqtt.TypePuback, 0x97)
+
+	p.write("32 0b 0006'gate/x' 0009 00")
+	record := next()
+	check(t, g.store.SetAside("gate/x", record, "refused"))
+	g.store.Ack(buffer.Normal, record.Position)
+	p.expectEnd("e0 02 80 00")
+}

@@ -9,22 +9,26 @@ import (
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
-// Retained returns the verdicts, and the retained messages that came from local clients,
-// oldest first. They share the broker's memory, and must not be changed.
-func (b *Broker) Retained() (records []buffer.Record) {
+// Retained returns, oldest first, the verdicts and the local clients' retained messages
+// that an upstream which has lost them needs again. Each has the id with which it first
+// went up. They share the broker's memory, and must not be changed.
+func (b *Broker) Retained() []buffer.Record {
+	var records []buffer.Record
 	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.retained.Each(func(m *kept.Message, account *ledger.Account) {
-		record := buffer.Record{Message: m.Message, Received: m.Received}
-		switch {
+	b.retained.Each(func(m *kept.Message, account *ledger.Account, receipt buffer.Receipt) {
+		record := buffer.Record{Message: m.Message, Received: m.Received, ID: receipt.ID, Lane: receipt.Lane}
+		switch route := b.upstreamRoute(m.Topic); {
 		case account == nil && strings.HasPrefix(m.Topic, report.Root+"/"):
-			record.Own = true
-		case account == nil || account.Source == upstreamOwner.Source:
+			record.Own, record.Lane = true, buffer.Priority
+		case account == nil || account.Source == upstreamOwner.Source || !route.upstream:
 			return
+		case receipt == buffer.Receipt{}:
+			record.Device, record.Lane = account.Device, route.lane
 		default:
 			record.Device = account.Device
 		}
 		records = append(records, record)
 	})
-	return records
+	b.mu.Unlock()
+	return b.store.Restorable(records)
 }

@@ -1,6 +1,7 @@
 package edge
 
 import (
+	"cmp"
 	"hash/maphash"
 
 	"github.com/pulsegate/pulsegate/buffer"
@@ -19,6 +20,7 @@ type origin struct {
 	upstreamOnly bool             // local subscribers have had it
 	packetID     uint16           // if a client waits for an acknowledgement
 	command      *downlink.Command
+	report       buffer.Receipt // if the buffer has it already
 }
 
 // outcome is what became of a published message.
@@ -26,6 +28,7 @@ type outcome struct {
 	receivers int
 	congested *session.Session // a receiver that the outgoing rate keeps from catching up
 	unsynced  bool             // it is not safe until the next sync
+	receipt   buffer.Receipt   // set if the upstream can make it safe without the disk
 	kept      *kept.Message    // the copy that queues hold
 }
 
@@ -92,7 +95,8 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 	}
 
 	result := outcome{receivers: len(targets), unsynced: retain.Unsynced || !change.Empty()}
-	if result.unsynced && b.journal.Failing() && from.packetID != 0 {
+	needsDisk := retain.Unsynced || !change.OnlyAppends()
+	if needsDisk && b.journal.Failing() && from.packetID != 0 {
 		return outcome{}, buffer.ErrUnavailable
 	}
 	if from.command != nil {
@@ -104,12 +108,16 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		}
 	}
 
+	if !needsDisk {
+		result.receipt = change.Receipt()
+	}
 	if rows > 0 && from.account != nil {
 		from.account.AddUnwritten(rows, bytes)
 	}
 	if exactlyOnce && copied != nil {
 		copied.Gate = b.journal.AwaitIf(true)
 	}
+	retain.Receipt = cmp.Or(change.Receipt(), from.report)
 	b.retained.Apply(retain)
 	if retain.Stands {
 		result.receivers++ // whoever subscribes later

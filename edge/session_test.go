@@ -164,7 +164,7 @@ func TestReportsAreRetainedInMemoryOnly(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, withLimits(Limits{MaxRetained: 1}))
 	g.v3("p").publish(retainedMsg("t", "x", 1))
-	g.Announce(message.Message{Topic: "pulsegate/gw/devices/d", Payload: []byte("online"), QoS: 1, Retain: true})
+	g.Announce(message.Message{Topic: "pulsegate/gw/devices/d", Payload: []byte("online"), QoS: 1, Retain: true}, buffer.Receipt{})
 	g.sync()
 	g.v3("s").subscribe("pulsegate/#", 1).expect("online")
 	equal(t, "rows", g.rows(buffer.Retained), []string{"t"})

@@ -41,12 +41,13 @@ func (c *conn) unwritten() int {
 // reply is a packet other than PUBLISH. Replies leave in the order of their
 // causes, each once its sync point is safe.
 type reply struct {
-	after  journal.SyncPoint
-	packet []byte // nil for the acknowledgements of a publish
-	kind   byte
-	reason byte
-	id     uint16
-	frees  bool // it gives the client one of its Receive Maximum back
+	after   journal.SyncPoint
+	receipt buffer.Receipt // of a message that the upstream alone can make safe
+	packet  []byte         // nil for the acknowledgements of a publish
+	kind    byte
+	reason  byte
+	id      uint16
+	frees   bool // it gives the client one of its Receive Maximum back
 }
 
 func (r *reply) precedesMessages() bool { return r.kind == packets.Connack || r.kind == packets.Suback }
@@ -68,14 +69,18 @@ func (b *Broker) reply(c *conn, r reply) {
 }
 
 // releaseReplies sends what the disk has made true. When the disk has failed,
-// the client can still connect and subscribe, but is promised no message.
+// the client can still connect and subscribe, but is promised only what the upstream has taken.
 func (b *Broker) releaseReplies(c *conn) {
-	for c.replies.Len() > 0 && b.journal.Settled(c.replies.Front().after) {
+	for c.replies.Len() > 0 {
+		safe, err := b.journal.Safe(c.replies.Front().after, c.replies.Front().receipt)
+		if !safe && err == nil {
+			break
+		}
 		r := c.replies.Pop()
 		c.replyBytes -= len(r.packet)
-		if r.packet == nil && !b.journal.Synced(r.after) {
+		if r.packet == nil && err != nil {
 			c.replies = fifo.Queue[reply]{}
-			b.fail(c, because(packets.ErrUnspecifiedError, buffer.ErrUnavailable.Error()))
+			b.fail(c, because(packets.ErrUnspecifiedError, err.Error()))
 			break
 		}
 		if r.precedesMessages() {

@@ -68,11 +68,18 @@ func Decode(src []byte) (m Message, rest []byte, err error) {
 	return m, r.Rest, nil
 }
 
-// Peek reads the start of a stored message, and allocates nothing.
-func Peek(src []byte) (topic []byte, qos byte, retain bool) {
+// Head is the start of a stored message. It shares that one's memory.
+type Head struct {
+	Topic, Payload []byte
+	QoS            byte
+	Retain         bool
+}
+
+// Peek reads a stored message's Head, and allocates nothing.
+func Peek(src []byte) Head {
 	r := field.Reader{Rest: src}
 	flags := r.Byte()
-	return r.Bytes(), flags & qosBits, flags&retainBit != 0
+	return Head{Topic: r.Bytes(), Payload: r.Bytes(), QoS: flags & qosBits, Retain: flags&retainBit != 0}
 }
 
 func bitIf(set bool, bit byte) byte {

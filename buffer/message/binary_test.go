@@ -24,8 +24,8 @@ func TestMessageComesBackWholeOrNotAtAll(t *testing.T) {
 		if !reflect.DeepEqual(got, want) || string(rest) != "x" || err != nil {
 			t.Errorf("got %+v, %q, %v; want %+v", got, rest, err, want)
 		}
-		if topic, qos, retain := message.Peek(stored); string(topic) != want.Topic || qos != want.QoS || retain != want.Retain {
-			t.Errorf("Peek = %q, %d, %v; want %+v", topic, qos, retain, want)
+		if head := message.Peek(stored); string(head.Topic) != want.Topic || string(head.Payload) != string(want.Payload) || head.QoS != want.QoS || head.Retain != want.Retain {
+			t.Errorf("Peek = %+v; want %+v", head, want)
 		}
 		for n := range stored {
 			if _, _, err := message.Decode(stored[:n]); err == nil {

@@ -42,6 +42,7 @@ type Journal struct {
 	// Polling is set while the loop will soon look by itself, so that Watch need not wake it.
 	Polling atomic.Bool
 
+	acked   atomic.Bool // the upstream has taken messages while the disk fails
 	watched chan *buffer.Commit
 	last    *buffer.Commit // the last one sent there
 }
@@ -64,6 +65,20 @@ func (j *Journal) Synced(p SyncPoint) bool { return p <= j.synced }
 
 // Settled reports whether p's sync has finished, well or badly.
 func (j *Journal) Settled(p SyncPoint) bool { return p <= j.settled }
+
+// Safe reports whether what p covers may be acknowledged, or else why it never may.
+// If all that matters is one message for the upstream, receipt names it.
+func (j *Journal) Safe(p SyncPoint, receipt buffer.Receipt) (bool, error) {
+	switch {
+	case j.Synced(p):
+		return true, nil
+	case j.failing && receipt != buffer.Receipt{}:
+		return j.store.Delivered(receipt)
+	case j.Settled(p):
+		return false, buffer.ErrUnavailable
+	}
+	return false, nil
+}
 
 // Syncing reports whether a sync is under way.
 func (j *Journal) Syncing() bool { return j.sealed.Len() > 0 }
@@ -124,11 +139,10 @@ func (j *Journal) submit(change *buffer.Change) (*buffer.Commit, error) {
 		return nil, buffer.ErrBusy
 	}
 	commit, err := j.store.Submit(change)
-	switch {
-	case err == nil:
-		change.Reset()
-	case errors.Is(err, buffer.ErrBusy):
+	if errors.Is(err, buffer.ErrBusy) {
 		j.busy = commit
+	} else if err == nil && change == &j.State {
+		change.Reset()
 	}
 	return commit, err
 }
@@ -189,17 +203,20 @@ func (j *Journal) Watch(stop <-chan struct{}, wake func()) {
 			return
 		case commit := <-j.watched:
 			done = commit.Done()
+			continue
 		case <-done:
 			done = nil
-			if !j.Polling.Load() {
-				wake()
-			}
+		case <-j.store.Acked():
+			j.acked.Store(true)
+		}
+		if !j.Polling.Load() {
+			wake()
 		}
 	}
 }
 
-// Advance notes the commits that have finished, and reports whether any has. A
-// failed commit's content is retried, so a later success covers it too.
+// Advance notes the commits that have finished, and reports whether Safe may have new
+// answers. A failed commit's content is retried, so a later success covers it too.
 func (j *Journal) Advance(now clock.Instant) (moved bool) {
 	for j.sealed.Len() > 0 && finished(j.sealed.Front().commit) {
 		done := j.sealed.Pop()
@@ -211,6 +228,8 @@ func (j *Journal) Advance(now clock.Instant) (moved bool) {
 	if j.busy != nil && finished(j.busy) {
 		j.busy, moved = nil, true
 	}
+	acked := j.acked.Swap(false)
+	moved = moved || acked
 	if moved {
 		j.all.Answered(now)
 		j.last = nil

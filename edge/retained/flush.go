@@ -75,10 +75,11 @@ func (s *Store) WriteAll() {
 func (s *Store) write(e *entry) {
 	delete(s.unwritten, e)
 	e.written = s.journal.Open()
-	s.put(s.journal.State.Put, e.Message, e.account)
+	s.journal.State.Put(buffer.Retained, e.Topic, e.receipt.Append(s.rowOf(e.Message, e.account)))
 }
 
-func (s *Store) put(write func(buffer.Table, string, []byte), m *kept.Message, owner *ledger.Account) {
+// rowOf returns a row up to its receipt. It is valid until the next call.
+func (s *Store) rowOf(m *kept.Message, owner *ledger.Account) []byte {
 	s.row = owner.Append(m.Append(s.row[:0]))
-	write(buffer.Retained, m.Topic, s.row)
+	return s.row
 }

@@ -24,7 +24,7 @@ import (
 
 const (
 	sweepInterval = 10 * time.Second // a full store is searched for expired messages at most this often
-	entryMemory   = 80               // with its place in the tree
+	entryMemory   = 112              // with its place in the tree
 )
 
 // Store is for one goroutine.
@@ -52,6 +52,7 @@ type entry struct {
 	order         uint64
 	written       journal.SyncPoint
 	churn         churn
+	receipt       buffer.Receipt
 }
 
 // New returns an empty store.
@@ -87,17 +88,18 @@ func (s *Store) Load(l *ledger.Ledger, guess func(topic string) ledger.Owner) (d
 		if value.Failed {
 			owner = guess(m.Topic)
 		}
-		s.Apply(Plan{Message: m, account: l.Account(owner)})
+		s.Apply(Plan{Message: m, Receipt: buffer.ReadReceipt(value.Rest), account: l.Account(owner)})
 		return true
 	})
 }
 
 // Plan is what a publish does to the store. The zero Plan is nothing.
 type Plan struct {
-	Message  *kept.Message // the new value
-	Stands   bool          // the message is retained afterwards
-	Unsynced bool          // an earlier write of the same thing may not be on disk
-	old      *entry        // to remove
+	Message  *kept.Message  // the new value
+	Receipt  buffer.Receipt // of its copy for the upstream; the caller sets it
+	Stands   bool           // the message is retained afterwards
+	Unsynced bool           // an earlier write of the same thing may not be on disk
+	old      *entry         // to remove
 	account  *ledger.Account
 	churn    churn
 }
@@ -144,9 +146,11 @@ func (s *Store) Plan(change *buffer.Change, m *message.Message, account *ledger.
 	case plan.churn.defers():
 		s.deleteRow(change, old)
 	case old == nil: // so that clearing it leaves nothing to wait for a failing disk
-		s.put(change.PutNew, plan.Message, account)
+		change.PutNew(buffer.Retained, m.Topic, s.rowOf(plan.Message, account))
+		change.AddReceipt()
 	default:
-		s.put(change.Put, plan.Message, account)
+		change.Put(buffer.Retained, m.Topic, s.rowOf(plan.Message, account))
+		change.AddReceipt()
 	}
 	return plan, nil
 }
@@ -204,7 +208,7 @@ func (s *Store) makeRoom(plan *Plan) error {
 func (s *Store) Apply(plan Plan) {
 	if plan.Message != nil {
 		s.order++
-		e := &entry{Message: plan.Message, account: plan.account, order: s.order, churn: plan.churn, older: s.byAge.older, newer: &s.byAge}
+		e := &entry{Message: plan.Message, account: plan.account, order: s.order, churn: plan.churn, receipt: plan.Receipt, older: s.byAge.older, newer: &s.byAge}
 		e.older.newer, s.byAge.older = e, e
 		s.byTopic.Set(e)
 		s.charge(e, 1)

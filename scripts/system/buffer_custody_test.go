@@ -3,6 +3,7 @@
 package system
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path/filepath"
@@ -126,5 +127,34 @@ func TestBufferCameraCannotHurtTheOthers(t *testing.T) {
 		if events := s.events("limited"); len(events) == 0 || events[0].Device != "camera" {
 			t.Errorf("at QoS %d: %+v", qos, events)
 		}
+	}
+}
+
+func TestBufferRouteThatGainsPriorityKeepsEachTopicsOrder(t *testing.T) {
+	t.Parallel()
+	const routes = "[[route]]\ndirection = 'up'\nfilter = 'gate/+/alarm/#'\npriority = %v\n[[route]]\ndirection = 'up'\nfilter = 'gate/#'\n"
+	s := newBufferSite(t, 1, rig.GatewayOptions{Config: fmt.Sprintf(routes, false)})
+	arrived := s.upstream.Record("gate/plc/#")
+	s.Start()
+	publish := func(topic, payload string) {
+		client := s.As("apm").Connect(t, mqtt.Options{ClientID: "plc"})
+		rig.Check(t, errors.Join(client.Publish(mqtt.Message{Topic: "gate/plc/" + topic, Payload: []byte(payload), QoS: 1}), client.Close()))
+	}
+	publish("alarm/old", "1")
+	s.Options.Config = fmt.Sprintf(routes, true)
+	s.Reload()
+	publish("alarm/old", "2")
+	s.Stop()
+	s.Start()
+	publish("alarm/old", "3")
+	publish("alarm/new", "ahead")
+	s.link.Restore()
+	arrived.Wait("gate/plc/alarm/old", 3)
+	var got []string
+	for _, m := range arrived.Messages("gate/plc/#") {
+		got = append(got, string(m.Payload))
+	}
+	if fmt.Sprint(got) != "[ahead 1 2 3]" {
+		t.Errorf("they arrived as %v", got)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
@@ -132,6 +133,25 @@ func TestBufferFullDiskRecoversByItself(t *testing.T) {
 	s.waitWarning("disk_failing", false)
 }
 
+func TestBufferDiskThatFillsRefusesNothingWhileTheUplinkIsHealthy(t *testing.T) {
+	t.Parallel()
+	volume := rig.NewTmpfs(t, 16<<20)
+	s := newBufferSite(t, 4, rig.GatewayOptions{StateDir: filepath.Join(volume.Dir, "state")})
+	s.link.SetRTT(20 * time.Millisecond)
+	s.link.Restore()
+	s.Start()
+	s.wantLiveTraffic()
+	s.connect()
+	volume.Fill()
+	rig.Eventually(t, "the disk to fail", func() bool {
+		s.fleet.Burst(500)
+		return s.Status().Warns("disk_failing")
+	})
+	s.fleet.Burst(200)
+	s.Kill()
+	s.fleet.WaitArrived()
+}
+
 func TestBufferLeavesATenthOfTheFilesystemFree(t *testing.T) {
 	t.Parallel()
 	const size = 8 << 20
@@ -162,11 +182,15 @@ func TestBufferReadOnlyDiskAtStart(t *testing.T) {
 	s.Start()
 	s.fleet.WaitArrived()
 	s.wantLiveTraffic()
+	s.connect()
+	s.fleet.Burst(500) // the upstream takes custody
+	s.reports.WaitFor("pulsegate/gw/status", func(m rig.Received) bool { return strings.Contains(string(m.Payload), "read-only") })
+	s.link.Cut()
 	before := s.fleet.Devices[0].Beats.Seq
 	if _ = s.publishUntilRefused(true); s.fleet.Devices[0].Beats.Seq != before {
-		t.Error("QoS 1 was acknowledged")
+		t.Error("QoS 1 was acknowledged with neither a disk nor an upstream")
 	}
-	s.reports.WaitFor("pulsegate/gw/status", func(m rig.Received) bool { return strings.Contains(string(m.Payload), "read-only") })
+	s.link.Restore()
 	s.WaitStatus("a warning", func(status rig.Status) bool { return status.Warns("disk_failing") })
 	volume.Remount("rw")
 	s.wantRecovery()

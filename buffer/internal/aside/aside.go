@@ -12,6 +12,7 @@ import (
 	"unique"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
+	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/share"
 )
@@ -35,8 +36,9 @@ type Chunk struct {
 	Sender           unique.Handle[share.Sender] // of its last message
 	last             uint64
 	Count, Thinnable uint32
-	size             uint32
+	size             uint32 // with what its references leave out
 	merged           bool
+	FirstRef         [disk.Lanes]uint64 // the lowest position that it refers to in each lane, or zero
 }
 
 // Key returns the row's key.
@@ -45,7 +47,18 @@ func (c Chunk) Key(queue string) string {
 	for _, n := range []uint64{c.last, uint64(c.Count), uint64(c.Thinnable), uint64(c.size)} {
 		key = binary.AppendUvarint(key, n)
 	}
+	if c.HasRefs() {
+		key = binary.AppendUvarint(binary.AppendUvarint(key, c.FirstRef[0]), c.FirstRef[1])
+	}
 	return string(key)
+}
+
+// Last returns the position of its last message.
+func (c Chunk) Last() uint64 { return c.last }
+
+// HasRefs reports whether any of its messages is partly in the log.
+func (c Chunk) HasRefs() bool {
+	return c.FirstRef != [disk.Lanes]uint64{}
 }
 
 // Cost estimates the part of the file that the row takes, with its index entry.
@@ -59,6 +72,41 @@ type Entry struct {
 	Position  uint64 // rises within a queue
 	Thinnable bool
 	Body      []byte
+	Ref       Ref
+}
+
+// Ref names the record of the log that holds what an entry's body leaves out. The zero Ref is for a whole body.
+type Ref struct {
+	Lane           uint8
+	Position, Size uint64
+}
+
+// The first byte of a stored entry. A reference adds its lane.
+const (
+	firm = iota
+	thinnable
+	reference
+)
+
+func (e Entry) stored() []byte {
+	head := []byte{firm}
+	if e.Ref.Position != 0 {
+		head = binary.AppendUvarint(binary.AppendUvarint([]byte{reference + e.Ref.Lane}, e.Ref.Position), e.Ref.Size)
+	} else if e.Thinnable {
+		head[0] = thinnable
+	}
+	return append(head, e.Body...)
+}
+
+func readEntry(stored batch.Entry) Entry {
+	r := field.Reader{Rest: stored.Body}
+	kind := r.Byte()
+	e := Entry{Position: stored.Position, Thinnable: kind == thinnable}
+	if kind >= reference {
+		e.Ref = Ref{Lane: kind - reference, Position: r.Uvarint(), Size: r.Uvarint()}
+	}
+	e.Body = r.Rest
+	return e
 }
 
 // Queues is safe for concurrent use.
@@ -77,6 +125,7 @@ func (q *Queues) Load(key string) (queue string, c Chunk) {
 	c = Chunk{
 		Sender: unique.Make(share.Sender{Device: string(r.Bytes()), Group: string(r.Bytes())}),
 		last:   r.Uvarint(), Count: uint32(r.Uvarint()), Thinnable: uint32(r.Uvarint()), size: uint32(r.Uvarint()),
+		FirstRef: [disk.Lanes]uint64{r.Uvarint(), r.Uvarint()},
 	}
 	c.merged = c.Count > 1
 	q.mu.Lock()
@@ -123,15 +172,17 @@ func (q *Queues) replace(queue string, from, to int, sender unique.Handle[share.
 	c := Chunk{Sender: sender, Count: uint32(len(entries)), merged: to > from}
 	var b batch.Batch
 	for _, e := range entries {
-		body := append([]byte{0}, e.Body...)
 		if e.Thinnable {
-			body[0], c.Thinnable = 1, c.Thinnable+1
+			c.Thinnable++
 		}
-		b.Data = batch.Append(b.Data, batch.Mark{Position: c.last}, batch.Entry{Mark: batch.Mark{Position: e.Position}, Body: body})
+		if first := &c.FirstRef[e.Ref.Lane]; e.Ref.Position != 0 {
+			*first, c.size = min(cmp.Or(*first, e.Ref.Position), e.Ref.Position), c.size+uint32(e.Ref.Size)
+		}
+		b.Data = batch.Append(b.Data, batch.Mark{Position: c.last}, batch.Entry{Mark: batch.Mark{Position: e.Position}, Body: e.stored()})
 		c.last = e.Position
 	}
 	value := b.Pack(nil, codec)
-	c.size = uint32(len(value))
+	c.size += uint32(len(value))
 	q.Table.Replace(queue, old, c, value)
 	q.splice(queue, from, to, c)
 }
@@ -144,18 +195,19 @@ func (q *Queues) entries(queue string, c Chunk) (entries []Entry, err error) {
 	}
 	b, err := batch.Unpack(value)
 	for e := range b.All {
-		entries = append(entries, Entry{Position: e.Position, Thinnable: e.Body[0] == 1, Body: e.Body[1:]})
+		entries = append(entries, readEntry(e))
 	}
 	return entries, err
 }
 
-// Append adds a message to the end of a queue.
-func (q *Queues) Append(queue string, sender share.Sender, thinnable bool, body []byte) {
+// Append adds a message to the end of a queue, and gives it its position.
+func (q *Queues) Append(queue string, sender share.Sender, e Entry) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.last++
+	e.Position = q.last
 	end, handle := len(q.chunks[queue]), unique.Make(sender)
-	q.replace(queue, end, end, handle, []Entry{{q.last, thinnable, body}}, batch.Quick)
+	q.replace(queue, end, end, handle, []Entry{e}, batch.Quick)
 
 	chunks := q.chunks[queue]
 	from, size := len(chunks), 0
@@ -224,6 +276,32 @@ func (q *Queues) filter(queue string, i int, match func(Entry) bool) error {
 	if len(entries) != int(c.Count) {
 		q.replace(queue, i, i+1, c.Sender, entries, batch.Quick)
 	}
+	return nil
+}
+
+// Complete gives whole bodies to the references in the chunk that holds a position.
+// whole returns nil for a message that the log has lost.
+func (q *Queues) Complete(queue string, position uint64, whole func(Entry) ([]byte, error)) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	i := q.after(queue, position-1)
+	if i == len(q.chunks[queue]) {
+		return nil
+	}
+	c := q.chunks[queue][i]
+	entries, err := q.entries(queue, c)
+	for n := 0; n < len(entries) && err == nil; n++ {
+		if e := &entries[n]; e.Ref.Position != 0 {
+			e.Body, err = whole(*e)
+			e.Ref = Ref{}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	entries = slices.DeleteFunc(entries, func(e Entry) bool { return e.Body == nil })
+	q.Table.Lost(int64(c.Count) - int64(len(entries)))
+	q.replace(queue, i, i+1, c.Sender, entries, batch.Tight)
 	return nil
 }
 

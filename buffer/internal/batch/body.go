@@ -45,9 +45,9 @@ func Peek(body []byte) (qos0 bool, retainedTopic []byte) {
 	if kind != KindMessage {
 		return false, nil
 	}
-	topic, qos, retain := message.Peek(rest)
-	if !retain {
-		topic = nil
+	head := message.Peek(rest)
+	if head.Retain {
+		retainedTopic = head.Topic
 	}
-	return qos == 0, topic
+	return head.QoS == 0, retainedTopic
 }

@@ -8,17 +8,17 @@ import (
 	"syscall"
 )
 
-// Rebuild makes a new database from what s found beyond the ledger's cursors,
+// Rebuild makes a new database from what s found beyond the trimmed positions,
 // and whatever add puts into it, and sets the ledger's sizes. The old one, if
 // any, becomes the damaged file.
-func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, add func(*DB) error, progress func()) error {
+func (d *Dir) Rebuild(s *Salvage, ledger *Ledger, trimmed [Lanes]uint64, add func(*DB) error, progress func()) error {
 	var rows []foundRow
 	var need int64
 	for i := range ledger.Lanes {
 		ledger.Lanes[i].Bytes = 0
 	}
 	for _, row := range s.rows {
-		if lane := &ledger.Lanes[row.last>>laneShift]; uint64(row.last)&End > lane.Acked {
+		if lane := &ledger.Lanes[row.last>>laneShift]; uint64(row.last)&End > trimmed[row.last>>laneShift] {
 			rows = append(rows, row)
 			lane.Bytes += row.cost
 			need += row.cost

@@ -25,7 +25,7 @@ func sample(t testing.TB, fill func(*DB) error) (db, wal []byte) {
 	dir := &Dir{Path: t.TempDir()}
 	must(t, dir.Lock())
 	defer dir.Unlock()
-	must(t, dir.Rebuild(&Salvage{}, &Ledger{Commit: 1}, func(*DB) error { return nil }, func() {}))
+	must(t, dir.Rebuild(&Salvage{}, &Ledger{Commit: 1}, [Lanes]uint64{}, func(*DB) error { return nil }, func() {}))
 	open, err := Open(dir.Database())
 	must(t, err)
 	defer open.Close()

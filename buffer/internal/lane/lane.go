@@ -18,6 +18,7 @@ type Lane struct {
 	Stream          uint64 // the first half of new ids
 	Unwritten       int64  // bytes that the database still needs
 	Oldest          clock.Stamp
+	Needed          uint64 // the first position that must stay on disk even if it is acknowledged, or zero
 
 	// segments are the lane's newest records, and have no gaps. All before is on disk alone.
 	segments []*segment

@@ -9,11 +9,12 @@ import (
 
 // Write is a lane's part of one transaction.
 type Write struct {
-	Pieces   []Piece
-	Trim     bool     // delete the rows that are acknowledged
-	Trimmed  uint64   // how far that has got
-	ThinUpTo uint64   // later records are in memory too
-	Thinned  []uint64 // the positions that the transaction dropped
+	Pieces    []Piece
+	Trim      bool // delete the rows up to Trimmable
+	Trimmable uint64
+	Trimmed   uint64   // how far that has got
+	ThinUpTo  uint64   // later records are in memory too
+	Thinned   []uint64 // the positions that the transaction dropped
 }
 
 // Piece is a part of a segment that becomes a row. If it is Sealed, it takes
@@ -68,8 +69,16 @@ func (p Place) markSynced() {
 	}
 }
 
-// Untrimmed reports whether the disk may hold rows that are acknowledged.
-func (l *Lane) Untrimmed() bool { return l.trimmed < min(l.Acked, l.stored) }
+// Trimmable is the position up to which no record is needed any more.
+func (l *Lane) Trimmable() uint64 {
+	if l.Needed == 0 {
+		return l.Acked
+	}
+	return min(l.Acked, l.Needed-1)
+}
+
+// Untrimmed reports whether the disk may hold rows that are not needed.
+func (l *Lane) Untrimmed() bool { return l.trimmed < min(l.Trimmable(), l.stored) }
 
 // UnsavedAcks is about how many stored records a crash would send again.
 func (l *Lane) UnsavedAcks() int64 { return int64(min(l.Acked, max(l.stored, l.synced)) - l.saved) }
@@ -81,7 +90,7 @@ func (l *Lane) Begin() (Write, disk.LaneTotals) {
 		totals.Last = l.segments[i].unwritten.before.Position
 	}
 	totals.Waiting -= int64(l.Last - totals.Last)
-	return Write{Trimmed: l.trimmed, ThinUpTo: l.MemoryStart()}, totals
+	return Write{Trimmable: l.Trimmable(), Trimmed: l.trimmed, ThinUpTo: l.MemoryStart()}, totals
 }
 
 // Take adds to w all that the disk needs, compressed tightly if that is worthwhile or asked for.

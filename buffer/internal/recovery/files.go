@@ -212,7 +212,7 @@ func (f *Files) Recover(recount func(disk.Source) error) (err error) {
 }
 
 // Rebuild makes a new database if one is needed, with the given ledger and what add puts in.
-func (f *Files) Rebuild(ledger *disk.Ledger, add func(*disk.DB) error) (rebuilt bool, err error) {
+func (f *Files) Rebuild(ledger *disk.Ledger, trimmed [disk.Lanes]uint64, add func(*disk.DB) error) (rebuilt bool, err error) {
 	if errors.Is(f.err, errClosed) {
 		return false, errClosed
 	}
@@ -240,7 +240,7 @@ func (f *Files) Rebuild(ledger *disk.Ledger, add func(*disk.DB) error) (rebuilt 
 		}
 		f.Log.Warn("a database was set aside untouched; `pulsegate buffer import` takes its messages back", "file", path)
 	}
-	if err := f.Dir.Rebuild(f.salvaged, ledger, add, f.Progress); err != nil {
+	if err := f.Dir.Rebuild(f.salvaged, ledger, trimmed, add, f.Progress); err != nil {
 		return false, err
 	}
 	f.salvaged, f.foreign = nil, false

@@ -43,17 +43,22 @@ func (e Edit) Op() Op {
 // Edits maps keys to their last writes.
 type Edits map[Key]Edit
 
-// size is about the memory that an edit takes.
-func (e Edit) size(key Key) int64 { return int64(len(key.Name) + len(e.Value) + 96) }
-
 // Pending holds the writes that the database lacks. It is not safe for concurrent use.
 type Pending struct {
-	Unwritten int64     // their bytes
-	LazySince time.Time // of the oldest lazy write; zero if there is none
+	Unwritten   int64      // their bytes
+	UnwrittenIn [256]int64 // by table
+	LazySince   time.Time  // of the oldest lazy write; zero if there is none
 
 	recent Edits // since the last Take
 	taken  Edits // older, and changed only by the committer's own calls
 	lazy   map[Key][]byte
+}
+
+// count adds about the memory that an edit takes, or takes it away.
+func (p *Pending) count(key Key, e Edit, sign int64) {
+	size := sign * int64(len(key.Name)+len(e.Value)+96)
+	p.Unwritten += size
+	p.UnwrittenIn[key.Table] += size
 }
 
 // Apply takes one write, and copies its value.
@@ -70,7 +75,7 @@ func (p *Pending) Apply(op Op, key Key, value []byte) {
 		p.LazySince = time.Time{}
 	}
 	e := Edit{Value: bytes.Clone(value), Deleted: op == Delete, isNew: op == PutNew}
-	p.Unwritten += e.size(key)
+	p.count(key, e, 1)
 	p.overwrite(&p.recent, key, e)
 }
 
@@ -78,12 +83,12 @@ func (p *Pending) Apply(op Op, key Key, value []byte) {
 func (p *Pending) overwrite(layer *Edits, key Key, e Edit) {
 	if old, ok := (*layer)[key]; ok {
 		e.isNew = old.isNew
-		p.Unwritten -= old.size(key)
+		p.count(key, old, -1)
 	}
 	switch {
 	case e.Deleted && e.isNew:
 		delete(*layer, key)
-		p.Unwritten -= e.size(key)
+		p.count(key, e, -1)
 	case *layer == nil:
 		*layer = Edits{key: e}
 	default:
@@ -119,14 +124,14 @@ func (p *Pending) Changed() bool { return len(p.recent) > 0 }
 // Written notes that the database has all that Take returned.
 func (p *Pending) Written() {
 	for key, e := range p.taken {
-		p.Unwritten -= e.size(key)
+		p.count(key, e, -1)
 	}
 	p.taken = nil
 }
 
 // Cancel drops an edit that Take returned.
 func (p *Pending) Cancel(key Key) {
-	p.Unwritten -= p.taken[key].size(key)
+	p.count(key, p.taken[key], -1)
 	delete(p.taken, key)
 }
 

@@ -126,7 +126,7 @@ func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int6
 // thinRow returns about how many bytes it wrote. It counts the drops in the
 // ledger of the same transaction, so that a crash cannot hide them.
 func (w *Writer) thinRow(j *Job, i int, row disk.Row, victims map[*share.Usage]bool) (int64, error) {
-	b, err := row.Records(j.Ledger.Lanes[i].Acked)
+	b, err := row.Records(j.Lanes[i].Trimmable)
 	if err != nil {
 		return 0, err
 	}
@@ -141,7 +141,7 @@ func (w *Writer) thinRow(j *Job, i int, row disk.Row, victims map[*share.Usage]b
 	for e := range b.All {
 		qos0, topic := batch.Peek(e.Body)
 		latest := topic != nil && t.latest[maphash.Bytes(topicSeed, topic)] <= e.Position
-		if u := w.census.Of(e.Body); !qos0 || !victims[u] || latest && !u.Strict {
+		if u := w.census.Of(e.Body); !qos0 || e.Position <= j.Ledger.Lanes[i].Acked || !victims[u] || latest && !u.Strict {
 			kept.Data, last = batch.Append(kept.Data, last, e), e.Mark
 			continue
 		}

@@ -113,7 +113,7 @@ func (w *Writer) trim(j *Job, i int) error {
 	if !j.Lanes[i].Trim {
 		return nil
 	}
-	acked, enough := j.Ledger.Lanes[i].Acked, int64(bytesPerStep)
+	acked, enough := j.Lanes[i].Trimmable, int64(bytesPerStep)
 	if w.census != nil {
 		enough = math.MaxInt64 // uncount sets the bound
 	}

@@ -16,6 +16,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
@@ -65,6 +66,9 @@ func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) e
 	for _, name := range smallState {
 		sources[path.Join(stateDir, name)] = filepath.Join(c.File.StateDir, name)
 	}
+	for _, path := range setAside(c.File.StateDir) {
+		sources[stateDir+"/"+filepath.Base(path)] = path
+	}
 	for written, resolved := range c.Named {
 		names := []string{""}
 		if inside, err := os.ReadDir(resolved); err == nil { // as a folder of certificates
@@ -96,6 +100,17 @@ func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) e
 	return errors.Join(w.Close(), compressor.Close())
 }
 
+// setAside lists the files of the databases that wait for `buffer import`. They never change.
+func setAside(state string) (paths []string) {
+	names, _ := fs.Glob(os.DirFS(state), "buffer.aside-*") // it fails only on a bad pattern
+	for _, name := range names {
+		if !strings.Contains(name, ".imported") {
+			paths = append(paths, filepath.Join(state, name))
+		}
+	}
+	return paths
+}
+
 type writer struct {
 	*tar.Writer
 	now time.Time
@@ -124,16 +139,17 @@ func (w writer) addFile(entry, source string) error {
 	if errors.Is(err, fs.ErrNotExist) || err == nil && !info.Mode().IsRegular() {
 		return nil
 	}
-	content, err := os.ReadFile(source)
+	file, err := os.Open(source)
 	if err != nil {
 		return err
 	}
-	header, err := tar.FileInfoHeader(info, "")
-	if err != nil {
+	defer file.Close()
+	if info, err = file.Stat(); err != nil { // it may just have been replaced
 		return err
 	}
-	header.Name, header.Size = entry, int64(len(content))
-	return w.add(header, bytes.NewReader(content))
+	header, _ := tar.FileInfoHeader(info, "") // it fails only on a socket
+	header.Name = entry
+	return w.add(header, file)
 }
 
 func (w writer) add(header *tar.Header, content io.Reader) error {

@@ -48,6 +48,9 @@ var oldBox = tree{
 	"state/keys":           "pump:00112233445566778899aabbccddeeff",
 	"state/overrides.toml": "limits.max_sessions = 20000",
 	"state/remote.key":     "key",
+
+	"state/buffer.aside-2.db":     "waits for import",
+	"state/buffer.aside-2.db-wal": "its log",
 }
 
 func take(t *testing.T, root string, change func(*config.Config)) []byte {
@@ -71,6 +74,7 @@ func restore(archive []byte, root string, t Target) (Restored, error) {
 func TestSpareGetsTheOldBoxAndLosesNothingOfItsOwn(t *testing.T) {
 	old := oldBox.plant(t)
 	rig.WriteFile(t, filepath.Join(old, "state/remote.json"), "must stay behind")
+	rig.WriteFile(t, filepath.Join(old, "state/buffer.aside-1.db.imported"), "need not move")
 	own := tree{
 		"etc/gw.toml": "state_dir = '../state'", "etc/gw.d/spare.toml": "id = 'spare'",
 		"state/keys": "own:00", "state/buffer.db": "own buffer", "state/buffer.db-wal": "own log", "state/remote.json": "own journal",

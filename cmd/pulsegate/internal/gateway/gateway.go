@@ -93,6 +93,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if c, err = g.openSocket(c); err != nil {
 		return err
 	}
+	g.setPriority(c, func() {})
 	var known []string
 	for _, verdict := range g.watcher.Verdicts() {
 		known = append(known, verdict.Device)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 )
@@ -63,12 +64,27 @@ func (g *Gateway) apply(next *config.Config, refusal error) error {
 	options := next.File.BufferOptions()
 	g.store.Reconfigure(options.MaxSize, options.AckDelay)
 	g.history.Resize(next.File.HistorySize())
-	g.broker.Reconfigure(g.edgeConfig(next))
+	g.setPriority(next, func() { g.broker.Reconfigure(g.edgeConfig(next)) })
 	g.remote.Authorize(next.Operators)
 	g.bridge.Reconfigure(next.Bridge)
 	g.socket.DependOn(next.File.CredentialFiles())
 	g.adopt(next, refusal)
 	return nil
+}
+
+// setPriority tells the buffer of c's routes, which apply gives to the broker.
+func (g *Gateway) setPriority(c *config.Config, apply func()) {
+	var version string
+	if slices.ContainsFunc(c.File.Routes, func(r config.Route) bool { return r.Priority }) {
+		version = fmt.Sprintf("%s %+v", g.name, c.File.Routes)
+	}
+	err := g.store.SetPriority(version, func(topic string) bool {
+		lane, _ := c.Bridge.Routes.Up(topic)
+		return lane == buffer.Priority
+	}, apply)
+	if err != nil {
+		g.Log.Warn("cannot read the backlog, so a route with priority may pass its own earlier messages", "error", err)
+	}
 }
 
 // ReloadCredentials applies the key and password files alone, so that a device

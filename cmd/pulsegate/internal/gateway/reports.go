@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -19,7 +20,8 @@ func (g *Gateway) reported(r report.Report, id string) {
 	if !g.wired.Load() {
 		return // a part may report while it loads, before anyone can listen
 	}
-	g.broker.Announce(r.Render(g.Clock, report.Origin{ID: id, Gateway: g.name}))
+	parsed, _ := buffer.ParseID(id) // zero for a report that was not kept
+	g.broker.Announce(r.Render(g.Clock, report.Origin{ID: id, Gateway: g.name}), buffer.Receipt{ID: parsed, Lane: buffer.Priority})
 	g.wake()
 }
 
@@ -29,7 +31,7 @@ func (g *Gateway) announce(r report.Report) {
 		g.history.Own().State(*r.Verdict)
 	}
 	if g.wired.Load() {
-		g.broker.Announce(r.Render(g.Clock, report.Origin{Gateway: g.name}))
+		g.broker.Announce(r.Render(g.Clock, report.Origin{Gateway: g.name}), buffer.Receipt{})
 		g.wake()
 	}
 }
