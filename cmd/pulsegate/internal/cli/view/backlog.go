@@ -30,13 +30,13 @@ func (v View) Backlog(b control.Backlog) {
 		return
 	}
 	shown := b.Devices[:min(len(b.Devices), busiestDevices)]
-	name := func(d control.DeviceTally) string { return cmp.Or(d.Device, "(gateway)") }
-	width := nameColumn(shown, name)
-	const row = "%-*s  %10s  %8s  %-11s  %s\n"
-	fmt.Fprintf(v.out, "\n"+row, width, "DEVICE", "MESSAGES", "PAYLOAD", "OLDEST", "NEWEST")
+	t := new(table)
+	t.add("DEVICE", "MESSAGES", "PAYLOAD", "OLDEST", "NEWEST")
 	for _, d := range shown {
-		fmt.Fprintf(v.out, row, width, words.Safe(name(d)), words.Count(d.Messages), words.Bytes(d.PayloadBytes), v.ago(d.Oldest), v.ago(d.Newest))
+		t.add(words.Name(cmp.Or(d.Device, "(gateway)")), words.Count(d.Messages), words.Bytes(d.PayloadBytes), v.ago(d.Oldest), v.ago(d.Newest))
 	}
+	fmt.Fprintln(v.out)
+	v.table(t)
 	if rest := len(b.Devices) - len(shown); rest > 0 {
 		fmt.Fprintf(v.out, "and %s more; --json lists them all\n", words.Count(rest))
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kballard/go-shellquote"
@@ -66,8 +67,8 @@ func (v View) Keys(list []Key) {
 		v.Say("There are no keys. `pulsegate key add NAME` makes one.")
 		return
 	}
-	width := max(len("IDENTITY"), nameColumn(list, func(k Key) string { return k.Identity }))
-	fmt.Fprintf(v.out, "%-*s  BITS  USED BY\n", width, "IDENTITY")
+	t := new(table)
+	t.add("IDENTITY", "BITS", "USED BY")
 	for _, key := range list {
 		use := "one device"
 		if key.Shared {
@@ -76,6 +77,7 @@ func (v View) Keys(list []Key) {
 		if key.Bits < 8*keys.Size {
 			use += "; short enough to guess, so replace it"
 		}
-		fmt.Fprintf(v.out, "%-*s  %4d  %s\n", width, words.Safe(key.Identity), key.Bits, use)
+		t.add(words.Name(key.Identity), strconv.Itoa(key.Bits), use)
 	}
+	v.table(t)
 }

@@ -11,15 +11,6 @@ import (
 // A cell wider than this has a line to itself, and its row goes on below.
 const widestCell = 64
 
-// nameColumn returns the width for the names of some rows.
-func nameColumn[T any](rows []T, name func(T) string) int {
-	width := len("DEVICE")
-	for _, row := range rows {
-		width = max(width, words.Columns(words.Safe(name(row))))
-	}
-	return min(width, widestCell)
-}
-
 // table lines up cells that may be coloured, or hold wide characters.
 type table struct{ rows [][]cell }
 

@@ -1,8 +1,6 @@
 package view
 
 import (
-	"fmt"
-
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
@@ -35,9 +33,10 @@ func (v View) Users(list []User) {
 		v.Say("There are no users. `pulsegate user add NAME` makes one.")
 		return
 	}
-	width := max(len("USER"), nameColumn(list, func(u User) string { return u.User }))
-	fmt.Fprintf(v.out, "%-*s  %-13s  FILE\n", width, "USER", "HASH")
+	t := new(table)
+	t.add("USER", "HASH", "FILE")
 	for _, u := range list {
-		fmt.Fprintf(v.out, "%-*s  %-13s  %s\n", width, words.Safe(u.User), u.Hash, words.Safe(u.File))
+		t.add(words.Name(u.User), u.Hash, words.Safe(u.File))
 	}
+	v.table(t)
 }
