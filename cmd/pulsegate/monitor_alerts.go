@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/alert"
@@ -38,7 +39,9 @@ func (f alertFlags) receivers() (all []alert.Receiver, err error) {
 			if err != nil {
 				return nil, fmt.Errorf("%s: %w", flag.name, err)
 			}
-			all = append(all, receiver)
+			if !slices.Contains(all, receiver) { // or it would get every alert twice
+				all = append(all, receiver)
+			}
 		}
 	}
 	return all, nil

@@ -43,4 +43,7 @@ type Problem struct {
 	Members  []string  `json:"members,omitempty"` // of an incident
 	Summary  string    `json:"summary"`           // one sentence, which may hold any text
 	Silenced bool      `json:"silenced,omitempty"`
+	// Hidden says that something else explains it, or that it cannot be judged now. Only
+	// its ID and Silenced are set. It raises no alert, and one that was raised stays open.
+	Hidden bool `json:"-"`
 }

@@ -69,6 +69,7 @@ func (r Receiver) encode(n Notice, now time.Time) (http.Header, []byte) {
 		if len(n.Began) == 0 {
 			priority, tag = "default", "white_check_mark"
 		}
+		title = strings.ReplaceAll(title, "=?", "= ?") // ntfy would decode it in a name too (RFC 2047)
 		return http.Header{"Title": {mime.BEncoding.Encode("UTF-8", title)}, "Priority": {priority}, "Tags": {tag}}, []byte(text)
 	default:
 		n.Began, n.Ended = append([]Problem{}, n.Began...), append([]Problem{}, n.Ended...) // never null
@@ -125,6 +126,9 @@ func alertmanagerAlerts(n Notice, now time.Time) (alerts []alertmanagerAlert) {
 		} else if p.Silenced {
 			// Left open, it would page again at each repeat_interval.
 			a.EndsAt, a.Annotations["summary"] = now, "Silenced: "+p.subject()
+		}
+		if a.StartsAt.After(a.EndsAt) { // the clock was set back, and Alertmanager would refuse it for ever
+			a.StartsAt = a.EndsAt
 		}
 		alerts = append(alerts, a)
 	}

@@ -45,16 +45,22 @@ func (t *tracker) spacing() time.Duration { return t.after / 2 }
 
 // observe takes all that is wrong now.
 func (t *tracker) observe(problems []Problem, now time.Time) {
-	open := make(map[ID]bool, len(problems))
+	open := make(map[ID]bool, len(t.problems))
 	for _, p := range problems {
-		open[p.ID] = true
 		known := t.problems[p.ID]
-		if known == nil {
-			t.problems[p.ID] = &tracked{Problem: p}
+		switch {
+		case p.Hidden && (known == nil || !known.Told):
 			continue
+		case p.Hidden:
+			known.Ended, known.Silenced = time.Time{}, p.Silenced
+		case known == nil:
+			known = &tracked{Problem: p}
+			t.problems[p.ID] = known
+		default:
+			p.Since = known.Since
+			known.Problem = p
 		}
-		p.Since = known.Since
-		known.Problem, known.Repeat = p, known.Repeat || known.Told && p.Silenced
+		open[p.ID], known.Repeat = true, known.Repeat || known.Told && p.Silenced
 	}
 	for id, known := range t.problems {
 		switch {

@@ -2,6 +2,7 @@ package alert
 
 import (
 	"fmt"
+	"mime"
 	"slices"
 	"strings"
 	"testing"
@@ -12,9 +13,9 @@ var noon = time.Date(2027, time.March, 1, 12, 0, 0, 0, time.UTC)
 
 // span is a problem that the monitor lists from one second to another.
 type span struct {
-	site            string
-	from, to, onset int
-	silenced        bool
+	site             string
+	from, to, onset  int
+	silenced, hidden bool
 }
 
 // calls plays the spans for an hour, and returns each call's second and title.
@@ -25,7 +26,7 @@ func calls(spans ...span) (made []string) {
 		for _, s := range spans {
 			if s.from <= second && second < s.to {
 				since := noon.Add(time.Duration(s.from+s.onset) * time.Second)
-				problems = append(problems, Problem{ID: ID{Site: s.site, Kind: Gateway}, Cause: "stopped", Since: since, Silenced: s.silenced})
+				problems = append(problems, Problem{ID: ID{Site: s.site, Kind: Gateway}, Cause: "stopped", Since: since, Silenced: s.silenced, Hidden: s.hidden})
 			}
 		}
 		now := noon.Add(time.Duration(second) * time.Second)
@@ -59,6 +60,11 @@ func TestWhatIsToldAndWhen(t *testing.T) {
 		"a storm":                    {storm, []string{"130 44 problems at 44 sites", "190 156 problems at 156 sites", "1040 200 problems at 200 sites ended"}},
 		"mended within a silence":    {[]span{{site: "a", to: 600, silenced: true}}, nil},
 		"still down after a silence": {[]span{{site: "a", to: 600, silenced: true}, {site: "a", from: 600, to: 9999}}, []string{"610 a: stopped"}},
+		"hidden before it was told":  {[]span{{site: "a", to: 60}, {site: "a", from: 60, to: 600, hidden: true}}, nil},
+		"told, hidden, and seen again": {
+			[]span{{site: "a", to: 300}, {site: "a", from: 300, to: 600, hidden: true}, {site: "a", from: 600, to: 900}},
+			[]string{"130 a: stopped", "940 Ended: a: stopped"},
+		},
 		"told, silenced, still down": {
 			[]span{{site: "a", to: 300}, {site: "a", from: 300, to: 600, silenced: true}, {site: "a", from: 600, to: 9999}},
 			[]string{"130 a: stopped", "610 a: stopped"},
@@ -81,5 +87,20 @@ func TestNamesStayTextAndMessagesStayShort(t *testing.T) {
 	}
 	if _, body := (Receiver{format: Ntfy}).encode(n, noon); len(body) > 4096 || strings.Count(string(body), "\n") != 2*(maxLines+1) {
 		t.Errorf("ntfy gets %d bytes: %s", len(body), body)
+	}
+}
+
+func TestNtfyDecodesNothingInAName(t *testing.T) {
+	n := Notice{Began: []Problem{{ID: ID{"a", Device, "=?UTF-8?Q?x=0Ay?="}}}}
+	header, _ := Receiver{format: Ntfy}.encode(n, noon)
+	if title, err := new(mime.WordDecoder).DecodeHeader(header.Get("Title")); err != nil || strings.Contains(title, "\n") {
+		t.Errorf("the title is %q: %v", title, err)
+	}
+}
+
+func TestNoAlertEndsBeforeItStarts(t *testing.T) {
+	a := alertmanagerAlerts(Notice{Ended: []Problem{{ID: ID{Kind: Monitor}, Since: noon, Ended: noon.Add(-time.Hour)}}}, noon)[0]
+	if a.EndsAt.Before(a.StartsAt) {
+		t.Errorf("%+v", a)
 	}
 }
