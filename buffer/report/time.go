@@ -11,14 +11,21 @@ import (
 type Time struct{ time.Time }
 
 // String returns the published form.
-func (t Time) String() string { return t.UTC().Format("2006-01-02T15:04:05.000Z07:00") }
+func (t Time) String() string { return string(t.appendTo(nil)) }
+
+// appendTo adds the milliseconds itself, since package time is three times slower with any layout but its own.
+func (t Time) appendTo(text []byte) []byte {
+	text = t.UTC().AppendFormat(text, time.RFC3339)
+	ms := t.Nanosecond() / 1e6
+	return append(text[:len(text)-1], '.', '0'+byte(ms/100), '0'+byte(ms/10%10), '0'+byte(ms%10), 'Z')
+}
 
 // MarshalJSON implements json.Marshaler.
 func (t Time) MarshalJSON() ([]byte, error) {
 	if t.IsZero() {
 		return []byte("null"), nil
 	}
-	return []byte(`"` + t.String() + `"`), nil
+	return append(t.appendTo(append(make([]byte, 0, 32), '"')), '"'), nil
 }
 
 // Moment is a report's kind of time: a stamp while the gateway holds it, so
