@@ -3,6 +3,9 @@ package report
 // WholeSite is the pattern that silences a gateway and its uplink as well as every device.
 const WholeSite = "*"
 
+// MaxSilences is how many a status lists, since it must stay small. The events tell of them all.
+const MaxSilences = 16
+
 // Silence is a time of maintenance. Its devices are judged as ever, but raise no alert.
 type Silence struct {
 	ID      string `json:"id"`

@@ -20,7 +20,9 @@ type Status struct {
 	// Connection counts the instance's connections, so that the will of an
 	// earlier one can be told from the present one's.
 	Connection int64 `json:"connection,omitempty"`
-	Time       Time  `json:"time,omitzero"`
+	// Remote is set while the gateway takes remote requests.
+	Remote bool `json:"remote,omitempty"`
+	Time   Time `json:"time,omitzero"`
 	*Health
 }
 
@@ -81,3 +83,6 @@ type Warning struct {
 	Code    string `json:"code"`    // stable, for alert rules
 	Message string `json:"message"` // what is wrong, and what to do about it
 }
+
+// ClockNotSet is the code of the warning that a status's times are uncertain.
+const ClockNotSet = "clock_not_set"

@@ -18,6 +18,9 @@ const (
 // States lists every state, in the order in which counts are shown.
 var States = []State{Online, Late, Failed, Unreachable, Left, Unknown}
 
+// IsDown reports whether s is a fault, of the device or of its network.
+func (s State) IsDown() bool { return s == Failed || s == Unreachable }
+
 // Cause says why a device is in its state.
 type Cause string
 

@@ -227,3 +227,30 @@ func TestMonitorPointsOutTwoSitesOnOneTopic(t *testing.T) {
 		t.Errorf("the table is\n%s", table)
 	}
 }
+
+func TestMonitorCountsNoTimeInWhichItOrItsBrokerWasFrozen(t *testing.T) {
+	t.Parallel()
+	for _, frozen := range []string{"monitor", "broker"} {
+		t.Run(frozen, func(t *testing.T) {
+			t.Parallel()
+			m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+			monitor := monitorStart(t, m)
+			monitorConnectSite(t, m, "gw", 1)
+			monitor.await("gw", "plc-1", "online")
+			began := time.Now()
+			if frozen == "monitor" {
+				monitor.Freeze()
+				time.Sleep(7 * time.Second)
+				monitor.Thaw()
+			} else {
+				m.Freeze()
+				monitor.WaitOutput("the broker has not answered")
+				monitor.awaitMetric(`pulsegate_devices{gateway="gw",state="unknown"} 1`)
+				m.Thaw()
+			}
+			rig.Eventually(t, "that time to be unknown", func() bool {
+				return historyFind(t, monitor.run("report", "--json", "--since", began.Format(time.RFC3339Nano)), "plc-1").Seconds["unknown"] >= 6
+			})
+		})
+	}
+}

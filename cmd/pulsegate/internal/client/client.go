@@ -28,6 +28,12 @@ func newClient() *Client {
 // SessionPresent reports whether the broker resumed a session.
 func (c *Client) SessionPresent() bool { return c.link.SessionPresent }
 
+// Ping asks the broker for a sign of life, which Heard then shows.
+func (c *Client) Ping() { c.link.Ping() }
+
+// Heard returns when bytes last came from the broker.
+func (c *Client) Heard() time.Time { return c.link.Heard() }
+
 // Done is closed once the connection has ended or a publish has been refused.
 func (c *Client) Done() <-chan struct{} { return c.done }
 

@@ -44,16 +44,16 @@ func HandleHistory(mux *http.ServeMux, h *history.History) {
 
 // Silencer begins and ends silences.
 type Silencer interface {
-	Begin(history.SilenceRequest) (report.Silence, error)
+	Begin(history.SilenceRequest) (history.Begun, error)
 	End(which string) ([]report.Silence, error)
 }
 
 // HandleSilences adds the requests that change silences to mux.
 func HandleSilences(mux *http.ServeMux, s Silencer) {
-	handle(mux, "POST /silence", func(r *http.Request) (report.Silence, error) {
+	handle(mux, "POST /silence", func(r *http.Request) (history.Begun, error) {
 		length, err := duration.Parse(r.FormValue("for"))
 		if err != nil {
-			return report.Silence{}, err
+			return history.Begun{}, err
 		}
 		return s.Begin(history.SilenceRequest{Gateways: r.FormValue("site"), Pattern: r.FormValue("pattern"), For: length, Reason: r.FormValue("reason")})
 	})
@@ -63,7 +63,7 @@ func HandleSilences(mux *http.ServeMux, s Silencer) {
 func parseQuery(r *http.Request) (history.Query, error) {
 	q := history.Query{Gateways: r.FormValue("site"), Devices: r.FormValue("device")}
 	err := errors.Join(q.Since.UnmarshalText([]byte(r.FormValue("since"))), q.Until.UnmarshalText([]byte(r.FormValue("until"))))
-	return q, errors.Join(err, q.Check())
+	return q, err
 }
 
 func queryValues(q history.Query) url.Values {
@@ -88,8 +88,8 @@ func (c Client) Silences(ctx context.Context) ([]report.Silence, error) {
 }
 
 // Silence begins one.
-func (c Client) Silence(ctx context.Context, r history.SilenceRequest) (report.Silence, error) {
-	return ask[report.Silence](ctx, c, "POST /silence", url.Values{
+func (c Client) Silence(ctx context.Context, r history.SilenceRequest) (history.Begun, error) {
+	return ask[history.Begun](ctx, c, "POST /silence", url.Values{
 		"site": {r.Gateways}, "pattern": {r.Pattern}, "for": {duration.Format(r.For)}, "reason": {r.Reason},
 	})
 }

@@ -57,8 +57,9 @@ type Gateway struct {
 	page     *web.Server    // nil without [http]
 	opened   []io.Closer
 
-	wired   atomic.Bool   // reports can be handed to the parts above
-	changed chan struct{} // wakes whoever shows the status
+	wired    atomic.Bool   // reports can be handed to the parts above
+	changed  chan struct{} // wakes whoever shows the status
+	resample chan struct{} // wakes keepHistory
 
 	reloading sync.Mutex
 	applied   atomic.Pointer[applied]
@@ -66,7 +67,7 @@ type Gateway struct {
 
 // Open takes the state directory and opens every port, or fails and holds none.
 func Open(c *config.Config, o Options) (*Gateway, error) {
-	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), changed: make(chan struct{}, 1)}
+	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), changed: make(chan struct{}, 1), resample: make(chan struct{}, 1)}
 	g.adopt(c, nil)
 	if err := g.open(c); err != nil {
 		return nil, errors.Join(err, g.close())

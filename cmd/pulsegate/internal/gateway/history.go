@@ -17,8 +17,11 @@ import (
 )
 
 const (
-	// The uplink and the backlog are looked at this often. Events give an outage's exact ends.
-	sampleInterval = time.Second
+	// A look at the gateway is a sign of life, which dates a crash or a stall. It comes this
+	// often while devices publish. Otherwise it shares the wake-up of the status line.
+	busyInterval = time.Second
+	// Devices that have published nothing for this long are idle.
+	busyFor = 10 * time.Second
 	// A look that comes this late means that the gateway was frozen or suspended.
 	shortestStall = 4 * time.Second
 	// While the uplink is up, younger messages are traffic in flight or a batch that is filling, and no backlog.
@@ -81,17 +84,43 @@ func (g *Gateway) keepHistory(ctx context.Context) error {
 	})
 
 	var last sample
-	for {
-		if again := restarted.Swap(false); again {
+	var publishes int64
+	var busyUntil clock.Instant
+	for began := time.Now(); ; {
+		again := restarted.Swap(false)
+		if again {
 			last = sample{}
 		}
 		last = g.recordSample(last)
+		g.history.NoteAlive()
+		if n := g.broker.Stats().PublishesReceived; n != publishes {
+			publishes, busyUntil = n, last.at.At.Add(busyFor)
+		}
+		interval := statusInterval
+		if last.at.At < busyUntil {
+			interval = busyInterval
+		}
+		wait := interval - time.Since(began)%interval // in step with that wake-up
 		select {
 		case <-ctx.Done():
 			g.history.Stopping()
 			return nil
-		case <-time.After(sampleInterval):
+		case <-g.resample:
+		case <-time.After(wait):
 		}
+		g.reportStall(last.at, wait)
+	}
+}
+
+// reportStall reports one if a wait that began at a time has ended far too late.
+// Nothing is known to have worked since it began.
+func (g *Gateway) reportStall(began clock.Stamp, wait time.Duration) {
+	now := g.Clock.Stamp()
+	if late := now.At.Sub(began.At) - wait; late >= shortestStall {
+		g.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
+			Type: report.Stall, Time: now, From: began, To: now, Cause: string(report.Stall),
+			Message: fmt.Sprintf("The gateway was frozen or suspended for at least %s.", words.Age(late)),
+		}})
 	}
 }
 
@@ -105,13 +134,6 @@ type sample struct {
 func (g *Gateway) recordSample(last sample) sample {
 	uplink, backlog := g.bridge.Uplink(), g.store.Stats().BufferHealth
 	now := sample{at: g.Clock.Stamp(), uplink: history.UplinkState(uplink), backlog: backlog.Messages}
-	first := last.at.IsZero()
-	if late := now.at.At.Sub(last.at.At) - sampleInterval; !first && late >= shortestStall {
-		g.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
-			Type: report.Stall, Time: now.at, From: g.Clock.StampAt(now.at.At.Add(-late)), To: now.at, Cause: string(report.Stall),
-			Message: fmt.Sprintf("The gateway was frozen or suspended for at least %s.", words.Age(late)),
-		}})
-	}
 	if last.uplink == history.Down && now.uplink == history.Unobserved {
 		now.uplink = history.Down // a retry is part of the outage
 	}
@@ -123,7 +145,7 @@ func (g *Gateway) recordSample(last sample) sample {
 	if now.uplink == history.Up && backlog.OldestAgeSeconds < int64(backlogAge/time.Second) {
 		now.backlog = min(now.backlog, last.backlog) // only what is left of a backlog counts
 	}
-	if first || history.BacklogDiffers(last.backlog, now.backlog) {
+	if last.at.IsZero() || history.BacklogDiffers(last.backlog, now.backlog) {
 		g.history.Own().Backlog(now.at, now.backlog)
 	} else {
 		now.backlog = last.backlog
@@ -163,14 +185,17 @@ func (g *Gateway) silencer() control.Silencer {
 	}}
 }
 
-// A status must stay small. The events tell of every silence.
-const silencesInStatus = 16
-
-// statusSilences are for a monitor that did not hear them begin.
+// statusSilences are for a monitor that did not hear them begin. They are dated by
+// the status's own clock, which differs from the history's while it is not set.
 func (g *Gateway) statusSilences() []report.Silence {
 	silences := g.history.Silences().At(g.name)
-	for i := range silences {
-		silences[i].Gateway = ""
+	var ahead time.Duration
+	if !g.Clock.Known() {
+		ahead = report.WallTime(g.Clock, g.Clock.Stamp()).Sub(g.history.Now())
 	}
-	return silences[max(len(silences)-silencesInStatus, 0):]
+	for i := range silences {
+		s := &silences[i]
+		s.Gateway, s.From.Time, s.To.Time = "", s.From.Add(ahead), s.To.Add(ahead)
+	}
+	return silences[max(len(silences)-report.MaxSilences, 0):]
 }

@@ -93,7 +93,7 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 	now, known := g.Clock.Wall(g.Clock.Stamp())
 	switch left := c.Expiring.NotAfter.Sub(now); {
 	case !known:
-		warn("clock_not_set", "The clock is not set, so the times sent now are marked uncertain. Those still buffered are corrected once it is; check the box's NTP service.")
+		warn(report.ClockNotSet, "The clock is not set, so the times sent now are marked uncertain. Those still buffered are corrected once it is; check the box's NTP service.")
 	case c.Expiring.Path == "":
 	case left <= 0:
 		warn("certificate_expired", "The certificate in %s expired %s ago. Replace it, and reload.", c.Expiring.Path, words.Age(-left))

@@ -18,7 +18,10 @@ const (
 	statusGap = 250 * time.Millisecond
 )
 
-func (g *Gateway) wake() { wake.Signal(g.changed) }
+func (g *Gateway) wake() {
+	wake.Signal(g.changed)
+	wake.Signal(g.resample)
+}
 
 // supervise keeps the service manager, the log and the upstream's status up to
 // date, and feeds the watchdog for as long as the gateway makes progress.

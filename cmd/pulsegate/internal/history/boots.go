@@ -46,16 +46,18 @@ type boot struct {
 type boots struct {
 	clock     *clock.Clock // nil in a monitor
 	wallClock func() time.Time
+	synced    func() bool
 	numbers   map[clock.BootID]int64 // never changed
 
 	mu     sync.Mutex
 	list   []boot
 	placed calendar
+	latest moment // that a monitor has reached
 }
 
 // loadBoots also returns the moment of the last commit.
 func loadBoots(f *file, options Options) (b *boots, committed moment, err error) {
-	b = &boots{clock: options.Clock, wallClock: options.Now, numbers: map[clock.BootID]int64{}}
+	b = &boots{clock: options.Clock, wallClock: options.Now, synced: options.Synced, numbers: map[clock.BootID]int64{}}
 	var epochs []clock.Epoch
 	err = f.each(func(row *sql.Rows) error {
 		var stored boot
@@ -80,11 +82,24 @@ func loadBoots(f *file, options Options) (b *boots, committed moment, err error)
 	return b, committed, err
 }
 
+// now never goes back in a monitor, unless a time service says so. It stands still
+// instead, because a step back drops all that was recorded after it, and a server
+// may well start with a date in the past.
 func (b *boots) now() moment {
-	if b.clock == nil {
-		return momentIn(0, b.wallClock().UnixMilli())
+	if b.clock != nil {
+		return b.stamped(b.clock.Stamp())
 	}
-	return b.stamped(b.clock.Stamp())
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if wall := momentIn(0, b.wallClock().UnixMilli()); wall >= b.latest || b.synced() {
+		b.latest = wall
+	}
+	return b.latest
+}
+
+func kernelSynced() bool {
+	c, err := clock.System()
+	return err == nil && c.Epoch().Trust == clock.Synced
 }
 
 // stamped is the moment of a stamp. That of the zero stamp is zero.

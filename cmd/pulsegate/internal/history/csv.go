@@ -1,14 +1,13 @@
 package history
 
 import (
-	"encoding/csv"
+	"bufio"
 	"io"
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 )
-
-var tallyColumns = slices.Concat([]string{"availability", "outages"}, ownerNames[:])
 
 func (t Tally) cells() []string {
 	cells := []string{ratio(t.Availability), strconv.Itoa(t.Outages)}
@@ -28,33 +27,39 @@ func ratio(r *float64) string {
 
 // WriteCSV writes a row for each device, or for each site.
 func (r Report) WriteCSV(w io.Writer, bySite bool) error {
-	columns := slices.Clone(tallyColumns)
-	for i := 2; i < len(columns); i++ {
-		columns[i] += "_seconds"
+	out := bufio.NewWriter(w)
+	row := func(cells ...[]string) { _, _ = out.WriteString(strings.Join(slices.Concat(cells...), ",") + "\n") } // Flush reports a failure
+	columns := []string{"availability", "outages"}
+	for _, owner := range ownerNames {
+		columns = append(columns, owner+"_seconds")
 	}
-	if !bySite {
-		rows := [][]string{append([]string{"gateway", "device"}, columns...)}
-		for _, d := range r.Devices {
-			rows = append(rows, append([]string{asText(d.Gateway), asText(d.Device)}, d.cells()...))
+	if bySite {
+		row([]string{"gateway", "devices"}, columns, []string{"uplink_availability", "uplink_outages"})
+		for _, s := range r.Sites {
+			row([]string{asText(s.Gateway), strconv.Itoa(s.Devices)}, s.cells(), s.Uplink.cells()[:2])
 		}
-		return csv.NewWriter(w).WriteAll(rows)
+	} else {
+		row([]string{"gateway", "device"}, columns)
+		for _, d := range r.Devices {
+			row([]string{asText(d.Gateway), asText(d.Device)}, d.cells())
+		}
 	}
-	rows := [][]string{slices.Concat([]string{"gateway", "devices"}, columns, []string{"uplink_availability", "uplink_outages"})}
-	for _, s := range r.Sites {
-		uplink := s.Uplink.cells()[:2]
-		rows = append(rows, slices.Concat([]string{asText(s.Gateway), strconv.Itoa(s.Devices)}, s.cells(), uplink))
-	}
-	return csv.NewWriter(w).WriteAll(rows)
+	return out.Flush()
 }
 
 // A spreadsheet takes these for a formula, a number, a date or a truth value.
 var notText = regexp.MustCompile(`(?i)^(\PL|(true|false)$|` +
 	`(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?[-. ]?\d+$)`)
 
-// asText marks a name with an apostrophe where a spreadsheet would not leave it alone.
+// asText marks a name with an apostrophe where a spreadsheet would not leave it
+// alone. Spreadsheets also split cells at a semicolon or a tab, which encoding/csv
+// would leave unquoted.
 func asText(name string) string {
 	if notText.MatchString(name) {
-		return "'" + name
+		name = "'" + name
+	}
+	if strings.ContainsAny(name, ",;\"\t\r\n") {
+		name = `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
 	}
 	return name
 }

@@ -112,9 +112,12 @@ func (h *History) Entries(ctx context.Context, q Query, follow bool, send func([
 	var newest int64
 	var cutAt report.Time
 	err := h.read(func(r *reader) error {
-		first, last := q.span(r.now)
+		first, last, err := q.span(r.now)
+		if err != nil {
+			return err
+		}
 		from, to = r.moment(first), r.moment(last)
-		err := r.file.row("SELECT coalesce((SELECT max(n) FROM log), 0), log_cut FROM about").Scan(&newest, &cut)
+		err = r.file.row("SELECT coalesce((SELECT max(n) FROM log), 0), log_cut FROM about").Scan(&newest, &cut)
 		cutAt = r.time(cut)
 		return err
 	})

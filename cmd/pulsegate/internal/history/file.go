@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
-	"path/filepath"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/sqlfile"
 )
 
 const (
@@ -50,8 +50,9 @@ type file struct {
 	writing  bool        // a transaction is open
 	gateway  string      // the id of its owner, if that is a gateway
 	info     fs.FileInfo // nil in memory
-	// irreducible is the size that was left when trim last could drop no more.
-	irreducible int64
+
+	round       *trimRound // nil unless room is being made
+	irreducible int64      // the size that was left when a round last could drop nothing
 }
 
 // walSize is the share of a history's size that is left for the write-ahead log.
@@ -59,11 +60,16 @@ func walSize(maxSize int64) int64 { return min(maxSize/4, 4<<20) }
 
 // openFile opens the database at path, or with no path one in memory.
 func openFile(path string, options Options) (*file, error) {
-	name, err := sourceName(path, options)
-	if err != nil {
-		return nil, err
+	// A command that reads a stopped gateway's history is worth waiting for.
+	flag, busyTimeout := os.O_RDWR|os.O_CREATE, 20_000
+	if options.ReadOnly {
+		flag, busyTimeout = os.O_RDONLY, 3_000
 	}
-	pool, err := sql.Open("sqlite", name)
+	pool, err := sqlfile.Open(path, flag,
+		fmt.Sprintf("busy_timeout(%d)", busyTimeout), "temp_store(MEMORY)",
+		fmt.Sprintf("cache_size(-%d)", min(max(options.MaxSize>>17, 128), 8<<10)),
+		fmt.Sprintf("wal_autocheckpoint(%d)", walSize(options.MaxSize)/2/pageSize),
+		fmt.Sprintf("journal_size_limit(%d)", walSize(options.MaxSize)))
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +80,7 @@ func openFile(path string, options Options) (*file, error) {
 	}
 	if err != nil {
 		_ = f.close() // err says more
-		if errorCode(err) == sqlite3.SQLITE_BUSY {
+		if sqlfile.Code(err) == sqlite3.SQLITE_BUSY {
 			return nil, ErrInUse
 		}
 		return nil, err
@@ -95,35 +101,6 @@ func (f *file) checkPresent(path string) error {
 		return errDeleted
 	}
 	return nil
-}
-
-func sourceName(path string, options Options) (string, error) {
-	if path == "" {
-		return ":memory:", nil
-	}
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	// A command that reads a stopped gateway's history is worth waiting for.
-	flags, busyTimeout := os.O_RDWR|os.O_CREATE, 20_000
-	if options.ReadOnly {
-		flags, busyTimeout = os.O_RDONLY, 3_000
-	}
-	// SQLite would make the file public, and does not say why it cannot open one.
-	probe, err := os.OpenFile(path, flags, 0o600)
-	if err != nil {
-		return "", errors.Unwrap(err)
-	}
-	probe.Close()
-	// An exclusive lock needs no shared memory, which jffs2 cannot map.
-	pragmas := []string{
-		fmt.Sprintf("busy_timeout(%d)", busyTimeout), "locking_mode(EXCLUSIVE)", "synchronous(FULL)", "temp_store(MEMORY)",
-		fmt.Sprintf("cache_size(-%d)", min(max(options.MaxSize>>17, 128), 8<<10)),
-		fmt.Sprintf("wal_autocheckpoint(%d)", walSize(options.MaxSize)/2/pageSize),
-		fmt.Sprintf("journal_size_limit(%d)", walSize(options.MaxSize)),
-	}
-	return (&url.URL{Scheme: "file", Path: path, RawQuery: url.Values{"_pragma": pragmas}.Encode()}).String(), nil
 }
 
 func (f *file) prepareTables(options Options) error {
@@ -191,13 +168,7 @@ func (f *file) each(scan func(*sql.Rows) error, query string, args ...any) error
 	if err != nil {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return sqlfile.Each(rows, scan)
 }
 
 // begin opens a transaction, unless one is open.
@@ -252,15 +223,8 @@ func (f *file) close() error {
 	return f.pool.Close()
 }
 
-func errorCode(err error) int {
-	if failure, ok := errors.AsType[*sqlite.Error](err); ok {
-		return failure.Code() & 0xff
-	}
-	return 0
-}
-
 func isDamage(err error) bool {
-	code := errorCode(err)
+	code := sqlfile.Code(err)
 	return code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB || errors.Is(err, errDamaged) || errors.Is(err, errDeleted)
 }
 

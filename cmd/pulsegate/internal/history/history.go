@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -42,8 +43,11 @@ type Options struct {
 	// Clock makes it one gateway's own history, kept on the boot clock. With
 	// none it is a monitor's, kept in the dates that the gateways give.
 	Clock   *clock.Clock
-	Gateway string           // the id that goes with Clock; by default the last one
-	Now     func() time.Time // a monitor's clock; time.Now by default
+	Gateway string // the id that goes with Clock; by default the last one
+
+	// A monitor's clock, and whether a time service vouches for it. By default they are the kernel's.
+	Now    func() time.Time
+	Synced func() bool
 }
 
 // History is safe for concurrent use. Recording never waits for the disk.
@@ -53,6 +57,7 @@ type History struct {
 	volatile error // why the history is kept in memory, if it is
 	boots    *boots
 	silences silences
+	marker   marker
 	previous moment        // the last sign of life of the run before this one
 	due      chan struct{} // wakes Run; never closed
 
@@ -79,6 +84,9 @@ func Open(options Options) (*History, error) {
 	if options.Now == nil {
 		options.Now = time.Now
 	}
+	if options.Synced == nil {
+		options.Synced = kernelSynced
+	}
 	if options.Log == nil {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
@@ -96,8 +104,15 @@ func Open(options Options) (*History, error) {
 		return nil, fmt.Errorf("open %s: %w", h.path(), err)
 	}
 	h.maxSize.Store(h.options.MaxSize)
-	h.previous = max(h.committed, h.readMarker())
-	if h.previous != 0 && !options.ReadOnly {
+	h.previous = lastAlive(h.path(), h.committed)
+	h.boots.latest = h.previous
+	if options.ReadOnly {
+		return h, nil
+	}
+	if h.volatile == nil {
+		h.marker = openMarker(runtimeDir(), h.path(), os.O_WRONLY|os.O_CREATE)
+	}
+	if h.previous != 0 {
 		h.set(track{kind: presenceTrack}, h.previous, h.absence())
 	}
 	return h, nil
@@ -209,6 +224,11 @@ func (h *History) Commit() error {
 	h.mu.Unlock()
 
 	err := h.commit(now)
+	if isDamage(err) { // a new file takes the changes
+		h.fail(err)
+		now = h.committed
+		err = h.commit(now)
+	}
 	if err != nil {
 		h.fail(err)
 		return fmt.Errorf("write %s: %w", h.path(), err)
@@ -237,7 +257,14 @@ func (h *History) commit(now moment) error {
 	if err := h.boots.save(h.file, now); err != nil {
 		return err
 	}
-	return h.file.commit()
+	if err := h.file.commit(); err != nil {
+		return err
+	}
+	// SQLite would cut back the log of a burst only at the next write.
+	if wal, err := os.Stat(h.path() + "-wal"); err == nil && wal.Size() > walSize(h.maxSize.Load()) {
+		_ = h.file.exec("PRAGMA wal_checkpoint(TRUNCATE)") // the commit stands either way
+	}
+	return nil
 }
 
 // fail undoes the open transaction, and replaces a file that is damaged. It needs disk.
@@ -330,7 +357,7 @@ func (h *History) Close() error {
 		if err := h.Commit(); err != nil {
 			h.options.Log.Error("the end of the history is lost", "cause", err)
 		}
-		h.removeMarker()
+		h.marker.remove()
 	}
 	h.disk.Lock()
 	defer h.disk.Unlock()

@@ -173,6 +173,7 @@ func TestACrashIsDatedToTheSecondWithNoWriteToDisk(t *testing.T) {
 		b.run(10 * time.Second)
 		written := b.committed
 		b.run(590 * time.Second)
+		b.NoteAlive()
 		if b.committed != written {
 			t.Error("an idle history was written")
 		}
@@ -188,7 +189,7 @@ func TestAPowerCutIsDatedByTheLastSignOfLifeOnDisk(t *testing.T) {
 		b.judge("pump", report.Online, "", 0)
 		b.run(20 * time.Minute)
 		b.crash()
-		rig.Check(t, os.Remove(b.markerPath()))
+		rig.Check(t, os.Remove(b.marker.file.Name()))
 		b.boot(newYear.Add(time.Hour))
 		b.expect("pump", time.Hour, Seconds{Online: 900, Gateway: 2700})
 	})
@@ -249,7 +250,7 @@ func TestSilencedTroubleIsMaintenance(t *testing.T) {
 		b.judge("pump-1", report.Failed, report.Crashed, 0)
 		b.stop()
 		b.start()
-		if s := b.Silences(); !s.Cover("gw", "pump-1") || s.Cover("gw", "valve") || s.Cover("gw", "") || !slices.Equal(s.At("gw"), []report.Silence{begun}) {
+		if s := b.Silences(); !s.Cover("gw", "pump-1") || s.Cover("gw", "valve") || s.Cover("gw", "") || !slices.Equal(s.At("gw"), []report.Silence{begun.Silence}) {
 			t.Errorf("after a restart the silences are %+v", s.At(""))
 		}
 		b.wait(120 * time.Second)
@@ -461,6 +462,59 @@ func TestEntriesComeInOrderAndOnce(t *testing.T) {
 		synctest.Wait()
 		if cancel(); len(followed) != 2 || followed[1].Verdict.State != report.Failed {
 			t.Errorf("followed %+v", followed)
+		}
+	})
+}
+
+func TestASilenceSaysWhenItMatchesNothing(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.judge("pump-1", report.Online, "", 0)
+		b.judge("gone", report.Online, "", 0)
+		b.wait(time.Second)
+		b.Own().Forget("gone")
+		b.wait(time.Second)
+		for pattern, want := range map[string]bool{"pump-*": false, "*": false, "pmup-*": true, "gone": true} {
+			begun, err := b.silencer().Begin(SilenceRequest{Pattern: pattern, For: time.Hour})
+			if err != nil || begun.MatchesNothing != want {
+				t.Errorf("%s: %+v, %v", pattern, begun, err)
+			}
+		}
+	})
+}
+
+func TestAnOutageThatOutlastsASilenceIsOne(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.judge("pump", report.Failed, report.Hung, 0)
+		b.wait(time.Minute)
+		_, err := b.silencer().Begin(SilenceRequest{Pattern: "pump", For: time.Minute})
+		rig.Check(t, err)
+		b.wait(time.Hour)
+		if got := tallyOf(t, b.History, "pump", day); got.Outages != 1 {
+			t.Errorf("%d outages", got.Outages)
+		}
+	})
+}
+
+// The history's clock decides, and not that of the machine that asks.
+func TestASpanThatHoldsNoTimeIsRefused(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.wait(day)
+		at := func(d time.Duration) Bound { return Bound{At: newYear.Add(d)} }
+		for complaint, q := range map[string]Query{
+			"in the future": {Since: at(2 * day)},
+			"is empty":      {Since: at(2 * time.Hour), Until: at(time.Hour)},
+			"no pattern":    {Devices: "a["},
+		} {
+			_, err := b.Report(q)
+			for _, err := range []error{err, b.Entries(t.Context(), q, false, nil)} {
+				if err == nil || !strings.Contains(err.Error(), complaint) {
+					t.Errorf("%s: %v", complaint, err)
+				}
+			}
+		}
+		r, err := b.Report(Query{Since: at(time.Hour), Until: at(2 * day)})
+		if err != nil || !r.To.Equal(b.Now()) {
+			t.Errorf("a span that ends tomorrow: %+v, %v", r, err)
 		}
 	})
 }

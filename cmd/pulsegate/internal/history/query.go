@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"strings"
@@ -15,27 +16,19 @@ type Query struct {
 	Gateways, Devices string // patterns, as in path.Match
 }
 
-// Check says what is wrong with q.
-func (q Query) Check() error {
-	for _, pattern := range []string{q.Gateways, q.Devices} {
-		if err := CheckPattern(pattern); err != nil {
-			return err
-		}
-	}
-	from, to := q.span(time.Now().UnixMilli())
-	if !q.Since.IsZero() && !q.Until.IsZero() && from >= to {
-		return fmt.Errorf("the span from %s to %s is empty; --since must come before --until", q.Since, q.Until)
-	}
-	return nil
-}
-
-// span returns the ends of q in Unix milliseconds. Neither is later than now.
-func (q Query) span(now int64) (from, to int64) {
-	from, to = now-Retention.Milliseconds(), q.Until.resolve(now)
+// span returns the ends of q in Unix milliseconds, or what is wrong with q. Neither is later than now.
+func (q Query) span(now int64) (from, to int64, err error) {
+	from, to = now-Retention.Milliseconds(), min(q.Until.resolve(now), now)
 	if !q.Since.IsZero() {
 		from = q.Since.resolve(now)
 	}
-	return min(from, to), to
+	switch {
+	case from > now:
+		err = fmt.Errorf("--since %s is in the future; the history ends at %s", q.Since, time.UnixMilli(now).Format(time.RFC3339))
+	case from >= to && !q.Since.IsZero() && !q.Until.IsZero():
+		err = fmt.Errorf("the span from %s to %s is empty; give a --since that comes before --until", q.Since, q.Until)
+	}
+	return min(from, to), to, cmp.Or(err, checkPattern(q.Gateways), checkPattern(q.Devices))
 }
 
 // Bound is one end of a span: an age, which the history's own clock turns into
@@ -52,7 +45,7 @@ func (b Bound) resolve(now int64) int64 {
 	if b.At.IsZero() {
 		return now - b.Ago.Milliseconds()
 	}
-	return min(b.At.UnixMilli(), now)
+	return b.At.UnixMilli()
 }
 
 var dateLayouts = []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly, "2006-01"}
@@ -88,8 +81,7 @@ func (b Bound) String() string {
 	return b.At.Format(time.RFC3339Nano)
 }
 
-// CheckPattern says what is wrong with a pattern of names.
-func CheckPattern(pattern string) error {
+func checkPattern(pattern string) error {
 	if _, err := path.Match(pattern, ""); err != nil {
 		return fmt.Errorf("%q is no pattern; write it like 'pump-*', and a literal [ as \\[", pattern)
 	}

@@ -119,7 +119,8 @@ func (v *siteView) resolve(device string, own []step) []step {
 			silenced = append(silenced, step{s.from, inSilence}, step{s.to, noRecord})
 		}
 	}
-	if v.scratch[1] = silenced; len(silenced) == 0 {
+	v.scratch[1] = silenced
+	if len(silenced) == 0 {
 		return v.scratch[0]
 	}
 	v.scratch[2] = combine(v.scratch[2][:0], v.scratch[0], silenced, v.from, v.to, excused)

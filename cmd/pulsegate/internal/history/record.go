@@ -43,14 +43,16 @@ func (h *History) CutOff(since time.Time) {
 	h.set(track{kind: presenceTrack}, dated(report.Time{Time: since}), newLabel(Unobserved, monitorCutOff))
 }
 
-// Verdict records a device's new verdict.
-func (r Recorder[T]) Verdict(v report.Verdict[T]) {
-	r.LogVerdict(v)
-	r.State(v)
+// Missed says that a monitor was frozen, or that its clock jumped, from a time until now.
+func (h *History) Missed(from time.Time) {
+	h.paint(track{kind: presenceTrack}, dated(report.Time{Time: from}), h.boots.now(), func(*Label) *Label { return h.absence() })
 }
 
-// LogVerdict adds v to the log alone.
-func (r Recorder[T]) LogVerdict(v report.Verdict[T]) { r.log(v.Device, r.moment(v.Decided), v) }
+// Verdict records a device's new verdict.
+func (r Recorder[T]) Verdict(v report.Verdict[T]) {
+	r.log(v.Device, r.moment(v.Decided), v)
+	r.State(v)
+}
 
 // State records a device's present state, when that is not news for the log.
 func (r Recorder[T]) State(v report.Verdict[T]) {
@@ -59,7 +61,7 @@ func (r Recorder[T]) State(v report.Verdict[T]) {
 
 // Superseded records a verdict that came after a later one.
 func (r Recorder[T]) Superseded(v report.Verdict[T]) {
-	r.LogVerdict(v)
+	r.log(v.Device, r.moment(v.Decided), v)
 	p := point{r.moment(v.Since), newLabel(v.State, string(v.Cause))}
 	r.history.add(true, func(f *file) error {
 		return f.edit(track{r.site, deviceTrack, v.Device}, p.at, func(points []point) []point {

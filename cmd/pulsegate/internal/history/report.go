@@ -74,7 +74,7 @@ func (v *siteView) count(steps []step) (c count) {
 			owner = Unknown
 		}
 		c.ms[owner] += v.end(steps, i) - s.from
-		if owner == Gateway || owner == Unknown && s.label.State != Unobserved {
+		if owner == Gateway || owner == Maintenance || owner == Unknown && s.label.State != Unobserved {
 			continue // it hides whatever was so, and does not split one outage into two
 		}
 		if owner.Lost() && !down {
@@ -114,11 +114,11 @@ func (c count) tally() Tally {
 // Report works out the availability of each device and site that q chooses.
 func (h *History) Report(q Query) (Report, error) {
 	result := Report{Fleet: h.Fleet(), Sites: []SiteReport{}, Devices: []DeviceReport{}}
-	if err := q.Check(); err != nil {
-		return result, err
-	}
-	err := h.read(func(r *reader) (err error) {
-		from, to := q.span(r.now)
+	err := h.read(func(r *reader) error {
+		from, to, err := q.span(r.now)
+		if err != nil {
+			return err
+		}
 		result.From, result.To = unixTime(from), unixTime(to)
 		result.Began, result.Cut, err = r.limits()
 		if err != nil {

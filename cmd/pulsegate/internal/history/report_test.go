@@ -14,12 +14,13 @@ import (
 // server is a monitor's history, on a clock that the test moves.
 type server struct {
 	*History
-	now time.Time
+	now    time.Time
+	synced bool
 }
 
 func newServer(t testing.TB) *server {
 	s := &server{now: newYear}
-	h, err := Open(Options{Dir: t.TempDir(), MaxSize: 1 << 30, Now: func() time.Time { return s.now }})
+	h, err := Open(Options{Dir: t.TempDir(), MaxSize: 1 << 30, Now: func() time.Time { return s.now }, Synced: func() bool { return s.synced }})
 	rig.Check(t, err)
 	t.Cleanup(func() { h.Close() })
 	s.History = h
@@ -110,6 +111,96 @@ func TestAWrongClockCannotRewriteThePast(t *testing.T) {
 	site.Verdict(s.verdict("pump", report.Online, -years))
 	s.wait(10)
 	s.expect(t, 120, Seconds{Online: 110, Device: 10})
+}
+
+func TestAMonitorThatStartsInThePastKeepsItsHistory(t *testing.T) {
+	s := newServer(t)
+	s.Site("gw").Presence(s.ago(0), Running, "")
+	s.Site("gw").Verdict(s.verdict("pump", report.Online, 0))
+	s.wait(100)
+	rig.Check(t, s.Close())
+
+	s.now = time.Unix(30, 0)
+	h, err := Open(s.options)
+	rig.Check(t, err)
+	defer h.Close()
+	s.History = h
+	h.Observing()
+	s.Site("gw").Verdict(s.verdict("pump", report.Failed, 0))
+	s.now = newYear.Add(150 * time.Second)
+	s.expect(t, 150, Seconds{Online: 100, Device: 50})
+
+	s.now, s.synced = newYear.Add(120*time.Second), true
+	s.expect(t, 120, Seconds{Online: 100, Device: 20})
+}
+
+func TestRoomIsMadeALittleAtATime(t *testing.T) {
+	s := newServer(t)
+	const entries = 20_000
+	rig.Check(t, s.file.exec(`WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < ?)
+		INSERT INTO log SELECT n, 'gw', n % 10, ? - n, 0, zeroblob(200) FROM i`, entries, dated(s.ago(0))))
+	const size = 6 << 20
+	s.Resize(size)
+	var left int
+	for before := entries; ; before = left {
+		s.add(true, func(*file) error { return nil })
+		rig.Check(t, s.Commit())
+		rig.Check(t, s.file.row("SELECT count(*) FROM log").Scan(&left))
+		if before-left > 2*trimWork/workToDrop {
+			t.Fatalf("one commit dropped %d entries", before-left)
+		}
+		if s.file.round == nil {
+			break
+		}
+	}
+	if used, _ := s.file.used(); used > size-walSize(size) || left < entries/2 {
+		t.Errorf("%d entries take %d bytes", left, used)
+	}
+}
+
+func TestWhatHasExpiredGoesFirstAndThenTheLongestTracks(t *testing.T) {
+	s := newServer(t)
+	site := s.Site("gw")
+	site.Presence(s.ago(0), Running, "")
+	flap := func(device string, times int) {
+		labels := []*Label{newLabel(report.Online, ""), newLabel(report.Failed, "")}
+		var points []point
+		for i := range times {
+			points = append(points, point{dated(s.ago(0)), labels[i%2]})
+			s.wait(1)
+		}
+		s.add(true, func(f *file) error {
+			return f.edit(track{"gw", deviceTrack, device}, 0, func([]point) []point { return points })
+		})
+	}
+	flap("old", 10*pointsPerRow)
+	s.wait(401 * 86400)
+	flap("pump", 10*pointsPerRow)
+	flap("flapper", 500*pointsPerRow)
+	s.Resize(MinSize)
+	for range 50 {
+		site.Presence(s.ago(0), Running, "")
+		rig.Check(t, s.Commit())
+	}
+	var old, pump, flapper int
+	rig.Check(t, s.file.row("SELECT sum(device = 'old'), sum(device = 'pump'), sum(device = 'flapper') FROM tracks").Scan(&old, &pump, &flapper))
+	r, err := s.Report(Query{})
+	if err != nil || old != 1 || pump != 10 || flapper < 100 || flapper > 400 || r.Cut.IsZero() {
+		t.Errorf("the tracks have %d, %d and %d rows, cut at %v: %v", old, pump, flapper, r.Cut, err)
+	}
+}
+
+func TestBetweenEqualSeriesTheOldestGivesWay(t *testing.T) {
+	var got []string
+	for _, s := range allot([]series{
+		{track: track{device: "new"}, rows: 2, oldest: 9}, {track: track{device: "old"}, rows: 2, oldest: 2},
+		{track: track{device: "long"}, rows: 5, oldest: 5}, {track: track{device: "short"}, rows: 1, oldest: 1},
+	}, 4) {
+		got = append(got, fmt.Sprint(s.device, " ", s.excess))
+	}
+	if strings.Join(got, ", ") != "old 1, long 3" {
+		t.Error(got)
+	}
 }
 
 func TestTroubleFromBeforeTheRecordIsDrawnButNotCounted(t *testing.T) {
@@ -220,8 +311,8 @@ func TestTheWorstComeFirstAndTheForgottenDropOut(t *testing.T) {
 
 func TestNamesStayTextInASpreadsheet(t *testing.T) {
 	for name, want := range map[string]string{
-		"pump-3": "pump-3", "Kühlraum": "Kühlraum", "marine-1": "marine-1", `a,"b"`: `"a,""b"""`, "=1+1": "'=1+1", "+1": "'+1", "-x": "'-x", "@x": "'@x",
-		" =1": "' =1", "\t=1": "'\t=1", "007": "'007", "1e5": "'1e5", "TRUE": "'TRUE", "March-1": "'March-1", "'a": "''a",
+		"pump-3": "pump-3", "Kühlraum": "Kühlraum", "marine-1": "marine-1", `a,"b"`: `"a,""b"""`, "a;=1": `"a;=1"`, "=1+1": "'=1+1", "+1": "'+1", "-x": "'-x", "@x": "'@x",
+		" =1": "' =1", "\t=1": "\"'\t=1\"", "007": "'007", "1e5": "'1e5", "TRUE": "'TRUE", "March-1": "'March-1", "'a": "''a",
 	} {
 		var out strings.Builder
 		rig.Check(t, Report{Devices: []DeviceReport{{Gateway: name, Device: name}}}.WriteCSV(&out, false))
@@ -339,4 +430,24 @@ func BenchmarkLog(b *testing.B) {
 			b.ReportMetric(float64(len(entriesOf(b, s.History, Query{Since: Bound{Ago: Retention}}))), "entries")
 		}
 	})
+}
+
+// BenchmarkTrim goes on recording in a monitor's history that has reached its 1 GiB.
+func BenchmarkTrim(b *testing.B) {
+	s := newServer(b)
+	rig.Check(b, s.file.exec(`WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < 2000000)
+		INSERT INTO log SELECT n, 'site-' || (n % 100), 'plc-' || (n / 100 % 100), ? - 2000000 + n, 0, zeroblob(400) FROM i`, dated(s.ago(0))))
+	var slowest time.Duration
+	var commits int
+	for b.Loop() {
+		for ; commits == 0 || s.file.round != nil; commits++ {
+			s.wait(1)
+			s.Site("gw").Verdict(s.verdict("pump", report.Online, 0))
+			began := time.Now()
+			rig.Check(b, s.Commit())
+			slowest = max(slowest, time.Since(began))
+		}
+	}
+	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-commit-ms")
+	b.ReportMetric(float64(commits), "commits")
 }

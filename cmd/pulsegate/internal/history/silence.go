@@ -71,7 +71,8 @@ func (h *History) keepSilence(s silence) {
 	if s.devices == "" || known >= 0 && c.wall(list[known].to) <= c.wall(s.to) {
 		return
 	}
-	if list = slices.Clone(list); known >= 0 {
+	list = slices.Clone(list)
+	if known >= 0 {
 		list[known].to = s.to
 		s = list[known]
 	} else {
@@ -113,7 +114,7 @@ const statusAssembly = 5 * time.Second
 func (h *History) EndUnlisted(gateway string, listed []report.Silence, at report.Time) {
 	c := h.boots.calendar()
 	for _, s := range h.silences.all() {
-		if s.site != gateway || c.wall(s.from) > at.Add(-statusAssembly).UnixMilli() {
+		if s.site != gateway || c.wall(s.to) <= at.UnixMilli() || c.wall(s.from) > at.Add(-statusAssembly).UnixMilli() {
 			continue
 		}
 		if !slices.ContainsFunc(listed, func(l report.Silence) bool { return l.ID == s.id }) {
@@ -151,6 +152,14 @@ func (s Silences) Cover(gateway, device string) bool {
 		}
 	}
 	return false
+}
+
+// CoverVerdict is Cover for the device that v is about. Work on a hub or on named
+// equipment takes down all that is behind it. Any other via is an address or an
+// interface, which a pattern of names matches only by chance.
+func (s Silences) CoverVerdict(v Verdict) bool {
+	named := v.Via != "" && (v.Cause == report.HubDown || v.Cause == report.EquipmentDown)
+	return s.Cover(v.Gateway, v.Device) || named && s.Cover(v.Gateway, v.Via)
 }
 
 // At lists the silences that bear on a gateway or, with no name, on any.

@@ -42,7 +42,7 @@ func (r SilenceRequest) check(fleet bool) error {
 	case r.Gateways == "" && fleet:
 		return errors.New("name the gateways with --site, as in --site north-mill, or all of them as --site '*'")
 	}
-	return errors.Join(CheckPattern(r.Pattern), CheckPattern(r.Gateways))
+	return cmp.Or(checkPattern(r.Pattern), checkPattern(r.Gateways))
 }
 
 // Silencer begins and ends the silences of the history's owner.
@@ -52,15 +52,22 @@ type Silencer[T report.Moment] struct {
 	Publish func(report.Event[T])
 }
 
+// Begun is a new silence.
+type Begun struct {
+	report.Silence
+	// MatchesNothing says that no device or site has such a name so far, which may be a typing error.
+	MatchesNothing bool `json:"matches_nothing,omitempty"`
+}
+
 // Begin starts a silence now.
-func (s Silencer[T]) Begin(request SilenceRequest) (report.Silence, error) {
+func (s Silencer[T]) Begin(request SilenceRequest) (Begun, error) {
 	h := s.history
 	if err := request.check(h.Fleet()); err != nil {
-		return report.Silence{}, err
+		return Begun{}, err
 	}
 	inForce := h.Silences()
 	if len(inForce.own()) >= maxSilencesInForce {
-		return report.Silence{}, fmt.Errorf("%d silences are in force already; end some, or use a wider pattern", maxSilencesInForce)
+		return Begun{}, fmt.Errorf("%d silences are in force already; end some, or use a wider pattern", maxSilencesInForce)
 	}
 	now := h.boots.now()
 	begun := silence{
@@ -69,7 +76,18 @@ func (s Silencer[T]) Begin(request SilenceRequest) (report.Silence, error) {
 	}
 	s.announce(begun, now, "", "is silenced for "+duration.Format(request.For))
 	_ = h.Commit() // it is in force all the same, and a failing disk has its warning
-	return inForce.show(begun), nil
+	return Begun{inForce.show(begun), h.matchesNothing(request)}, nil
+}
+
+func (h *History) matchesNothing(request SilenceRequest) bool {
+	q := Query{Since: Bound{Ago: time.Millisecond}, Gateways: request.Gateways}
+	if request.Pattern != report.WholeSite {
+		q.Devices = request.Pattern
+	} else if !h.Fleet() {
+		return false
+	}
+	present, err := h.Report(q)
+	return err == nil && len(present.Sites) == 0
 }
 
 // End ends the silences that have the given id or pattern, or with neither all of them.

@@ -1,65 +1,203 @@
 package history
 
-import "database/sql"
-
-// A burst is checked for room after this many changes, which take a few pages at most.
-const trimEvery = 32
-
-// Each of these drops an eighth of one table, from whoever has the most rows,
-// oldest first. So one device that flaps cannot push out another's past. The
-// newest entry stays, so that its number is not given out again.
-const (
-	thinLog = `DELETE FROM log WHERE n IN (
-		SELECT n FROM log WHERE n < (SELECT max(n) FROM log)
-		ORDER BY row_number() OVER (PARTITION BY site, subject ORDER BY at DESC) DESC, at
-		LIMIT (SELECT count(*) / 8 + 1 FROM log)) RETURNING at`
-	thinTracks = `DELETE FROM tracks WHERE (site, kind, device, start) IN (
-		SELECT site, kind, device, start FROM tracks WHERE until < ?1
-		ORDER BY row_number() OVER (PARTITION BY site, kind, device ORDER BY start DESC) DESC, until
-		LIMIT (SELECT count(*) / 8 + 1 FROM tracks WHERE until < ?1)) RETURNING until`
+import (
+	"cmp"
+	"database/sql"
+	"errors"
+	"slices"
+	"sort"
 )
 
+// Room is made a little at a time, so that no commit takes long, however large the file.
+const (
+	// A burst is checked for room after this many changes, which take a few pages at most.
+	trimEvery = 32
+	// So many rows are then counted, or as many dropped as take the same time.
+	trimWork, workToDrop = 16384, 64
+)
+
+// table is one whose oldest rows can be dropped. In its statements, ?1 to ?3 name a series.
+type table struct {
+	// count lists the series after that one. Rows that end before ?4 have expired, and ?5 is now.
+	count string
+	// drop deletes the oldest ?4 rows, and returns when they ended.
+	drop string
+	// cut is the column of about that holds the latest such moment.
+	cut string
+}
+
+var (
+	logTable = table{
+		count: `SELECT site, 0, subject, count(*), count(*), sum(at < ?4), min(at) FROM log
+			WHERE (site, subject) > (?1, ?3) GROUP BY site, subject`,
+		// The newest entry stays, so that its number is not given out again.
+		drop: `DELETE FROM log WHERE n IN (SELECT n FROM log WHERE site = ?1 AND subject = ?3 AND +n < (SELECT max(n) FROM log)
+			ORDER BY at LIMIT ?4) RETURNING at`,
+		cut: "log_cut",
+	}
+	tracksTable = table{
+		count: `SELECT site, kind, device, count(*), sum(until < ?5), sum(until < ?4), min(until) FROM tracks
+			WHERE (site, kind, device) > (?1, ?2, ?3) GROUP BY site, kind, device`,
+		drop: `DELETE FROM tracks WHERE site = ?1 AND kind = ?2 AND device = ?3 AND until < ?5 AND start IN (
+			SELECT start FROM tracks WHERE site = ?1 AND kind = ?2 AND device = ?3 ORDER BY start LIMIT ?4) RETURNING until`,
+		cut: "tracks_cut",
+	}
+)
+
+// series is the rows of one track, or of one subject in the log.
+type series struct {
+	track
+	rows    int // that have ended
+	expired int
+	oldest  moment
+	excess  int // how many are to go
+}
+
+// census counts a table's series, and then holds those that are to lose rows.
+type census struct {
+	table
+	last          track
+	done          bool
+	series        []series
+	rows, expired int
+}
+
+// trimRound counts both tables, and then drops an eighth of one and whatever has expired.
+type trimRound struct {
+	now, expiry      moment
+	log, tracks      census
+	planned, dropped bool
+}
+
 // trim keeps the file within its size. Nothing is dropped before it is full, so
-// a clock that jumps ahead costs no history. Then what is past the retention
-// goes; then entries of the log, down to a quarter of the room; and only then
-// the tracks, from which reports are made. It needs disk.
+// a clock that jumps ahead costs no history. It needs disk.
 func (h *History) trim() error {
 	f, room := h.file, h.maxSize.Load()-walSize(h.maxSize.Load())
-	used, err := f.used()
-	if err != nil || used < max(room-room/8, f.irreducible+room/8) {
-		return err
-	}
-	now := h.boots.now()
-	expired := h.boots.calendar().moment(h.Now().Add(-Retention).UnixMilli())
-	if _, err := f.drop("log_cut", "DELETE FROM log WHERE at < ? RETURNING at", expired); err != nil {
-		return err
-	}
-	if _, err := f.drop("tracks_cut", "DELETE FROM tracks WHERE until < ? RETURNING until", expired); err != nil {
-		return err
-	}
-	f.irreducible = 0
-	for dropped := true; dropped; {
-		used, err = f.used()
-		if err != nil || used < room-room/4 {
+	for work := trimWork; work > 0; {
+		used, err := f.used()
+		if err != nil || f.round == nil && used < max(room-room/8, f.irreducible+room/8) {
 			return err
 		}
-		var logSize int64
-		if err := f.row("SELECT coalesce(sum(octet_length(body)), 0) FROM log").Scan(&logSize); err != nil {
-			return err
+		if f.round == nil {
+			first := track{kind: -1}
+			f.round = &trimRound{
+				now: h.boots.now(), expiry: h.boots.calendar().moment(h.Now().Add(-Retention).UnixMilli()),
+				log: census{table: logTable, last: first}, tracks: census{table: tracksTable, last: first},
+			}
 		}
-		dropped = false
-		if logSize < room/4 {
-			dropped, err = f.drop("tracks_cut", thinTracks, now)
-		}
-		if err == nil && !dropped {
-			dropped, err = f.drop("log_cut", thinLog)
+		switch r := f.round; {
+		case !r.log.done:
+			work, err = r.count(f, &r.log, work)
+		case !r.tracks.done:
+			work, err = r.count(f, &r.tracks, work)
+		case !r.planned:
+			err = r.plan(f, room)
+		case len(r.log.series) > 0:
+			work, err = r.drop(f, &r.log, work)
+		case len(r.tracks.series) > 0:
+			work, err = r.drop(f, &r.tracks, work)
+		case r.dropped:
+			f.round, f.irreducible = nil, 0
+		default:
+			f.round, f.irreducible = nil, used // the latest row of each track is kept, whatever it takes
 		}
 		if err != nil {
 			return err
 		}
 	}
-	f.irreducible = used // the latest row of each track is kept, whatever it takes
 	return nil
+}
+
+var errEnough = errors.New("enough for now")
+
+// count goes on with a census, and returns the work that is left.
+func (r *trimRound) count(f *file, c *census, work int) (int, error) {
+	err := f.each(func(row *sql.Rows) error {
+		var s series
+		var read int
+		if err := row.Scan(&s.site, &s.kind, &s.device, &read, &s.rows, &s.expired, &s.oldest); err != nil {
+			return err
+		}
+		if s.rows > 0 {
+			c.series = append(c.series, s)
+		}
+		c.last, c.rows, c.expired = s.track, c.rows+s.rows, c.expired+s.expired
+		work -= read + workToDrop/8 // handing a series over costs more than counting a row
+		if work <= 0 {
+			return errEnough
+		}
+		return nil
+	}, c.count, c.last.site, c.last.kind, c.last.device, r.expiry, r.now)
+	if errors.Is(err, errEnough) {
+		return 0, nil
+	}
+	c.done = err == nil
+	return work, err
+}
+
+// plan takes first what has expired; then entries of the log, down to a quarter
+// of the room; and only then the tracks, from which reports are made.
+func (r *trimRound) plan(f *file, room int64) error {
+	var entrySize float64
+	err := f.row("SELECT coalesce(avg(size), 0) FROM (SELECT octet_length(body) AS size FROM log ORDER BY n DESC LIMIT 1000)").Scan(&entrySize)
+	var fromLog, fromTracks int
+	switch {
+	case r.log.expired > r.log.rows/8, r.tracks.expired > r.tracks.rows/8:
+	case r.tracks.rows > 0 && entrySize*float64(r.log.rows) < float64(room/4):
+		fromTracks = r.tracks.rows/8 + 1
+	default:
+		fromLog = r.log.rows/8 + 1
+	}
+	r.log.series, r.tracks.series, r.planned = allot(r.log.series, fromLog), allot(r.tracks.series, fromTracks), true
+	return err
+}
+
+// allot returns the series that are to lose rows: all that have expired, and so
+// many in all. The longest give first, so one device that flaps cannot push out
+// another's past. Between equals, the oldest does.
+func allot(all []series, rows int) []series {
+	longest := 0
+	for _, s := range all {
+		longest = max(longest, s.rows)
+	}
+	beyond := func(keep int) (n int) {
+		for i := range all {
+			all[i].excess = max(all[i].rows-keep, all[i].expired)
+			n += all[i].excess
+		}
+		return n
+	}
+	keep := sort.Search(longest, func(keep int) bool { return beyond(keep) <= rows })
+	rows -= beyond(keep)
+	slices.SortFunc(all, func(a, b series) int { return cmp.Compare(a.oldest, b.oldest) })
+	for i := range all {
+		if s := &all[i]; rows > 0 && keep > 0 && s.excess == s.rows-keep {
+			s.excess++
+			rows--
+		}
+	}
+	return slices.DeleteFunc(all, func(s series) bool { return s.excess == 0 })
+}
+
+// drop deletes rows of the next series, and returns the work that is left.
+func (r *trimRound) drop(f *file, c *census, work int) (int, error) {
+	s := &c.series[0]
+	rows := min(s.excess, work/workToDrop+1)
+	s.excess -= rows
+	if s.excess == 0 {
+		c.series = c.series[1:]
+	}
+	var latest moment
+	err := f.each(func(row *sql.Rows) error {
+		var ended moment
+		err := row.Scan(&ended)
+		latest, r.dropped = max(latest, ended), true
+		return err
+	}, c.drop, s.site, s.kind, s.device, rows, r.now)
+	if err == nil {
+		err = f.exec("UPDATE about SET "+c.cut+" = ?1 WHERE "+c.cut+" < ?1", latest)
+	}
+	return work - rows*workToDrop, err
 }
 
 // used returns the bytes of the pages that hold something.
@@ -71,19 +209,4 @@ func (f *file) used() (size int64, err error) {
 		}
 	}
 	return (pages[0] - pages[1]) * pageSize, nil
-}
-
-// drop runs a DELETE that returns moments, and notes the latest in a column of about.
-func (f *file) drop(column, query string, args ...any) (dropped bool, err error) {
-	var latest moment
-	err = f.each(func(row *sql.Rows) error {
-		var at moment
-		err := row.Scan(&at)
-		latest, dropped = max(latest, at), true
-		return err
-	}, query, args...)
-	if err != nil || !dropped {
-		return false, err
-	}
-	return true, f.exec("UPDATE about SET "+column+" = max("+column+", ?)", latest)
 }

@@ -178,7 +178,7 @@ func (c change) urgent() bool {
 	case c.Derived:
 		return false
 	case c.Initial && c.verdict != nil:
-		return c.verdict.State == report.Failed || c.verdict.State == report.Unreachable
+		return c.verdict.State.IsDown()
 	case c.Initial && c.gateway != nil:
 		return c.gateway.State == report.GatewayLost
 	}

@@ -49,7 +49,6 @@ func (f *fleet) findClashes() {
 			findNamesakes(byPattern[pattern], pattern)
 		}
 	}
-	f.clashes.stale = false
 }
 
 // findNamesakes gives each gateway its clash on the first name, so that the message stays the same.
@@ -83,7 +82,7 @@ func (f *fleet) announceClashes(now time.Time) (next time.Time) {
 		return due
 	}
 	f.findClashes()
-	f.clashes.checked = now
+	f.clashes = clashes{checked: now}
 	for _, name := range slices.Sorted(maps.Keys(f.gateways)) {
 		g := f.gateways[name]
 		if g.Clashing == (g.clash != nil) {

@@ -25,7 +25,7 @@ type device struct {
 	replayed bool // the present verdict came as a retained message
 }
 
-// summary is as much of a verdict as lists need. Its times are Unix milliseconds.
+// summary is as much of a verdict as lists need. Its times are Unix milliseconds, by a clock that can be believed.
 type summary struct {
 	state                    report.State
 	cause                    report.Cause
@@ -44,6 +44,11 @@ func (s summary) interned() summary {
 
 func (s summary) isGood() bool { return s.state == report.Online || s.state == report.Late }
 
+// show makes v the present verdict.
+func (d *device) show(v verdict, now time.Time) {
+	d.present, d.gateway.counts = summarise(redateVerdict(v, now)), nil
+}
+
 func (d *device) state() report.State {
 	if d.masked || d.unheard() {
 		return report.Unknown
@@ -53,14 +58,20 @@ func (d *device) state() report.State {
 
 var outOfReach = []string{"Its gateway is out of reach, so nothing can be said until that returns."}
 
-// shown returns what the monitor says of d now.
-func (d *device) shown() verdict {
-	at := func(millis int64) report.Time { return report.Time{Time: time.UnixMilli(millis)} }
-	v := verdict{
+func unixTime(millis int64) report.Time { return report.Time{Time: time.UnixMilli(millis)} }
+
+// judged returns what d's gateway last said of it.
+func (d *device) judged() verdict {
+	return verdict{
 		Origin: report.Origin{Gateway: d.gateway.name}, Device: d.name, State: d.present.state, Cause: d.present.cause,
 		Via: d.present.via, Incident: d.present.incident,
-		Since: at(d.present.since), Decided: at(d.present.decided), LastSeen: at(d.present.lastSeen), Evidence: []string{},
+		Since: unixTime(d.present.since), Decided: unixTime(d.present.decided), LastSeen: unixTime(d.present.lastSeen), Evidence: []string{},
 	}
+}
+
+// shown returns what the monitor says of d now.
+func (d *device) shown() verdict {
+	v := d.judged()
 	unknown := func(cause report.Cause, since time.Time, evidence []string) {
 		v.State, v.Cause, v.Via, v.Incident, v.Evidence = report.Unknown, cause, "", "", evidence
 		v.Since, v.Decided = report.Time{Time: since}, report.Time{Time: since}
@@ -72,7 +83,7 @@ func (d *device) shown() verdict {
 		unknown(report.GatewayReplaced, d.gateway.Unheard[d.name], replaced)
 	}
 	if v.State == report.Unknown && d.present.isGood() {
-		v.LastSeen = at(d.lastHeard())
+		v.LastSeen = unixTime(d.lastHeard())
 	}
 	return v
 }
@@ -107,6 +118,9 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	switch {
 	case known: // a resend may bring corrected times
 		history[place] = v
+		if place == len(history)-1 && clockError(v.Decided, v.TimeUncertain, now) == 0 {
+			d.show(v, now)
+		}
 		f.record(d, history)
 	case place == 0 && len(history) == maxHistory: // too old to tell from a resend
 	case place < len(history):
@@ -120,6 +134,7 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 		previous := d.state()
 		d.held, d.replayed = d.held+1, m.Retain
 		f.checkRoster(d, v, m.Retain, now)
+		d.show(v, now)
 		f.record(d, append(history, v))
 		if !isAway(g.State) {
 			return f.release(d, previous)
@@ -134,6 +149,7 @@ func (f *fleet) addDevice(g *gateway, v verdict, retained bool, now time.Time) e
 	}
 	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
 	f.enrol(d)
+	d.show(v, now)
 	f.record(d, []verdict{v})
 	f.checkRoster(d, v, retained, now)
 	if d.unheard() {
@@ -187,9 +203,7 @@ func (f *fleet) history(d *device) ([]verdict, error) {
 }
 
 func (f *fleet) record(d *device, history []verdict) {
-	history = history[max(len(history)-maxHistory, 0):]
-	d.present, d.gateway.counts = summarise(history[len(history)-1]), nil
-	f.unsaved.noteDevice(d, history)
+	f.unsaved.noteDevice(d, history[max(len(history)-maxHistory, 0):])
 }
 
 // release shows d as its gateway judged it, and announces what was held back.

@@ -52,8 +52,10 @@ func (b *bench) restart() {
 	b.open()
 }
 
+func noHistory() error { return nil }
+
 func (b *bench) commit() {
-	_, err := b.save(nil)
+	_, err := b.save(nil, noHistory)
 	b.check(err)
 }
 

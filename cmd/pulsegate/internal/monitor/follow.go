@@ -1,13 +1,18 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
 
@@ -16,18 +21,28 @@ const (
 	replayPause = time.Second
 	// Messages that are already waiting go before a deadline that has passed.
 	leastWait = 50 * time.Millisecond
+	// A broker that has been quiet for this long is pinged, and has as long to answer.
+	// By the keepalive alone, the page would say for over a minute that all is well.
+	pingAfter = 6 * time.Second
 )
 
 // follow serves one connection.
 func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
 	m.history.Observing()
-	m.lastHeard = time.Now()
-	defer m.noteCutOff(ctx)
+	defer func() {
+		if ctx.Err() == nil {
+			m.history.CutOff(time.Now().Add(-time.Since(c.Heard()))) // the wall clock may have been set since
+		}
+	}()
 	if err := m.catchUp(ctx, c); err != nil {
 		return err
 	}
+	var pinged time.Time
 	for next := time.Now(); ; {
-		deliveries, err := receiveUntil(ctx, c, next)
+		deliveries, err := receiveUntil(ctx, c, earlier(next, later(c.Heard(), pinged).Add(pingAfter)))
+		if err == nil && len(deliveries) == 0 {
+			pinged, err = ping(c, pinged)
+		}
 		if err == nil {
 			next, err = m.take(c, deliveries)
 		}
@@ -35,6 +50,19 @@ func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
 			return err
 		}
 	}
+}
+
+// ping asks a quiet broker for a sign of life, and returns when it last did.
+func ping(c *client.Client, pinged time.Time) (time.Time, error) {
+	switch heard := c.Heard(); {
+	case time.Since(later(heard, pinged)) < pingAfter:
+		return pinged, nil
+	case pinged.After(heard):
+		return pinged, fmt.Errorf("the broker has not answered for %s", words.Age(time.Since(heard)))
+	}
+	pinged = time.Now()
+	c.Ping()
+	return pinged, nil
 }
 
 // catchUp takes what waited in the session, and all that the broker retains.
@@ -137,9 +165,6 @@ func (m *Monitor) apply(deliveries []client.Delivery) error {
 	defer m.mu.Unlock()
 	now := time.Now()
 	m.received.Add(int64(len(deliveries)))
-	if len(deliveries) > 0 {
-		m.lastHeard = now
-	}
 	for _, delivery := range deliveries {
 		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
 			return client.Fatal(err)
@@ -158,8 +183,10 @@ func (m *Monitor) announce() error {
 	if m.silent {
 		return nil
 	}
-	if err := m.record(changes, statuses); err != nil {
-		return client.Fatal(err)
+	var recorded errgroup.Group
+	if len(changes)+len(statuses) > 0 {
+		m.record(changes, statuses)
+		recorded.Go(m.history.Commit) // beside what follows, which takes as long
 	}
 	var calls [][]byte
 	for _, c := range changes {
@@ -169,12 +196,12 @@ func (m *Monitor) announce() error {
 		}
 	}
 	if err := m.out.Flush(); err != nil {
-		return client.Fatal(err)
+		return client.Fatal(errors.Join(err, recorded.Wait()))
 	}
 	m.mu.Lock()
-	dropped, err := m.fleet.save(calls)
+	dropped, err := m.fleet.save(calls, recorded.Wait)
 	m.mu.Unlock()
-	if err != nil {
+	if err := cmp.Or(recorded.Wait(), err); err != nil {
 		return client.Fatal(err)
 	}
 	if calls != nil {

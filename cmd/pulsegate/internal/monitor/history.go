@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Folder returns where the monitor with this state file has its history and its control socket.
@@ -56,7 +58,7 @@ func (m *Monitor) closeHistory() (err error) {
 
 // importState gives a new history the verdicts and outages that the state file holds.
 func (m *Monitor) importState() error {
-	now := time.Now()
+	now := m.history.Now()
 	for _, g := range m.fleet.gateways {
 		site := m.history.Site(g.name)
 		for _, outage := range g.Outages {
@@ -75,9 +77,15 @@ func (m *Monitor) importState() error {
 			for _, v := range verdicts {
 				site.Verdict(redateVerdict(v, now))
 			}
+			if d.unheard() {
+				site.State(d.shown())
+			}
+		}
+		if err := m.history.Commit(); err != nil { // site by site, or a whole fleet's past would wait in memory
+			return err
 		}
 	}
-	return m.history.Commit()
+	return nil
 }
 
 // refillHistory follows the replacement of a damaged one.
@@ -99,6 +107,7 @@ func (m *Monitor) keepHistory(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	writer.Go(func() { m.history.Run(ctx, m.refillHistory) })
+	writer.Go(func() { m.noteAlive(ctx) })
 	if m.socket == nil {
 		<-ctx.Done()
 		return nil
@@ -113,40 +122,53 @@ func (m *Monitor) keepHistory(ctx context.Context) error {
 	return m.socket.Serve(ctx, mux)
 }
 
-// noteCutOff marks the time from which the monitor may have missed something. A
-// connection that falls silent is given up only after its keepalive and a ping.
-func (m *Monitor) noteCutOff(ctx context.Context) {
-	if ctx.Err() == nil {
-		m.history.CutOff(later(m.lastHeard, time.Now().Add(-2*m.reports.Broker.KeepAlive)))
+// A pause of the monitor itself that is longer than this is time that nobody observed.
+const longestPause = 5 * time.Second
+
+func (m *Monitor) noteAlive(ctx context.Context) {
+	for last := m.history.Now(); wake.After(ctx, time.Second); {
+		now := m.history.Now()
+		if now.Sub(last) > longestPause {
+			m.history.Missed(last)
+		}
+		m.history.NoteAlive()
+		last = now
 	}
 }
 
-// record makes changes durable in the history, and marks those that are silenced.
-func (m *Monitor) record(changes []change, statuses []report.Status) error {
-	if len(changes) == 0 && len(statuses) == 0 {
-		return nil
-	}
-	now := time.Now()
+// record adds changes to the history, and marks those that are silenced.
+func (m *Monitor) record(changes []change, statuses []report.Status) {
+	now := m.history.Now()
 	for _, status := range statuses {
-		m.history.Site(status.Gateway).Backlog(report.Time{Time: now}, status.Buffer.Messages)
-		for _, s := range status.Silences {
-			m.history.Silence(status.Gateway, s)
-		}
-		if len(status.Silences) < maxSilences { // or the list may be cut short
-			m.history.EndUnlisted(status.Gateway, status.Silences, status.Time)
-		}
+		recordStatus(m.history, status, now)
 	}
 	silences := m.history.Silences()
 	for i := range changes {
 		c := &changes[i]
 		recordChange(m.history, *c, now)
-		if c.event != nil && c.event.Type == report.Silenced {
+		switch {
+		case c.event != nil && c.event.Type == report.Silenced:
 			silences = m.history.Silences()
-		} else {
+		case c.verdict != nil:
+			c.Silenced = silences.CoverVerdict(*c.verdict)
+		default:
 			c.Silenced = silences.Cover(c.names())
 		}
 	}
-	return m.history.Commit()
+}
+
+func recordStatus(h *history.History, status report.Status, now time.Time) {
+	h.Site(status.Gateway).Backlog(report.Time{Time: now}, status.Buffer.Messages)
+	uncertain := slices.ContainsFunc(status.Warnings, func(w report.Warning) bool { return w.Code == report.ClockNotSet })
+	behind := clockError(status.Time, uncertain, now)
+	for _, s := range status.Silences {
+		shift(behind, &s.From, &s.To)
+		h.Silence(status.Gateway, s)
+	}
+	if len(status.Silences) < report.MaxSilences { // or the list may be cut short
+		shift(behind, &status.Time)
+		h.EndUnlisted(status.Gateway, status.Silences, status.Time)
+	}
 }
 
 func recordChange(h *history.History, c change, now time.Time) {

@@ -1,11 +1,14 @@
 package monitor
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -91,7 +94,7 @@ func (w *whole) expectProblems(want ...string) {
 	w.t.Helper()
 	var got []string
 	for _, p := range w.problems(time.Now()) {
-		if p.Kind != alert.Monitor { // it has no broker
+		if p.Kind != alert.Monitor && !p.Hidden { // it has no broker
 			got = append(got, strings.Join(strings.Fields(fmt.Sprintln(p.Site, p.Key, p.Cause, strings.Join(p.Members, ","), p.Silenced)), " "))
 		}
 	}
@@ -121,12 +124,17 @@ func TestAVerdictFromAnUnsetClockIsDatedByItsArrival(t *testing.T) {
 		w.says("gw", report.GatewayOnline, report.Health{})
 		w.judges("gw", verdict{Device: "pump", State: report.Online})
 		w.after(100)
-		w.judges("gw", verdict{
+		failure := w.judges("gw", verdict{
 			Origin: report.Origin{TimeUncertain: true}, Device: "pump", State: report.Failed,
 			Since: report.Time{Time: time.Unix(60, 0)}, Decided: report.Time{Time: time.Unix(70, 0)},
 		})
 		w.after(20)
 		w.expectSeconds("gw", "pump", 120, history.Seconds{Online: 90, Device: 30})
+		w.restart()
+		w.after(0, retained(failure))
+		if p := w.problems(time.Now())[1]; time.Since(p.Since) != 30*time.Second {
+			t.Errorf("the alert would be for %+v", p)
+		}
 	})
 }
 
@@ -169,7 +177,7 @@ func TestProblemsFoldIncidentsAndOutlastTheirSite(t *testing.T) {
 		w.says("gw", report.GatewayOnline, report.Health{Silences: []report.Silence{
 			{ID: "a", Pattern: "hub", From: present(), To: report.Time{Time: time.Now().Add(time.Minute)}},
 		}})
-		w.expectProblems("gw i1 hub_down lamp true", "gw pump hung false")
+		w.expectProblems("gw i1 hub_down hub,lamp true", "gw pump hung false")
 		w.after(60)
 		w.expectProblems("gw i1 hub_down hub,lamp false", "gw pump hung false")
 
@@ -220,5 +228,64 @@ func TestARetiredSiteKeepsItsPastAndGainsNoTime(t *testing.T) {
 		if r, _ := w.history.Report(history.Query{Since: history.Bound{Ago: 40 * time.Second}}); len(r.Sites) > 0 {
 			t.Errorf("since then there is %+v", r.Sites)
 		}
+	})
+}
+
+func TestASilenceFromAnUnsetClockLastsItsTime(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		at := func(seconds int64) report.Time { return report.Time{Time: time.Unix(seconds, 0)} }
+		w.after(0, encode(report.StatusTopic("gw"), report.Status{State: report.GatewayOnline, Time: at(100), Health: &report.Health{
+			Warnings: []report.Warning{{Code: report.ClockNotSet}}, Silences: []report.Silence{{ID: "a", Pattern: "*", From: at(90), To: at(160)}},
+		}}))
+		w.after(59)
+		w.expectProblems("gw clock_not_set clock_not_set true")
+		w.after(1)
+		w.expectProblems("gw clock_not_set clock_not_set false")
+	})
+}
+
+func TestAPatternOfNamesSilencesNoInterface(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{Silences: []report.Silence{
+			{ID: "a", Pattern: "e*", From: present(), To: report.Time{Time: time.Now().Add(time.Hour)}},
+		}})
+		w.judges("gw", verdict{Device: "lamp", State: report.Unreachable, Cause: report.LANDown, Via: "eth1", Incident: "i1"})
+		w.judges("gw", verdict{Device: "pump", State: report.Unreachable, Cause: report.EquipmentDown, Via: "east-switch", Incident: "i2"})
+		w.expectProblems("gw i1 lan_down lamp false", "gw i2 equipment_down pump true")
+	})
+}
+
+func TestAFailureIsNotOverUntilTheDeviceIsSeenToWork(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		for _, v := range []verdict{
+			{State: report.Failed, Cause: report.Hung},
+			{State: report.Unreachable, Cause: report.LANDown, Via: "eth1", Incident: "i1"},
+			{State: report.Unknown, Cause: report.GatewayRestart},
+			{State: report.Online},
+		} {
+			v.Device = "pump"
+			w.judges("gw", v)
+			listed := slices.ContainsFunc(w.problems(time.Now()), func(p alert.Problem) bool { return p.Key == "pump" })
+			if listed == (v.State == report.Online) {
+				t.Errorf("while it is %s, listed is %t", v.State, listed)
+			}
+		}
+	})
+}
+
+func TestADeletedHistoryIsFilledFromTheState(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.judges("gw", verdict{Device: "pump", State: report.Failed})
+		ctx, stop := context.WithCancel(context.Background())
+		var writer sync.WaitGroup
+		writer.Go(func() { w.history.Run(ctx, func() { w.history.Observing(); w.refillHistory() }) }) // it has no broker to follow
+		defer writer.Wait()
+		defer stop()
+		w.after(10)
+		rig.Check(t, os.Remove(filepath.Join(Folder(w.config.State), history.FileName)))
+		w.judges("gw", verdict{Device: "valve", State: report.Online})
+		w.after(100)
+		w.expectSeconds("gw", "pump", 60, history.Seconds{Device: 60})
 	})
 }

@@ -66,8 +66,6 @@ type Monitor struct {
 
 	received, ignored atomic.Int64
 
-	lastHeard time.Time // from the broker; follow's alone
-
 	mu     sync.Mutex
 	fleet  fleet
 	cutOff time.Time // when problems first found the broker out of reach
@@ -107,7 +105,8 @@ func Open(config Config) (*Monitor, error) {
 
 	broker := config.Broker
 	broker.ClientID = cmp.Or(broker.ClientID, store.clientID)
-	if broker.Clean = config.State == ""; !broker.Clean {
+	broker.Clean = config.State == ""
+	if !broker.Clean {
 		broker.SessionExpiry = sessionExpiry
 	}
 	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, Patient: true, Resumes: len(m.fleet.gateways) > 0, Log: config.Log}

@@ -24,7 +24,6 @@ const (
 	maxEvidence = 8
 	maxWarnings = 24
 	maxTopics   = 16
-	maxSilences = 16
 )
 
 // address is what a report's topic says. The broker's access rules guard the
@@ -130,7 +129,7 @@ func parseStatus(payload []byte) (report.Status, error) {
 		}
 		h.Devices, h.Warnings = counts, warnings
 		h.Roster, h.DeviceTopics = clip(h.Roster, maxCode), clipAll(h.DeviceTopics, maxTopics, maxName)
-		h.Silences = h.Silences[:min(len(h.Silences), maxSilences)]
+		h.Silences = h.Silences[:min(len(h.Silences), report.MaxSilences)]
 		for i, s := range h.Silences {
 			h.Silences[i] = report.Silence{
 				ID: clip(s.ID, maxCode), Pattern: clip(s.Pattern, history.MaxSilenceText), Reason: clip(s.Reason, history.MaxSilenceText),

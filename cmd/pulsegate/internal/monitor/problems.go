@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -13,8 +12,8 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
-// problems lists what is wrong. What was wrong at
-// a site when it went out of reach stays so, since nobody has seen it mend.
+// problems lists what is wrong. What was wrong at a site when it went out of reach
+// stays so, since nobody has seen it mend.
 func (m *Monitor) problems(now time.Time) []alert.Problem {
 	silences, cutOff := m.history.Silences(), m.reports.Problem()
 	m.mu.Lock()
@@ -66,44 +65,29 @@ func (f *fleet) siteProblems(g *gateway, silences history.Silences, now time.Tim
 }
 
 func (g *gateway) deviceProblems(silences history.Silences) (problems []alert.Problem) {
-	incidents := map[string][]*device{}
+	incidents := map[string][]verdict{}
 	for _, d := range g.devices {
-		switch p := d.present; {
-		case p.state != report.Failed && p.state != report.Unreachable, !d.visible(), d.unheard():
-		case p.incident != "":
-			incidents[p.incident] = append(incidents[p.incident], d)
-		default:
-			problems = append(problems, alert.Problem{
-				ID: alert.ID{Site: g.name, Kind: alert.Device, Key: d.name}, Since: time.UnixMilli(p.since), Cause: string(p.cause),
-				Summary: fmt.Sprintf("%s is %s.", d.name, words.Verdict(p.state, p.cause)), Silenced: silences.Cover(g.name, d.name),
-			})
+		if d.present.isGood() || d.present.state == report.Left || d.present.cause == report.Revoked || !d.visible() {
+			continue
 		}
+		v := d.judged()
+		p := alert.Problem{ID: alert.ID{Site: g.name, Kind: alert.Device, Key: d.name}, Silenced: silences.CoverVerdict(v)}
+		switch {
+		case v.State == report.Unknown, d.unheard():
+			p.Hidden = true
+		case v.Incident != "":
+			p.Hidden, incidents[v.Incident] = true, append(incidents[v.Incident], v)
+		default:
+			p.Since, p.Cause, p.Summary = v.Since.Time, string(v.Cause), fmt.Sprintf("%s is %s.", d.name, words.Verdict(v.State, v.Cause))
+		}
+		problems = append(problems, p)
 	}
-	for id, members := range incidents {
-		problems = append(problems, g.incidentProblem(id, members, silences))
+	for _, members := range incidents {
+		incident := silences.Incident(members, g.Incidents)
+		problems = append(problems, alert.Problem{
+			ID: alert.ID{Site: g.name, Kind: alert.Incident, Key: incident.Incident}, Since: incident.From.Time, Cause: incident.Cause,
+			Summary: incident.Message, Members: incident.Members, Silenced: incident.Silenced,
+		})
 	}
 	return problems
-}
-
-func (g *gateway) incidentProblem(id string, members []*device, silences history.Silences) alert.Problem {
-	// A dead hub is a member too, but those behind it know the cause.
-	example := slices.MaxFunc(members, func(a, b *device) int {
-		return cmp.Or(cmp.Compare(a.present.via, b.present.via), cmp.Compare(b.present.since, a.present.since))
-	}).present
-	p := alert.Problem{
-		ID: alert.ID{Site: g.name, Kind: alert.Incident, Key: id}, Since: time.UnixMilli(example.since), Cause: string(example.cause),
-		Summary: words.Incident(len(members), example.cause, example.via),
-	}
-	if i := slices.IndexFunc(g.Incidents, func(e event) bool { return e.Incident == id }); i >= 0 {
-		p.Summary = cmp.Or(g.Incidents[i].Message, p.Summary)
-	}
-	for _, d := range members {
-		if !silences.Cover(g.name, d.name) {
-			p.Members = append(p.Members, d.name)
-		}
-	}
-	slices.Sort(p.Members)
-	// Work on a hub or a named switch takes down all that is behind it.
-	p.Silenced = len(p.Members) == 0 || example.via != "" && silences.Cover(g.name, example.via)
-	return p
 }

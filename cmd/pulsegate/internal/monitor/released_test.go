@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
@@ -51,6 +53,31 @@ func TestStateOfTheFirstReleaseOpensWhole(t *testing.T) {
 			t.Errorf("of %d verdicts, the history has %v", len(kept), logged)
 		}
 		rig.Check(t, m.Close())
+	}
+}
+
+func TestOutagesOfTheFirstReleaseMoveToTheHistory(t *testing.T) {
+	path := rig.WriteFile(t, filepath.Join(t.TempDir(), "monitor.db"), string(firstRelease(t, "monitor.db")))
+	s, err := openStore(path)
+	rig.Check(t, err)
+	const outage = `[{"type":"uplink_outage","time":"2026-12-01T10:05:00.000Z","from":"2026-12-01T10:00:00.000Z","to":"2026-12-01T10:05:00.000Z"}]`
+	_, err = s.db.Exec("UPDATE gateways SET record = json_set(CAST(record AS TEXT), '$.outages', json(?))", outage)
+	rig.Check(t, errors.Join(err, s.db.Close()))
+
+	m, err := Open(Config{State: path, MaxGateways: 10, MaxDevices: 10, Out: io.Discard, Log: slog.New(slog.DiscardHandler)})
+	rig.Check(t, err)
+	defer m.Close()
+	var outages int
+	rig.Check(t, m.history.Entries(t.Context(), history.Query{}, false, func(entries []history.Entry) error {
+		for _, e := range entries {
+			if e.Event != nil && e.Event.To.Sub(e.Event.From.Time) == 5*time.Minute {
+				outages++
+			}
+		}
+		return nil
+	}))
+	if outages != 1 {
+		t.Errorf("the history has %d such outages", outages)
 	}
 }
 

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
 	"fmt"
@@ -27,9 +28,10 @@ func (u *unsaved) noteDevice(d *device, history []verdict) {
 	u.histories[d] = history
 }
 
-// save commits all that has changed, and with it the webhook's calls. It
-// returns how many older calls had to make way.
-func (f *fleet) save(calls [][]byte) (dropped int64, err error) {
+// save commits all that has changed, and with it the webhook's calls. It returns
+// how many older calls had to make way. It first waits for the history, since a
+// report that the state holds is not recorded again.
+func (f *fleet) save(calls [][]byte, recorded func() error) (dropped int64, err error) {
 	if f.unsaved.gateways == nil && f.unsaved.histories == nil && calls == nil {
 		return 0, nil
 	}
@@ -41,7 +43,7 @@ func (f *fleet) save(calls [][]byte) (dropped int64, err error) {
 			return err
 		}
 		dropped, err = queueCalls(tx, calls)
-		return err
+		return cmp.Or(err, recorded())
 	})
 	f.unsaved = unsaved{}
 	return dropped, err
@@ -129,5 +131,6 @@ func (f *fleet) load(now time.Time) error {
 	for _, r := range f.roamers {
 		r.elect()
 	}
+	f.findClashes() // or their alerts would end until the broker is reached
 	return err
 }

@@ -5,12 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 
-	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/sqlfile"
 )
 
 const (
@@ -40,47 +40,22 @@ type store struct {
 
 // openStore opens or makes the file. With no path, the state is thrown away at Close.
 func openStore(path string) (*store, error) {
-	name := ":memory:"
-	if path != "" {
-		var err error
-		if name, err = prepareFile(path); err != nil {
-			return nil, err
-		}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, err
 	}
-	db, err := sql.Open("sqlite", name)
+	db, err := sqlfile.Open(path, os.O_RDWR|os.O_CREATE)
 	if err != nil {
 		return nil, err
 	}
-	db.SetMaxOpenConns(1) // the lock, or the memory, belongs to the connection
 	s := &store{db: db}
 	if err := s.migrate(); err != nil {
 		db.Close()
-		if refusal, ok := errors.AsType[*sqlite.Error](err); ok && refusal.Code()&0xff == sqlite3.SQLITE_BUSY {
+		if sqlfile.Code(err) == sqlite3.SQLITE_BUSY {
 			return nil, ErrInUse
 		}
 		return nil, err
 	}
 	return s, nil
-}
-
-// prepareFile makes the file private, and returns its name for the driver.
-func prepareFile(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", err
-	}
-	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL, 0o600)
-	if err == nil {
-		err = file.Close()
-	}
-	if err != nil && !errors.Is(err, os.ErrExist) {
-		return "", err
-	}
-	settings := url.Values{"_pragma": {"locking_mode(EXCLUSIVE)", "synchronous(FULL)"}}
-	return (&url.URL{Scheme: "file", Path: path, RawQuery: settings.Encode()}).String(), nil
 }
 
 func (s *store) migrate() error {
@@ -127,13 +102,7 @@ func (s *store) each(query string, scan func(*sql.Rows) error) error {
 	if err != nil {
 		return err
 	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := scan(rows); err != nil {
-			return err
-		}
-	}
-	return rows.Err()
+	return sqlfile.Each(rows, scan)
 }
 
 // commit makes what write does durable, whole or not at all.

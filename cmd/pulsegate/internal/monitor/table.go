@@ -89,7 +89,11 @@ func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
 		row("GATEWAY", "DEVICE", "FOR", "STATE")
 	}
 	for _, v := range s.Devices {
-		row(words.Name(v.Gateway), words.Name(v.Device), words.Age(now.Sub(v.Since.Time)), paint.State(v.State, words.Verdict(v.State, v.Cause)))
+		age := words.Age(now.Sub(v.Since.Time))
+		if v.TimeUncertain {
+			age = "-"
+		}
+		row(words.Name(v.Gateway), words.Name(v.Device), age, paint.State(v.State, words.Verdict(v.State, v.Cause)))
 	}
 	_ = table.Flush() // out keeps the error
 

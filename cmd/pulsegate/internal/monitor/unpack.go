@@ -77,7 +77,8 @@ func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries
 	run := unpacking{unpacker: u, out: out, confirmed: out.Confirmed(), sent: map[string]*seen{}, arrived: map[string]*seen{}}
 	var err error
 	for _, delivery := range deliveries {
-		if err = run.send(ctx, delivery.Message); err != nil {
+		err = run.send(ctx, delivery.Message)
+		if err != nil {
 			break
 		}
 	}

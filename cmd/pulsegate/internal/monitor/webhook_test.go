@@ -30,7 +30,7 @@ func TestCallsAreRetriedInOrderAfterARestart(t *testing.T) {
 	defer server.Close()
 
 	b := newBench(t)
-	_, err := b.save([][]byte{[]byte("a"), []byte("b"), []byte("c")})
+	_, err := b.save([][]byte{[]byte("a"), []byte("b"), []byte("c")}, noHistory)
 	b.check(err)
 	b.restart()
 	hook := newWebhook(Webhook{URL: server.URL, Token: "t"}, b.store, slog.New(slog.DiscardHandler))
@@ -55,7 +55,7 @@ func TestTheOutboxIsBounded(t *testing.T) {
 	b := newBench(t)
 	_, err := b.store.db.Exec("INSERT INTO outbox VALUES (1, 'oldest'), (?, 'newest')", maxCalls)
 	b.check(err)
-	dropped, err := b.save([][]byte{[]byte("next")})
+	dropped, err := b.save([][]byte{[]byte("next")}, noHistory)
 	calls, _ := (&webhook{store: b.store}).waiting()
 	if err != nil || dropped != 1 || string(calls[0].body) != "newest" {
 		t.Errorf("dropped %d (%v), leaving %v", dropped, err, calls)

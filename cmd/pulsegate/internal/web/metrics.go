@@ -142,8 +142,8 @@ func (e *exposition) addTrouble(gateways []Gateway, all func(func(Verdict) bool)
 	}
 	alerting := map[siteState]int{}
 	for v := range all {
-		if v.State == report.Failed || v.State == report.Unreachable {
-			silenced := silences.Cover(v.Gateway, v.Device)
+		if v.State.IsDown() {
+			silenced := silences.CoverVerdict(v)
 			named.offer(down{v, silenced})
 			if !silenced {
 				alerting[siteState{v.Gateway, v.State}]++

@@ -25,14 +25,14 @@ type overview struct {
 	CutOff  bool   `json:"cut_off,omitempty"`
 	Ranked  bool   `json:"ranked,omitempty"` // by the time lost
 
-	Totals       totals            `json:"totals"`
-	Availability availability      `json:"availability"`
-	Backlog      [][2]int64        `json:"backlog"`
-	Incidents    list[incident]    `json:"incidents"`
-	Silences     []report.Silence  `json:"silences"`
-	Gateways     list[gatewayRow]  `json:"gateways"`
-	Devices      list[deviceRow]   `json:"devices"`
-	Outages      map[string][]mark `json:"outages"` // of each gateway that a row names
+	Totals       totals                 `json:"totals"`
+	Availability availability           `json:"availability"`
+	Backlog      [][2]int64             `json:"backlog"`
+	Incidents    list[history.Incident] `json:"incidents"`
+	Silences     []report.Silence       `json:"silences"`
+	Gateways     list[gatewayRow]       `json:"gateways"`
+	Devices      list[deviceRow]        `json:"devices"`
+	Outages      map[string][]mark      `json:"outages"` // of each gateway that a row names
 }
 
 type totals struct {
@@ -73,7 +73,8 @@ func (s *Server) serveOverview(w http.ResponseWriter, r *http.Request) {
 	if !s.walk(r, func() { view, err = s.overview(s.parseQuery(r)) }) {
 		return
 	}
-	if problem = cmp.Or(problem, err); problem != nil {
+	problem = cmp.Or(problem, err)
+	if problem != nil {
 		view.Problem, view.CutOff = problem.Error(), errors.Is(problem, ErrCutOff)
 	}
 	serveJSON(w, view)
@@ -100,7 +101,7 @@ func (s *Server) overview(q query) (overview, error) {
 	view.Availability, view.Silences = summary.availability(q.gateway), silences.At(q.gateway)
 	view.Gateways = chooseGateways(gateways, q, summary, view.Ranked)
 
-	open := newIncidents(silences)
+	open := incidents{}
 	chosen := shortlist[deviceRow]{size: q.devices, compare: compareRows}
 	searchSites := view.Fleet && q.gateway == ""
 	for v := range s.source.Devices {
@@ -119,14 +120,14 @@ func (s *Server) overview(q query) (overview, error) {
 	view.Devices = list[deviceRow]{append([]deviceRow{}, chosen.sorted()...), chosen.offered}
 	for i := range view.Devices.Rows {
 		row := &view.Devices.Rows[i]
-		row.Evidence, row.Silenced = nil, silences.Cover(row.Gateway, row.Device)
+		row.Evidence, row.Silenced = nil, silences.CoverVerdict(row.Verdict)
 	}
 	var ended []history.Event
 	var incidentErr error
 	if len(names) == 1 { // a fleet's would cost a query for each site
 		ended, incidentErr = h.EndedIncidents(names[0], q.span, endedIncidents)
 	}
-	view.Incidents = open.list(gateways, ended)
+	view.Incidents = open.list(gateways, silences, ended)
 	return view, cmp.Or(reportErr, incidentErr, h.View(q.span, func(past *history.View) error { return view.addTimelines(past, names) }))
 }
 

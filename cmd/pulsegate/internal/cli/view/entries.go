@@ -29,6 +29,9 @@ func (v View) entry(e control.Entry, at func(gateway string) string) {
 		if d.Via != "" {
 			title += " via " + words.Name(d.Via)
 		}
+		if d.TimeUncertain {
+			title += " [time uncertain]"
+		}
 		v.dated(d.Decided, d.State, title, strings.Join(d.Evidence, " "))
 		return
 	}
@@ -43,3 +46,6 @@ func (v View) dated(t report.Time, state report.State, title, detail string) {
 }
 
 func date(t report.Time) string { return t.Local().Format(time.DateTime) }
+
+// zonedDate is for a time that is acted on, or quoted to somebody elsewhere.
+func zonedDate(t report.Time) string { return t.Local().Format(time.DateTime + " MST") }

@@ -14,7 +14,7 @@ const worstRows = 25
 
 // Report writes availability, with the most time lost first.
 func (v View) Report(r history.Report, bySite, all bool) {
-	v.field("Span", "", fmt.Sprintf("%s to %s", date(r.From), date(r.To)))
+	v.field("Span", "", zonedDate(r.From)+" to "+zonedDate(r.To))
 	if r.Began.After(r.From.Time) {
 		v.field("", "", fmt.Sprintf("The history begins at %s. Time before that is unknown.", date(r.Began)))
 	}
@@ -123,8 +123,11 @@ func (v View) Silences(silences []report.Silence) {
 }
 
 // SilenceBegun confirms a new silence.
-func (v View) SilenceBegun(s report.Silence) {
-	v.Say("Silenced %s until %s. Whatever is still down then alerts.", silenced(s), date(s.To))
+func (v View) SilenceBegun(s history.Begun) {
+	v.Say("Silenced %s until %s. Whatever is still down then alerts.", silenced(s.Silence), zonedDate(s.To))
+	if s.MatchesNothing {
+		v.Say("That matches nothing so far: no device or site has such a name. Check the spelling against `pulsegate report`.")
+	}
 	fmt.Fprintf(v.out, "Its id is %s; `pulsegate silence end` ends it sooner.\n", words.Safe(s.ID))
 }
 

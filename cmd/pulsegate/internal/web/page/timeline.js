@@ -68,6 +68,9 @@ function* ticks(end, step) {
   if (step >= month) {
     for (let back = 0; ; back += step / month) yield new Date(time.getFullYear(), time.getMonth() - back).getTime();
   }
+  if (step >= day) { // by the calendar, since daylight saving makes a day 23 or 25 hours long
+    for (let back = 0; ; back += step / day) yield new Date(time.getFullYear(), time.getMonth(), time.getDate() - back).getTime();
+  }
   for (let tick = end - ((end - time.getTimezoneOffset() * 60e3) % (step * 1000)); ; tick -= step * 1000) yield tick;
 }
 
