@@ -45,6 +45,7 @@ type Device struct {
 	OnBeat func()
 
 	site      *Site
+	due       clock.Instant // when it next has something to do
 	nextDial  clock.Instant
 	nextPing  clock.Instant
 	pinged    bool
@@ -227,6 +228,7 @@ func (d *Device) unblocked(after time.Duration) {
 }
 
 func (d *Device) send(g segment) {
+	d.due = 0
 	if len(d.unsent) == 0 && !d.unacked {
 		d.resendAt = d.site.Now
 	}

@@ -134,10 +134,16 @@ func (s *Site) PauseDisk(paused bool) {
 // Run lets time pass, and sweeps as package watch does.
 func (s *Site) Run(length time.Duration) {
 	const shortestRest = 100 * time.Millisecond
+	for _, d := range s.Devices {
+		d.due = 0 // the caller may have changed anything
+	}
 	for end := s.Now.Add(length); ; {
 		next := min(end, s.deliverAnswers())
 		for _, d := range s.Devices {
-			next = min(next, d.step())
+			if d.due <= s.Now {
+				d.due = d.step()
+			}
+			next = min(next, d.due)
 		}
 		due := max(s.Judge.Next(), s.swept.Add(shortestRest))
 		switch {
@@ -174,7 +180,7 @@ func (socket) Control(func(uintptr)) error { return errors.ErrUnsupported }
 func (s *Site) apply(out liveness.Outcome) {
 	for _, order := range out.Probes {
 		if d := order.Conn.Socket().(socket).Device; d.Conn == order.Conn {
-			d.probeEvery, d.nextProbe = order.Every, max(s.Now.Add(time.Millisecond), d.lastAck.Add(order.Every))
+			d.due, d.probeEvery, d.nextProbe = 0, order.Every, max(s.Now.Add(time.Millisecond), d.lastAck.Add(order.Every))
 		}
 	}
 	for _, address := range out.Pings {
