@@ -102,8 +102,7 @@ func (j *Judge) blameElement(d *device, now clock.Instant) (*incident, bool) {
 			return nil, true
 		case e == nil && t.quiet >= 2:
 			e = above // some could not be asked
-		case e == nil && d.waitsFor(t.nextDue, witnessWait, now),
-			e == nil && above != s.top() && s.top().contact > by && d.waitsFor(t.nextDue, longWitnessWait, now):
+		case e == nil && d.waitsFor(t.nextDue, longWitnessWait, now):
 			return nil, true
 		}
 	}
@@ -161,8 +160,10 @@ func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
 		return j.hostIncident(d, sayHostMute, now), false
 	case p.dark && closed && p.closed >= 2:
 		return j.hostIncident(d, sayAllClosed, now), false
-	case closed:
-	case p.dark && (d.finding.late > p.heard || d.ended.how != edge.EndedByDisconnect && d.conn == nil):
+	case closed && (p.open > 0 || s.isGateway() || d.ended.at.Add(time.Second) < p.heard):
+	case closed && !p.dark:
+		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // only sleepers can show that a proxy still runs
+	case p.dark && (closed || d.finding.late > p.heard || d.ended.how != edge.EndedByDisconnect && d.conn == nil):
 		return j.hostIncident(d, sayAllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true

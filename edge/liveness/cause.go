@@ -52,6 +52,11 @@ func (d *device) restoredIncident() *incident {
 }
 
 func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident {
+	for _, inc := range j.incidents.open {
+		if inc.holds && inc.status == groupSilent && slices.Contains(inc.with, e) {
+			return inc
+		}
+	}
 	answers := e.ping.answered > e.tally.onset
 	s, facts := segmentSilent, []fact{{sayPeersQuiet, [2]int64{int64(e.tally.quiet - 1), int64(e.tally.quiet - 1 + e.tally.asked)}, e.name}}
 	if e.tally.quiet < 2 {
@@ -79,7 +84,7 @@ func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident 
 		}
 	}
 	inc := j.incidentOn(&e.element, s, earlier, e.tally.onset, now)
-	inc.link, inc.path, inc.facts = e, d.source.path, facts
+	inc.link, inc.path, inc.facts, inc.onset = e, d.source.path, facts, span{min(e.contact, e.tally.onset), e.tally.onset}
 	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
 	return inc
 }
@@ -93,20 +98,46 @@ func (e *hop) label() string {
 }
 
 func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident {
-	inc := j.incidentOn(nil, groupSilent, d.lapsed(), g.to.Add(-sameMoment), now)
-	nearest := g.nearest()
-	inc.news = inc.news || inc.via != nearest.name
-	inc.via, inc.top, inc.onset = nearest.name, d.source.top(), [2]clock.Instant{g.from, g.to}
-	inc.with = g.elements
-	inc.path = d.source.path[:slices.Index(d.source.path, nearest)+1]
-	inc.facts = []fact{{sayTogether, [2]int64{int64(g.size()), g.span().Milliseconds()}, nearest.name}, saySharedPower.plain()}
+	// A router that went dark with the group is behind its cause too.
+	earlier := d.lapsed()
+	for _, e := range g.elements {
+		if inc := e.incident; inc != nil && inc.status != lanDown {
+			earlier = inc
+		}
+	}
+	inc := j.incidentOn(nil, groupSilent, earlier, g.to.Add(-sameMoment), now)
+	inc.onset, inc.with = g.span, g.elements
+	j.placeGroup(inc, g.path)
+	inc.facts = []fact{{sayTogether, [2]int64{int64(g.size()), g.spread().Milliseconds()}, inc.via}, saySharedPower.plain()}
 	return inc
+}
+
+// placeGroup lays a group's incident to the last element of a path.
+func (j *Judge) placeGroup(inc *incident, path []*hop) {
+	if len(path) == 0 {
+		return
+	}
+	inc.path = path
+	if via := path[len(path)-1].name; via != inc.via {
+		inc.via, inc.news = via, true
+		j.incidents.causes++
+	}
+}
+
+// isGroupOf reports whether a quiet host belongs to a group that has been found.
+func (inc *incident) isGroupOf(s *source) bool {
+	if !inc.holds || inc.status != groupSilent || inc.began > s.inGroup.from && inc.began < s.inGroup.to {
+		return false
+	}
+	// No switch or access point is behind two ports.
+	elsewhere := func(e *hop) bool { return (e.kind == interfaceElement || e.kind == portElement) && !slices.Contains(s.path, e) }
+	return len(inc.path) > 0 && !slices.ContainsFunc(inc.path, elsewhere) && s.doubt.canBeginIn(span{inc.onset.from.Add(-sameMoment), inc.onset.to})
 }
 
 func (j *Judge) hostIncident(d *device, why phrase, now clock.Instant) *incident {
 	s := d.source
 	inc := j.incidentOn(&s.element, hostDown, d.lapsed(), d.finding.since, now)
-	inc.source, inc.path, inc.certain = s, s.path, why != sayAllStopped
+	inc.source, inc.path, inc.certain, inc.onset = s, s.path, why != sayAllStopped, span{s.programs.heard, inc.began}
 	inc.facts = []fact{{why, [2]int64{int64(s.names)}, s.name}}
 	return inc
 }

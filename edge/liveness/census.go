@@ -16,8 +16,9 @@ const (
 	longWitnessWait = 15 * time.Minute
 )
 
-// doubt is what is known of a host's silence. It began after the host's last contact.
+// doubt is what is known of a host's silence.
 type doubt struct {
+	after   clock.Instant // it began after this, the host's last contact
 	by      clock.Instant // what is heard from others after this was not cut off with it; Forever if there is no sign of any
 	latest  clock.Instant // it had begun by then
 	nextDue clock.Instant // when it should be heard next, if it cannot be probed
@@ -33,10 +34,8 @@ type doubt struct {
 
 var noDoubt = doubt{by: Forever, latest: Forever, nextDue: Forever}
 
-// overlaps reports whether the silence can have begun at some moment from lo to hi.
-func (x *doubt) overlaps(contact, lo, hi clock.Instant) bool {
-	return x.by != Forever && contact <= hi && x.latest >= lo
-}
+// canBeginIn reports whether there is a silence, and it can have begun within some time.
+func (x *doubt) canBeginIn(s span) bool { return x.by != Forever && s.overlaps(span{x.after, x.latest}) }
 
 // programs counts the devices of a source: those that share an address, or are behind a hub.
 type programs struct {
@@ -114,19 +113,19 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 	s.programs = programs{heard: s.programs.heard, dark: s.programs.dark, nextDue: Forever, missed: never}
 	was := s.doubt
 	s.doubt = noDoubt
+	s.doubt.after = s.contact
 	switch top := s.top(); {
 	case !was.quiet:
 	case s.contact < was.by:
 		s.doubt.by, s.doubt.latest, s.doubt.quiet, s.doubt.probed = was.by, was.latest, true, was.probed
-	case top != nil && !s.notAlone && !was.cutOff:
-		top.blackoutsOf(was.probed).note(now)
-		if was.probed && now.Sub(was.by) < longestBackoff {
-			// Sleepers near it may have woken in the same blackout.
-			j.recover(&s.path[len(s.path)-1].element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), never)
+	case top != nil:
+		if !s.notAlone && !was.cutOff {
+			top.blackoutsOf(was.probed).note(now)
 		}
-	case top != nil && was.probed && !was.cutOff:
-		// Those that fell silent with it are probably on their way back too.
-		j.recover(&top.element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), was.latest)
+		if was.probed {
+			// Others may have been cut off with it: sleepers that woke meanwhile, and hosts that are on their way back.
+			j.recoverSome(&top.element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
+		}
 	}
 }
 
@@ -196,16 +195,18 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 	case d.conn != nil || d.sleeps():
 		// Where heartbeats wander or get lost, it takes longer to show anything.
 		by, latest = d.dueBy(), f.late
-		if d.inGrace() {
-			latest = max(latest, min(now, d.lateAfter(d.grace.until))) // its first miss has an excuse
+		late := f.late
+		if d.inGrace() { // its first miss has an excuse
+			late = max(late, d.lateAfter(d.grace.ended))
+			latest = max(latest, min(now, d.lateAfter(d.grace.until)))
 		}
 		more := (d.habit.Due() - d.habit.Period()) / 2
 		if d.habit.Loses() {
 			more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)
 		}
-		quiet = now.Sub(f.late) >= more
+		quiet = now.Sub(late) >= more
 		if !quiet {
-			x.nextDue = min(x.nextDue, f.late.Add(more))
+			x.nextDue = min(x.nextDue, late.Add(more))
 		}
 	case (f.status == silent || d.gaveUp()) && s.ping.answered < d.seen:
 		by, quiet, x.absent = f.late, !s.address.IsValid() || s.ping.tries > trialPings, true
@@ -293,7 +294,7 @@ func (j *Judge) settleElement(e *hop, now clock.Instant) {
 		e.dark = false
 	}
 	if was && !e.dark && e.incident == nil {
-		j.recover(&e.element, j.graceAfter(segmentSilent, e.darkSince, now), Forever)
+		j.recover(&e.element, j.graceAfter(segmentSilent, e.darkSince, now))
 	}
 	j.network.doubted = j.network.doubted || e.dark
 }
@@ -306,10 +307,14 @@ func (j *Judge) settleSource(s *source, now clock.Instant) {
 		// Its programs have nothing in common, unless a proxy there brought them all.
 		p.dark = p.closed >= 3 && p.open == 0
 	} else {
-		p.dark = p.closed >= 2 && p.open == 0 || p.overdue >= 3 || p.overdue == 2 && p.nextDue.Sub(now) > witnessWait
+		stopped := p.overdue
+		if p.open == 0 {
+			stopped += p.closed
+		}
+		p.dark = p.closed >= 2 && p.open == 0 || stopped >= 3 || stopped == 2 && p.nextDue.Sub(now) > witnessWait
 	}
 	if was && !p.dark && s.incident == nil {
-		j.recover(&s.element, j.graceAfter(hostDown, now, now), Forever)
+		j.recover(&s.element, j.graceAfter(hostDown, now, now))
 	}
 	top := s.top()
 	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||

@@ -193,10 +193,7 @@ func (j *Judge) incidentOver(s *source, unasked bool) *incident {
 		return nil
 	}
 	for _, inc := range j.incidents.open {
-		if inc.began > s.inGroup[0] && inc.began < s.inGroup[1] {
-			continue
-		}
-		if inc.holds && inc.status == groupSilent && inc.top == s.top() && s.doubt.overlaps(s.contact, inc.onset[0].Add(-sameMoment), inc.onset[1]) {
+		if inc.isGroupOf(s) {
 			return inc
 		}
 	}

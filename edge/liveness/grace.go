@@ -1,7 +1,6 @@
 package liveness
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -62,20 +61,31 @@ func (j *Judge) giveGrace(d *device, g grace, now clock.Instant) {
 		d.source.doubt = noDoubt
 	}
 	if d.hub != nil {
-		j.recover(&d.hub.element, g, Forever)
+		j.recover(&d.hub.element, g)
 	}
 }
 
-// recovery is grace for the devices behind an element that works again.
+// span is the time in which something began, as far as that is known.
+type span struct{ from, to clock.Instant }
+
+func (s span) overlaps(other span) bool { return s.from <= other.to && other.from <= s.to }
+
+// recovery is grace for the devices behind an element, after trouble there.
 type recovery struct {
 	grace
-	// onset limits it to sleepers that are late, and hosts whose silence can have begun by then. Forever takes in all.
-	onset clock.Instant
+	// A host that was heard after the onset was not cut off. If the element
+	// itself was at fault, all were, and the onset ends at Forever.
+	onset span
 }
 
-func (j *Judge) recover(e *element, g grace, onset clock.Instant) {
+// recover gives grace to all that are behind an element that works again.
+func (j *Judge) recover(e *element, g grace) { j.recoverSome(e, g, span{g.began.Add(-quietAfter), Forever}) }
+
+// recoverSome gives it to those that can have been cut off with others, by something unknown.
+func (j *Judge) recoverSome(e *element, g grace, onset span) {
 	if r := e.recovery; r != nil {
-		g.began, g.until, onset = min(g.began, r.began), max(g.until, r.until), max(onset, r.onset)
+		g.began, g.until = min(g.began, r.began), max(g.until, r.until)
+		onset = span{min(onset.from, r.onset.from), max(onset.to, r.onset.to)}
 	}
 	e.recovery, j.network.recovering = &recovery{g, onset}, true
 	j.wakeBy(g.ended)
@@ -102,30 +112,36 @@ func (j *Judge) giveRecoveries(now clock.Instant) {
 			if d.source == nil || d.isCutOff() {
 				continue
 			}
-			r := due[&d.source.element]
+			j.giveRecovery(d, due[&d.source.element], now)
 			for _, e := range d.source.path {
-				r = cmp.Or(r, due[&e.element])
-			}
-			if r != nil && r.touches(d) {
-				d.recoveries = min(d.recoveries+1, mostRecoveries)
-				j.giveGrace(d, r.grace, now)
+				j.giveRecovery(d, due[&e.element], now)
 			}
 		}
 	}
 }
 
+func (j *Judge) giveRecovery(d *device, r *recovery, now clock.Instant) {
+	if r == nil || !r.touches(d) {
+		return
+	}
+	fresh := r.began > d.grace.ended // and not the trouble that it last had grace for
+	if d.recoveries >= mostRecoveries && r.why != lanDown && (fresh || !d.sleeps()) {
+		return
+	}
+	if fresh || !d.sleeps() {
+		d.recoveries = min(d.recoveries+1, mostRecoveries)
+	}
+	j.giveGrace(d, r.grace, now)
+}
+
 func (r *recovery) touches(d *device) bool {
 	switch {
-	case d.lastSeen() > r.ended.Add(-soon):
+	case d.lastSeen() > min(r.onset.to, r.ended.Add(-soon)):
 		return false
-	case d.recoveries >= mostRecoveries && r.why != lanDown:
-		return false
-	case r.onset != Forever && d.sleeps():
-		return d.finding.overdue && d.finding.late > r.began && !d.inGrace()
-	case r.onset != Forever:
-		return !d.inGrace() && d.source.doubt.overlaps(d.source.contact, r.began, r.onset)
 	case d.sleeps():
-		return d.mayHaveMissed(&r.grace)
+		return d.mayHaveMissed(span{r.onset.from, r.ended})
+	case r.onset.to != Forever:
+		return !d.inGrace() && d.source.doubt.canBeginIn(span{r.began, r.onset.to})
 	}
 	return r.why == lanDown || d.finding.overdue || d.source.doubt.by != Forever
 }
@@ -133,7 +149,7 @@ func (r *recovery) touches(d *device) bool {
 // graceBehind gives time to the devices behind a hub that has been away since some moment.
 func (j *Judge) graceBehind(d *device, since, now clock.Instant) {
 	if d.hub != nil && since != never {
-		j.recover(&d.hub.element, j.graceAfter(hubDown, since, now), Forever)
+		j.recover(&d.hub.element, j.graceAfter(hubDown, since, now))
 	}
 }
 
@@ -150,15 +166,12 @@ func (d *device) gaveUp() bool {
 
 // mayHaveMissed reports whether some trouble can have cost a device a
 // heartbeat. Otherwise frequent short trouble would hide its failure.
-func (d *device) mayHaveMissed(g *grace) bool {
-	period, length := d.habit.Period(), g.ended.Sub(g.began)
-	if period == 0 || length >= period/10 {
-		return true
+func (d *device) mayHaveMissed(trouble span) bool {
+	period, length := d.habit.Period(), trouble.to.Sub(trouble.from)
+	if period == 0 || d.habit.Irregular() {
+		return length >= period/10
 	}
-	if d.habit.Irregular() {
-		return false
-	}
-	room := slack(period) + d.habit.Due() - period
-	sinceBeat := g.ended.Add(room).Sub(d.seen)
+	room := slack(period) + d.habit.Due() - period + min(length, period/5)
+	sinceBeat := trouble.to.Add(room).Sub(d.seen)
 	return sinceBeat >= period && sinceBeat%period <= length+2*room
 }

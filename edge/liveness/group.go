@@ -23,7 +23,8 @@ const (
 // group is hosts whose silences can all have begun at one moment.
 type group struct {
 	hosts    []*source
-	from, to clock.Instant // that moment lies between these
+	span     // in which that moment lies
+	path     []*hop // what all of them are behind
 	elements []*hop        // routers and the like that went dark then too, each of which counts as one host
 
 	asked   int           // others that may yet join
@@ -40,12 +41,13 @@ func (n *network) groupAround(h *source) group {
 	g, lo, hi := group{nextDue: Forever}, h.contact, h.doubt.latest.Add(sameMoment)
 	var bounds []bound
 	var dark []*hop
+	var behindDark []*source
 	for _, s := range n.sources {
 		switch x, e := &s.doubt, s.darkest(); {
 		case s.top() != h.top() || s.contact > hi:
 		case e != nil && s != h:
 			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(dark, e) && !slices.Contains(h.path, e) {
-				dark = append(dark, e)
+				dark, behindDark = append(dark, e), append(behindDark, s)
 			}
 		case x.cutOff:
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
@@ -69,6 +71,10 @@ func (n *network) groupAround(h *source) group {
 		}
 	}
 	g.hosts = slices.DeleteFunc(g.hosts, func(s *source) bool { return s.contact > g.from || s.doubt.latest.Add(sameMoment) < g.to })
+	g.path = h.path
+	for _, s := range slices.Concat(g.hosts, behindDark) {
+		g.path = sharedPath(g.path, s.path)
+	}
 	return g
 }
 
@@ -77,7 +83,7 @@ func (g *group) size() int { return len(g.hosts) + len(g.elements) }
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
 func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 	// An element has a cause of its own, so it counts only where the timing is close.
-	if g.size() < smallestGroup || len(g.hosts) < smallestGroup && g.span() > 2*time.Minute {
+	if g.size() < smallestGroup || len(g.hosts) < smallestGroup && g.spread() > 2*time.Minute {
 		return false
 	}
 	// Each member brings the number of hosts that would seem to fall silent at any
@@ -95,8 +101,8 @@ func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 	return logChance-logOrders < math.Log(chanceAllowed)
 }
 
-// span returns the time within which all of the group are known to have fallen silent.
-func (g *group) span() time.Duration {
+// spread returns the time within which all of the group are known to have fallen silent.
+func (g *group) spread() time.Duration {
 	from, to := g.from, g.from
 	for _, s := range g.hosts {
 		from, to = min(from, s.contact), max(to, s.doubt.latest)
@@ -104,18 +110,14 @@ func (g *group) span() time.Duration {
 	return to.Sub(from)
 }
 
-// nearest returns the lowest element that all of the group are behind.
-func (g *group) nearest() *hop {
-	path := g.hosts[0].path
-	if len(g.elements) > 0 {
-		return path[0]
-	}
-	for _, e := range slices.Backward(path) {
-		if e.kind != addressElement && !slices.ContainsFunc(g.hosts, func(s *source) bool { return !slices.Contains(s.path, e) }) {
-			return e
+// sharedPath returns the part that two paths have in common, down to the last element that can be at fault.
+func sharedPath(a, b []*hop) []*hop {
+	for i, e := range slices.Backward(a) {
+		if e.kind != addressElement && slices.Contains(b, e) {
+			return a[:i+1]
 		}
 	}
-	return path[0]
+	return a[:1]
 }
 
 // rate counts events, of about the last hour.

@@ -27,10 +27,9 @@ type incident struct {
 	on     *element // nil for a group, and after a restart
 	link   *hop     // the same, as what it is
 	source *source
-	path   []*hop           // of its first member
-	top    *hop             // the interface of a group
+	path   []*hop           // of its first member or, of a group, what all its members share
 	with   []*hop           // the elements that went dark with it
-	onset  [2]clock.Instant // between which a group fell silent
+	onset  span
 
 	began     clock.Instant
 	confirmed clock.Instant // when the cause was last established
@@ -87,9 +86,8 @@ func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
 
 // join makes a device a member of an incident, and reports it if that is news.
 func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
-	if inc.status == groupSilent && inc.top != nil && len(inc.path) > 1 && !d.relayed() && !slices.Contains(d.source.path, inc.path[len(inc.path)-1]) {
-		inc.path, inc.via, inc.news = inc.path[:1], inc.top.name, true // the group is wider than it seemed
-		j.incidents.causes++
+	if inc.status == groupSilent && len(inc.path) > 0 && !d.relayed() {
+		j.placeGroup(inc, sharedPath(inc.path, d.source.path)) // it may be wider than it seemed
 	}
 	known := d.incident == inc && d.told == inc.status && d.via == inc.via
 	if d.incident != inc {
@@ -141,8 +139,12 @@ func (j *Judge) reviewIncidents(now clock.Instant) {
 	for _, inc := range j.incidents.open {
 		if inc.holds && !inc.stillHolds() {
 			inc.holds, inc.lifted, lifted = false, now, true
+			g := j.graceAfter(inc.status, inc.began, now)
 			if inc.on != nil {
-				j.recover(inc.on, j.graceAfter(inc.status, inc.began, now), Forever)
+				j.recover(inc.on, g)
+			}
+			if len(inc.path) > 0 { // the cause may have lain higher up
+				j.recoverSome(&inc.path[0].element, g, inc.onset)
 			}
 		}
 	}
@@ -152,7 +154,7 @@ func (j *Judge) reviewIncidents(now clock.Instant) {
 	for _, d := range j.roster.all {
 		if inc := d.incident; d.isCutOff() && !inc.holds {
 			if inc.status == groupSilent && d.source != nil && !d.relayed() {
-				d.source.inGroup = [2]clock.Instant{max(inc.began, d.lastSeen().Add(d.habit.Due())), now}
+				d.source.inGroup = span{max(inc.began, d.lastSeen().Add(d.habit.Due())), now}
 			}
 			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
 		}

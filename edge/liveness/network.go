@@ -256,7 +256,7 @@ func (j *Judge) readLinks(links Links, now clock.Instant) {
 		case up != e.down:
 			continue
 		case up:
-			j.recover(&e.element, j.graceAfter(lanDown, e.changed, now), Forever)
+			j.recover(&e.element, j.graceAfter(lanDown, e.changed, now))
 		case now.Sub(e.changed) > linkFlapsWithin:
 			e.flaps = 1
 		default:

@@ -253,7 +253,7 @@ func (j *Judge) Released(c *Conn, after time.Duration, at clock.Instant) {
 func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
 	g := j.graceAfter(stalled, now.Add(-length), now)
 	for _, d := range j.roster.all {
-		if d.recoveries < mostRecoveries || d.mayHaveMissed(&g) {
+		if d.recoveries < mostRecoveries || d.mayHaveMissed(span{g.began, now}) {
 			d.recoveries = min(d.recoveries+1, mostRecoveries)
 			j.giveGrace(d, g, now)
 		}

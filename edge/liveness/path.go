@@ -112,7 +112,7 @@ type source struct {
 	programs    programs
 	// From when it was missed in a group until that group came back. Another
 	// that fell silent meanwhile, and still is, has some other cause.
-	inGroup [2]clock.Instant
+	inGroup span
 
 	stale       bool  // its path must be built again
 	moved       bool  // and stored
@@ -130,7 +130,7 @@ func newElement(k kind, name string, address netip.Addr) element {
 func newSource(k kind, name string) *source {
 	return &source{
 		element: newElement(k, name, netip.Addr{}), located: never, handshake: never,
-		doubt: noDoubt, programs: programs{heard: never}, inGroup: [2]clock.Instant{never, never},
+		doubt: noDoubt, programs: programs{heard: never}, inGroup: span{never, never},
 	}
 }
 

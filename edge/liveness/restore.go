@@ -171,7 +171,7 @@ func (j *Judge) restoreIncident(id string, r *reader, down Downtime) error {
 	inc.names, inc.unnamed, inc.told = names, size-len(names), size
 	// Any other cause will be found again if it is still there. A group's moment has passed.
 	if e.status == groupSilent {
-		inc.holds, inc.confirmed, inc.onset = true, j.started, [2]clock.Instant{inc.began, inc.began.Add(sameMoment)}
+		inc.holds, inc.confirmed, inc.onset = true, j.started, span{inc.began, inc.began.Add(sameMoment)}
 	}
 	j.incidents.open = append(j.incidents.open, inc)
 	slices.SortFunc(j.incidents.open, func(a, b *incident) int { return cmp.Compare(a.began, b.began) })
@@ -188,10 +188,10 @@ func (j *Judge) finishRestoring() {
 	for _, d := range j.roster.all {
 		inc := d.incident
 		d.released = inc != nil && !inc.holds
-		if d.isCutOff() && inc.status == groupSilent && inc.top == nil && d.source.top() != nil {
+		if d.isCutOff() && inc.status == groupSilent && inc.path == nil && d.source.top() != nil {
 			path := d.source.path
 			nearest := max(slices.IndexFunc(path, func(e *hop) bool { return e.name == inc.via }), 0)
-			inc.top, inc.path = path[0], path[:nearest+1]
+			inc.path = path[:nearest+1]
 		}
 	}
 }
