@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -29,8 +31,8 @@ func (j *Judge) blame(d *device, now clock.Instant) bool {
 			return inc != nil
 		}
 	}
-	if f.status == hung && s.mayBeProxy() && (d.conn == nil || d.conn.lastHeard() <= f.late) {
-		f.status = silent // the probes may have reached only the proxy
+	if f.status == verdict.Hung && s.mayBeProxy() && (d.conn == nil || d.conn.lastHeard() <= f.late) {
+		f.status = verdict.Silent // the probes may have reached only the proxy
 	}
 	j.conclude(d, f.status, now)
 	return true
@@ -47,12 +49,12 @@ var suspects = [...]func(*Judge, *device, clock.Instant) (found *incident, wait 
 // blameParent is for a hub that is not well, or a parent that a rule names.
 func (j *Judge) blameParent(d *device, now clock.Instant) (*incident, bool) {
 	switch p := d.parent; {
-	case p == nil || d.finding.status == crashed && !d.relayed():
+	case p == nil || d.finding.status == verdict.Crashed && !d.relayed():
 	case p.isCutOff():
 		return p.incident, false
-	case p.isGone() || p.looping(now):
-		return j.parentIncident(d, sayHubGone, now), false
-	case p.status == late:
+	case p.isGone() || p.loop.Looping(now):
+		return j.parentIncident(d, evidence.HubGone, now), false
+	case p.status == verdict.Late:
 		return nil, true
 	case d.relayed() && p.conn != nil && !p.sleeper:
 		return nil, d.waitsForHub(now)
@@ -151,20 +153,20 @@ func (j *Judge) blameGroup(d *device, now clock.Instant) (*incident, bool) {
 // blameSource is for an address or a hub all of whose devices have stopped.
 func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
 	s, p := d.source, &d.source.programs
-	closed := d.conn == nil && !d.sleeps() && d.finding.status == crashed
+	closed := d.conn == nil && !d.sleeps() && d.finding.status == verdict.Crashed
 	switch {
 	case s.names < 2 || s.isGateway() && !closed:
 	case d.relayed() && p.dark:
-		return j.parentIncident(d, sayHubIdle, now), false
+		return j.parentIncident(d, evidence.HubIdle, now), false
 	case s.doubt.names >= 2:
-		return j.hostIncident(d, sayHostMute, now), false
+		return j.hostIncident(d, evidence.HostMute, now), false
 	case p.dark && closed && p.closed >= 2:
-		return j.hostIncident(d, sayAllClosed, now), false
+		return j.hostIncident(d, evidence.AllClosed, now), false
 	case closed && (p.open > 0 || s.isGateway() || d.ended.at.Add(time.Second) < p.heard):
 	case closed && !p.dark:
 		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // only sleepers can show that a proxy still runs
 	case p.dark && (closed || d.finding.late > p.heard || d.ended.how != edge.EndedByDisconnect && d.conn == nil):
-		return j.hostIncident(d, sayAllStopped, now), false
+		return j.hostIncident(d, evidence.AllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true
 	case s.doubt.quiet && !d.sleeps():

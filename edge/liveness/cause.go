@@ -3,12 +3,14 @@ package liveness
 import (
 	"slices"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // incidentOn returns the incident for a cause that has been found. That is an
 // open one if the cause was only mistaken before, or had seemed to be over.
-func (j *Judge) incidentOn(on *element, s status, earlier *incident, began, now clock.Instant) *incident {
+func (j *Judge) incidentOn(on *element, s verdict.Status, earlier *incident, began, now clock.Instant) *incident {
 	if on != nil && on.incident != nil {
 		earlier = on.incident
 	}
@@ -28,18 +30,18 @@ func (d *device) lapsed() *incident {
 }
 
 func (j *Judge) linkIncident(e *hop, d *device, now clock.Instant) *incident {
-	if inc := e.incident; inc != nil && inc.holds && inc.status == lanDown {
+	if inc := e.incident; inc != nil && inc.holds && inc.status == verdict.LANDown {
 		return inc
 	}
-	inc := j.incidentOn(&e.element, lanDown, d.restoredIncident(), e.changed, now)
-	why := sayLinkDown
+	inc := j.incidentOn(&e.element, verdict.LANDown, d.restoredIncident(), e.changed, now)
+	why := evidence.LinkDown
 	switch e.kind {
 	case portElement:
-		why = sayPortDown
+		why = evidence.PortDown
 	case addressElement:
-		why = sayAddressGone
+		why = evidence.AddressGone
 	}
-	inc.link, inc.facts = e, []fact{why.about(e.name)}
+	inc.link, inc.facts = e, []evidence.Fact{why.About(e.name)}
 	return inc
 }
 
@@ -53,33 +55,33 @@ func (d *device) restoredIncident() *incident {
 
 func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident {
 	for _, inc := range j.incidents.open {
-		if inc.holds && inc.status == groupSilent && slices.Contains(inc.with, e) {
+		if inc.holds && inc.status == verdict.GroupSilent && slices.Contains(inc.with, e) {
 			return inc
 		}
 	}
 	answers := e.ping.answered > e.tally.onset
-	s, facts := segmentSilent, []fact{{sayPeersQuiet, [2]int64{int64(e.tally.quiet - 1), int64(e.tally.quiet - 1 + e.tally.asked)}, e.name}}
+	s, facts := verdict.SegmentSilent, []evidence.Fact{evidence.PeersQuiet.About(e.name).With(int64(e.tally.quiet-1), int64(e.tally.quiet-1+e.tally.asked))}
 	if e.tally.quiet < 2 {
 		facts = nil
 	}
 	switch {
 	case e.kind < equipmentElement && facts == nil:
-		facts = []fact{sayHostMute.about(d.source.name), sayNoPeers.about(e.name)}
+		facts = []evidence.Fact{evidence.HostMute.About(d.source.name), evidence.NoPeers.About(e.name)}
 	case e.kind < equipmentElement:
 	case answers:
-		facts = append(facts, sayElementAnswers.about(e.name))
+		facts = append(facts, evidence.ElementAnswers.About(e.name))
 	case e.kind == routerElement:
-		s = routerDown
+		s = verdict.RouterDown
 	default:
-		s = equipmentDown
+		s = verdict.EquipmentDown
 	}
 	if e.isMute(now) {
-		facts = append([]fact{sayElementMute.about(e.label())}, facts...)
+		facts = append([]evidence.Fact{evidence.ElementMute.About(e.label())}, facts...)
 	}
 	// What was laid to something behind this element, with nothing heard since, was this.
 	earlier := d.lapsed()
 	for _, inc := range j.incidents.open {
-		if inc.holds && inc.status != lanDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
+		if inc.holds && inc.status != verdict.LANDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
 			earlier = inc
 		}
 	}
@@ -101,14 +103,14 @@ func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident 
 	// A router that went dark with the group is behind its cause too.
 	earlier := d.lapsed()
 	for _, e := range g.elements {
-		if inc := e.incident; inc != nil && inc.status != lanDown {
+		if inc := e.incident; inc != nil && inc.status != verdict.LANDown {
 			earlier = inc
 		}
 	}
-	inc := j.incidentOn(nil, groupSilent, earlier, g.to.Add(-sameMoment), now)
+	inc := j.incidentOn(nil, verdict.GroupSilent, earlier, g.to.Add(-sameMoment), now)
 	inc.onset, inc.with = g.span, g.elements
 	j.placeGroup(inc, g.path)
-	inc.facts = []fact{{sayTogether, [2]int64{int64(g.size()), g.spread().Milliseconds()}, inc.via}, saySharedPower.plain()}
+	inc.facts = []evidence.Fact{evidence.Together.About(inc.via).With(int64(g.size()), g.spread().Milliseconds()), evidence.SharedPower.Plain()}
 	return inc
 }
 
@@ -126,34 +128,36 @@ func (j *Judge) placeGroup(inc *incident, path []*hop) {
 
 // isGroupOf reports whether a quiet host belongs to a group that has been found.
 func (inc *incident) isGroupOf(s *source) bool {
-	if !inc.holds || inc.status != groupSilent || inc.began > s.inGroup.from && inc.began < s.inGroup.to {
+	if !inc.holds || inc.status != verdict.GroupSilent || inc.began > s.inGroup.from && inc.began < s.inGroup.to {
 		return false
 	}
 	// No switch or access point is behind two ports.
-	elsewhere := func(e *hop) bool { return (e.kind == interfaceElement || e.kind == portElement) && !slices.Contains(s.path, e) }
+	elsewhere := func(e *hop) bool {
+		return (e.kind == interfaceElement || e.kind == portElement) && !slices.Contains(s.path, e)
+	}
 	return len(inc.path) > 0 && !slices.ContainsFunc(inc.path, elsewhere) && s.doubt.canBeginIn(span{inc.onset.from.Add(-sameMoment), inc.onset.to})
 }
 
-func (j *Judge) hostIncident(d *device, why phrase, now clock.Instant) *incident {
+func (j *Judge) hostIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
 	s := d.source
-	inc := j.incidentOn(&s.element, hostDown, d.lapsed(), d.finding.since, now)
-	inc.source, inc.path, inc.certain, inc.onset = s, s.path, why != sayAllStopped, span{s.programs.heard, inc.began}
-	inc.facts = []fact{{why, [2]int64{int64(s.names)}, s.name}}
+	inc := j.incidentOn(&s.element, verdict.HostDown, d.lapsed(), d.finding.since, now)
+	inc.source, inc.path, inc.certain, inc.onset = s, s.path, why != evidence.AllStopped, span{s.programs.heard, inc.began}
+	inc.facts = []evidence.Fact{why.About(s.name).With(int64(s.names), 0)}
 	return inc
 }
 
-func (j *Judge) hubIncident(hub *device, why phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
+func (j *Judge) hubIncident(hub *device, why evidence.Phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
 	if inc := hub.hub.incident; inc != nil && inc.holds {
 		return inc
 	}
-	inc := j.incidentOn(&hub.hub.element, hubDown, earlier, began, now)
-	inc.source, inc.facts, inc.certain = hub.hub, []fact{why.about(hub.name)}, hub.isGone()
+	inc := j.incidentOn(&hub.hub.element, verdict.HubDown, earlier, began, now)
+	inc.source, inc.facts, inc.certain = hub.hub, []evidence.Fact{why.About(hub.name)}, hub.isGone()
 	return inc
 }
 
-func (j *Judge) parentIncident(d *device, why phrase, now clock.Instant) *incident {
+func (j *Judge) parentIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
 	began := d.onset()
-	if d.parent.status.gone() && why != sayHubIdle {
+	if d.parent.status.Gone() && why != evidence.HubIdle {
 		began = d.parent.lastHeard()
 	}
 	return j.hubIncident(d.parent, why, began, d.restoredIncident(), now)
@@ -161,10 +165,10 @@ func (j *Judge) parentIncident(d *device, why phrase, now clock.Instant) *incide
 
 func (inc *incident) stillHolds() bool {
 	switch e := inc.link; {
-	case inc.status == lanDown:
+	case inc.status == verdict.LANDown:
 		inc.mended = !e.down
 		return e.down
-	case inc.status == groupSilent:
+	case inc.status == verdict.GroupSilent:
 		// One that finds another access point does not mend the first, but two are no group.
 		size := inc.cutOff
 		for _, e := range inc.with {
@@ -175,11 +179,11 @@ func (inc *incident) stillHolds() bool {
 		inc.peak = max(inc.peak, size)
 		return size >= smallestGroup && size*2 > inc.peak
 	case e != nil:
-		inc.mended = inc.status != segmentSilent && e.ping.answered > inc.confirmed
+		inc.mended = inc.status != verdict.SegmentSilent && e.ping.answered > inc.confirmed
 		return !inc.mended && e.contact <= inc.confirmed
 	}
 	s := inc.source
-	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == revoked) {
+	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == verdict.Revoked) {
 		inc.certain = true
 		return true
 	}

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -35,7 +36,9 @@ type doubt struct {
 var noDoubt = doubt{by: Forever, latest: Forever, nextDue: Forever}
 
 // canBeginIn reports whether there is a silence, and it can have begun within some time.
-func (x *doubt) canBeginIn(s span) bool { return x.by != Forever && s.overlaps(span{x.after, x.latest}) }
+func (x *doubt) canBeginIn(s span) bool {
+	return x.by != Forever && s.overlaps(span{x.after, x.latest})
+}
 
 // programs counts the devices of a source: those that share an address, or are behind a hub.
 type programs struct {
@@ -124,7 +127,7 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 		}
 		if was.probed {
 			// Others may have been cut off with it: sleepers that woke meanwhile, and hosts that are on their way back.
-			j.recoverSome(&top.element, j.graceAfter(groupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
+			j.recoverSome(&top.element, j.graceAfter(verdict.GroupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
 		}
 	}
 }
@@ -138,14 +141,14 @@ func (d *device) dueBy() clock.Instant {
 
 func (s *source) countProgram(d *device, now clock.Instant) {
 	p, f := &s.programs, &d.finding
-	if d.conn != nil && !d.status.gone() {
+	if d.conn != nil && !d.status.Gone() {
 		p.open++
 	}
 	switch {
-	case d.status.gone() || f.certain:
+	case d.status.Gone() || f.certain:
 	case !f.overdue:
 		p.nextDue = min(p.nextDue, f.late)
-	case f.status == crashed && d.conn == nil && !d.sleeps():
+	case f.status == verdict.Crashed && d.conn == nil && !d.sleeps():
 		if d.ended.at.Add(time.Second) > p.heard {
 			p.closed++
 		}
@@ -161,7 +164,7 @@ func (s *source) countProgram(d *device, now clock.Instant) {
 // countDoubt adds what one device shows of its host.
 func (s *source) countDoubt(d *device, now clock.Instant) {
 	x, f, p := &s.doubt, &d.finding, d.lastProbe()
-	if d.status.gone() || d.relayed() || f.certain {
+	if d.status.Gone() || d.relayed() || f.certain {
 		return
 	}
 	x.cutOff = x.cutOff || d.isCutOff()
@@ -208,7 +211,7 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		if !quiet {
 			x.nextDue = min(x.nextDue, late.Add(more))
 		}
-	case (f.status == silent || d.gaveUp()) && s.ping.answered < d.seen:
+	case (f.status == verdict.Silent || d.gaveUp()) && s.ping.answered < d.seen:
 		by, quiet, x.absent = f.late, !s.address.IsValid() || s.ping.tries > trialPings, true
 		if probed && p.missing() {
 			by, quiet = min(by, p.firstMissed()), true
@@ -294,7 +297,7 @@ func (j *Judge) settleElement(e *hop, now clock.Instant) {
 		e.dark = false
 	}
 	if was && !e.dark && e.incident == nil {
-		j.recover(&e.element, j.graceAfter(segmentSilent, e.darkSince, now))
+		j.recover(&e.element, j.graceAfter(verdict.SegmentSilent, e.darkSince, now))
 	}
 	j.network.doubted = j.network.doubted || e.dark
 }
@@ -314,7 +317,7 @@ func (j *Judge) settleSource(s *source, now clock.Instant) {
 		p.dark = p.closed >= 2 && p.open == 0 || stopped >= 3 || stopped == 2 && p.nextDue.Sub(now) > witnessWait
 	}
 	if was && !p.dark && s.incident == nil {
-		j.recover(&s.element, j.graceAfter(hostDown, now, now))
+		j.recover(&s.element, j.graceAfter(verdict.HostDown, now, now))
 	}
 	top := s.top()
 	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||

@@ -3,6 +3,8 @@ package liveness
 import (
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -12,10 +14,10 @@ func (j *Judge) decide(d *device, now clock.Instant) {
 	switch {
 	case !d.enrolled:
 		j.admit(d, now)
-	case f.status == unjudged: // it was admitted in this sweep
+	case f.status == verdict.Unjudged: // it was admitted in this sweep
 	case f.certain && now >= f.deadline && (!d.isCutOff() || !f.bySilence):
 		j.conclude(d, f.status, now)
-	case d.status.gone():
+	case d.status.Gone():
 		j.reviewGone(d, now)
 	case j.followPath(d, now):
 	case !f.overdue:
@@ -34,9 +36,9 @@ func (j *Judge) decide(d *device, now clock.Instant) {
 }
 
 // conclude lays a finding to the device itself.
-func (j *Judge) conclude(d *device, s status, now clock.Instant) {
-	d.reported = unjudged
-	if s.gone() {
+func (j *Judge) conclude(d *device, s verdict.Status, now clock.Instant) {
+	d.reported = verdict.Unjudged
+	if s.Gone() {
 		d.finding.deadline = Forever
 	}
 	if s == d.told {
@@ -47,7 +49,7 @@ func (j *Judge) conclude(d *device, s status, now clock.Instant) {
 	facts := j.explain(d, s, now)
 	d.status = s
 	if d.hub != nil && d.hub.names > 0 && d.isGone() {
-		j.hubIncident(d, sayHubGone, d.finding.since, nil, now) // first, so that this verdict has its id
+		j.hubIncident(d, evidence.HubGone, d.finding.since, nil, now) // first, so that this verdict has its id
 	}
 	j.pronounce(d, s, d.finding.since, now, facts...)
 }
@@ -56,16 +58,16 @@ func (j *Judge) conclude(d *device, s status, now clock.Instant) {
 // a shared cause that was not yet plain when a silent one was blamed.
 func (j *Judge) reviewGone(d *device, now clock.Instant) {
 	switch c := d.conn; {
-	case c != nil && (d.status == left || d.status == revoked):
+	case c != nil && (d.status == verdict.Left || d.status == verdict.Revoked):
 		j.admit(d, now)
 	case c != nil && !d.paced() && c.lastHeard() > d.seen:
 		j.sighted(d, true, c.lastHeard())
-	case c != nil && !d.paced() && d.status == silent && c.probe != nil && c.probe.answering() && !d.source.mayBeProxy():
+	case c != nil && !d.paced() && d.status == verdict.Silent && c.probe != nil && c.probe.answering() && !d.source.mayBeProxy():
 		j.sighted(d, true, now)
 	case c != nil && !d.paced():
 		j.wakeBy(now.Add(recheck))
 	}
-	if d.status != silent || d.source == nil || len(j.incidents.open) == 0 {
+	if d.status != verdict.Silent || d.source == nil || len(j.incidents.open) == 0 {
 		return
 	}
 	s := d.source
@@ -85,36 +87,36 @@ func (j *Judge) clear(d *device, now clock.Instant) {
 	}
 	p := d.probe()
 	switch {
-	case d.status == late:
-		d.status = online
-	case d.status == online || d.finding.certain:
-	case d.status == crashLoop || d.status == duplicateID:
-		j.pronounce(d, online, now, now, sayLoopOver.plain())
+	case d.status == verdict.Late:
+		d.status = verdict.Online
+	case d.status == verdict.Online || d.finding.certain:
+	case d.status == verdict.CrashLoop || d.status == verdict.DuplicateID:
+		j.pronounce(d, verdict.Online, now, now, evidence.LoopOver.Plain())
 	case !d.paced() && d.conn != nil && d.conn.lastHeard() > max(d.grace.began, d.seen):
 		j.sighted(d, true, d.conn.lastHeard())
 	case d.conn == nil || d.sleeper || p != nil && p.blind:
-		j.pronounce(d, online, now, now, sayLinkBack.plain())
+		j.pronounce(d, verdict.Online, now, now, evidence.LinkBack.Plain())
 	case p != nil && p.answering():
-		j.pronounce(d, online, now, now, sayReachable.plain())
+		j.pronounce(d, verdict.Online, now, now, evidence.Reachable.Plain())
 	}
 }
 
 // suspect shows a device as late or, where the gateway is why it cannot tell, as unknown.
 func (j *Judge) suspect(d *device, now clock.Instant) {
-	if d.status == online {
-		d.status = late
+	if d.status == verdict.Online {
+		d.status = verdict.Late
 	}
 	g := &d.grace
-	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.unreachable() || d.relayed() && d.status != restarted {
+	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.Unreachable() || d.relayed() && d.status != verdict.Restarted {
 		return
 	}
 	var at clock.Instant
 	switch {
-	case g.why == restarted:
+	case g.why == verdict.Restarted:
 		at = g.ended.Add(j.config.ReconnectWithin + margin/2) // most are back by now, and the upstream is spared their news
 	case g.refusal:
 		at = g.began.Add(j.config.ReconnectWithin + margin/2)
-	case g.why == stalled || g.why == throttled:
+	case g.why == verdict.Stalled || g.why == verdict.Throttled:
 		at = g.ended.Add(catchUp)
 	default:
 		return
@@ -138,8 +140,8 @@ func (j *Judge) followPath(d *device, now clock.Instant) bool {
 	}
 	down := j.linkDown(d, now)
 	switch inc := d.incident; {
-	case d.isCutOff() && inc.status == groupSilent && !d.relayed() && s.contact > inc.confirmed:
-		j.release(d, j.graceAfter(groupSilent, inc.began, now), now)
+	case d.isCutOff() && inc.status == verdict.GroupSilent && !d.relayed() && s.contact > inc.confirmed:
+		j.release(d, j.graceAfter(verdict.GroupSilent, inc.began, now), now)
 		return true
 	case down != nil && (!d.isCutOff() || inc.on == &down.element):
 		j.wakeAt(down.cutFrom(), now)
@@ -185,7 +187,7 @@ func (j *Judge) linkDown(d *device, now clock.Instant) *hop {
 func (j *Judge) incidentOver(s *source, unasked bool) *incident {
 	for _, e := range s.path {
 		inc := e.incident
-		if inc != nil && inc.holds && inc.status != lanDown && (unasked && inc.certain || s.doubt.quiet && (unasked || s.doubt.by > e.contact)) {
+		if inc != nil && inc.holds && inc.status != verdict.LANDown && (unasked && inc.certain || s.doubt.quiet && (unasked || s.doubt.by > e.contact)) {
 			return inc
 		}
 	}

@@ -5,6 +5,9 @@ import (
 
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/loop"
+	"github.com/pulsegate/pulsegate/edge/liveness/record"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -29,21 +32,22 @@ type device struct {
 	resumed    clock.Instant // when its connection last came back to life after a long gap
 	lossyUntil clock.Instant
 	grace      grace
-	loop       *loop
+	loop       *loop.Detector
 	restored   clock.Stamp // when an earlier run last saw it
 
-	finding  finding // the latest sweep's
-	incident *incident
-	via      string // what it was last said to be cut off by
-	history  history
-	stored   time.Duration // the limit in its stored record
+	finding    finding // the latest sweep's
+	incident   *incident
+	credential string // the key or user that it last connected with, if that is not its name
+	via        string // what it was last said to be cut off by
+	history    record.History
+	stored     time.Duration // the limit in its stored record
 
-	scope      uint32 // tells it from a device of the same name in another group
-	status     status // what it shows now
-	told       status // what the upstream was last told
-	reported   status // a status that was observed, for the next sweep to pronounce
-	recoveries uint8  // that it has been given since it was seen
-	wakeUps    uint8  // brief connections in a row
+	scope      uint32         // tells it from a device of the same name in another group
+	status     verdict.Status // what it shows now
+	told       verdict.Status // what the upstream was last told
+	reported   verdict.Status // a status that was observed, for the next sweep to pronounce
+	recoveries uint8          // that it has been given since it was seen
+	wakeUps    uint8          // brief connections in a row
 
 	enrolled  bool // it is in the roster, and not just connected
 	expected  bool
@@ -104,7 +108,7 @@ func (d *device) paced() bool { return d.beating || !d.relayed() && d.sleeps() }
 
 // lastSeen returns the last sign of the device's own program.
 func (d *device) lastSeen() clock.Instant {
-	if !d.beating && !d.sleeper && d.conn != nil && !d.status.gone() {
+	if !d.beating && !d.sleeper && d.conn != nil && !d.status.Gone() {
 		return max(d.seen, d.conn.lastHeard())
 	}
 	return d.seen

@@ -4,39 +4,41 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // explain gives the evidence for a status that is the device's own, or the gateway's.
-func (j *Judge) explain(d *device, s status, now clock.Instant) []fact {
+func (j *Judge) explain(d *device, s verdict.Status, now clock.Instant) []evidence.Fact {
 	e := &d.ended
 	switch s {
-	case crashLoop, duplicateID:
-		return d.loop.facts()
-	case neverSeen:
-		return []fact{sayNeverSeen.plain()}
-	case revoked:
-		return []fact{sayRevoked.plain()}
-	case restarted:
-		return []fact{sayRestarted.plain()}
-	case stalled:
-		return []fact{sayStalled.plain()}
-	case throttled:
+	case verdict.CrashLoop, verdict.DuplicateID:
+		return d.loop.Facts()
+	case verdict.NeverSeen:
+		return []evidence.Fact{evidence.NeverSeen.Plain()}
+	case verdict.Revoked:
+		return []evidence.Fact{evidence.Revoked.Plain()}
+	case verdict.Restarted:
+		return []evidence.Fact{evidence.Restarted.Plain()}
+	case verdict.Stalled:
+		return []evidence.Fact{evidence.Stalled.Plain()}
+	case verdict.Throttled:
 		if d.grace.refusal && !d.blocked() {
-			return []fact{sayTurnedAway.plain()}
+			return []evidence.Fact{evidence.TurnedAway.Plain()}
 		}
-		return []fact{sayHeld.plain()}
-	case reportedOffline:
-		return []fact{sayReportedOffline.about(d.reporter())}
-	case left:
-		return []fact{d.departure(now)}
+		return []evidence.Fact{evidence.Held.Plain()}
+	case verdict.ReportedOffline:
+		return []evidence.Fact{evidence.ReportedOffline.About(d.reporter())}
+	case verdict.Left:
+		return []evidence.Fact{d.departure(now)}
 	}
 	facts := d.silenceFacts(now)
-	if s == crashed {
-		facts = []fact{e.describe(), sayNotBack.lasting(now.Sub(e.at))}
+	if s == verdict.Crashed {
+		facts = []evidence.Fact{e.describe(), evidence.NotBack.Lasting(now.Sub(e.at))}
 	}
 	facts = append(facts, d.probeFacts(s, now)...)
-	if s == silent && d.source != nil {
+	if s == verdict.Silent && d.source != nil {
 		facts = append(facts, d.source.pathFacts()...)
 	}
 	return facts
@@ -49,50 +51,50 @@ func (d *device) reporter() string {
 	return "Another client"
 }
 
-func (d *device) departure(now clock.Instant) fact {
+func (d *device) departure(now clock.Instant) evidence.Fact {
 	switch e := &d.ended; {
 	case d.finding.since == now:
-		return sayReportedLeaving.about(d.reporter())
+		return evidence.ReportedLeaving.About(d.reporter())
 	case d.sleeps():
-		return sayOneOff.lasting(now.Sub(d.seen))
+		return evidence.OneOff.Lasting(now.Sub(d.seen))
 	case d.conn != nil || e.goodbye:
-		return saySaidOffline.plain()
+		return evidence.SaidOffline.Plain()
 	default:
-		return sayDisconnected.lasting(e.lasted)
+		return evidence.Disconnected.Lasting(e.lasted)
 	}
 }
 
-func (e *ending) describe() fact {
+func (e *ending) describe() evidence.Fact {
 	switch e.how {
 	case edge.EndedByEOF:
-		return sayClosed.plain()
+		return evidence.Closed.Plain()
 	case edge.EndedByReset:
-		return sayReset.plain()
+		return evidence.Reset.Plain()
 	case edge.EndedByKeepalive:
-		return sayKeepalive.plain()
+		return evidence.Keepalive.Plain()
 	case edge.EndedByGateway:
-		return sayTurnedAway.plain()
+		return evidence.TurnedAway.Plain()
 	case edge.EndedByTakeover:
-		return sayTakenOver.plain()
+		return evidence.TakenOver.Plain()
 	}
-	return sayTimedOut.plain()
+	return evidence.TimedOut.Plain()
 }
 
 // silenceFacts says how long a device has been silent, and what happened meanwhile.
-func (d *device) silenceFacts(now clock.Instant) []fact {
+func (d *device) silenceFacts(now clock.Instant) []evidence.Fact {
 	silence := now.Sub(d.lastSeen())
-	var facts []fact
+	var facts []evidence.Fact
 	switch {
 	case !d.paced() || !d.habit.Known():
-		facts = append(facts, sayQuiet.lasting(silence))
+		facts = append(facts, evidence.Quiet.Lasting(silence))
 	case d.habit.Irregular():
-		facts = append(facts, sayOverdueIrregular.lasting(silence, d.habit.Due()))
+		facts = append(facts, evidence.OverdueIrregular.Lasting(silence, d.habit.Due()))
 	default:
-		facts = append(facts, sayOverdue.lasting(silence, d.habit.Period()))
+		facts = append(facts, evidence.Overdue.Lasting(silence, d.habit.Period()))
 	}
 	if d.inGrace() {
-		f := sayAfterTrouble.lasting(now.Sub(d.grace.ended))
-		f.text = d.grace.describe()
+		f := evidence.AfterTrouble.Lasting(now.Sub(d.grace.ended))
+		f.Text = d.grace.describe()
 		facts = append(facts, f)
 	}
 	if e := &d.ended; d.conn == nil && !d.sleeps() && !e.byDevice() && e.how != 0 && e.how != edge.EndedByGateway {
@@ -105,115 +107,115 @@ func (g *grace) describe() string {
 	switch {
 	case g.refusal:
 		return "the gateway last turned it away"
-	case g.why == restarted:
+	case g.why == verdict.Restarted:
 		return "the gateway started"
-	case g.why == stalled:
+	case g.why == verdict.Stalled:
 		return "the gateway's stall ended"
-	case g.why == throttled:
+	case g.why == verdict.Throttled:
 		return "the gateway stopped holding it up"
-	case g.why == lanDown:
+	case g.why == verdict.LANDown:
 		return "the link came back"
-	case g.why == hubDown:
+	case g.why == verdict.HubDown:
 		return "its hub came back"
 	}
 	return "its neighbours came back"
 }
 
 // probeFacts says what is known of the device's host.
-func (d *device) probeFacts(s status, now clock.Instant) (facts []fact) {
+func (d *device) probeFacts(s verdict.Status, now clock.Instant) (facts []evidence.Fact) {
 	h, p := d.source, d.lastProbe()
 	if d.relayed() {
-		return []fact{sayRelayedOthers.about(d.parent.name)}
+		return []evidence.Fact{evidence.RelayedOthers.About(d.parent.name)}
 	}
 	switch answers := p != nil && p.there(d.lossy(now)); {
-	case s == crashed || h == nil:
-	case s == hung && d.conn != nil && d.beating && d.conn.lastHeard() > d.finding.late:
-		facts = append(facts, sayStillTalks.plain())
-	case answers && s == hung:
-		facts = append(facts, sayAnswers.plain())
+	case s == verdict.Crashed || h == nil:
+	case s == verdict.Hung && d.conn != nil && d.beating && d.conn.lastHeard() > d.finding.late:
+		facts = append(facts, evidence.StillTalks.Plain())
+	case answers && s == verdict.Hung:
+		facts = append(facts, evidence.Answers.Plain())
 	case answers:
 	case p != nil && p.blind:
-		facts = append(facts, sayCannotProbe.plain())
+		facts = append(facts, evidence.CannotProbe.Plain())
 	case p != nil:
-		facts = append(facts, sayNoAnswer.lasting(p.mute()))
+		facts = append(facts, evidence.NoAnswer.Lasting(p.mute()))
 	case d.sleeps():
-		facts = append(facts, sayVisitor.plain())
+		facts = append(facts, evidence.Visitor.Plain())
 	case h.ping.answered > d.seen && !h.mayBeProxy():
-		facts = append(facts, sayHostAnswersPing.plain())
+		facts = append(facts, evidence.HostAnswersPing.Plain())
 	}
 	if d.lossy(now) {
-		facts = append(facts, sayLossy.plain())
+		facts = append(facts, evidence.Lossy.Plain())
 	}
 	switch {
 	case h == nil || !h.host().address.IsValid():
 	case h.mayBeProxy() && (p == nil || !p.missing()):
-		facts = append(facts, sayMayBeProxy.about(h.name))
+		facts = append(facts, evidence.MayBeProxy.About(h.name))
 	case h.nat != nil:
-		facts = append(facts, sayBehindNAT.about(h.name))
+		facts = append(facts, evidence.BehindNAT.About(h.name))
 	default:
-		facts = append(facts, sayAddress.about(h.name))
+		facts = append(facts, evidence.Address.About(h.name))
 	}
 	return facts
 }
 
 // pathFacts says what shows that the way to a silent host works.
-func (s *source) pathFacts() []fact {
+func (s *source) pathFacts() []evidence.Fact {
 	top := s.top()
 	switch {
 	case s.kind == hubElement:
 		return nil
 	case top == nil:
-		return []fact{sayLocal.plain()}
+		return []evidence.Fact{evidence.Local.Plain()}
 	case s.doubt.by == Forever:
 		return nil // its host is there
 	}
-	var facts []fact
+	var facts []evidence.Fact
 	if top.contact > s.doubt.by && top.tally.heard > 0 {
-		facts = append(facts, fact{sayPathWorks, [2]int64{int64(top.tally.heard), int64(top.tally.hosts - 1)}, top.name})
+		facts = append(facts, evidence.PathWorks.About(top.name).With(int64(top.tally.heard), int64(top.tally.hosts-1)))
 	}
 	for _, e := range s.path {
 		switch {
 		case e.kind == addressElement || e.contact > s.doubt.by:
 		case e.ping.answered > s.doubt.by:
-			facts = append(facts, sayElementAlive.about(e.label()))
+			facts = append(facts, evidence.ElementAlive.About(e.label()))
 		default:
-			return append(facts, sayNoPeers.about(e.name))
+			return append(facts, evidence.NoPeers.About(e.name))
 		}
 	}
 	return facts
 }
 
 // returnFact says what a device's absence turned out to be.
-func (j *Judge) returnFact(d *device, sameConnection bool, at clock.Instant) fact {
-	how := sayReturned.lasting(at.Sub(d.seen))
-	switch first := d.told == unjudged || d.told == neverSeen; {
+func (j *Judge) returnFact(d *device, sameConnection bool, at clock.Instant) evidence.Fact {
+	how := evidence.Returned.Lasting(at.Sub(d.seen))
+	switch first := d.told == verdict.Unjudged || d.told == verdict.NeverSeen; {
 	case first && d.beating:
-		return sayFirstHeartbeat.plain()
+		return evidence.FirstHeartbeat.Plain()
 	case first && d.relayed():
-		return sayJudgedByHub.about(d.parent.name)
+		return evidence.JudgedByHub.About(d.parent.name)
 	case first:
-		return sayNoHeartbeats.plain()
+		return evidence.NoHeartbeats.Plain()
 	case d.relayed():
-		how.phrase = sayHeardAgain
-	case sameConnection && d.told == hung:
-		how.phrase = sayResumedHung
+		how.Phrase = evidence.HeardAgain
+	case sameConnection && d.told == verdict.Hung:
+		how.Phrase = evidence.ResumedHung
 	case sameConnection:
-		how.phrase = sayResumed
+		how.Phrase = evidence.Resumed
 	}
 	return how
 }
 
 // habitFact describes a device that is online and has shown a habit.
-func (d *device) habitFact() fact {
+func (d *device) habitFact() evidence.Fact {
 	period := d.habit.Period()
 	if period >= 10*time.Second {
 		period = period.Round(time.Second)
 	}
 	switch {
 	case d.habit.Irregular():
-		return sayIrregular.lasting(period, d.habit.Due())
+		return evidence.Irregular.Lasting(period, d.habit.Due())
 	case d.sleeper:
-		return saySleeps.lasting(period)
+		return evidence.Sleeps.Lasting(period)
 	}
-	return sayPeriod.lasting(period)
+	return evidence.Period.Lasting(period)
 }

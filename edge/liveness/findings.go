@@ -5,6 +5,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -33,14 +34,14 @@ func slack(due time.Duration) time.Duration { return max(time.Second, due/20) }
 
 // finding is what a device's own record shows, before its path is looked at.
 type finding struct {
-	status    status        // what it comes to, unless it is heard again
-	overdue   bool          // it should have been heard by now, whatever its excuse
-	certain   bool          // nothing on the path could explain it
-	bySilence bool          // nothing that the device or the broker did says so
-	check     bool          // its connection is to be probed until it answers
-	late      clock.Instant // when it is, or was, overdue
-	slack     time.Duration // how long after its heartbeat's time that is; zero if something else made it late
-	deadline  clock.Instant // when the evidence is enough
+	status    verdict.Status // what it comes to, unless it is heard again
+	overdue   bool           // it should have been heard by now, whatever its excuse
+	certain   bool           // nothing on the path could explain it
+	bySilence bool           // nothing that the device or the broker did says so
+	check     bool           // its connection is to be probed until it answers
+	late      clock.Instant  // when it is, or was, overdue
+	slack     time.Duration  // how long after its heartbeat's time that is; zero if something else made it late
+	deadline  clock.Instant  // when the evidence is enough
 	since     clock.Instant
 }
 
@@ -70,31 +71,31 @@ func (j *Judge) examine(d *device, now clock.Instant) finding {
 	return j.findSilence(d, now)
 }
 
-func certainly(s status, since, deadline clock.Instant) (finding, bool) {
+func certainly(s verdict.Status, since, deadline clock.Instant) (finding, bool) {
 	return finding{status: s, certain: true, late: Forever, since: since, deadline: deadline}, true
 }
 
 // findReported takes the broker's word that a key is revoked, and a hub's that a device is gone.
 func (j *Judge) findReported(d *device, now clock.Instant) (finding, bool) {
-	if d.reported == unjudged {
+	if d.reported == verdict.Unjudged {
 		return finding{}, false
 	}
 	return certainly(d.reported, now, now)
 }
 
 func (j *Judge) findLoop(d *device, now clock.Instant) (finding, bool) {
-	if !d.looping(now) {
+	if !d.loop.Looping(now) {
 		return finding{}, false
 	}
-	j.wakeBy(d.loop.until)
-	return certainly(d.loop.status, d.loop.since, now)
+	j.wakeBy(d.loop.Until)
+	return certainly(d.loop.Status, d.loop.Since, now)
 }
 
 func (j *Judge) findGone(d *device, _ clock.Instant) (finding, bool) {
 	switch {
-	case d.status == neverSeen && d.told != neverSeen:
-		return certainly(neverSeen, d.grace.ended, d.grace.until)
-	case d.status.gone():
+	case d.status == verdict.NeverSeen && d.told != verdict.NeverSeen:
+		return certainly(verdict.NeverSeen, d.grace.ended, d.grace.until)
+	case d.status.Gone():
 		return certainly(d.status, d.seen, Forever)
 	}
 	return finding{}, false
@@ -106,9 +107,9 @@ func (j *Judge) findDeparture(d *device, _ clock.Instant) (finding, bool) {
 	switch c := d.conn; {
 	case d.sleeps():
 	case c == nil && d.ended.how == edge.EndedByDisconnect:
-		return certainly(left, d.ended.at, d.ended.at.Add(quickReturn))
+		return certainly(verdict.Left, d.ended.at, d.ended.at.Add(quickReturn))
 	case c != nil && c.goodbye && !d.mayBeAsleep():
-		return certainly(left, d.seen, d.seen.Add(quickReturn))
+		return certainly(verdict.Left, d.seen, d.seen.Add(quickReturn))
 	}
 	return finding{}, false
 }
@@ -129,7 +130,7 @@ func (j *Judge) findCrash(d *device, now clock.Instant) (finding, bool) {
 	if e.probe != nil && (e.probe.lossy || e.probe.missing()) || e.at.Sub(d.resumed) < backlogArrives {
 		wait = max(wait, j.config.ReconnectWithin+slowestHandshake) // it gave up on a bad link, or rebooted
 	}
-	f := finding{status: crashed, overdue: true, late: e.at, since: e.at, deadline: e.at.Add(wait)}
+	f := finding{status: verdict.Crashed, overdue: true, late: e.at, since: e.at, deadline: e.at.Add(wait)}
 	switch h := d.source.host(); {
 	case h.handshake >= e.at:
 		f.deadline = max(f.deadline, e.at.Add(slowestHandshake))
@@ -151,7 +152,7 @@ func (j *Judge) findBlocked(d *device, now clock.Instant) (finding, bool) {
 	}
 	f := j.findSilence(d, now)
 	if f.overdue {
-		f.status, f.certain, f.check = throttled, true, false
+		f.status, f.certain, f.check = verdict.Throttled, true, false
 		f.deadline = max(f.late, d.lastSeen().Add(d.limit(d.seen))).Add(margin)
 		j.wakeBy(now.Add(time.Second)) // a short hold ends without a word
 	}

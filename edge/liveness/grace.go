@@ -3,6 +3,7 @@ package liveness
 import (
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -24,7 +25,7 @@ const (
 type grace struct {
 	began, ended clock.Instant // the trouble
 	until        clock.Instant
-	why          status
+	why          verdict.Status
 	refusal      bool // the gateway closed or refused its connection
 }
 
@@ -40,9 +41,9 @@ func (j *Judge) recoveryTime(trouble time.Duration) time.Duration {
 	return max(min(trouble, longestBackoff), j.config.ReconnectWithin)
 }
 
-func (j *Judge) graceAfter(why status, began, now clock.Instant) grace {
+func (j *Judge) graceAfter(why verdict.Status, began, now clock.Instant) grace {
 	wait := now.Sub(began)
-	if wait >= longTrouble || why == hostDown || why == hubDown {
+	if wait >= longTrouble || why == verdict.HostDown || why == verdict.HubDown {
 		wait = j.recoveryTime(wait)
 	}
 	return grace{why: why, began: began, ended: now, until: now.Add(wait)}
@@ -50,7 +51,7 @@ func (j *Judge) graceAfter(why status, began, now clock.Instant) grace {
 
 // giveGrace starts a device's clock afresh.
 func (j *Judge) giveGrace(d *device, g grace, now clock.Instant) {
-	if d.status.gone() && !g.refusal {
+	if d.status.Gone() && !g.refusal {
 		return
 	}
 	g.until = max(g.until, d.grace.until)
@@ -79,7 +80,9 @@ type recovery struct {
 }
 
 // recover gives grace to all that are behind an element that works again.
-func (j *Judge) recover(e *element, g grace) { j.recoverSome(e, g, span{g.began.Add(-quietAfter), Forever}) }
+func (j *Judge) recover(e *element, g grace) {
+	j.recoverSome(e, g, span{g.began.Add(-quietAfter), Forever})
+}
 
 // recoverSome gives it to those that can have been cut off with others, by something unknown.
 func (j *Judge) recoverSome(e *element, g grace, onset span) {
@@ -125,7 +128,7 @@ func (j *Judge) giveRecovery(d *device, r *recovery, now clock.Instant) {
 		return
 	}
 	fresh := r.began > d.grace.ended // and not the trouble that it last had grace for
-	if d.recoveries >= mostRecoveries && r.why != lanDown && (fresh || !d.sleeps()) {
+	if d.recoveries >= mostRecoveries && r.why != verdict.LANDown && (fresh || !d.sleeps()) {
 		return
 	}
 	if fresh || !d.sleeps() {
@@ -143,13 +146,13 @@ func (r *recovery) touches(d *device) bool {
 	case r.onset.to != Forever:
 		return !d.inGrace() && d.source.doubt.canBeginIn(span{r.began, r.onset.to})
 	}
-	return r.why == lanDown || d.finding.overdue || d.source.doubt.by != Forever
+	return r.why == verdict.LANDown || d.finding.overdue || d.source.doubt.by != Forever
 }
 
 // graceBehind gives time to the devices behind a hub that has been away since some moment.
 func (j *Judge) graceBehind(d *device, since, now clock.Instant) {
 	if d.hub != nil && since != never {
-		j.recover(&d.hub.element, j.graceAfter(hubDown, since, now))
+		j.recover(&d.hub.element, j.graceAfter(verdict.HubDown, since, now))
 	}
 }
 

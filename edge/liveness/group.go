@@ -23,9 +23,9 @@ const (
 // group is hosts whose silences can all have begun at one moment.
 type group struct {
 	hosts    []*source
-	span     // in which that moment lies
+	span            // in which that moment lies
 	path     []*hop // what all of them are behind
-	elements []*hop        // routers and the like that went dark then too, each of which counts as one host
+	elements []*hop // routers and the like that went dark then too, each of which counts as one host
 
 	asked   int           // others that may yet join
 	nextDue clock.Instant // and when the next that cannot be probed should be heard

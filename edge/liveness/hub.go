@@ -1,7 +1,10 @@
 package liveness
 
 import (
+	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -29,10 +32,10 @@ func (j *Judge) relayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock
 	}
 	switch {
 	case meaning == rules.Offline:
-		d.reported = reportedOffline
+		d.reported = verdict.ReportedOffline
 	case meaning == rules.Leaving:
-		d.reported = left
-	case meaning == rules.Data && (d.reported != unjudged || d.status == reportedOffline):
+		d.reported = verdict.Left
+	case meaning == rules.Data && (d.reported != verdict.Unjudged || d.status == verdict.ReportedOffline):
 	case meaning == rules.Heartbeat:
 		j.countGap(d, true, at)
 		d.beating = true
@@ -61,11 +64,11 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 			old.hub.successor = hub
 			j.wakeBy(at)
 		}
-		if d.told != unjudged {
+		if d.told != verdict.Unjudged {
 			j.save(d, true)
 		}
 	}
-	if hub == c.device && (c.woke == never || hub.conn == c && !hub.beating && hub.status != online) {
+	if hub == c.device && (c.woke == never || hub.conn == c && !hub.beating && hub.status != verdict.Online) {
 		c.anonymous = false
 		j.own(c, false, at)
 	}
@@ -96,19 +99,19 @@ func (j *Judge) makeHub(d *device) {
 func (j *Judge) followHub(d *device, now clock.Instant) bool {
 	hub := d.parent
 	switch {
-	case hub.isGone() && d.beating && !d.habit.Known() && hub.status == left:
+	case hub.isGone() && d.beating && !d.habit.Known() && hub.status == verdict.Left:
 		return false // both were a tool, run once
 	case hub.isGone():
-		j.join(d, j.parentIncident(d, sayHubGone, now), now)
-	case hub.status.unreachable() && hub.isCutOff():
+		j.join(d, j.parentIncident(d, evidence.HubGone, now), now)
+	case hub.status.Unreachable() && hub.isCutOff():
 		j.join(d, hub.incident, now)
-	case hub.status.state() == stalled.state() && hub.enrolled:
+	case hub.status.State() == report.Unknown && hub.enrolled:
 		if d.status != hub.status || d.told != hub.told && hub.told == hub.status {
 			j.followUnknown(d, hub, now)
 		}
-	case hub.status == late || hub.status.unreachable():
-		if d.finding.overdue && d.status == online {
-			d.status = late
+	case hub.status == verdict.Late || hub.status.Unreachable():
+		if d.finding.overdue && d.status == verdict.Online {
+			d.status = verdict.Late
 		}
 	default:
 		return false
@@ -119,9 +122,9 @@ func (j *Judge) followHub(d *device, now clock.Instant) bool {
 // followUnknown says of a device that the gateway cannot tell, as of its hub.
 func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
 	switch {
-	case hub.told != hub.status || d.status.unreachable():
-	case hub.status == revoked:
-		j.join(d, j.parentIncident(d, sayHubRevoked, now), now)
+	case hub.told != hub.status || d.status.Unreachable():
+	case hub.status == verdict.Revoked:
+		j.join(d, j.parentIncident(d, evidence.HubRevoked, now), now)
 	default:
 		d.finding.since = d.seen
 		j.conclude(d, hub.status, now)
@@ -131,10 +134,10 @@ func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
 // isGone reports whether a hub can no longer publish for others. One whose own
 // heartbeats have stopped may still do so.
 func (d *device) isGone() bool {
-	if d.status == hung && d.conn != nil {
+	if d.status == verdict.Hung && d.conn != nil {
 		return d.hub.programs.heard < d.seen.Add(d.habit.Due()+slack(d.habit.Due())) || !d.beating
 	}
-	return d.status.gone() && d.status.failed() && (d.conn == nil || d.status != left || d.conn.goodbye)
+	return d.status.Gone() && d.status.Failed() && (d.conn == nil || d.status != verdict.Left || d.conn.goodbye)
 }
 
 // followSuccessor moves a device to its hub's new name, and forgets the old one.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -19,16 +21,16 @@ const incidentUpdates = 10 * time.Second
 // incident is one cause that has cut off devices.
 type incident struct {
 	id     string
-	status status // its members'
+	status verdict.Status // its members'
 	via    string
 	from   clock.Stamp
-	facts  []fact
+	facts  []evidence.Fact
 
 	on     *element // nil for a group, and after a restart
 	link   *hop     // the same, as what it is
 	source *source
-	path   []*hop           // of its first member or, of a group, what all its members share
-	with   []*hop           // the elements that went dark with it
+	path   []*hop // of its first member or, of a group, what all its members share
+	with   []*hop // the elements that went dark with it
 	onset  span
 
 	began     clock.Instant
@@ -56,7 +58,7 @@ type incidents struct {
 	restored map[string]*incident // by id, until the first sweep
 }
 
-func (j *Judge) openIncident(on *element, s status, began, now clock.Instant) *incident {
+func (j *Judge) openIncident(on *element, s verdict.Status, began, now clock.Instant) *incident {
 	hash := fnv.New64a()
 	_ = binary.Write(hash, binary.LittleEndian, [...]uint64{uint64(j.boot), uint64(now), uint64(j.incidents.causes)}) // a hash takes all
 	const tenDigits = 1 << 51
@@ -70,7 +72,7 @@ func (j *Judge) openIncident(on *element, s status, began, now clock.Instant) *i
 }
 
 // layTo gives an incident its cause, or a better one.
-func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
+func (j *Judge) layTo(inc *incident, on *element, s verdict.Status, now clock.Instant) {
 	j.incidents.causes++
 	if inc.on != nil {
 		inc.on.incident = nil
@@ -81,12 +83,12 @@ func (j *Judge) layTo(inc *incident, on *element, s status, now clock.Instant) {
 	}
 	inc.news = inc.news || s != inc.status || via != inc.via
 	inc.on, inc.link, inc.status, inc.via = on, nil, s, via
-	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == hubDown, now, 0, 0
+	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == verdict.HubDown, now, 0, 0
 }
 
 // join makes a device a member of an incident, and reports it if that is news.
 func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
-	if inc.status == groupSilent && len(inc.path) > 0 && !d.relayed() {
+	if inc.status == verdict.GroupSilent && len(inc.path) > 0 && !d.relayed() {
 		j.placeGroup(inc, sharedPath(inc.path, d.source.path)) // it may be wider than it seemed
 	}
 	known := d.incident == inc && d.told == inc.status && d.via == inc.via
@@ -103,7 +105,7 @@ func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
 		return
 	}
 	since, facts := inc.began, inc.facts
-	if d.finding.overdue && inc.status != lanDown && inc.status != hubDown {
+	if d.finding.overdue && inc.status != verdict.LANDown && inc.status != verdict.HubDown {
 		since, facts = d.finding.since, append(d.silenceFacts(now), facts...)
 	}
 	j.tell(d, j.entry(d, inc.status, since, now, facts), now)
@@ -153,7 +155,7 @@ func (j *Judge) reviewIncidents(now clock.Instant) {
 	}
 	for _, d := range j.roster.all {
 		if inc := d.incident; d.isCutOff() && !inc.holds {
-			if inc.status == groupSilent && d.source != nil && !d.relayed() {
+			if inc.status == verdict.GroupSilent && d.source != nil && !d.relayed() {
 				d.source.inGroup = span{max(inc.began, d.lastSeen().Add(d.habit.Due())), now}
 			}
 			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
@@ -210,25 +212,31 @@ func (inc *incident) recheckEvery(now clock.Instant) time.Duration {
 
 func (inc *incident) size() int { return len(inc.names) + inc.unnamed }
 
-var headlines = map[status]string{
-	lanDown:       "%s has no link",
-	segmentSilent: "Nothing is heard through %s",
-	groupSilent:   "Several hosts on %s fell silent together",
-	routerDown:    "The router %s is down",
-	equipmentDown: "%s is down",
-	hostDown:      "The host or proxy %s is down",
-	hubDown:       "The hub %s is down",
+// firstNames returns as many of its members as an event names.
+func (inc *incident) firstNames() []string {
+	names := slices.Sorted(maps.Keys(inc.names))
+	return slices.Clone(names[:min(len(names), report.MaxMembers)])
+}
+
+var headlines = map[verdict.Status]string{
+	verdict.LANDown:       "%s has no link",
+	verdict.SegmentSilent: "Nothing is heard through %s",
+	verdict.GroupSilent:   "Several hosts on %s fell silent together",
+	verdict.RouterDown:    "The router %s is down",
+	verdict.EquipmentDown: "%s is down",
+	verdict.HostDown:      "The host or proxy %s is down",
+	verdict.HubDown:       "The hub %s is down",
 }
 
 func (j *Judge) event(inc *incident, now clock.Instant) report.Event[clock.Stamp] {
-	names, devices := slices.Sorted(maps.Keys(inc.names)), "devices"
+	devices := "devices"
 	if inc.size() == 1 {
 		devices = "device"
 	}
 	return report.Event[clock.Stamp]{
 		Type: report.Incident, Incident: inc.id, Time: j.stamp(now), From: inc.from,
-		Cause: string(meanings[inc.status].cause), Via: inc.via, Count: int64(inc.size()),
-		Members: slices.Clone(names[:min(len(names), report.MaxMembers)]), Evidence: inSentences(inc.facts),
+		Cause: string(inc.status.Cause()), Via: inc.via, Count: int64(inc.size()),
+		Members: inc.firstNames(), Evidence: evidence.Sentences(inc.facts),
 		Message: fmt.Sprintf(headlines[inc.status]+", which cuts off %d %s.", inc.via, inc.size(), devices),
 	}
 }

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -165,36 +167,36 @@ func (j *Judge) sinceStamp(d *device, since, now clock.Instant) clock.Stamp {
 	return j.stamp(min(since, now))
 }
 
-func (j *Judge) entry(d *device, s status, since, now clock.Instant, facts []fact) entry {
-	e := entry{
-		status: s, since: j.sinceStamp(d, since, now), decided: j.stamp(now), seen: j.seenStamp(d),
-		period: d.habit.Period(), facts: facts,
+func (j *Judge) entry(d *device, s verdict.Status, since, now clock.Instant, facts []evidence.Fact) verdict.Entry {
+	e := verdict.Entry{
+		Status: s, Since: j.sinceStamp(d, since, now), Decided: j.stamp(now), Seen: j.seenStamp(d),
+		Period: d.habit.Period(), Facts: facts,
 	}
 	if inc := d.incident; inc != nil {
-		e.via, e.incident = inc.via, inc.id
-	} else if d.hub != nil && d.hub.incident != nil && s.failed() {
-		e.incident = d.hub.incident.id
+		e.Via, e.Incident = inc.via, inc.id
+	} else if d.hub != nil && d.hub.incident != nil && s.Failed() {
+		e.Incident = d.hub.incident.id
 	}
 	return e
 }
 
 // pronounce gives a device a status that is no incident's, and reports it if that is news.
-func (j *Judge) pronounce(d *device, s status, since, now clock.Instant, facts ...fact) {
-	d.leaveIncident(s == online)
+func (j *Judge) pronounce(d *device, s verdict.Status, since, now clock.Instant, facts ...evidence.Fact) {
+	d.leaveIncident(s == verdict.Online)
 	was := d.status
 	d.status = s
 	switch {
 	case s != d.told:
 		j.tell(d, j.entry(d, s, since, now, facts), now)
-	case was == restarted && s != restarted:
-		j.out.Local = append(j.out.Local, report.Report{Verdict: new(j.verdict(d, now))})
+	case was == verdict.Restarted && s != verdict.Restarted:
+		j.out.Local = append(j.out.Local, report.Report{Verdict: new(j.present(d, now))})
 		j.wakeBy(now)
 	}
 }
 
-func (j *Judge) tell(d *device, e entry, now clock.Instant) {
-	d.status, d.told, d.history = e.status, e.status, d.history.with(e)
-	j.out.Reports = append(j.out.Reports, report.Report{Verdict: new(e.verdict(d.name))})
+func (j *Judge) tell(d *device, e verdict.Entry, now clock.Instant) {
+	d.status, d.told, d.history = e.Status, e.Status, d.history.With(e)
+	j.out.Reports = append(j.out.Reports, report.Report{Verdict: new(e.Report(d.name))})
 	j.save(d, false)
 	j.wakeBy(now)
 }

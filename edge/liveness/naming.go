@@ -3,9 +3,7 @@ package liveness
 import (
 	"cmp"
 	"hash/fnv"
-	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge"
@@ -22,25 +20,9 @@ const (
 	settled                  // by its key, its will, or its speaking of several
 )
 
-// Libraries and tools start the client ids that they make up with these.
-var madeUpIDs = []string{"auto-", "mosq-", "mosq/", "mosqpub", "mosqsub", "mqttjs_", "mqttx_", "mqtt-explorer-", "pulsegate-", "nodered_", "paho/"}
-
-func isMadeUp(clientID string) bool {
-	return clientID == "" || slices.ContainsFunc(madeUpIDs, func(prefix string) bool { return strings.HasPrefix(clientID, prefix) })
-}
-
-// looksRandom is true of a UUID, and of a long run of letters and digits. Such
-// an id may be stable, but a will is a better name.
-func looksRandom(clientID string) bool {
-	const uuidLength, shortestRun = 36, 16
-	plain := !strings.ContainsFunc(clientID, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
-	return len(clientID) == uuidLength && strings.Count(clientID, "-") == 4 ||
-		len(clientID) >= shortestRun && plain && strings.ContainsAny(clientID, "0123456789")
-}
-
 // identify returns the device that a new connection belongs to, as far as its CONNECT tells.
 func (j *Judge) identify(c *Conn, peer edge.Peer, known *rules.Set, at clock.Instant) *device {
-	generated := c.anonymous || looksRandom(peer.ClientID)
+	generated := c.anonymous || rules.LooksRandom(peer.ClientID)
 	if peer.Will != nil {
 		c.will = known.ReadWill(peer.Will.Topic, peer.Will.Payload)
 		if c.will == nil && generated && !peer.Proven {
@@ -151,7 +133,7 @@ func (c *Conn) isNameless() bool {
 
 // hubName names a client that publishes for others. If it makes up its id, its address lasts longer.
 func (c *Conn) hubName() string {
-	if c.anonymous || looksRandom(c.name) {
+	if c.anonymous || rules.LooksRandom(c.name) {
 		return "hub@" + c.remote.Addr().String()
 	}
 	return c.name

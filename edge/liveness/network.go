@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -138,7 +139,7 @@ func (j *Judge) updatePaths(links Links, now clock.Instant) {
 		if d.enrolled {
 			s.countRow(d)
 		}
-		if d.enrolled && !d.status.gone() {
+		if d.enrolled && !d.status.Gone() {
 			s.names++
 		}
 	}
@@ -191,7 +192,7 @@ func (j *Judge) place(d *device, links Links, now clock.Instant) {
 	if s := d.source; s.version != h.version {
 		s.path, s.version = j.pathTo(h, d, links, now), h.version
 	}
-	if h.moved && d.told != unjudged {
+	if h.moved && d.told != verdict.Unjudged {
 		j.save(d, true)
 	}
 }
@@ -256,7 +257,7 @@ func (j *Judge) readLinks(links Links, now clock.Instant) {
 		case up != e.down:
 			continue
 		case up:
-			j.recover(&e.element, j.graceAfter(lanDown, e.changed, now))
+			j.recover(&e.element, j.graceAfter(verdict.LANDown, e.changed, now))
 		case now.Sub(e.changed) > linkFlapsWithin:
 			e.flaps = 1
 		default:

@@ -6,8 +6,11 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/loop"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -30,15 +33,14 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	c.name, c.socket, c.opened, c.woke, c.answered = peer.Device, peer.Socket, at, never, never
 	c.local, c.remote = peer.Local.Addr().Unmap(), netip.AddrPortFrom(peer.Remote.Addr().Unmap(), peer.Remote.Port())
 	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
-	c.anonymous, c.hasWill = isMadeUp(peer.ClientID), peer.Will != nil
+	c.anonymous, c.hasWill = rules.IsMadeUp(peer.ClientID), peer.Will != nil
 	c.Heard(at)
 	d := j.identify(c, peer, known, at)
 	// Hosts that share a client id may be different devices by their topics.
 	if old := j.displaced; old != nil && old.name == c.name {
 		j.displaced = nil
-		j.noteLoop(old.device, c.remote, at)
+		j.noteBadEnding(old, c.remote, at)
 	}
-	j.noteLoop(d, c.remote, at)
 	if h := j.network.hosts[c.remote.Addr()]; h != nil {
 		h.handshake = never
 		if !d.enrolled && c.naming == byClientID {
@@ -79,7 +81,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 		return
 	}
 	j.wakeBy(at.Add(soon))
-	if !d.enrolled || d.status == left || d.status == neverSeen && c.anonymous {
+	if !d.enrolled || d.status == verdict.Left || d.status == verdict.NeverSeen && c.anonymous {
 		return
 	}
 	j.learnAbsence(d, c.opened)
@@ -90,7 +92,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 	}
 	// Its timer starts again with the connection, but a device that only ever
 	// reconnects must not put off its verdict, nor one that hangs undo it.
-	if d.rejoined == never && d.status != hung {
+	if d.rejoined == never && d.status != verdict.Hung {
 		d.rejoined = at
 		j.welcome(d, false, at)
 	}
@@ -103,8 +105,8 @@ func (j *Judge) learnAbsence(d *device, back clock.Instant) {
 	case back < e.at || !j.isOwnGap(d, back):
 	case e.abrupt():
 		d.habit.Remember(habit.Absence, back.Sub(e.at), e.at)
-	case e.how == edge.EndedByGateway || e.how == edge.EndedByDisconnect || !d.finding.overdue && !d.status.gone():
-	case d.status == hung || e.probe != nil && e.probe.answering():
+	case e.how == edge.EndedByGateway || e.how == edge.EndedByDisconnect || !d.finding.overdue && !d.status.Gone():
+	case d.status == verdict.Hung || e.probe != nil && e.probe.answering():
 		d.habit.Remember(habit.Pause, back.Sub(d.seen), d.seen)
 	default:
 		d.habit.Remember(habit.Blackout, back.Sub(d.seen), d.seen)
@@ -173,15 +175,13 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	j.end(c, how, at)
 	switch how {
 	case edge.EndedByRevocation:
-		d.reported = revoked
+		d.reported = verdict.Revoked
 	case edge.EndedByGateway:
 		j.turnAway(d, at)
 	case edge.EndedByTakeover:
 		j.displaced = c
-		j.beginLoopEntry(d, c, at)
 	case edge.EndedByEOF, edge.EndedByReset:
-		j.beginLoopEntry(d, c, at)
-		j.noteLoop(d, netip.AddrPort{}, at)
+		j.noteBadEnding(c, netip.AddrPort{}, at)
 	}
 	if heir := d.heir(); heir != nil {
 		d.beating = d.beating && (heir.beats > 0 || how != edge.EndedByDisconnect)
@@ -190,9 +190,29 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	if first && d.enrolled && d.sleeps() {
 		j.save(d, false) // or after a crash it would be missed, as one that had stayed
 	}
-	if !d.sleeper || !d.habit.Known() || d.reported != unjudged {
+	if !d.sleeper || !d.habit.Known() || d.reported != verdict.Unjudged {
 		j.wakeBy(at.Add(soon))
 	}
+}
+
+// noteBadEnding looks for a loop, after c has ended without DISCONNECT or been taken over by a rival.
+func (j *Judge) noteBadEnding(c *Conn, rival netip.AddrPort, at clock.Instant) {
+	d := c.device
+	if d.dropped || d.ended.how == edge.EndedByDisconnect || c.anonymous && c.naming != byTopic || d.gaveUp() {
+		return
+	}
+	if d.loop == nil {
+		d.loop = new(loop.Detector)
+	}
+	e := loop.Ending{At: at, Remote: c.remote, Rival: rival, LikeSleep: d.mayHaveFallenAsleep(c), Resident: d.resident, OftenAway: d.away > 0}
+	if !d.loop.Note(e) || !d.enrolled && !j.enrol(d, at) {
+		return
+	}
+	if d.sleeper {
+		d.sleeper = false
+		d.habit.Reset()
+	}
+	j.wakeBy(at.Add(soon))
 }
 
 // heir returns the connection that speaks for a device when the one that did has
@@ -215,8 +235,8 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 		return
 	}
 	j.turnAway(d, at)
-	if d.status.gone() {
-		j.pronounce(d, throttled, at, at, sayTurnedAway.plain())
+	if d.status.Gone() {
+		j.pronounce(d, verdict.Throttled, at, at, evidence.TurnedAway.Plain())
 	}
 	j.wakeBy(at.Add(soon))
 }
@@ -225,18 +245,18 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 // Clients double their waits, so that may be twice as far off as the last.
 func (j *Judge) turnAway(d *device, at clock.Instant) {
 	began, wait := at, time.Duration(0)
-	if g := d.grace; g.refusal && (d.told == throttled || d.seen < g.ended) {
+	if g := d.grace; g.refusal && (d.told == verdict.Throttled || d.seen < g.ended) {
 		began, wait = g.began, at.Sub(g.ended)*5/2
 	}
 	d.ended.how, d.ended.at = edge.EndedByGateway, at
-	j.giveGrace(d, grace{why: throttled, refusal: true, began: began, ended: at, until: at.Add(j.recoveryTime(wait))}, at)
+	j.giveGrace(d, grace{why: verdict.Throttled, refusal: true, began: began, ended: at, until: at.Add(j.recoveryTime(wait))}, at)
 }
 
 // Revoked notes that a device's own key no longer admits it. One that is not
 // connected has no connection to show that the gateway shut it out.
 func (j *Judge) Revoked(name string, at clock.Instant) {
-	if d := j.roster.byName[name]; d != nil && d.enrolled && d.conn == nil && d.status != neverSeen {
-		d.reported = revoked
+	if d := j.roster.byName[name]; d != nil && d.enrolled && d.conn == nil && d.status != verdict.NeverSeen {
+		d.reported = verdict.Revoked
 		j.wakeBy(at.Add(soon))
 	}
 }
@@ -244,14 +264,14 @@ func (j *Judge) Revoked(name string, at clock.Instant) {
 // Released notes that the gateway has stopped holding up a connection.
 func (j *Judge) Released(c *Conn, after time.Duration, at clock.Instant) {
 	if d := c.device; d.conn == c {
-		j.giveGrace(d, j.graceAfter(throttled, at.Add(-after), at), at)
+		j.giveGrace(d, j.graceAfter(verdict.Throttled, at.Add(-after), at), at)
 		j.wakeBy(at.Add(soon))
 	}
 }
 
 // Stalled notes that the gateway did not run for some time, which has just ended.
 func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
-	g := j.graceAfter(stalled, now.Add(-length), now)
+	g := j.graceAfter(verdict.Stalled, now.Add(-length), now)
 	for _, d := range j.roster.all {
 		if d.recoveries < mostRecoveries || d.mayHaveMissed(span{g.began, now}) {
 			d.recoveries = min(d.recoveries+1, mostRecoveries)

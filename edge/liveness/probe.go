@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -96,7 +97,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 		return
 	}
 	if s.Unread && c.blockedSince() == Forever && at.Sub(c.lastHeard()) > catchUp && p.sampled > p.started {
-		j.giveGrace(c.device, grace{why: stalled, began: at, ended: at, until: at}, at)
+		j.giveGrace(c.device, grace{why: verdict.Stalled, began: at, ended: at, until: at}, at)
 		return
 	}
 	// The kernel counts in ticks, so one answer seems to move a little between samples.
@@ -116,7 +117,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 // concludeProbe learns from the probes of a device that has turned out to be alive.
 func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
 	lost := p.lossy || p.missing()
-	if p.blind || !lost && p.answered == never || !d.status.well() || d.inGrace() || d.source.notAlone || d.mayBeAsleep() {
+	if p.blind || !lost && p.answered == never || !d.status.Well() || d.inGrace() || d.source.notAlone || d.mayBeAsleep() {
 		return
 	}
 	news := !lost || at >= d.lossyUntil // one bad link must not make its neighbours' seem bad
@@ -132,15 +133,15 @@ func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
 func (j *Judge) probeInterval(d *device, now clock.Instant) time.Duration {
 	c, f := d.conn, &d.finding
 	switch {
-	case c != nil && d.status == silent && !d.paced() && !c.blind:
+	case c != nil && d.status == verdict.Silent && !d.paced() && !c.blind:
 		return slowProbe // it may have nothing to say when it is back
-	case c == nil || !d.enrolled || d.status.gone() || f.certain:
+	case c == nil || !d.enrolled || d.status.Gone() || f.certain:
 		return 0
-	case d.isCutOff() && (d.status == lanDown || d.sleeper):
+	case d.isCutOff() && (d.status == verdict.LANDown || d.sleeper):
 		return 0
 	case d.isCutOff():
 		return d.incident.recheckEvery(now)
-	case !d.status.well() && !f.overdue:
+	case !d.status.Well() && !f.overdue:
 		return recheck
 	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
 		return slowProbe
@@ -177,7 +178,7 @@ func (j *Judge) setProbe(d *device, every time.Duration, now clock.Instant) {
 		j.out.Probes = append(j.out.Probes, Probe{Conn: c, Every: every})
 	}
 	if p = c.probe; p != nil {
-		p.every, p.witness = every, d.status == online && !d.finding.overdue
+		p.every, p.witness = every, d.status == verdict.Online && !d.finding.overdue
 		j.wakeBy(max(p.sampled.Add(every/2), now.Add(every/3)))
 	}
 }

@@ -2,14 +2,13 @@ package liveness
 
 import (
 	"cmp"
-	"errors"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
-	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/record"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -25,28 +24,14 @@ type Downtime struct {
 // Restore takes back a stored record. Configure must have been called before,
 // for the allowances, and is to be called again after the last record.
 func (j *Judge) Restore(key string, value []byte, down Downtime) error {
-	r := &reader{rest: value}
-	version := r.number()
-	id, isIncident := strings.CutPrefix(key, incidentKey)
-	switch {
-	case version != recordVersion && (version != 1 || isIncident):
-		return errors.New("its format is unknown")
-	case isIncident:
-		return j.restoreIncident(id, r, down)
+	if id, ok := strings.CutPrefix(key, incidentKey); ok {
+		return j.restoreIncident(id, value, down)
 	}
-	s := storedDevice{flags: r.number(), seen: r.stamp(clock.Stamp{})}
-	seen := j.instant(s.seen, down)
-	if version == 1 {
-		s.readVersion1(r, seen)
-	} else {
-		s.read(r, seen)
+	r, err := record.DecodeDevice(value, func(s clock.Stamp) clock.Instant { return j.instant(s, down) })
+	if err == nil {
+		j.restoreDevice(j.deviceNamed(key), r, down)
 	}
-	entries, ok := history(r.rest).entries()
-	if r.bad || !ok || len(entries) == 0 || entries[0].status == unjudged || entries[0].status == late {
-		return errDamaged
-	}
-	j.restoreDevice(j.deviceNamed(key), &s, entries[0], slices.Clone(r.rest), down)
-	return nil
+	return err
 }
 
 // instant places a stamp of an earlier run before this one's start.
@@ -58,69 +43,34 @@ func (j *Judge) instant(s clock.Stamp, down Downtime) clock.Instant {
 	return j.started.Add(-min(max(down.Age(s), 1), longAgo))
 }
 
-type storedDevice struct {
-	flags     int64
-	seen      clock.Stamp
-	habit     habit.Habit
-	endpoints Endpoints
-	route     Route
-	scope     uint32
-	parent    string
-}
-
-func (s *storedDevice) has(flag int64) bool { return s.flags&flag != 0 }
-
-func (s *storedDevice) read(r *reader, seen clock.Instant) {
-	learned, err := habit.Decode([]byte(r.text()), seen)
-	if err != nil {
-		r.fail()
-	}
-	s.habit, s.endpoints = learned, Endpoints{r.address(), r.address()}
-	s.route = Route{r.text(), r.text(), r.address()}
-	s.scope, s.parent = uint32(r.below(math.MaxUint32+1)), r.text()
-}
-
-func (s *storedDevice) readVersion1(r *reader, seen clock.Instant) {
-	s.flags &= flagBeating | flagResident | flagSleeper | flagOneVisit
-	reconnect, period := r.duration(), r.duration()
-	r.duration() // the widest gap and the losses follow from the gaps
-	r.number()
-	gaps := make([]time.Duration, 8)
-	for i := range gaps {
-		gaps[i] = r.duration()
-	}
-	s.habit, s.endpoints.Local = habit.FromGaps(gaps, period, seen, s.has(flagSleeper)), r.address()
-	if reconnect != 0 {
-		s.habit.Remember(habit.Absence, reconnect, seen)
-	}
-}
-
-func (j *Judge) restoreDevice(d *device, s *storedDevice, latest entry, past history, down Downtime) {
+func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
+	latest := r.History.Latest()
 	if !d.enrolled {
 		d.enrolled = true
 		j.roster.enrolled++
 	}
-	d.habit, d.history, d.scope, d.told, d.status = s.habit, past, s.scope, latest.status, latest.status
+	d.habit, d.history, d.scope, d.told, d.status = r.Habit, r.History, r.Scope, latest.Status, latest.Status
 	d.habit.Fix(j.config.periodOf(d.name).Every)
-	d.beating, d.announced, d.byTopic = s.has(flagBeating), s.has(flagAnnounced), s.has(flagByTopic)
-	d.sleeper, d.resident = s.has(flagSleeper), s.has(flagResident) && !s.has(flagSleeper)
-	if s.has(flagHub) {
+	d.beating, d.announced, d.byTopic = r.Beating, r.Announced, r.ByTopic
+	d.sleeper, d.resident = r.Sleeper, r.Resident && !r.Sleeper
+	d.credential = r.Credential
+	if r.Hub {
 		j.makeHub(d)
 	}
-	switch parented := s.parent != "" && j.setParent(d, j.deviceNamed(s.parent)); {
-	case parented && s.has(flagRelayed):
+	switch parented := r.Parent != "" && j.setParent(d, j.deviceNamed(r.Parent)); {
+	case parented && r.Relayed:
 		d.source = d.parent.hub
-	case s.endpoints.Local.IsValid():
-		h := j.network.hostAt(s.endpoints.Remote, s.endpoints.Local)
-		h.route, h.forwarded, d.source = s.route, s.has(flagForwarded), h
+	case r.Local.IsValid():
+		h := j.network.hostAt(r.Remote, r.Local)
+		h.route, h.forwarded, d.source = Route{r.Interface, r.Port, r.NextHop}, r.Forwarded, h
 	}
 
-	d.restored = s.seen
-	if d.told == online && !down.Crash.IsZero() {
+	d.restored = r.Seen
+	if d.told == verdict.Online && !down.Crash.IsZero() {
 		// Heartbeats are not stored, but it would not have been online without them.
 		last := down.Crash
 		last.At = last.At.Add(-cmp.Or(d.habit.Due(), withoutPeriod))
-		if down.Age(last) < down.Age(s.seen) {
+		if down.Age(last) < down.Age(r.Seen) {
 			d.restored = last
 		}
 	}
@@ -129,17 +79,17 @@ func (j *Judge) restoreDevice(d *device, s *storedDevice, latest entry, past his
 	if d.beating || d.announced {
 		d.woke = d.seen
 	}
-	if s.has(flagOneVisit) {
+	if r.OneVisit {
 		d.ended = ending{how: edge.EndedByDisconnect, at: d.seen, brief: true}
 	}
-	if d.told.gone() {
+	if d.told.Gone() {
 		return
 	}
-	d.status = restarted
-	d.grace = grace{why: restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.recoveryTime(down.Length))}
-	if latest.incident != "" && d.told.unreachable() {
-		inc := j.restoredIncident(latest.incident)
-		d.incident, d.via, d.status, d.released = inc, latest.via, d.told, d.told != groupSilent
+	d.status = verdict.Restarted
+	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.recoveryTime(down.Length))}
+	if latest.Incident != "" && d.told.Unreachable() {
+		inc := j.restoredIncident(latest.Incident)
+		d.incident, d.via, d.status, d.released = inc, latest.Via, d.told, d.told != verdict.GroupSilent
 		inc.members++
 	}
 }
@@ -158,19 +108,20 @@ func (j *Judge) restoredIncident(id string) *incident {
 	return inc
 }
 
-func (j *Judge) restoreIncident(id string, r *reader, down Downtime) error {
-	e, size, names := r.entry(), int(r.below(math.MaxInt32)), map[string]bool{}
-	for len(r.rest) > 0 {
-		names[r.text()] = true
+func (j *Judge) restoreIncident(id string, value []byte, down Downtime) error {
+	r, err := record.DecodeIncident(value)
+	if err != nil {
+		return err
 	}
-	if r.bad || !e.status.unreachable() || size < max(len(names), 1) || e.since.IsZero() {
-		return errDamaged
-	}
+	e := r.Cause
 	inc := j.restoredIncident(id)
-	inc.status, inc.via, inc.from, inc.facts, inc.began = e.status, e.via, e.since, e.facts, j.instant(e.since, down)
-	inc.names, inc.unnamed, inc.told = names, size-len(names), size
+	inc.status, inc.via, inc.from, inc.facts, inc.began = e.Status, e.Via, e.Since, e.Facts, j.instant(e.Since, down)
+	for _, name := range r.Names {
+		inc.names[name] = true
+	}
+	inc.unnamed, inc.told = r.Size-len(inc.names), r.Size
 	// Any other cause will be found again if it is still there. A group's moment has passed.
-	if e.status == groupSilent {
+	if e.Status == verdict.GroupSilent {
 		inc.holds, inc.confirmed, inc.onset = true, j.started, span{inc.began, inc.began.Add(sameMoment)}
 	}
 	j.incidents.open = append(j.incidents.open, inc)
@@ -188,7 +139,7 @@ func (j *Judge) finishRestoring() {
 	for _, d := range j.roster.all {
 		inc := d.incident
 		d.released = inc != nil && !inc.holds
-		if d.isCutOff() && inc.status == groupSilent && inc.path == nil && d.source.top() != nil {
+		if d.isCutOff() && inc.status == verdict.GroupSilent && inc.path == nil && d.source.top() != nil {
 			path := d.source.path
 			nearest := max(slices.IndexFunc(path, func(e *hop) bool { return e.name == inc.via }), 0)
 			inc.path = path[:nearest+1]

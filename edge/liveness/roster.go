@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -55,7 +56,7 @@ func (j *Judge) Configure(config Config, now clock.Instant) {
 		}
 	}
 	for _, d := range j.roster.all {
-		if d.enrolled && (d.ignored || d.status == neverSeen && !d.expected) {
+		if d.enrolled && (d.ignored || d.status == verdict.NeverSeen && !d.expected) {
 			j.forget(d, now)
 		}
 	}
@@ -154,7 +155,7 @@ func (j *Judge) await(d *device, now clock.Instant) {
 		j.sighted(d, false, now)
 		return
 	}
-	d.status, d.grace = neverSeen, grace{began: now, ended: now, until: now.Add(firstAppearance)}
+	d.status, d.grace = verdict.NeverSeen, grace{began: now, ended: now, until: now.Add(firstAppearance)}
 }
 
 // Forget takes a device out of the roster and clears its retained verdict. It
@@ -169,7 +170,7 @@ func (j *Judge) Forget(name string, now clock.Instant) bool {
 }
 
 func (j *Judge) forget(d *device, now clock.Instant) {
-	if d.told != unjudged {
+	if d.told != verdict.Unjudged {
 		j.out.Reports = append(j.out.Reports, report.Report{Forget: d.name})
 		j.out.Records = append(j.out.Records, Record{Key: d.name})
 	}
@@ -192,14 +193,14 @@ func (j *Judge) forget(d *device, now clock.Instant) {
 
 // expire forgets a device that has been gone for long enough.
 func (j *Judge) expire(d *device, now clock.Instant) {
-	if !d.enrolled || d.conn != nil || d.expected || d.status == restarted || d.status.well() && (d.paced() || !d.relayed() || d.announced) {
+	if !d.enrolled || d.conn != nil || d.expected || d.status == verdict.Restarted || d.status.Well() && (d.paced() || !d.relayed() || d.announced) {
 		return
 	}
 	keep := j.config.ForgetAfter
 	switch {
-	case d.status == left && d.woke == never && !d.beating && !d.resident && !d.relayed():
+	case d.status == verdict.Left && d.woke == never && !d.beating && !d.resident && !d.relayed():
 		keep = min(keep, toolRemembered)
-	case d.status == left && d.paced() && !d.habit.Known():
+	case d.status == verdict.Left && d.paced() && !d.habit.Known():
 		keep = min(keep, oneOffRemembered)
 	}
 	// Nothing goes in the moment of its verdict, however long the gateway was off.
@@ -241,7 +242,7 @@ func (j *Judge) makeRoom(now clock.Instant) {
 	for _, s := range j.network.sources {
 		if j.hasUsedItsShare(s) {
 			r.heaviest = s
-			j.forgetOldest(s.rows/20+1, now, func(d *device) bool { return d.source == s && d.status.gone() })
+			j.forgetOldest(s.rows/20+1, now, func(d *device) bool { return d.source == s && d.status.Gone() })
 		}
 	}
 	if r.enrolled < limit-spare/2 {
@@ -252,7 +253,7 @@ func (j *Judge) makeRoom(now clock.Instant) {
 			r.heaviest = s
 		}
 	}
-	j.forgetOldest(r.enrolled-limit+spare+1, now, func(d *device) bool { return d.status == left && d.conn == nil })
+	j.forgetOldest(r.enrolled-limit+spare+1, now, func(d *device) bool { return d.status == verdict.Left && d.conn == nil })
 	j.forgetOldest(r.enrolled-limit, now, func(d *device) bool { return d.source == r.heaviest && r.heaviest != nil })
 }
 

@@ -5,6 +5,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -61,7 +62,7 @@ func (j *Judge) own(c *Conn, heartbeat bool, at clock.Instant) {
 		d.noteBeatWhileAwake(c, at)
 	case heartbeat:
 		j.countBeat(d, c, at)
-	case !first && d.status == online || d.beating:
+	case !first && d.status == verdict.Online || d.beating:
 		return
 	}
 	d.beating = d.beating || heartbeat
@@ -97,11 +98,11 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 		return false
 	}
 	d.counted = at
-	switch wasLate := d.finding.overdue || d.status.gone(); {
+	switch wasLate := d.finding.overdue || d.status.Gone(); {
 	case start == never || !j.isOwnGap(d, at):
-	case !betweenConnections && (d.status == silent || wasLate && p != nil && p.outage >= quietAfter):
+	case !betweenConnections && (d.status == verdict.Silent || wasLate && p != nil && p.outage >= quietAfter):
 		d.habit.Remember(habit.Blackout, gap, start)
-	case d.status == late && d.habit.Known() && (!betweenConnections && d.lossy(at) || d.relayed() && d.parent.lossy(at) && gap < d.habit.Due()+slowestResend && d.source.notAlone):
+	case d.status == verdict.Late && d.habit.Known() && (!betweenConnections && d.lossy(at) || d.relayed() && d.parent.lossy(at) && gap < d.habit.Due()+slowestResend && d.source.notAlone):
 		// It was probably waiting to be resent.
 	default:
 		usual := d.habit.Period()
@@ -122,18 +123,18 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 // isOwnGap reports whether a silence that is ending was the device's own doing.
 func (j *Judge) isOwnGap(d *device, at clock.Instant) bool {
 	stalled := at.Sub(j.next) >= ShortestStall // and the judge has yet to be told
-	if stalled || d.incident != nil || d.status == left && !d.sleeps() || d.looping(at) || d.source != nil && d.source.notAlone {
+	if stalled || d.incident != nil || d.status == verdict.Left && !d.sleeps() || d.loop.Looping(at) || d.source != nil && d.source.notAlone {
 		return false
 	}
 	if d.relayed() && !d.habit.Known() {
 		return true // a hub on a bad link is seldom clear of trouble
 	}
-	if d.relayed() && (d.parent.status != online || d.source.recovery != nil) {
+	if d.relayed() && (d.parent.status != verdict.Online || d.source.recovery != nil) {
 		return false
 	}
 	// A disk that is always a little slow must not keep a period from being learned.
 	g := d.grace
-	slight := g.why == throttled && !g.refusal && (!d.habit.Known() || g.ended.Sub(g.began) < max(time.Second, d.habit.Period()/10))
+	slight := g.why == verdict.Throttled && !g.refusal && (!d.habit.Known() || g.ended.Sub(g.began) < max(time.Second, d.habit.Period()/10))
 	return g.ended < d.seen || slight
 }
 
@@ -144,9 +145,9 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 		j.setProbe(d, 0, at)
 		j.wakeBy(at.Add(soon))
 	}
-	d.reported = unjudged
-	if d.status != online {
-		if sameConnection && d.status != hung && at.Sub(d.seen) >= d.habit.Due()+longTrouble {
+	d.reported = verdict.Unjudged
+	if d.status != verdict.Online {
+		if sameConnection && d.status != verdict.Hung && at.Sub(d.seen) >= d.habit.Due()+longTrouble {
 			d.resumed = at
 		}
 		if sameConnection {
@@ -159,16 +160,16 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 
 // welcome makes a device online, and says what its absence turned out to be.
 func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
-	if d.looping(at) {
+	if d.loop.Looping(at) {
 		return
 	}
 	how := j.returnFact(d, sameConnection, at)
-	if !d.status.gone() && d.grace.ended > d.seen && !sameConnection && !d.sleeps() {
+	if !d.status.Gone() && d.grace.ended > d.seen && !sameConnection && !d.sleeps() {
 		j.lastReturn = at
 	}
 	if d.rejoined != at || d.seen == never {
 		d.seen = at
 	}
-	d.reported, d.finding.overdue = unjudged, false
-	j.pronounce(d, online, at, at, how)
+	d.reported, d.finding.overdue = verdict.Unjudged, false
+	j.pronounce(d, verdict.Online, at, at, how)
 }

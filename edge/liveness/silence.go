@@ -5,13 +5,14 @@ import (
 
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // findSilence judges a device by how long it has been quiet, and by its probes.
 func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 	from := max(d.lastSeen(), d.rejoined)
-	f := finding{status: silent, bySilence: true, late: d.lateAfter(from), deadline: Forever}
+	f := finding{status: verdict.Silent, bySilence: true, late: d.lateAfter(from), deadline: Forever}
 	p := d.lastProbe()
 	checkAt := d.checkAt()
 	f.check = now >= checkAt
@@ -39,7 +40,7 @@ func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 	default:
 		f.status, f.deadline = d.probed(from, now)
 	}
-	if f.status == left {
+	if f.status == verdict.Left {
 		f.overdue, f.certain, f.since = false, true, d.seen
 		return f
 	}
@@ -50,9 +51,9 @@ func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 
 // allowance returns how long a silence may last, going by those that ended well
 // and by what the operator has said. It puts off every verdict.
-func (d *device) allowance(found status) time.Duration {
+func (d *device) allowance(found verdict.Status) time.Duration {
 	kind := habit.Blackout
-	if found == hung {
+	if found == verdict.Hung {
 		kind = habit.Pause
 	}
 	wait := d.habit.Allowance(kind, d.seen)
@@ -127,32 +128,32 @@ func (d *device) checkAt() clock.Instant {
 }
 
 // missedWakeUp is for a device that holds no connection, so cannot be probed.
-func (d *device) missedWakeUp(from clock.Instant) (status, clock.Instant) {
+func (d *device) missedWakeUp(from clock.Instant) (verdict.Status, clock.Instant) {
 	deadline := from.Add(d.limit(d.seen) + margin)
 	switch e := &d.ended; {
 	case d.habit.Known():
 	case d.relayed() || e.how == edge.EndedByDisconnect:
-		return left, deadline // it never showed a period, so nothing was due
+		return verdict.Left, deadline // it never showed a period, so nothing was due
 	case e.abrupt():
-		return crashed, deadline
+		return verdict.Crashed, deadline
 	}
-	return silent, deadline
+	return verdict.Silent, deadline
 }
 
 // notBack is for a device that should be connected, and whose connection did not end by its own act.
-func (j *Judge) notBack(d *device, from, now clock.Instant) (status, clock.Instant) {
+func (j *Judge) notBack(d *device, from, now clock.Instant) (verdict.Status, clock.Instant) {
 	e, p := &d.ended, d.ended.probe
-	found, deadline := silent, from.Add(d.limit(d.seen)+margin)
+	found, deadline := verdict.Silent, from.Add(d.limit(d.seen)+margin)
 	switch {
 	case d.gaveUp():
-		found, deadline = crashed, from.Add(margin)
+		found, deadline = verdict.Crashed, from.Add(margin)
 	case !d.paced() && e.at <= d.grace.until:
 		deadline = from.Add(withoutPeriod + margin)
 	case e.at > d.grace.until:
 		// The connection timed out, and there is nothing to wait for but a new one.
 		timedOut := e.at.Add(margin)
 		if p != nil && p.there(d.lossy(now)) {
-			found = hung
+			found = verdict.Hung
 		}
 		if d.lossy(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
 			return found, e.at.Add(j.config.ReconnectWithin + slowestHandshake + margin)
@@ -169,7 +170,7 @@ func (j *Judge) notBack(d *device, from, now clock.Instant) (status, clock.Insta
 }
 
 // probed is for a device whose connection is open.
-func (d *device) probed(from, now clock.Instant) (status, clock.Instant) {
+func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant) {
 	c, p, lossy := d.conn, d.conn.probe, d.lossy(now)
 	deadline := Forever
 	if limit := d.limit(d.seen); limit != 0 {
@@ -177,15 +178,15 @@ func (d *device) probed(from, now clock.Instant) (status, clock.Instant) {
 	}
 	switch {
 	case p == nil:
-		return silent, max(deadline, now.Add(quietAfter))
+		return verdict.Silent, max(deadline, now.Add(quietAfter))
 	case p.blind && d.beating && c.lastHeard() > d.seen.Add(d.habit.Due()):
-		return hung, deadline
+		return verdict.Hung, deadline
 	case p.blind || d.sleeper && !p.there(lossy):
-		return silent, deadline
+		return verdict.Silent, deadline
 	case p.there(lossy) && lossy:
-		return hung, deadline.Add(slowestResend)
+		return verdict.Hung, deadline.Add(slowestResend)
 	case p.there(lossy):
-		return hung, max(deadline, p.started.Add(quietAfter))
+		return verdict.Hung, max(deadline, p.started.Add(quietAfter))
 	}
 	// Its host does not answer, so the pauses of its program are beside the point.
 	convinced := p.muteSince().Add(max(probesToConvince*fastestProbe, 2*p.every))
@@ -197,15 +198,15 @@ func (d *device) probed(from, now clock.Instant) (status, clock.Instant) {
 		convinced = min(convinced, max(deadline, p.started.Add(quietAfter)))
 	}
 	if regular || c.keepalive != 0 && now < d.seen.Add(d.habit.Due()) {
-		return silent, max(deadline, convinced) // or until its keepalive runs out
+		return verdict.Silent, max(deadline, convinced) // or until its keepalive runs out
 	}
-	return silent, max(convinced, from)
+	return verdict.Silent, max(convinced, from)
 }
 
 // onset estimates when a silent device stopped: by the time that it first
 // failed to be heard, it had.
 func (d *device) onset() clock.Instant {
-	if !d.paced() || !d.habit.Known() || d.habit.Irregular() || d.seen < d.grace.ended && d.grace.why == restarted {
+	if !d.paced() || !d.habit.Known() || d.habit.Irregular() || d.seen < d.grace.ended && d.grace.why == verdict.Restarted {
 		return d.lastSeen()
 	}
 	missed := d.seen.Add(d.habit.Period())

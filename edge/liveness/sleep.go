@@ -1,6 +1,8 @@
 package liveness
 
 import (
+	"time"
+
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -21,7 +23,7 @@ func (j *Judge) noteWakeUp(d *device, heartbeat bool, at clock.Instant) {
 		slept = slept && cycle >= shortestSleep
 	}
 	d.wakeUps++
-	if !slept || d.woke == never || d.looping(at) {
+	if !slept || d.woke == never || d.loop.Looping(at) {
 		d.wakeUps = 0
 	}
 	if d.wakeUps >= proof && !d.sleeper {
@@ -50,4 +52,20 @@ func (d *device) stay(c *Conn) {
 		d.counted = never
 	}
 	c.stayed, d.resident, d.sleeper, d.wakeUps = true, true, false, 0
+}
+
+// mayHaveFallenAsleep reports whether the bad ending of c may be how the device goes to sleep.
+func (d *device) mayHaveFallenAsleep(c *Conn) bool {
+	e := &d.ended
+	previous, repeated := d.loop.Last()
+	cycle := e.at.Sub(previous)
+	switch {
+	case d.resident || !e.brief:
+		return false
+	case d.habit.Fixed():
+		return !repeated || cycle >= d.habit.Period()/2
+	case e.abrupt(): // a sleeper hangs up at once, and is away for most of the time
+		return !e.idled && !c.hasWill && (!repeated || e.lasted*2 < cycle)
+	}
+	return e.at.Sub(c.lastHeard()) >= 2*time.Second // or it leaves a dead connection for its next to take over
 }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -22,7 +24,7 @@ func (j *Judge) Names() []string {
 
 // Counts returns how many devices are in each state.
 func (j *Judge) Counts() map[report.State]int {
-	var byStatus [len(meanings)]int
+	var byStatus [verdict.Statuses]int
 	for _, d := range j.roster.all {
 		if d.enrolled {
 			byStatus[d.status]++
@@ -31,7 +33,7 @@ func (j *Judge) Counts() map[report.State]int {
 	counts := map[report.State]int{}
 	for s, n := range byStatus {
 		if n > 0 {
-			counts[status(s).state()] += n
+			counts[verdict.Status(s).State()] += n
 		}
 	}
 	return counts
@@ -43,7 +45,7 @@ func (j *Judge) Verdict(name string, now clock.Instant) (report.Verdict[clock.St
 	if d == nil || !d.enrolled {
 		return report.Verdict[clock.Stamp]{}, false
 	}
-	return j.verdict(d, now), true
+	return j.present(d, now), true
 }
 
 // Timeout returns how long after its last heartbeat a device on a clean link is
@@ -64,39 +66,39 @@ func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.
 		return nil, false
 	}
 	d := j.roster.byName[name]
-	past, _ := d.history.entries() // it was checked when it was restored
+	past := d.history.Entries()
 	if d.status == d.told {
 		past = past[1:]
 	}
 	verdicts := make([]report.Verdict[clock.Stamp], 0, len(past)+1)
 	for _, e := range slices.Backward(past) {
-		verdicts = append(verdicts, e.verdict(name))
+		verdicts = append(verdicts, e.Report(name))
 	}
 	return append(verdicts, present), true
 }
 
-func (j *Judge) verdict(d *device, now clock.Instant) report.Verdict[clock.Stamp] {
-	var e entry
+func (j *Judge) present(d *device, now clock.Instant) report.Verdict[clock.Stamp] {
+	var e verdict.Entry
 	switch d.status {
 	case d.told:
-		e = d.history.latest()
-		e.seen, e.period = j.seenStamp(d), d.habit.Period()
-		if d.status == online && d.paced() && d.habit.Known() {
-			if said := e.facts; len(said) == 1 && (said[0].phrase == sayFirstHeartbeat || said[0].phrase == sayNoHeartbeats) {
-				e.facts = nil
+		e = d.history.Latest()
+		e.Seen, e.Period = j.seenStamp(d), d.habit.Period()
+		if d.status == verdict.Online && d.paced() && d.habit.Known() {
+			if said := e.Facts; len(said) == 1 && (said[0].Phrase == evidence.FirstHeartbeat || said[0].Phrase == evidence.NoHeartbeats) {
+				e.Facts = nil
 			}
-			e.facts = append(e.facts, d.habitFact(), sayTimeout.lasting(d.timeout()))
+			e.Facts = append(e.Facts, d.habitFact(), evidence.Timeout.Lasting(d.timeout()))
 		}
-	case late:
+	case verdict.Late:
 		facts := d.silenceFacts(now)
 		if d.conn == nil && !d.sleeps() && (d.ended.abrupt() || d.ended.how == edge.EndedByGateway) {
-			facts = []fact{d.ended.describe()}
+			facts = []evidence.Fact{d.ended.describe()}
 		}
-		e = j.entry(d, late, d.onset(), now, append(facts, sayChecking.plain()))
-	case restarted:
-		e = j.entry(d, restarted, j.started, j.started, []fact{sayRestarted.plain()})
+		e = j.entry(d, verdict.Late, d.onset(), now, append(facts, evidence.Checking.Plain()))
+	case verdict.Restarted:
+		e = j.entry(d, verdict.Restarted, j.started, j.started, []evidence.Fact{evidence.Restarted.Plain()})
 	default:
-		e = j.entry(d, neverSeen, d.grace.ended, d.grace.ended, []fact{sayNeverSeen.plain()})
+		e = j.entry(d, verdict.NeverSeen, d.grace.ended, d.grace.ended, []evidence.Fact{evidence.NeverSeen.Plain()})
 	}
-	return e.verdict(d.name)
+	return e.Report(d.name)
 }
