@@ -13,47 +13,22 @@ import (
 // A verdict waits this long for probes of other hosts to be answered.
 const surveyWait = 10 * time.Second
 
-// blame finds whose fault an overdue device's silence is. It reports false if
-// evidence that is worth waiting for is still to come.
-func (j *Judge) blame(d *device, now clock.Instant) bool {
-	s, f := d.source, &d.finding
-	if s == nil {
-		j.conclude(d, f.status, now)
-		return true
-	}
-	j.wakeBy(now.Add(soon))
-	for _, suspect := range suspects {
-		inc, wait := suspect(j, d, now)
-		if inc != nil {
-			j.join(d, inc, now)
-		}
-		if inc != nil || wait {
-			return inc != nil
-		}
-	}
-	if f.status == verdict.Hung && s.mayBeProxy() && (d.conn == nil || d.conn.lastHeard() <= f.late) {
-		f.status = verdict.Silent // the probes may have reached only the proxy
-	}
-	j.conclude(d, f.status, now)
-	return true
-}
-
 // suspects are what is blamed before the device, in order. docs/verdicts.md has them as a table.
-var suspects = [...]func(*Judge, *device, clock.Instant) (found *incident, wait bool){
-	(*Judge).blameParent,
-	(*Judge).blameElement,
-	(*Judge).blameGroup,
-	(*Judge).blameSource,
+var suspects = [...]func(*incidents, *device, clock.Instant) (found *incident, wait bool){
+	(*incidents).blameParent,
+	(*incidents).blameElement,
+	(*incidents).blameGroup,
+	(*incidents).blameSource,
 }
 
 // blameParent is for a hub that is not well, or a parent that a rule names.
-func (j *Judge) blameParent(d *device, now clock.Instant) (*incident, bool) {
+func (in *incidents) blameParent(d *device, now clock.Instant) (*incident, bool) {
 	switch p := d.parent; {
 	case p == nil || d.finding.status == verdict.Crashed && !d.relayed():
 	case p.isCutOff():
 		return p.incident, false
 	case p.isGone() || p.loop.Looping(now):
-		return j.parentIncident(d, evidence.HubGone, now), false
+		return in.parentIncident(d, evidence.HubGone, now), false
 	case p.status == verdict.Late:
 		return nil, true
 	case d.relayed() && p.conn != nil && !p.sleeper:
@@ -83,7 +58,7 @@ func (d *device) waitsFor(due clock.Instant, atMost time.Duration, now clock.Ins
 }
 
 // blameElement is for a path on which some element is dark.
-func (j *Judge) blameElement(d *device, now clock.Instant) (*incident, bool) {
+func (in *incidents) blameElement(d *device, now clock.Instant) (*incident, bool) {
 	s := d.source
 	by := s.doubt.by
 	if by == Forever {
@@ -111,7 +86,7 @@ func (j *Judge) blameElement(d *device, now clock.Instant) (*incident, bool) {
 	if e == nil || e != s.top() && e.tally.quiet == 1 && !e.isMute(now) {
 		return nil, false // its one host is the better suspect
 	}
-	return j.elementIncident(e, d, now), false
+	return in.elementIncident(e, d, now), false
 }
 
 // darkest returns the dark element on a host's path that accounts for the most.
@@ -131,14 +106,14 @@ func (s *source) darkest() (best *hop) {
 }
 
 // blameGroup is for hosts that fell silent together, though no element is known that they alone share.
-func (j *Judge) blameGroup(d *device, now clock.Instant) (*incident, bool) {
+func (in *incidents) blameGroup(d *device, now clock.Instant) (*incident, bool) {
 	s := d.source
 	if s.top() == nil || !s.doubt.quiet {
 		return nil, false
 	}
-	g := j.network.groupAround(s)
+	g := in.network.groupAround(s)
 	if g.beyondChance(s.top(), now) {
-		return j.groupIncident(&g, d, now), false
+		return in.groupIncident(&g, d, now), false
 	}
 	switch together := g.size(); {
 	case together > 1 && d.waitsFor(g.nextDue, longWitnessWait, now):
@@ -151,22 +126,22 @@ func (j *Judge) blameGroup(d *device, now clock.Instant) (*incident, bool) {
 }
 
 // blameSource is for an address or a hub all of whose devices have stopped.
-func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
+func (in *incidents) blameSource(d *device, now clock.Instant) (*incident, bool) {
 	s, p := d.source, &d.source.programs
 	closed := d.conn == nil && !d.sleeps() && d.finding.status == verdict.Crashed
 	switch {
 	case s.names < 2 || s.isGateway() && !closed:
 	case d.relayed() && p.dark:
-		return j.parentIncident(d, evidence.HubIdle, now), false
+		return in.parentIncident(d, evidence.HubIdle, now), false
 	case s.doubt.names >= 2:
-		return j.hostIncident(d, evidence.HostMute, now), false
+		return in.hostIncident(d, evidence.HostMute, now), false
 	case p.dark && closed && p.closed >= 2:
-		return j.hostIncident(d, evidence.AllClosed, now), false
+		return in.hostIncident(d, evidence.AllClosed, now), false
 	case closed && (p.open > 0 || s.isGateway() || d.ended.at.Add(time.Second) < p.heard):
 	case closed && !p.dark:
 		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // only sleepers can show that a proxy still runs
 	case p.dark && (closed || d.finding.late > p.heard || d.ended.how != edge.EndedByDisconnect && d.conn == nil):
-		return j.hostIncident(d, evidence.AllStopped, now), false
+		return in.hostIncident(d, evidence.AllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true
 	case s.doubt.quiet && !d.sleeps():
@@ -175,4 +150,24 @@ func (j *Judge) blameSource(d *device, now clock.Instant) (*incident, bool) {
 		return nil, d.waitsFor(p.nextDue, witnessWait, now)
 	}
 	return nil, false
+}
+
+// over returns the incident that accounts for a host's silence. With
+// unasked, a host that has not been found silent is taken in where there is no doubt.
+func (in *incidents) over(s *source, unasked bool) *incident {
+	for _, e := range s.path {
+		inc := e.incident
+		if inc != nil && inc.holds && inc.status != verdict.LANDown && (unasked && inc.certain || s.doubt.quiet && (unasked || s.doubt.by > e.contact)) {
+			return inc
+		}
+	}
+	if !s.doubt.quiet {
+		return nil
+	}
+	for _, inc := range in.open {
+		if inc.isGroupOf(s) {
+			return inc
+		}
+	}
+	return nil
 }

@@ -10,14 +10,14 @@ import (
 
 // incidentOn returns the incident for a cause that has been found. That is an
 // open one if the cause was only mistaken before, or had seemed to be over.
-func (j *Judge) incidentOn(on *element, s verdict.Status, earlier *incident, began, now clock.Instant) *incident {
+func (in *incidents) incidentOn(on *element, s verdict.Status, earlier *incident, began, now clock.Instant) *incident {
 	if on != nil && on.incident != nil {
 		earlier = on.incident
 	}
-	if earlier == nil || !slices.Contains(j.incidents.open, earlier) {
-		return j.openIncident(on, s, began, now)
+	if earlier == nil || !slices.Contains(in.open, earlier) {
+		return in.start(on, s, began, now)
 	}
-	j.layTo(earlier, on, s, now)
+	in.layTo(earlier, on, s, now)
 	return earlier
 }
 
@@ -29,11 +29,11 @@ func (d *device) lapsed() *incident {
 	return nil
 }
 
-func (j *Judge) linkIncident(e *hop, d *device, now clock.Instant) *incident {
+func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *incident {
 	if inc := e.incident; inc != nil && inc.holds && inc.status == verdict.LANDown {
 		return inc
 	}
-	inc := j.incidentOn(&e.element, verdict.LANDown, d.restoredIncident(), e.changed, now)
+	inc := in.incidentOn(&e.element, verdict.LANDown, d.restoredIncident(), e.changed, now)
 	why := evidence.LinkDown
 	switch e.kind {
 	case portElement:
@@ -45,7 +45,7 @@ func (j *Judge) linkIncident(e *hop, d *device, now clock.Instant) *incident {
 	return inc
 }
 
-// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
+// restoredByID returns the device's incident, if that has not been laid to an element since the start.
 func (d *device) restoredIncident() *incident {
 	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
 		return inc
@@ -53,8 +53,8 @@ func (d *device) restoredIncident() *incident {
 	return nil
 }
 
-func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident {
-	for _, inc := range j.incidents.open {
+func (in *incidents) elementIncident(e *hop, d *device, now clock.Instant) *incident {
+	for _, inc := range in.open {
 		if inc.holds && inc.status == verdict.GroupSilent && slices.Contains(inc.with, e) {
 			return inc
 		}
@@ -80,12 +80,12 @@ func (j *Judge) elementIncident(e *hop, d *device, now clock.Instant) *incident 
 	}
 	// What was laid to something behind this element, with nothing heard since, was this.
 	earlier := d.lapsed()
-	for _, inc := range j.incidents.open {
+	for _, inc := range in.open {
 		if inc.holds && inc.status != verdict.LANDown && slices.Contains(inc.path, e) && inc.began >= e.contact {
 			earlier = inc
 		}
 	}
-	inc := j.incidentOn(&e.element, s, earlier, e.tally.onset, now)
+	inc := in.incidentOn(&e.element, s, earlier, e.tally.onset, now)
 	inc.link, inc.path, inc.facts, inc.onset = e, d.source.path, facts, span{min(e.contact, e.tally.onset), e.tally.onset}
 	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
 	return inc
@@ -99,7 +99,7 @@ func (e *hop) label() string {
 	return e.name
 }
 
-func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident {
+func (in *incidents) groupIncident(g *group, d *device, now clock.Instant) *incident {
 	// A router that went dark with the group is behind its cause too.
 	earlier := d.lapsed()
 	for _, e := range g.elements {
@@ -107,22 +107,22 @@ func (j *Judge) groupIncident(g *group, d *device, now clock.Instant) *incident 
 			earlier = inc
 		}
 	}
-	inc := j.incidentOn(nil, verdict.GroupSilent, earlier, g.to.Add(-sameMoment), now)
+	inc := in.incidentOn(nil, verdict.GroupSilent, earlier, g.to.Add(-sameMoment), now)
 	inc.onset, inc.with = g.span, g.elements
-	j.placeGroup(inc, g.path)
+	in.placeGroup(inc, g.path)
 	inc.facts = []evidence.Fact{evidence.Together.About(inc.via).With(int64(g.size()), g.spread().Milliseconds()), evidence.SharedPower.Plain()}
 	return inc
 }
 
 // placeGroup lays a group's incident to the last element of a path.
-func (j *Judge) placeGroup(inc *incident, path []*hop) {
+func (in *incidents) placeGroup(inc *incident, path []*hop) {
 	if len(path) == 0 {
 		return
 	}
 	inc.path = path
 	if via := path[len(path)-1].name; via != inc.via {
 		inc.via, inc.news = via, true
-		j.incidents.causes++
+		in.causes++
 	}
 }
 
@@ -138,29 +138,29 @@ func (inc *incident) isGroupOf(s *source) bool {
 	return len(inc.path) > 0 && !slices.ContainsFunc(inc.path, elsewhere) && s.doubt.canBeginIn(span{inc.onset.from.Add(-sameMoment), inc.onset.to})
 }
 
-func (j *Judge) hostIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
+func (in *incidents) hostIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
 	s := d.source
-	inc := j.incidentOn(&s.element, verdict.HostDown, d.lapsed(), d.finding.since, now)
+	inc := in.incidentOn(&s.element, verdict.HostDown, d.lapsed(), d.finding.since, now)
 	inc.source, inc.path, inc.certain, inc.onset = s, s.path, why != evidence.AllStopped, span{s.programs.heard, inc.began}
 	inc.facts = []evidence.Fact{why.About(s.name).With(int64(s.names), 0)}
 	return inc
 }
 
-func (j *Judge) hubIncident(hub *device, why evidence.Phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
+func (in *incidents) hubIncident(hub *device, why evidence.Phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
 	if inc := hub.hub.incident; inc != nil && inc.holds {
 		return inc
 	}
-	inc := j.incidentOn(&hub.hub.element, verdict.HubDown, earlier, began, now)
+	inc := in.incidentOn(&hub.hub.element, verdict.HubDown, earlier, began, now)
 	inc.source, inc.facts, inc.certain = hub.hub, []evidence.Fact{why.About(hub.name)}, hub.isGone()
 	return inc
 }
 
-func (j *Judge) parentIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
+func (in *incidents) parentIncident(d *device, why evidence.Phrase, now clock.Instant) *incident {
 	began := d.onset()
 	if d.parent.status.Gone() && why != evidence.HubIdle {
 		began = d.parent.lastHeard()
 	}
-	return j.hubIncident(d.parent, why, began, d.restoredIncident(), now)
+	return in.hubIncident(d.parent, why, began, d.restoredIncident(), now)
 }
 
 func (inc *incident) stillHolds() bool {

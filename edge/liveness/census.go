@@ -65,19 +65,25 @@ type tally struct {
 	anyProbed int // and the ones that probes have found quiet, at any time
 }
 
-// takeCensus sums up the evidence: from devices to their sources, and from those to their paths.
-func (j *Judge) takeCensus(now clock.Instant) {
-	n := &j.network
-	for _, d := range j.roster.all {
+// census finds which hosts are quiet, and which elements are dark.
+type census struct {
+	network *network
+	doubted bool // the last one left something to watch
+}
+
+// take sums up the evidence: from devices to their sources, and from those to their paths.
+func (c *census) take(now clock.Instant) {
+	n := c.network
+	for _, d := range c.network.roster.all {
 		if s := d.source; s != nil && d.enrolled {
 			s.programs.heard = max(s.programs.heard, d.lastHeard())
 			s.contact = max(s.contact, d.lastContact(), s.ping.answered)
 		}
 	}
 	for _, s := range n.sources {
-		j.resetCounts(s, now)
+		c.resetCounts(s, now)
 	}
-	for _, d := range j.roster.all {
+	for _, d := range c.network.roster.all {
 		if s := d.source; s != nil && d.enrolled {
 			s.countProgram(d, now)
 			s.countDoubt(d, now)
@@ -94,12 +100,12 @@ func (j *Judge) takeCensus(now clock.Instant) {
 			e.count(s)
 		}
 	}
-	n.doubted = false
+	c.doubted = false
 	for _, e := range n.elements {
-		j.settleElement(e, now)
+		c.settleElement(e, now)
 	}
 	for _, s := range n.sources {
-		j.settleSource(s, now)
+		c.settleSource(s, now)
 	}
 }
 
@@ -112,7 +118,7 @@ func (d *device) lastContact() clock.Instant {
 }
 
 // resetCounts keeps only what outlasts its evidence: that a host is quiet, until it is heard.
-func (j *Judge) resetCounts(s *source, now clock.Instant) {
+func (c *census) resetCounts(s *source, now clock.Instant) {
 	s.programs = programs{heard: s.programs.heard, dark: s.programs.dark, nextDue: Forever, missed: never}
 	was := s.doubt
 	s.doubt = noDoubt
@@ -127,7 +133,7 @@ func (j *Judge) resetCounts(s *source, now clock.Instant) {
 		}
 		if was.probed {
 			// Others may have been cut off with it: sleepers that woke meanwhile, and hosts that are on their way back.
-			j.recoverSome(&top.element, j.graceAfter(verdict.GroupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
+			c.network.recoverSome(&top.element, c.network.config.graceAfter(verdict.GroupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
 		}
 	}
 }
@@ -284,7 +290,7 @@ func (e *hop) count(s *source) {
 
 // settleElement decides whether an element is dark: no host behind it has been
 // heard since two fell silent, or since it stopped answering itself.
-func (j *Judge) settleElement(e *hop, now clock.Instant) {
+func (c *census) settleElement(e *hop, now clock.Instant) {
 	t, was := &e.tally, e.dark
 	allAsked := t.asked+t.askable == 0 || t.witnesses >= enoughWitnesses
 	switch {
@@ -297,14 +303,14 @@ func (j *Judge) settleElement(e *hop, now clock.Instant) {
 		e.dark = false
 	}
 	if was && !e.dark && e.incident == nil {
-		j.recover(&e.element, j.graceAfter(verdict.SegmentSilent, e.darkSince, now))
+		c.network.recover(&e.element, c.network.config.graceAfter(verdict.SegmentSilent, e.darkSince, now))
 	}
-	j.network.doubted = j.network.doubted || e.dark
+	c.doubted = c.doubted || e.dark
 }
 
 // settleSource decides whether all the devices of a source have stopped, and
 // whether others share its silence.
-func (j *Judge) settleSource(s *source, now clock.Instant) {
+func (c *census) settleSource(s *source, now clock.Instant) {
 	p, was := &s.programs, s.programs.dark
 	if s.isGateway() {
 		// Its programs have nothing in common, unless a proxy there brought them all.
@@ -317,11 +323,11 @@ func (j *Judge) settleSource(s *source, now clock.Instant) {
 		p.dark = p.closed >= 2 && p.open == 0 || stopped >= 3 || stopped == 2 && p.nextDue.Sub(now) > witnessWait
 	}
 	if was && !p.dark && s.incident == nil {
-		j.recover(&s.element, j.graceAfter(verdict.HostDown, now, now))
+		c.network.recover(&s.element, c.network.config.graceAfter(verdict.HostDown, now, now))
 	}
 	top := s.top()
 	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||
 		s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
 	s.notAlone = others || s.notAlone && p.missed != never
-	j.network.doubted = j.network.doubted || s.notAlone
+	c.doubted = c.doubted || s.notAlone
 }

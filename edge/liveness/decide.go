@@ -46,12 +46,12 @@ func (j *Judge) conclude(d *device, s verdict.Status, now clock.Instant) {
 		return
 	}
 	d.seen = d.lastSeen()
-	facts := j.explain(d, s, now)
+	facts := d.explain(s, now)
 	d.status = s
 	if d.hub != nil && d.hub.names > 0 && d.isGone() {
-		j.hubIncident(d, evidence.HubGone, d.finding.since, nil, now) // first, so that this verdict has its id
+		j.incidents.hubIncident(d, evidence.HubGone, d.finding.since, nil, now) // first, so that this verdict has its id
 	}
-	j.pronounce(d, s, d.finding.since, now, facts...)
+	j.reporter.pronounce(d, s, d.finding.since, now, facts...)
 }
 
 // reviewGone looks for the return of a device that sends no heartbeats, and for
@@ -71,7 +71,7 @@ func (j *Judge) reviewGone(d *device, now clock.Instant) {
 		return
 	}
 	s := d.source
-	inc := j.incidentOver(s, false)
+	inc := j.incidents.over(s, false)
 	if s.incident != nil && s.incident.holds && d.seen.Add(d.habit.Due()) > s.programs.heard && d.seen >= j.started {
 		inc = s.incident
 	}
@@ -91,13 +91,13 @@ func (j *Judge) clear(d *device, now clock.Instant) {
 		d.status = verdict.Online
 	case d.status == verdict.Online || d.finding.certain:
 	case d.status == verdict.CrashLoop || d.status == verdict.DuplicateID:
-		j.pronounce(d, verdict.Online, now, now, evidence.LoopOver.Plain())
+		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LoopOver.Plain())
 	case !d.paced() && d.conn != nil && d.conn.lastHeard() > max(d.grace.began, d.seen):
 		j.sighted(d, true, d.conn.lastHeard())
 	case d.conn == nil || d.sleeper || p != nil && p.blind:
-		j.pronounce(d, verdict.Online, now, now, evidence.LinkBack.Plain())
+		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LinkBack.Plain())
 	case p != nil && p.answering():
-		j.pronounce(d, verdict.Online, now, now, evidence.Reachable.Plain())
+		j.reporter.pronounce(d, verdict.Online, now, now, evidence.Reachable.Plain())
 	}
 }
 
@@ -141,12 +141,12 @@ func (j *Judge) followPath(d *device, now clock.Instant) bool {
 	down := j.linkDown(d, now)
 	switch inc := d.incident; {
 	case d.isCutOff() && inc.status == verdict.GroupSilent && !d.relayed() && s.contact > inc.confirmed:
-		j.release(d, j.graceAfter(verdict.GroupSilent, inc.began, now), now)
+		j.network.release(d, j.config.graceAfter(verdict.GroupSilent, inc.began, now), now)
 		return true
 	case down != nil && (!d.isCutOff() || inc.on == &down.element):
 		j.wakeAt(down.cutFrom(), now)
 		if now >= down.cutFrom() {
-			j.join(d, j.linkIncident(down, d, now), now)
+			j.join(d, j.incidents.linkIncident(down, d, now), now)
 		}
 		return true
 	case d.isCutOff():
@@ -155,7 +155,7 @@ func (j *Judge) followPath(d *device, now clock.Instant) bool {
 	case len(j.incidents.open) == 0:
 		return false
 	}
-	inc := j.incidentOver(s, true)
+	inc := j.incidents.over(s, true)
 	if own := s.incident; own != nil && own.holds && (d.finding.overdue || own.certain) {
 		inc = own
 	}
@@ -176,28 +176,58 @@ func (j *Judge) linkDown(d *device, now clock.Instant) *hop {
 			return e
 		}
 		if h := d.source.host(); h.located < d.lastHeard() && now.Sub(h.located) > routeLasts {
-			j.locate(h, now)
+			j.network.locate(h, now)
 		}
 	}
 	return nil
 }
 
-// incidentOver returns the incident that accounts for a host's silence. With
-// unasked, a host that has not been found silent is taken in where there is no doubt.
-func (j *Judge) incidentOver(s *source, unasked bool) *incident {
-	for _, e := range s.path {
-		inc := e.incident
-		if inc != nil && inc.holds && inc.status != verdict.LANDown && (unasked && inc.certain || s.doubt.quiet && (unasked || s.doubt.by > e.contact)) {
-			return inc
+// blame finds whose fault an overdue device's silence is. It reports false if
+// evidence that is worth waiting for is still to come.
+func (j *Judge) blame(d *device, now clock.Instant) bool {
+	s, f := d.source, &d.finding
+	if s == nil {
+		j.conclude(d, f.status, now)
+		return true
+	}
+	j.wakeBy(now.Add(soon))
+	for _, suspect := range suspects {
+		inc, wait := suspect(&j.incidents, d, now)
+		if inc != nil {
+			j.join(d, inc, now)
+		}
+		if inc != nil || wait {
+			return inc != nil
 		}
 	}
-	if !s.doubt.quiet {
-		return nil
+	if f.status == verdict.Hung && s.mayBeProxy() && (d.conn == nil || d.conn.lastHeard() <= f.late) {
+		f.status = verdict.Silent // the probes may have reached only the proxy
 	}
-	for _, inc := range j.incidents.open {
-		if inc.isGroupOf(s) {
-			return inc
-		}
+	j.conclude(d, f.status, now)
+	return true
+}
+
+// join makes a device a member of an incident, and reports it if that is news.
+func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
+	if inc.status == verdict.GroupSilent && len(inc.path) > 0 && !d.relayed() {
+		j.incidents.placeGroup(inc, sharedPath(inc.path, d.source.path)) // it may be wider than it seemed
 	}
-	return nil
+	known := d.incident == inc && d.told == inc.status && d.via == inc.via
+	if d.incident != inc {
+		d.leaveIncident(false)
+		d.incident, inc.names[d.name] = inc, true
+		inc.members++
+	}
+	if d.released && d.source != nil {
+		d.source.doubt.cutOff = true
+	}
+	d.released, d.status, d.via = false, inc.status, inc.via
+	if known {
+		return
+	}
+	since, facts := inc.began, inc.facts
+	if d.finding.overdue && inc.status != verdict.LANDown && inc.status != verdict.HubDown {
+		since, facts = d.finding.since, append(d.silenceFacts(now), facts...)
+	}
+	j.reporter.tell(d, j.reporter.entry(d, inc.status, since, now, facts), now)
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // explain gives the evidence for a status that is the device's own, or the gateway's.
-func (j *Judge) explain(d *device, s verdict.Status, now clock.Instant) []evidence.Fact {
+func (d *device) explain(s verdict.Status, now clock.Instant) []evidence.Fact {
 	e := &d.ended
 	switch s {
 	case verdict.CrashLoop, verdict.DuplicateID:
@@ -186,7 +186,7 @@ func (s *source) pathFacts() []evidence.Fact {
 }
 
 // returnFact says what a device's absence turned out to be.
-func (j *Judge) returnFact(d *device, sameConnection bool, at clock.Instant) evidence.Fact {
+func (d *device) returnFact(sameConnection bool, at clock.Instant) evidence.Fact {
 	how := evidence.Returned.Lasting(at.Sub(d.seen))
 	switch first := d.told == verdict.Unjudged || d.told == verdict.NeverSeen; {
 	case first && d.beating:

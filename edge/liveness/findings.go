@@ -45,17 +45,25 @@ type finding struct {
 	since     clock.Instant
 }
 
-// findings are tried in order, and the first that applies counts. docs/verdicts.md has them as a table.
-var findings = [...]func(*Judge, *device, clock.Instant) (finding, bool){
-	(*Judge).findReported,
-	(*Judge).findLoop,
-	(*Judge).findGone,
-	(*Judge).findDeparture,
-	(*Judge).findCrash,
-	(*Judge).findBlocked,
+// examiner looks at each device by itself.
+type examiner struct {
+	*agenda
+	config *Config
+	// lastReturn is when a device last reconnected after trouble that was not its fault.
+	lastReturn clock.Instant
 }
 
-func (j *Judge) examine(d *device, now clock.Instant) finding {
+// findings are tried in order, and the first that applies counts. docs/verdicts.md has them as a table.
+var findings = [...]func(*examiner, *device, clock.Instant) (finding, bool){
+	(*examiner).findReported,
+	(*examiner).findLoop,
+	(*examiner).findGone,
+	(*examiner).findDeparture,
+	(*examiner).findCrash,
+	(*examiner).findBlocked,
+}
+
+func (x *examiner) examine(d *device, now clock.Instant) finding {
 	// A sleeper that used to hang up, and is still there when its next wake-up is due, was only slow to settle.
 	if p := d.probe(); d.sleeper && !d.habit.Fixed() && d.ended.byDevice() && p != nil && p.answering() {
 		d.stay(d.conn)
@@ -64,11 +72,11 @@ func (j *Judge) examine(d *device, now clock.Instant) finding {
 		return finding{late: Forever, deadline: Forever}
 	}
 	for _, find := range findings {
-		if f, ok := find(j, d, now); ok {
+		if f, ok := find(x, d, now); ok {
 			return f
 		}
 	}
-	return j.findSilence(d, now)
+	return x.findSilence(d, now)
 }
 
 func certainly(s verdict.Status, since, deadline clock.Instant) (finding, bool) {
@@ -76,22 +84,22 @@ func certainly(s verdict.Status, since, deadline clock.Instant) (finding, bool) 
 }
 
 // findReported takes the broker's word that a key is revoked, and a hub's that a device is gone.
-func (j *Judge) findReported(d *device, now clock.Instant) (finding, bool) {
+func (x *examiner) findReported(d *device, now clock.Instant) (finding, bool) {
 	if d.reported == verdict.Unjudged {
 		return finding{}, false
 	}
 	return certainly(d.reported, now, now)
 }
 
-func (j *Judge) findLoop(d *device, now clock.Instant) (finding, bool) {
+func (x *examiner) findLoop(d *device, now clock.Instant) (finding, bool) {
 	if !d.loop.Looping(now) {
 		return finding{}, false
 	}
-	j.wakeBy(d.loop.Until)
+	x.wakeBy(d.loop.Until)
 	return certainly(d.loop.Status, d.loop.Since, now)
 }
 
-func (j *Judge) findGone(d *device, _ clock.Instant) (finding, bool) {
+func (x *examiner) findGone(d *device, _ clock.Instant) (finding, bool) {
 	switch {
 	case d.status == verdict.NeverSeen && d.told != verdict.NeverSeen:
 		return certainly(verdict.NeverSeen, d.grace.ended, d.grace.until)
@@ -102,7 +110,7 @@ func (j *Judge) findGone(d *device, _ clock.Instant) (finding, bool) {
 }
 
 // findDeparture is for a device that said goodbye, and is not just going to sleep.
-func (j *Judge) findDeparture(d *device, _ clock.Instant) (finding, bool) {
+func (x *examiner) findDeparture(d *device, _ clock.Instant) (finding, bool) {
 	const quickReturn = time.Second
 	switch c := d.conn; {
 	case d.sleeps():
@@ -115,7 +123,7 @@ func (j *Judge) findDeparture(d *device, _ clock.Instant) (finding, bool) {
 }
 
 // findCrash is for a connection that the device's side ended without DISCONNECT.
-func (j *Judge) findCrash(d *device, now clock.Instant) (finding, bool) {
+func (x *examiner) findCrash(d *device, now clock.Instant) (finding, bool) {
 	e := &d.ended
 	if d.conn != nil || !e.abrupt() || d.sleeps() || d.gaveUp() {
 		return finding{}, false
@@ -128,7 +136,7 @@ func (j *Judge) findCrash(d *device, now clock.Instant) (finding, bool) {
 		wait = max(wait, slowestConnect)
 	}
 	if e.probe != nil && (e.probe.lossy || e.probe.missing()) || e.at.Sub(d.resumed) < backlogArrives {
-		wait = max(wait, j.config.ReconnectWithin+slowestHandshake) // it gave up on a bad link, or rebooted
+		wait = max(wait, x.config.ReconnectWithin+slowestHandshake) // it gave up on a bad link, or rebooted
 	}
 	f := finding{status: verdict.Crashed, overdue: true, late: e.at, since: e.at, deadline: e.at.Add(wait)}
 	switch h := d.source.host(); {
@@ -146,15 +154,15 @@ func (j *Judge) findCrash(d *device, now clock.Instant) (finding, bool) {
 
 // findBlocked is for a device that is overdue while the gateway is not reading
 // it, or owes it a reply.
-func (j *Judge) findBlocked(d *device, now clock.Instant) (finding, bool) {
+func (x *examiner) findBlocked(d *device, now clock.Instant) (finding, bool) {
 	if !d.blocked() {
 		return finding{}, false
 	}
-	f := j.findSilence(d, now)
+	f := x.findSilence(d, now)
 	if f.overdue {
 		f.status, f.certain, f.check = verdict.Throttled, true, false
 		f.deadline = max(f.late, d.lastSeen().Add(d.limit(d.seen))).Add(margin)
-		j.wakeBy(now.Add(time.Second)) // a short hold ends without a word
+		x.wakeBy(now.Add(time.Second)) // a short hold ends without a word
 	}
 	return f, true
 }

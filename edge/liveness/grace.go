@@ -3,6 +3,7 @@ package liveness
 import (
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -37,32 +38,32 @@ func (g *grace) long() bool { return g.until.Sub(g.ended) >= longTrouble }
 // recoveryTime returns how long devices need to connect again after some
 // trouble. TCP and MQTT clients both double their waits, so the next try can be
 // as far off as the trouble was long.
-func (j *Judge) recoveryTime(trouble time.Duration) time.Duration {
-	return max(min(trouble, longestBackoff), j.config.ReconnectWithin)
+func (c Config) recoveryTime(trouble time.Duration) time.Duration {
+	return max(min(trouble, longestBackoff), c.ReconnectWithin)
 }
 
-func (j *Judge) graceAfter(why verdict.Status, began, now clock.Instant) grace {
+func (c Config) graceAfter(why verdict.Status, began, now clock.Instant) grace {
 	wait := now.Sub(began)
 	if wait >= longTrouble || why == verdict.HostDown || why == verdict.HubDown {
-		wait = j.recoveryTime(wait)
+		wait = c.recoveryTime(wait)
 	}
 	return grace{why: why, began: began, ended: now, until: now.Add(wait)}
 }
 
 // giveGrace starts a device's clock afresh.
-func (j *Judge) giveGrace(d *device, g grace, now clock.Instant) {
+func (n *network) giveGrace(d *device, g grace, now clock.Instant) {
 	if d.status.Gone() && !g.refusal {
 		return
 	}
 	g.until = max(g.until, d.grace.until)
 	d.grace, d.rejoined, d.ended.probe, d.finding.deadline = g, never, nil, Forever
-	j.wakeBy(now.Add(soon))
-	j.setProbe(d, 0, now)
+	n.wakeBy(now.Add(soon))
+	n.setProbe(d, 0, now)
 	if d.source != nil && !d.relayed() {
 		d.source.doubt = noDoubt
 	}
 	if d.hub != nil {
-		j.recover(&d.hub.element, g)
+		n.recover(&d.hub.element, g)
 	}
 }
 
@@ -80,23 +81,22 @@ type recovery struct {
 }
 
 // recover gives grace to all that are behind an element that works again.
-func (j *Judge) recover(e *element, g grace) {
-	j.recoverSome(e, g, span{g.began.Add(-quietAfter), Forever})
+func (n *network) recover(e *element, g grace) {
+	n.recoverSome(e, g, span{g.began.Add(-quietAfter), Forever})
 }
 
 // recoverSome gives it to those that can have been cut off with others, by something unknown.
-func (j *Judge) recoverSome(e *element, g grace, onset span) {
+func (n *network) recoverSome(e *element, g grace, onset span) {
 	if r := e.recovery; r != nil {
 		g.began, g.until = min(g.began, r.began), max(g.until, r.until)
 		onset = span{min(onset.from, r.onset.from), max(onset.to, r.onset.to)}
 	}
-	e.recovery, j.network.recovering = &recovery{g, onset}, true
-	j.wakeBy(g.ended)
+	e.recovery, n.recovering = &recovery{g, onset}, true
+	n.wakeBy(g.ended)
 }
 
 // giveRecoveries passes each element's recovery on to the devices that the trouble can have touched.
-func (j *Judge) giveRecoveries(now clock.Instant) {
-	n := &j.network
+func (n *network) giveRecoveries(now clock.Instant) {
 	for n.recovering { // a hub passes it on again
 		n.recovering = false
 		due := map[*element]*recovery{}
@@ -111,19 +111,19 @@ func (j *Judge) giveRecoveries(now clock.Instant) {
 		for _, s := range n.sources {
 			take(&s.element)
 		}
-		for _, d := range j.roster.all {
+		for _, d := range n.roster.all {
 			if d.source == nil || d.isCutOff() {
 				continue
 			}
-			j.giveRecovery(d, due[&d.source.element], now)
+			n.giveRecovery(d, due[&d.source.element], now)
 			for _, e := range d.source.path {
-				j.giveRecovery(d, due[&e.element], now)
+				n.giveRecovery(d, due[&e.element], now)
 			}
 		}
 	}
 }
 
-func (j *Judge) giveRecovery(d *device, r *recovery, now clock.Instant) {
+func (n *network) giveRecovery(d *device, r *recovery, now clock.Instant) {
 	if r == nil || !r.touches(d) {
 		return
 	}
@@ -134,7 +134,7 @@ func (j *Judge) giveRecovery(d *device, r *recovery, now clock.Instant) {
 	if fresh || !d.sleeps() {
 		d.recoveries = min(d.recoveries+1, mostRecoveries)
 	}
-	j.giveGrace(d, r.grace, now)
+	n.giveGrace(d, r.grace, now)
 }
 
 func (r *recovery) touches(d *device) bool {
@@ -150,9 +150,9 @@ func (r *recovery) touches(d *device) bool {
 }
 
 // graceBehind gives time to the devices behind a hub that has been away since some moment.
-func (j *Judge) graceBehind(d *device, since, now clock.Instant) {
+func (n *network) graceBehind(d *device, since, now clock.Instant) {
 	if d.hub != nil && since != never {
-		j.recover(&d.hub.element, j.graceAfter(verdict.HubDown, since, now))
+		n.recover(&d.hub.element, n.config.graceAfter(verdict.HubDown, since, now))
 	}
 }
 
@@ -177,4 +177,21 @@ func (d *device) mayHaveMissed(trouble span) bool {
 	room := slack(period) + d.habit.Due() - period + min(length, period/5)
 	sinceBeat := trouble.to.Add(room).Sub(d.seen)
 	return sinceBeat >= period && sinceBeat%period <= length+2*room
+}
+
+// release gives a member time to show itself. It stays unreachable meanwhile.
+func (n *network) release(d *device, g grace, now clock.Instant) {
+	d.released, g.until = true, max(g.until, g.ended.Add(n.config.ReconnectWithin))
+	n.giveGrace(d, g, now)
+}
+
+// turnAway gives a device that the gateway shut out time for its next try.
+// Clients double their waits, so that may be twice as far off as the last.
+func (n *network) turnAway(d *device, at clock.Instant) {
+	began, wait := at, time.Duration(0)
+	if g := d.grace; g.refusal && (d.told == verdict.Throttled || d.seen < g.ended) {
+		began, wait = g.began, at.Sub(g.ended)*5/2
+	}
+	d.ended.how, d.ended.at = edge.EndedByGateway, at
+	n.giveGrace(d, grace{why: verdict.Throttled, refusal: true, began: began, ended: at, until: at.Add(n.config.recoveryTime(wait))}, at)
 }

@@ -26,7 +26,7 @@ func (j *Judge) relayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock
 	if hub != nil {
 		j.putBehind(d, hub, c, at)
 	}
-	if !d.enrolled && (hub == nil || !j.enrol(d, at)) {
+	if !d.enrolled && (hub == nil || !j.roster.enrol(d, at)) {
 		j.wakeBy(at) // to drop the name
 		return
 	}
@@ -52,7 +52,7 @@ func (j *Judge) relayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock
 func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 	if d.parent != hub || !d.relayed() {
 		old := d.parent
-		if !j.setParent(d, hub) {
+		if !j.network.setParent(d, hub) {
 			return
 		}
 		if d.conn != nil {
@@ -65,7 +65,7 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 			j.wakeBy(at)
 		}
 		if d.told != verdict.Unjudged {
-			j.save(d, true)
+			j.reporter.save(d, true)
 		}
 	}
 	if hub == c.device && (c.woke == never || hub.conn == c && !hub.beating && hub.status != verdict.Online) {
@@ -75,7 +75,7 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 }
 
 // setParent reports whether it could: a device cannot be behind itself.
-func (j *Judge) setParent(d, parent *device) bool {
+func (n *network) setParent(d, parent *device) bool {
 	depth := 0
 	for above := parent; above != nil; above = above.parent {
 		depth++
@@ -83,14 +83,14 @@ func (j *Judge) setParent(d, parent *device) bool {
 			return false
 		}
 	}
-	j.makeHub(parent)
+	n.makeHub(parent)
 	d.parent = parent
 	return true
 }
 
-func (j *Judge) makeHub(d *device) {
+func (n *network) makeHub(d *device) {
 	if d.hub == nil {
-		d.hub = j.network.addSource(newSource(hubElement, d.name))
+		d.hub = n.addSource(newSource(hubElement, d.name))
 		d.hub.owner = d
 	}
 }
@@ -102,7 +102,7 @@ func (j *Judge) followHub(d *device, now clock.Instant) bool {
 	case hub.isGone() && d.beating && !d.habit.Known() && hub.status == verdict.Left:
 		return false // both were a tool, run once
 	case hub.isGone():
-		j.join(d, j.parentIncident(d, evidence.HubGone, now), now)
+		j.join(d, j.incidents.parentIncident(d, evidence.HubGone, now), now)
 	case hub.status.Unreachable() && hub.isCutOff():
 		j.join(d, hub.incident, now)
 	case hub.status.State() == report.Unknown && hub.enrolled:
@@ -124,7 +124,7 @@ func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
 	switch {
 	case hub.told != hub.status || d.status.Unreachable():
 	case hub.status == verdict.Revoked:
-		j.join(d, j.parentIncident(d, evidence.HubRevoked, now), now)
+		j.join(d, j.incidents.parentIncident(d, evidence.HubRevoked, now), now)
 	default:
 		d.finding.since = d.seen
 		j.conclude(d, hub.status, now)
@@ -140,14 +140,22 @@ func (d *device) isGone() bool {
 	return d.status.Gone() && d.status.Failed() && (d.conn == nil || d.status != verdict.Left || d.conn.goodbye)
 }
 
-// followSuccessor moves a device to its hub's new name, and forgets the old one.
-func (j *Judge) followSuccessor(d *device, now clock.Instant) {
-	if !d.relayed() || d.source.successor == nil {
-		return
+// followSuccessors moves devices to their hubs' new names, and forgets the old ones.
+func (j *Judge) followSuccessors(now clock.Instant) {
+	for _, d := range j.roster.all {
+		if !d.relayed() || d.source.successor == nil {
+			continue
+		}
+		old, next := d.parent, d.source.successor
+		if !next.dropped && j.network.setParent(d, next) {
+			j.network.graceBehind(next, old.lastHeard(), now)
+			d.source, d.unsaved = next.hub, true
+		}
 	}
-	old, next := d.parent, d.source.successor
-	if !next.dropped && j.setParent(d, next) {
-		j.graceBehind(next, old.lastHeard(), now)
-		d.source, d.unsaved = next.hub, true
+	for _, s := range j.network.sources {
+		if s.successor != nil && s.owner.enrolled && s.owner.conn == nil {
+			j.forget(s.owner, now)
+		}
+		s.successor = nil
 	}
 }

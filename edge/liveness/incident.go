@@ -11,6 +11,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
+	"github.com/pulsegate/pulsegate/edge/liveness/record"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -52,28 +53,33 @@ type incident struct {
 	news   bool // its cause has changed since
 }
 
+// incidents lays silences to their causes, and follows each cause until it is over.
 type incidents struct {
+	*agenda
+	timeline
+	network *network
+
 	open     []*incident          // oldest first
 	causes   uint32               // how many have been found
 	restored map[string]*incident // by id, until the first sweep
 }
 
-func (j *Judge) openIncident(on *element, s verdict.Status, began, now clock.Instant) *incident {
+func (in *incidents) start(on *element, s verdict.Status, began, now clock.Instant) *incident {
 	hash := fnv.New64a()
-	_ = binary.Write(hash, binary.LittleEndian, [...]uint64{uint64(j.boot), uint64(now), uint64(j.incidents.causes)}) // a hash takes all
+	_ = binary.Write(hash, binary.LittleEndian, [...]uint64{uint64(in.boot), uint64(now), uint64(in.causes)}) // a hash takes all
 	const tenDigits = 1 << 51
 	inc := &incident{
-		id: strconv.FormatUint(hash.Sum64()%tenDigits|tenDigits>>1, 36), began: min(began, now), from: j.stamp(min(began, now)),
+		id: strconv.FormatUint(hash.Sum64()%tenDigits|tenDigits>>1, 36), began: min(began, now), from: in.stamp(min(began, now)),
 		names: map[string]bool{}, toldAt: never,
 	}
-	j.incidents.open = append(j.incidents.open, inc)
-	j.layTo(inc, on, s, now)
+	in.open = append(in.open, inc)
+	in.layTo(inc, on, s, now)
 	return inc
 }
 
 // layTo gives an incident its cause, or a better one.
-func (j *Judge) layTo(inc *incident, on *element, s verdict.Status, now clock.Instant) {
-	j.incidents.causes++
+func (in *incidents) layTo(inc *incident, on *element, s verdict.Status, now clock.Instant) {
+	in.causes++
 	if inc.on != nil {
 		inc.on.incident = nil
 	}
@@ -86,31 +92,6 @@ func (j *Judge) layTo(inc *incident, on *element, s verdict.Status, now clock.In
 	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == verdict.HubDown, now, 0, 0
 }
 
-// join makes a device a member of an incident, and reports it if that is news.
-func (j *Judge) join(d *device, inc *incident, now clock.Instant) {
-	if inc.status == verdict.GroupSilent && len(inc.path) > 0 && !d.relayed() {
-		j.placeGroup(inc, sharedPath(inc.path, d.source.path)) // it may be wider than it seemed
-	}
-	known := d.incident == inc && d.told == inc.status && d.via == inc.via
-	if d.incident != inc {
-		d.leaveIncident(false)
-		d.incident, inc.names[d.name] = inc, true
-		inc.members++
-	}
-	if d.released && d.source != nil {
-		d.source.doubt.cutOff = true
-	}
-	d.released, d.status, d.via = false, inc.status, inc.via
-	if known {
-		return
-	}
-	since, facts := inc.began, inc.facts
-	if d.finding.overdue && inc.status != verdict.LANDown && inc.status != verdict.HubDown {
-		since, facts = d.finding.since, append(d.silenceFacts(now), facts...)
-	}
-	j.tell(d, j.entry(d, inc.status, since, now, facts), now)
-}
-
 func (d *device) leaveIncident(returned bool) {
 	if inc := d.incident; inc != nil {
 		d.incident, d.released, d.via = nil, false, ""
@@ -121,70 +102,64 @@ func (d *device) leaveIncident(returned bool) {
 	}
 }
 
-// release gives a member time to show itself. It stays unreachable meanwhile.
-func (j *Judge) release(d *device, g grace, now clock.Instant) {
-	d.released, g.until = true, max(g.until, g.ended.Add(j.config.ReconnectWithin))
-	j.giveGrace(d, g, now)
-}
-
-// reviewIncidents releases the members of the incidents whose cause no longer holds.
-func (j *Judge) reviewIncidents(now clock.Instant) {
-	for _, inc := range j.incidents.open {
+// review releases the members of the incidents whose cause no longer holds.
+func (in *incidents) review(now clock.Instant) {
+	for _, inc := range in.open {
 		inc.cutOff = 0
 	}
-	for _, d := range j.roster.all {
+	for _, d := range in.network.roster.all {
 		if d.isCutOff() && !d.relayed() {
 			d.incident.cutOff++
 		}
 	}
 	lifted := false
-	for _, inc := range j.incidents.open {
+	for _, inc := range in.open {
 		if inc.holds && !inc.stillHolds() {
 			inc.holds, inc.lifted, lifted = false, now, true
-			g := j.graceAfter(inc.status, inc.began, now)
+			g := in.network.config.graceAfter(inc.status, inc.began, now)
 			if inc.on != nil {
-				j.recover(inc.on, g)
+				in.network.recover(inc.on, g)
 			}
 			if len(inc.path) > 0 { // the cause may have lain higher up
-				j.recoverSome(&inc.path[0].element, g, inc.onset)
+				in.network.recoverSome(&inc.path[0].element, g, inc.onset)
 			}
 		}
 	}
 	if !lifted {
 		return
 	}
-	for _, d := range j.roster.all {
+	for _, d := range in.network.roster.all {
 		if inc := d.incident; d.isCutOff() && !inc.holds {
 			if inc.status == verdict.GroupSilent && d.source != nil && !d.relayed() {
 				d.source.inGroup = span{max(inc.began, d.lastSeen().Add(d.habit.Due())), now}
 			}
-			j.release(d, j.graceAfter(inc.status, inc.began, now), now)
+			in.network.release(d, in.network.config.graceAfter(inc.status, inc.began, now), now)
 		}
 	}
 }
 
-// reportIncidents reports what has become of the incidents. An incident comes
+// report reports what has become of the incidents. An incident comes
 // before the verdicts that this sweep has made on its members, and its end after them.
-func (j *Judge) reportIncidents(sweepStart int, now clock.Instant) {
+func (in *incidents) report(sweepStart int, now clock.Instant) {
 	var news []report.Report
-	j.incidents.open = compact(j.incidents.open, func(inc *incident) bool {
+	in.open = compact(in.open, func(inc *incident) bool {
 		over := inc.members == 0 || !inc.holds && (inc.mended || inc.returned > 0)
 		switch next := inc.toldAt.Add(incidentUpdates); {
 		case over:
-			j.endIncident(inc, now)
+			in.end(inc, now)
 		case inc.news || inc.told != inc.size() && now >= next:
 			inc.news, inc.told, inc.toldAt = false, inc.size(), now
-			news = append(news, report.Report{Event: new(j.event(inc, now))})
-			j.saveIncident(inc)
+			news = append(news, report.Report{Event: new(in.event(inc, now))})
+			in.save(inc)
 		case inc.told != inc.size():
-			j.wakeBy(next)
+			in.wakeBy(next)
 		}
 		return over
 	})
-	j.out.Reports = slices.Insert(j.out.Reports, sweepStart, news...)
+	in.out.Reports = slices.Insert(in.out.Reports, sweepStart, news...)
 }
 
-func (j *Judge) endIncident(inc *incident, now clock.Instant) {
+func (in *incidents) end(inc *incident, now clock.Instant) {
 	if inc.on != nil {
 		inc.on.incident = nil
 	}
@@ -195,11 +170,11 @@ func (j *Judge) endIncident(inc *incident, now clock.Instant) {
 	if inc.told == 0 {
 		return
 	}
-	event := j.event(inc, now)
-	event.To = j.stamp(inc.lifted)
+	event := in.event(inc, now)
+	event.To = in.stamp(inc.lifted)
 	event.Message = "Over: " + event.Message
-	j.out.Reports = append(j.out.Reports, report.Report{Event: &event})
-	j.out.Records = append(j.out.Records, Record{Key: incidentKey + inc.id})
+	in.out.Reports = append(in.out.Reports, report.Report{Event: &event})
+	in.out.Records = append(in.out.Records, Record{Key: incidentKey + inc.id})
 }
 
 // recheckEvery returns how often to look for the end of an incident.
@@ -228,13 +203,13 @@ var headlines = map[verdict.Status]string{
 	verdict.HubDown:       "The hub %s is down",
 }
 
-func (j *Judge) event(inc *incident, now clock.Instant) report.Event[clock.Stamp] {
+func (in *incidents) event(inc *incident, now clock.Instant) report.Event[clock.Stamp] {
 	devices := "devices"
 	if inc.size() == 1 {
 		devices = "device"
 	}
 	return report.Event[clock.Stamp]{
-		Type: report.Incident, Incident: inc.id, Time: j.stamp(now), From: inc.from,
+		Type: report.Incident, Incident: inc.id, Time: in.stamp(now), From: inc.from,
 		Cause: string(inc.status.Cause()), Via: inc.via, Count: int64(inc.size()),
 		Members: inc.firstNames(), Evidence: evidence.Sentences(inc.facts),
 		Message: fmt.Sprintf(headlines[inc.status]+", which cuts off %d %s.", inc.via, inc.size(), devices),
@@ -246,8 +221,13 @@ func (j *Judge) Incidents() []report.Event[clock.Stamp] {
 	var events []report.Event[clock.Stamp]
 	for _, inc := range j.incidents.open {
 		if inc.told > 0 {
-			events = append(events, j.event(inc, inc.toldAt))
+			events = append(events, j.incidents.event(inc, inc.toldAt))
 		}
 	}
 	return events
+}
+
+func (in *incidents) save(inc *incident) {
+	r := record.Incident{Cause: verdict.Entry{Status: inc.status, Since: inc.from, Via: inc.via, Facts: inc.facts}, Size: inc.size(), Names: inc.firstNames()}
+	in.out.Records = append(in.out.Records, Record{Key: incidentKey + inc.id, Value: r.Encode()})
 }

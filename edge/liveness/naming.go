@@ -1,11 +1,8 @@
 package liveness
 
 import (
-	"cmp"
-	"hash/fnv"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -35,13 +32,13 @@ func (j *Judge) identify(c *Conn, peer edge.Peer, known *rules.Set, at clock.Ins
 		c.naming = settled
 	case will != nil && (!will.Tentative || generated || strings.HasPrefix(c.name, will.Device)):
 		c.naming, c.anonymous = settled, false
-		d := j.deviceIn(will.Device, will.Group, "")
+		d := j.roster.namedIn(will.Device, will.Group, "")
 		j.dropAlias(own, d, at)
 		return d
 	case will != nil:
 		c.naming = settled
 	}
-	return j.deviceNamed(c.name)
+	return j.roster.named(c.name)
 }
 
 // dropAlias forgets the row that a client id had, now that it is known to be another name of d.
@@ -51,52 +48,12 @@ func (j *Judge) dropAlias(alias, d *device, at clock.Instant) {
 	}
 }
 
-// deviceIn returns the device that a topic names. The first to use a name keeps
-// it, and one in another group has the group put before it.
-func (j *Judge) deviceIn(name, group, parent string) *device {
-	if group == "" {
-		return j.deviceNamed(name)
-	}
-	hash := fnv.New32a()
-	hash.Write([]byte(group))
-	hash.Write([]byte(parent))
-	scope := hash.Sum32() | 1
-	d := j.roster.byName[name]
-	if d != nil && d.scope == scope {
-		return d
-	}
-	long := topic.EscapeLevel(strings.TrimSuffix(group+":"+parent, ":")) + ":" + name
-	if d != nil && d.scope != 0 || j.roster.byName[long] != nil {
-		name = long
-	}
-	d = j.deviceNamed(name)
-	d.scope = scope
-	return d
-}
-
-// takesName reports whether a message may add the names that it holds. A client
-// can invent them far faster than a sweep would drop them.
-func (j *Judge) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
-	const longestInTopic = 256
-	switch {
-	case sign.Device == "" || sign.Device == c.device.name && sign.Parent == "" && !sign.Relayed && sign.Group == "":
-		return true
-	case j.hasRoomFor(cmp.Or(c.device.hub, c.device.source)):
-		return j.roster.byName[sign.Device] != nil ||
-			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !matchAny(j.config.Ignore, sign.Device) && checkName(sign.Device) == nil
-	case j.roster.byName[sign.Device] != nil && (sign.Group == "" || len(j.roster.all) < 2*j.config.MaxDevices):
-		return sign.Parent == "" || j.roster.byName[sign.Parent] != nil || c.will != nil && sign.Parent == c.will.Device
-	}
-	j.roster.refused = at
-	return false
-}
-
 // subject returns the device that a message speaks of, and the hub that it is
 // behind, which is nil if it is the publisher itself.
 func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *device) {
 	switch {
 	case sign.Relayed:
-		return j.deviceIn(sign.Device, sign.Group, ""), c.device
+		return j.roster.namedIn(sign.Device, sign.Group, ""), c.device
 	case sign.Device == "" || sign.Device == c.device.name && sign.Group == "" || c.will != nil && sign.Device == c.will.Device && sign.Parent == "":
 		if c.naming == byClientID {
 			c.naming = settled
@@ -107,20 +64,20 @@ func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *dev
 		if above != nil {
 			j.relayed(c, hub, above, rules.Data, at)
 		}
-		return j.deviceIn(sign.Device, sign.Group, sign.Parent), hub
+		return j.roster.namedIn(sign.Device, sign.Group, sign.Parent), hub
 	}
-	d = j.deviceIn(sign.Device, sign.Group, "")
+	d = j.roster.namedIn(sign.Device, sign.Group, "")
 	switch {
 	case d == c.device:
 	case sign.Device == c.name:
 		j.rename(c, d, settled, at)
 	case sign.Meaning >= rules.Offline || c.naming == settled:
 		return d, c.device
-	case c.naming == byClientID && !j.wasRelayedFrom(d, c):
+	case c.naming == byClientID && !d.wasRelayedFrom(c):
 		d.byTopic = true
 		j.rename(c, d, byTopic, at)
 	default:
-		j.rename(c, j.deviceNamed(c.hubName()), settled, at)
+		j.rename(c, j.roster.named(c.hubName()), settled, at)
 		return d, c.device
 	}
 	return d, nil
@@ -139,7 +96,7 @@ func (c *Conn) hubName() string {
 	return c.name
 }
 
-func (j *Judge) wasRelayedFrom(d *device, c *Conn) bool {
+func (d *device) wasRelayedFrom(c *Conn) bool {
 	return d.relayed() && d.parent != nil && d.parent.source != nil && d.parent.source.address == c.remote.Addr()
 }
 

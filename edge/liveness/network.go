@@ -10,22 +10,21 @@ import (
 
 // network holds the elements that have devices behind them.
 type network struct {
+	*agenda
+	config *Config
+	roster *roster
+
 	hosts    map[netip.Addr]*source
 	sources  []*source
 	elements []*hop
 	byName   map[elementName]*hop
 
-	doubted    bool // the last census left something to watch
 	recovering bool // some element has a recovery
 }
 
 type elementName struct {
 	kind kind
 	name string
-}
-
-func newNetwork() network {
-	return network{hosts: map[netip.Addr]*source{}, byName: map[elementName]*hop{}}
 }
 
 func (n *network) addSource(s *source) *source {
@@ -60,47 +59,48 @@ func (n *network) hostAt(remote, local netip.Addr) *source {
 }
 
 // hostOf returns the host that a device's connection comes from.
-func (j *Judge) hostOf(c *Conn, d *device, at clock.Instant) *source {
-	h := j.network.hostAt(c.remote.Addr(), c.local)
+func (n *network) hostOf(c *Conn, d *device, at clock.Instant) *source {
+	h := n.hostAt(c.remote.Addr(), c.local)
 	lasts := routeLasts
 	if d.sleeper {
 		lasts = sleepersRouteLasts
 	}
 	moved := d.source == nil || d.source.host() != h
 	if moved || at.Sub(h.located) > lasts {
-		j.locate(h, at)
+		n.locate(h, at)
 	}
 	h.stale, h.forwarded = h.stale || moved || h.forwarded != c.forwarded, c.forwarded
 	if moved {
-		j.wakeBy(at.Add(soon))
+		n.wakeBy(at.Add(soon))
 		return h
 	}
 	return d.source
 }
 
 // locate asks the caller for the route to a host.
-func (j *Judge) locate(h *source, now clock.Instant) {
+func (n *network) locate(h *source, now clock.Instant) {
 	if h.address.IsValid() && !h.isGateway() && !h.address.IsLoopback() && now.Sub(h.located) > soon {
 		h.located = now
-		j.out.Lookups = append(j.out.Lookups, Endpoints{h.local, h.address})
-		j.wakeBy(now.Add(soon))
+		n.out.Lookups = append(n.out.Lookups, Endpoints{h.local, h.address})
+		n.wakeBy(now.Add(soon))
 	}
 }
 
 // Located answers one of Outcome.Lookups. What the kernel has forgotten, as it
 // does a port that loses its carrier, stays as it was.
 func (j *Judge) Located(asked Endpoints, found Route, now clock.Instant) {
+	n := &j.network
 	if found.Interface == "" {
 		return
 	}
-	for _, e := range j.network.elements {
+	for _, e := range n.elements {
 		if e.kind == equipmentElement && e.address == asked.Remote && e.route != found {
 			e.route = found
-			j.network.rebuildPaths()
-			j.wakeBy(now)
+			n.rebuildPaths()
+			n.wakeBy(now)
 		}
 	}
-	h := j.network.hosts[asked.Remote]
+	h := n.hosts[asked.Remote]
 	if h == nil {
 		return
 	}
@@ -109,7 +109,7 @@ func (j *Judge) Located(asked Endpoints, found Route, now clock.Instant) {
 	}
 	if found != h.route {
 		h.route, h.stale, h.moved = found, true, true
-		j.wakeBy(now)
+		n.wakeBy(now)
 	}
 }
 
@@ -119,23 +119,24 @@ func (n *network) rebuildPaths() {
 	}
 }
 
-// updatePaths builds the paths that have changed, and drops what no device is behind.
-func (j *Judge) updatePaths(links Links, now clock.Instant) {
-	n := &j.network
+// update builds the paths that have changed, and returns the devices whose hosts have moved.
+func (n *network) update(links Links, now clock.Instant) (moved []*device) {
 	for _, s := range n.sources {
 		s.used, s.names, s.rows, s.absentBytes, s.hasChildren = s.incident != nil || s.kind == hubElement && !s.owner.dropped, 0, 0, 0, false
 	}
-	for _, d := range j.roster.all {
-		j.followSuccessor(d, now)
+	for _, d := range n.roster.all {
 		if d.parent != nil {
 			d.parent.hub.hasChildren = true
 		}
 		if d.source == nil {
 			continue
 		}
-		j.place(d, links, now)
+		n.place(d, links, now)
 		s := d.source
 		s.used, s.host().used = true, true
+		if s.host().moved && d.told != verdict.Unjudged {
+			moved = append(moved, d)
+		}
 		if d.enrolled {
 			s.countRow(d)
 		}
@@ -143,12 +144,12 @@ func (j *Judge) updatePaths(links Links, now clock.Instant) {
 			s.names++
 		}
 	}
-	for _, s := range n.sources {
-		if s.successor != nil && s.owner.enrolled && s.owner.conn == nil {
-			j.forget(s.owner, now)
-		}
-		s.successor = nil
-	}
+	n.prune()
+	return moved
+}
+
+// prune drops what no device is behind.
+func (n *network) prune() {
 	for _, e := range n.elements {
 		e.used = e.incident != nil
 	}
@@ -171,7 +172,7 @@ func (j *Judge) updatePaths(links Links, now clock.Instant) {
 }
 
 // place brings a device's path up to date.
-func (j *Judge) place(d *device, links Links, now clock.Instant) {
+func (n *network) place(d *device, links Links, now clock.Instant) {
 	if d.relayed() {
 		return
 	}
@@ -179,29 +180,26 @@ func (j *Judge) place(d *device, links Links, now clock.Instant) {
 	if h.stale {
 		// A host on the link whose packets have passed a router is that router.
 		h.isNAT = h.forwarded && h.route.Interface != "" && !h.route.NextHop.IsValid()
-		h.path, h.stale = j.pathTo(h, d, links, now), false
+		h.path, h.stale = n.pathTo(h, d, links, now), false
 		h.version++
 	}
 	switch {
 	case !h.isNAT:
 		d.source = h
 	case d.source == h:
-		d.source = j.network.addSource(newSource(hostElement, h.name))
+		d.source = n.addSource(newSource(hostElement, h.name))
 		d.source.nat, d.source.local = h, h.local
 	}
 	if s := d.source; s.version != h.version {
-		s.path, s.version = j.pathTo(h, d, links, now), h.version
-	}
-	if h.moved && d.told != verdict.Unjudged {
-		j.save(d, true)
+		s.path, s.version = n.pathTo(h, d, links, now), h.version
 	}
 }
 
-func (j *Judge) pathTo(h *source, d *device, links Links, now clock.Instant) []*hop {
+func (n *network) pathTo(h *source, d *device, links Links, now clock.Instant) []*hop {
 	if h.isGateway() || h.address.IsLoopback() || h.local.IsLoopback() || !h.local.IsValid() {
 		return nil
 	}
-	n, none := &j.network, netip.Addr{}
+	var none netip.Addr
 	var path []*hop
 	name := h.route.Interface
 	if name == "" {
@@ -219,13 +217,13 @@ func (j *Judge) pathTo(h *source, d *device, links Links, now clock.Instant) []*
 		router = h.address
 	}
 	var beyond []*hop
-	for _, named := range j.config.Equipment {
+	for _, named := range n.config.Equipment {
 		if !named.serves(d.name, h.address) && (named.Address != router || !router.IsValid()) {
 			continue
 		}
 		e := n.element(equipmentElement, named.Name, named.Address)
 		if e.address.IsValid() && e.route.Interface == "" && e.ping.sent == never {
-			j.out.Lookups = append(j.out.Lookups, Endpoints{Remote: e.address})
+			n.out.Lookups = append(n.out.Lookups, Endpoints{Remote: e.address})
 		}
 		if router.IsValid() && e.route.NextHop == router {
 			beyond = append(beyond, e)
@@ -237,13 +235,13 @@ func (j *Judge) pathTo(h *source, d *device, links Links, now clock.Instant) []*
 	if router.IsValid() && !slices.ContainsFunc(path, func(e *hop) bool { return e.address == router }) {
 		path = append(path, n.element(routerElement, router.String(), router))
 	}
-	j.wakeBy(now.Add(soon))
+	n.wakeBy(now.Add(soon))
 	return slices.Clip(append(path, beyond...))
 }
 
 // readLinks notes the links that went down or came back.
-func (j *Judge) readLinks(links Links, now clock.Instant) {
-	for _, e := range j.network.elements {
+func (n *network) readLinks(links Links, now clock.Instant) {
+	for _, e := range n.elements {
 		var up bool
 		switch e.kind {
 		case interfaceElement, portElement:
@@ -257,7 +255,7 @@ func (j *Judge) readLinks(links Links, now clock.Instant) {
 		case up != e.down:
 			continue
 		case up:
-			j.recover(&e.element, j.graceAfter(verdict.LANDown, e.changed, now))
+			n.recover(&e.element, n.config.graceAfter(verdict.LANDown, e.changed, now))
 		case now.Sub(e.changed) > linkFlapsWithin:
 			e.flaps = 1
 		default:
@@ -265,16 +263,16 @@ func (j *Judge) readLinks(links Links, now clock.Instant) {
 		}
 		e.down, e.changed = !up, now
 		if e.down && e.kind == portElement {
-			j.relocateBehind(e, now)
+			n.relocateBehind(e, now)
 		}
 	}
 }
 
 // relocateBehind asks again for the hosts on a port, which may have roamed to another.
-func (j *Judge) relocateBehind(port *hop, now clock.Instant) {
-	for _, s := range j.network.sources {
+func (n *network) relocateBehind(port *hop, now clock.Instant) {
+	for _, s := range n.sources {
 		if slices.Contains(s.path, port) {
-			j.locate(s.host(), now)
+			n.locate(s.host(), now)
 		}
 	}
 }

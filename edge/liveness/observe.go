@@ -73,7 +73,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 		d.parent = nil
 	}
 	asleep := d.sleeps() && !d.relayed()
-	d.conn, d.source = c, j.hostOf(c, d, at)
+	d.conn, d.source = c, j.network.hostOf(c, d, at)
 	if d.byTopic {
 		d.source.host().byTopic = d
 	}
@@ -85,7 +85,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 		return
 	}
 	j.learnAbsence(d, c.opened)
-	j.graceBehind(d, d.ended.at, at)
+	j.network.graceBehind(d, d.ended.at, at)
 	if !d.beating {
 		j.sighted(d, false, at)
 		return
@@ -177,7 +177,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	case edge.EndedByRevocation:
 		d.reported = verdict.Revoked
 	case edge.EndedByGateway:
-		j.turnAway(d, at)
+		j.network.turnAway(d, at)
 	case edge.EndedByTakeover:
 		j.displaced = c
 	case edge.EndedByEOF, edge.EndedByReset:
@@ -188,7 +188,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		j.promote(heir, at)
 	}
 	if first && d.enrolled && d.sleeps() {
-		j.save(d, false) // or after a crash it would be missed, as one that had stayed
+		j.reporter.save(d, false) // or after a crash it would be missed, as one that had stayed
 	}
 	if !d.sleeper || !d.habit.Known() || d.reported != verdict.Unjudged {
 		j.wakeBy(at.Add(soon))
@@ -205,7 +205,7 @@ func (j *Judge) noteBadEnding(c *Conn, rival netip.AddrPort, at clock.Instant) {
 		d.loop = new(loop.Detector)
 	}
 	e := loop.Ending{At: at, Remote: c.remote, Rival: rival, LikeSleep: d.mayHaveFallenAsleep(c), Resident: d.resident, OftenAway: d.away > 0}
-	if !d.loop.Note(e) || !d.enrolled && !j.enrol(d, at) {
+	if !d.loop.Note(e) || !d.enrolled && !j.roster.enrol(d, at) {
 		return
 	}
 	if d.sleeper {
@@ -234,22 +234,11 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 	if d == nil || !d.enrolled || d.conn != nil {
 		return
 	}
-	j.turnAway(d, at)
+	j.network.turnAway(d, at)
 	if d.status.Gone() {
-		j.pronounce(d, verdict.Throttled, at, at, evidence.TurnedAway.Plain())
+		j.reporter.pronounce(d, verdict.Throttled, at, at, evidence.TurnedAway.Plain())
 	}
 	j.wakeBy(at.Add(soon))
-}
-
-// turnAway gives a device that the gateway shut out time for its next try.
-// Clients double their waits, so that may be twice as far off as the last.
-func (j *Judge) turnAway(d *device, at clock.Instant) {
-	began, wait := at, time.Duration(0)
-	if g := d.grace; g.refusal && (d.told == verdict.Throttled || d.seen < g.ended) {
-		began, wait = g.began, at.Sub(g.ended)*5/2
-	}
-	d.ended.how, d.ended.at = edge.EndedByGateway, at
-	j.giveGrace(d, grace{why: verdict.Throttled, refusal: true, began: began, ended: at, until: at.Add(j.recoveryTime(wait))}, at)
 }
 
 // Revoked notes that a device's own key no longer admits it. One that is not
@@ -264,18 +253,18 @@ func (j *Judge) Revoked(name string, at clock.Instant) {
 // Released notes that the gateway has stopped holding up a connection.
 func (j *Judge) Released(c *Conn, after time.Duration, at clock.Instant) {
 	if d := c.device; d.conn == c {
-		j.giveGrace(d, j.graceAfter(verdict.Throttled, at.Add(-after), at), at)
+		j.network.giveGrace(d, j.config.graceAfter(verdict.Throttled, at.Add(-after), at), at)
 		j.wakeBy(at.Add(soon))
 	}
 }
 
 // Stalled notes that the gateway did not run for some time, which has just ended.
 func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
-	g := j.graceAfter(verdict.Stalled, now.Add(-length), now)
+	g := j.config.graceAfter(verdict.Stalled, now.Add(-length), now)
 	for _, d := range j.roster.all {
 		if d.recoveries < mostRecoveries || d.mayHaveMissed(span{g.began, now}) {
 			d.recoveries = min(d.recoveries+1, mostRecoveries)
-			j.giveGrace(d, g, now)
+			j.network.giveGrace(d, g, now)
 		}
 	}
 	for _, e := range j.network.elements {

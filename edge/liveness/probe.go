@@ -97,7 +97,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 		return
 	}
 	if s.Unread && c.blockedSince() == Forever && at.Sub(c.lastHeard()) > catchUp && p.sampled > p.started {
-		j.giveGrace(c.device, grace{why: verdict.Stalled, began: at, ended: at, until: at}, at)
+		j.network.giveGrace(c.device, grace{why: verdict.Stalled, began: at, ended: at, until: at}, at)
 		return
 	}
 	// The kernel counts in ticks, so one answer seems to move a little between samples.
@@ -115,7 +115,7 @@ func (j *Judge) Probed(c *Conn, s Sample, at clock.Instant) {
 }
 
 // concludeProbe learns from the probes of a device that has turned out to be alive.
-func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
+func (d *device) concludeProbe(p *probe, at clock.Instant) {
 	lost := p.lossy || p.missing()
 	if p.blind || !lost && p.answered == never || !d.status.Well() || d.inGrace() || d.source.notAlone || d.mayBeAsleep() {
 		return
@@ -129,35 +129,13 @@ func (j *Judge) concludeProbe(d *device, p *probe, at clock.Instant) {
 	}
 }
 
-// probeInterval returns how often a device's connection is to be probed, or zero.
-func (j *Judge) probeInterval(d *device, now clock.Instant) time.Duration {
-	c, f := d.conn, &d.finding
-	switch {
-	case c != nil && d.status == verdict.Silent && !d.paced() && !c.blind:
-		return slowProbe // it may have nothing to say when it is back
-	case c == nil || !d.enrolled || d.status.Gone() || f.certain:
-		return 0
-	case d.isCutOff() && (d.status == verdict.LANDown || d.sleeper):
-		return 0
-	case d.isCutOff():
-		return d.incident.recheckEvery(now)
-	case !d.status.Well() && !f.overdue:
-		return recheck
-	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
-		return slowProbe
-	case f.overdue || f.check || j.survey.calls(d):
-		return fastestProbe
-	}
-	return 0
-}
-
 // unsettled reports whether it is still open if the host is there.
 func (p *probe) unsettled() bool {
 	return p == nil || !p.answering() && p.mute() < probesToConvince*fastestProbe
 }
 
 // setProbe probes a device's connection at an interval, or with zero not at all.
-func (j *Judge) setProbe(d *device, every time.Duration, now clock.Instant) {
+func (a *agenda) setProbe(d *device, every time.Duration, now clock.Instant) {
 	c := d.conn
 	if c == nil || c.probe == nil && every == 0 {
 		return
@@ -166,7 +144,7 @@ func (j *Judge) setProbe(d *device, every time.Duration, now clock.Instant) {
 	switch {
 	case every == 0:
 		if p.witness && p.answered != never {
-			j.concludeProbe(d, p, now)
+			d.concludeProbe(p, now)
 		}
 		c.probe = nil
 	case p == nil:
@@ -175,10 +153,10 @@ func (j *Judge) setProbe(d *device, every time.Duration, now clock.Instant) {
 		p.paced = now // the old interval's wait is not a loss
 	}
 	if p == nil || p.every != every {
-		j.out.Probes = append(j.out.Probes, Probe{Conn: c, Every: every})
+		a.out.Probes = append(a.out.Probes, Probe{Conn: c, Every: every})
 	}
-	if p = c.probe; p != nil {
+	if p := c.probe; p != nil {
 		p.every, p.witness = every, d.status == verdict.Online && !d.finding.overdue
-		j.wakeBy(max(p.sampled.Add(every/2), now.Add(every/3)))
+		a.wakeBy(max(p.sampled.Add(every/2), now.Add(every/3)))
 	}
 }

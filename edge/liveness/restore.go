@@ -12,6 +12,9 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
+// incidentKey comes before the id, in a record's key. No device's name has a slash.
+const incidentKey = "/incident/"
+
 // Downtime is what is known about the time before this run.
 type Downtime struct {
 	Length time.Duration
@@ -25,22 +28,13 @@ type Downtime struct {
 // for the allowances, and is to be called again after the last record.
 func (j *Judge) Restore(key string, value []byte, down Downtime) error {
 	if id, ok := strings.CutPrefix(key, incidentKey); ok {
-		return j.restoreIncident(id, value, down)
+		return j.incidents.restore(id, value, down)
 	}
 	r, err := record.DecodeDevice(value, func(s clock.Stamp) clock.Instant { return j.instant(s, down) })
 	if err == nil {
-		j.restoreDevice(j.deviceNamed(key), r, down)
+		j.restoreDevice(j.roster.named(key), r, down)
 	}
 	return err
-}
-
-// instant places a stamp of an earlier run before this one's start.
-func (j *Judge) instant(s clock.Stamp, down Downtime) clock.Instant {
-	const longAgo = 20 * 365 * 24 * time.Hour
-	if s.IsZero() {
-		return never
-	}
-	return j.started.Add(-min(max(down.Age(s), 1), longAgo))
 }
 
 func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
@@ -55,9 +49,9 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	d.sleeper, d.resident = r.Sleeper, r.Resident && !r.Sleeper
 	d.credential = r.Credential
 	if r.Hub {
-		j.makeHub(d)
+		j.network.makeHub(d)
 	}
-	switch parented := r.Parent != "" && j.setParent(d, j.deviceNamed(r.Parent)); {
+	switch parented := r.Parent != "" && j.network.setParent(d, j.roster.named(r.Parent)); {
 	case parented && r.Relayed:
 		d.source = d.parent.hub
 	case r.Local.IsValid():
@@ -86,57 +80,57 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 		return
 	}
 	d.status = verdict.Restarted
-	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.recoveryTime(down.Length))}
+	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.config.recoveryTime(down.Length))}
 	if latest.Incident != "" && d.told.Unreachable() {
-		inc := j.restoredIncident(latest.Incident)
+		inc := j.incidents.restoredByID(latest.Incident)
 		d.incident, d.via, d.status, d.released = inc, latest.Via, d.told, d.told != verdict.GroupSilent
 		inc.members++
 	}
 }
 
-// restoredIncident returns the incident with an id. Its record may come later,
+// restoredByID returns the incident with an id. Its record may come later,
 // or never if it had ended while a member was still away.
-func (j *Judge) restoredIncident(id string) *incident {
-	if inc := j.incidents.restored[id]; inc != nil {
+func (in *incidents) restoredByID(id string) *incident {
+	if inc := in.restored[id]; inc != nil {
 		return inc
 	}
-	if j.incidents.restored == nil {
-		j.incidents.restored = map[string]*incident{}
+	if in.restored == nil {
+		in.restored = map[string]*incident{}
 	}
-	inc := &incident{id: id, names: map[string]bool{}, began: j.started, confirmed: never, lifted: never, toldAt: j.started}
-	j.incidents.restored[id] = inc
+	inc := &incident{id: id, names: map[string]bool{}, began: in.started, confirmed: never, lifted: never, toldAt: in.started}
+	in.restored[id] = inc
 	return inc
 }
 
-func (j *Judge) restoreIncident(id string, value []byte, down Downtime) error {
+func (in *incidents) restore(id string, value []byte, down Downtime) error {
 	r, err := record.DecodeIncident(value)
 	if err != nil {
 		return err
 	}
 	e := r.Cause
-	inc := j.restoredIncident(id)
-	inc.status, inc.via, inc.from, inc.facts, inc.began = e.Status, e.Via, e.Since, e.Facts, j.instant(e.Since, down)
+	inc := in.restoredByID(id)
+	inc.status, inc.via, inc.from, inc.facts, inc.began = e.Status, e.Via, e.Since, e.Facts, in.instant(e.Since, down)
 	for _, name := range r.Names {
 		inc.names[name] = true
 	}
 	inc.unnamed, inc.told = r.Size-len(inc.names), r.Size
 	// Any other cause will be found again if it is still there. A group's moment has passed.
 	if e.Status == verdict.GroupSilent {
-		inc.holds, inc.confirmed, inc.onset = true, j.started, span{inc.began, inc.began.Add(sameMoment)}
+		inc.holds, inc.confirmed, inc.onset = true, in.started, span{inc.began, inc.began.Add(sameMoment)}
 	}
-	j.incidents.open = append(j.incidents.open, inc)
-	slices.SortFunc(j.incidents.open, func(a, b *incident) int { return cmp.Compare(a.began, b.began) })
+	in.open = append(in.open, inc)
+	slices.SortFunc(in.open, func(a, b *incident) int { return cmp.Compare(a.began, b.began) })
 	return nil
 }
 
 // finishRestoring releases the members of incidents that turned out to be over,
 // and finds each group's place again from its members' paths.
-func (j *Judge) finishRestoring() {
-	if j.incidents.restored == nil {
+func (in *incidents) finishRestoring() {
+	if in.restored == nil {
 		return
 	}
-	j.incidents.restored = nil
-	for _, d := range j.roster.all {
+	in.restored = nil
+	for _, d := range in.network.roster.all {
 		inc := d.incident
 		d.released = inc != nil && !inc.holds
 		if d.isCutOff() && inc.status == verdict.GroupSilent && inc.path == nil && d.source.top() != nil {
@@ -145,4 +139,16 @@ func (j *Judge) finishRestoring() {
 			inc.path = path[:nearest+1]
 		}
 	}
+}
+
+// Checkpoint returns all work that waits, with the record of every device seen
+// since it was stored. Between checkpoints, a record is written only when its
+// verdict, its habit or its path changes.
+func (j *Judge) Checkpoint() Outcome {
+	for _, d := range j.roster.all {
+		if (d.unsaved || d.lastSeen() > d.seen) && d.told != verdict.Unjudged {
+			j.reporter.save(d, true)
+		}
+	}
+	return j.take()
 }

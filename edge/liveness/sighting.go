@@ -20,7 +20,7 @@ const (
 
 // Published notes what a message that came over c says.
 func (j *Judge) Published(c *Conn, sign rules.Sign, at clock.Instant) {
-	if !j.takesName(c, sign, at) {
+	if !j.roster.takesName(c, sign, at) {
 		return
 	}
 	d, hub := j.subject(c, sign, at)
@@ -29,7 +29,7 @@ func (j *Judge) Published(c *Conn, sign rules.Sign, at clock.Instant) {
 		return
 	}
 	if sign.Parent != "" && (d.parent == nil || d.parent.name != sign.Parent) {
-		j.setParent(d, j.deviceNamed(sign.Parent))
+		j.network.setParent(d, j.roster.named(sign.Parent))
 	}
 	c.goodbye = sign.Meaning >= rules.Offline
 	switch {
@@ -47,13 +47,13 @@ func (j *Judge) own(c *Conn, heartbeat bool, at clock.Instant) {
 	if d.conn != c {
 		j.promote(c, at)
 	}
-	if !d.enrolled && !j.enrol(d, at) {
+	if !d.enrolled && !j.roster.enrol(d, at) {
 		return
 	}
 	first := c.woke == never
 	if first {
 		c.woke = at
-		j.noteWakeUp(d, heartbeat, at)
+		d.noteWakeUp(heartbeat, at)
 	}
 	switch {
 	case d.sleeper && first:
@@ -109,7 +109,7 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 		unusual := (gap-usual).Abs() > usual/20 || d.stored == 0
 		d.habit.Add(gap, start, betweenConnections)
 		if unusual {
-			j.saveIfChanged(d, at)
+			j.reporter.saveIfChanged(d, at)
 		}
 	}
 	if due := d.habit.Due(); due != 0 {
@@ -141,7 +141,7 @@ func (j *Judge) isOwnGap(d *device, at clock.Instant) bool {
 // sighted notes that the device's program is running.
 func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 	if p := d.probe(); p != nil && !p.witness {
-		j.concludeProbe(d, p, at)
+		d.concludeProbe(p, at)
 		j.setProbe(d, 0, at)
 		j.wakeBy(at.Add(soon))
 	}
@@ -151,7 +151,7 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 			d.resumed = at
 		}
 		if sameConnection {
-			j.graceBehind(d, d.seen, at)
+			j.network.graceBehind(d, d.seen, at)
 		}
 		j.welcome(d, sameConnection, at)
 	}
@@ -163,13 +163,13 @@ func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
 	if d.loop.Looping(at) {
 		return
 	}
-	how := j.returnFact(d, sameConnection, at)
+	how := d.returnFact(sameConnection, at)
 	if !d.status.Gone() && d.grace.ended > d.seen && !sameConnection && !d.sleeps() {
-		j.lastReturn = at
+		j.examiner.lastReturn = at
 	}
 	if d.rejoined != at || d.seen == never {
 		d.seen = at
 	}
 	d.reported, d.finding.overdue = verdict.Unjudged, false
-	j.pronounce(d, verdict.Online, at, at, how)
+	j.reporter.pronounce(d, verdict.Online, at, at, how)
 }

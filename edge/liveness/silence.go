@@ -10,13 +10,13 @@ import (
 )
 
 // findSilence judges a device by how long it has been quiet, and by its probes.
-func (j *Judge) findSilence(d *device, now clock.Instant) finding {
+func (x *examiner) findSilence(d *device, now clock.Instant) finding {
 	from := max(d.lastSeen(), d.rejoined)
 	f := finding{status: verdict.Silent, bySilence: true, late: d.lateAfter(from), deadline: Forever}
 	p := d.lastProbe()
 	checkAt := d.checkAt()
 	f.check = now >= checkAt
-	j.wakeAt(checkAt, now)
+	x.wakeAt(checkAt, now)
 	if f.check && p != nil && p.missing() {
 		f.late = min(f.late, p.muteSince())
 	}
@@ -36,7 +36,7 @@ func (j *Judge) findSilence(d *device, now clock.Instant) finding {
 	case d.relayed() || c == nil && d.sleeps():
 		f.status, f.deadline = d.missedWakeUp(from)
 	case c == nil:
-		f.status, f.deadline = j.notBack(d, from, now)
+		f.status, f.deadline = x.notBack(d, from, now)
 	default:
 		f.status, f.deadline = d.probed(from, now)
 	}
@@ -141,7 +141,7 @@ func (d *device) missedWakeUp(from clock.Instant) (verdict.Status, clock.Instant
 }
 
 // notBack is for a device that should be connected, and whose connection did not end by its own act.
-func (j *Judge) notBack(d *device, from, now clock.Instant) (verdict.Status, clock.Instant) {
+func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, clock.Instant) {
 	e, p := &d.ended, d.ended.probe
 	found, deadline := verdict.Silent, from.Add(d.limit(d.seen)+margin)
 	switch {
@@ -156,7 +156,7 @@ func (j *Judge) notBack(d *device, from, now clock.Instant) (verdict.Status, clo
 			found = verdict.Hung
 		}
 		if d.lossy(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
-			return found, e.at.Add(j.config.ReconnectWithin + slowestHandshake + margin)
+			return found, e.at.Add(x.config.ReconnectWithin + slowestHandshake + margin)
 		}
 		if !d.habit.Known() || timedOut < deadline {
 			deadline = timedOut
@@ -164,7 +164,7 @@ func (j *Judge) notBack(d *device, from, now clock.Instant) (verdict.Status, clo
 	}
 	if d.inGrace() {
 		// While others are still coming back, it may be waiting its turn.
-		deadline = max(deadline, min(j.lastReturn.Add(slowestHandshake), d.grace.until.Add(longestBackoff)))
+		deadline = max(deadline, min(x.lastReturn.Add(slowestHandshake), d.grace.until.Add(longestBackoff)))
 	}
 	return found, deadline
 }

@@ -10,7 +10,7 @@ import (
 
 // noteWakeUp decides, at the first sign of life on a connection, whether the
 // one before was a sleeper's.
-func (j *Judge) noteWakeUp(d *device, heartbeat bool, at clock.Instant) {
+func (d *device) noteWakeUp(heartbeat bool, at clock.Instant) {
 	e, cycle := &d.ended, at.Sub(d.woke)
 	slept, proof := e.brief && (!e.abrupt() || !e.idled || e.lasted*5 < cycle), uint8(1)
 	switch {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -25,6 +26,8 @@ const (
 
 // survey finds out about the hosts and elements that have not been heard since a suspect fell silent.
 type survey struct {
+	*agenda
+	network *network
 	budget  int
 	renewed clock.Instant
 }
@@ -57,6 +60,7 @@ func (e *hop) mayYetAnswer(by, now clock.Instant) bool {
 // Pinged notes an answer to one of Outcome.Pings: from the address itself if
 // reached is true, or else from something that could not reach it.
 func (j *Judge) Pinged(address netip.Addr, reached bool, at clock.Instant) {
+	n := &j.network
 	note := func(e *element) {
 		if !reached {
 			e.ping.refused = at
@@ -64,41 +68,41 @@ func (j *Judge) Pinged(address netip.Addr, reached bool, at clock.Instant) {
 		}
 		e.ping.answered, e.ping.since, e.ping.tries = at, never, 0
 		if e.wanted != never || e.incident != nil {
-			j.wakeBy(at.Add(soon))
+			n.wakeBy(at.Add(soon))
 		}
 	}
-	for _, e := range j.network.elements {
+	for _, e := range n.elements {
 		if e.address == address && e.kind != addressElement {
 			note(&e.element)
 		}
 	}
-	if h := j.network.hosts[address]; h != nil && h.ping.sent != never {
+	if h := n.hosts[address]; h != nil && h.ping.sent != never {
 		note(&h.element)
 	}
 }
 
-// planSurvey marks each element with the moment since which it must be shown to work.
-func (j *Judge) planSurvey(troubled bool, now clock.Instant) {
-	n := &j.network
+// plan marks each element with the moment since which it must be shown to work.
+func (v *survey) plan(troubled bool, now clock.Instant) {
+	n := v.network
 	for _, e := range n.elements {
 		e.wanted = never
 	}
 	for _, s := range n.sources {
 		s.wanted = never
 	}
-	if now.Sub(j.survey.renewed) >= surveyLead {
-		j.survey = survey{budget: surveyBudget, renewed: now}
+	if now.Sub(v.renewed) >= surveyLead {
+		v.budget, v.renewed = surveyBudget, now
 	}
 	if !troubled {
 		return
 	}
-	for _, d := range j.roster.all {
+	for _, d := range v.network.roster.all {
 		s, f := d.source, &d.finding
 		if s == nil || !f.overdue || f.certain || d.isCutOff() || s.doubt.by == Forever {
 			continue
 		}
 		if start := f.deadline.Add(-surveyLead); !s.doubt.quiet && now < start {
-			j.wakeAt(start, now)
+			v.wakeAt(start, now)
 			continue
 		}
 		s.wanted = max(s.doubt.by, s.doubt.latest)
@@ -140,45 +144,67 @@ func (v *survey) calls(d *device) bool {
 
 // sendPings asks routers and named equipment while they are in question, and
 // hosts whose devices have no connection to probe.
-func (j *Judge) sendPings(now clock.Instant) {
-	for _, e := range j.network.elements {
+func (v *survey) sendPings(now clock.Instant) {
+	for _, e := range v.network.elements {
 		p := &e.ping
 		switch {
 		case e.kind == addressElement || !e.address.IsValid():
 		case e.incident != nil && e.incident.holds && (p.since != never || p.answered < e.incident.confirmed.Add(-surveyLead)):
-			j.sendPing(&e.element, e.incident.recheckEvery(now), now)
+			v.sendPing(&e.element, e.incident.recheckEvery(now), now)
 		case e.wanted > max(e.contact, p.answered):
-			j.sendPing(&e.element, fastestProbe, now)
+			v.sendPing(&e.element, fastestProbe, now)
 		case p.answered == never && (p.tries < trialPings || now.Sub(p.sent) >= trialAgain):
-			j.sendPing(&e.element, fastestProbe, now)
+			v.sendPing(&e.element, fastestProbe, now)
 			p.since = never
 		default:
 			p.since = never
 		}
 	}
-	for _, s := range j.network.sources {
+	for _, s := range v.network.sources {
 		top := s.top()
 		switch {
 		case !s.doubt.absent || top == nil || top.wanted == never || s.doubt.cutOff || !s.address.IsValid():
 			s.ping.tries = 0
-		case s.contact < top.wanted && s.ping.tries < uint8(surveyLead/fastestProbe) && (s.ping.tries > 0 || j.survey.budget > 0):
+		case s.contact < top.wanted && s.ping.tries < uint8(surveyLead/fastestProbe) && (s.ping.tries > 0 || v.budget > 0):
 			if s.ping.tries == 0 {
-				j.survey.budget--
+				v.budget--
 			}
-			j.sendPing(&s.element, fastestProbe, now)
+			v.sendPing(&s.element, fastestProbe, now)
 		}
 	}
 }
 
-func (j *Judge) sendPing(e *element, every time.Duration, now clock.Instant) {
+func (v *survey) sendPing(e *element, every time.Duration, now clock.Instant) {
 	p := &e.ping
 	if now.Sub(p.sent) >= every {
 		p.sent, p.tries = now, min(p.tries, 254)+1
 		if p.since == never {
 			p.since = now
 		}
-		j.out.Pings = append(j.out.Pings, e.address)
-		j.wakeBy(now.Add(soon)) // the caller looks for answers before a sweep
+		v.out.Pings = append(v.out.Pings, e.address)
+		v.wakeBy(now.Add(soon)) // the caller looks for answers before a sweep
 	}
-	j.wakeBy(p.sent.Add(every))
+	v.wakeBy(p.sent.Add(every))
+}
+
+// probeInterval returns how often a device's connection is to be probed, or zero.
+func (v *survey) probeInterval(d *device, now clock.Instant) time.Duration {
+	c, f := d.conn, &d.finding
+	switch {
+	case c != nil && d.status == verdict.Silent && !d.paced() && !c.blind:
+		return slowProbe // it may have nothing to say when it is back
+	case c == nil || !d.enrolled || d.status.Gone() || f.certain:
+		return 0
+	case d.isCutOff() && (d.status == verdict.LANDown || d.sleeper):
+		return 0
+	case d.isCutOff():
+		return d.incident.recheckEvery(now)
+	case !d.status.Well() && !f.overdue:
+		return recheck
+	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
+		return slowProbe
+	case f.overdue || f.check || v.calls(d):
+		return fastestProbe
+	}
+	return 0
 }

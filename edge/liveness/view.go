@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/edge"
-	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -45,7 +43,7 @@ func (j *Judge) Verdict(name string, now clock.Instant) (report.Verdict[clock.St
 	if d == nil || !d.enrolled {
 		return report.Verdict[clock.Stamp]{}, false
 	}
-	return j.present(d, now), true
+	return j.reporter.present(d, now), true
 }
 
 // Timeout returns how long after its last heartbeat a device on a clean link is
@@ -75,30 +73,4 @@ func (j *Judge) History(name string, now clock.Instant) ([]report.Verdict[clock.
 		verdicts = append(verdicts, e.Report(name))
 	}
 	return append(verdicts, present), true
-}
-
-func (j *Judge) present(d *device, now clock.Instant) report.Verdict[clock.Stamp] {
-	var e verdict.Entry
-	switch d.status {
-	case d.told:
-		e = d.history.Latest()
-		e.Seen, e.Period = j.seenStamp(d), d.habit.Period()
-		if d.status == verdict.Online && d.paced() && d.habit.Known() {
-			if said := e.Facts; len(said) == 1 && (said[0].Phrase == evidence.FirstHeartbeat || said[0].Phrase == evidence.NoHeartbeats) {
-				e.Facts = nil
-			}
-			e.Facts = append(e.Facts, d.habitFact(), evidence.Timeout.Lasting(d.timeout()))
-		}
-	case verdict.Late:
-		facts := d.silenceFacts(now)
-		if d.conn == nil && !d.sleeps() && (d.ended.abrupt() || d.ended.how == edge.EndedByGateway) {
-			facts = []evidence.Fact{d.ended.describe()}
-		}
-		e = j.entry(d, verdict.Late, d.onset(), now, append(facts, evidence.Checking.Plain()))
-	case verdict.Restarted:
-		e = j.entry(d, verdict.Restarted, j.started, j.started, []evidence.Fact{evidence.Restarted.Plain()})
-	default:
-		e = j.entry(d, verdict.NeverSeen, d.grace.ended, d.grace.ended, []evidence.Fact{evidence.NeverSeen.Plain()})
-	}
-	return e.Report(d.name)
 }
