@@ -86,6 +86,12 @@ func (in *incidents) blameElement(d *device, now clock.Instant) (*incident, bool
 	if e == nil || e != s.top() && e.tally.quiet == 1 && !e.isMute(now) {
 		return nil, false // its one host is the better suspect
 	}
+	if e.incident == nil {
+		if g := in.groupAround(s); g.beyondChance(s.top(), now) {
+			g.elements = append(g.elements, e) // something above it has failed
+			return in.groupIncident(&g, d, now), false
+		}
+	}
 	return in.elementIncident(e, d, now), false
 }
 
@@ -111,7 +117,7 @@ func (in *incidents) blameGroup(d *device, now clock.Instant) (*incident, bool) 
 	if s.top() == nil || !s.doubt.quiet {
 		return nil, false
 	}
-	g := in.network.groupAround(s)
+	g := in.groupAround(s)
 	if g.beyondChance(s.top(), now) {
 		return in.groupIncident(&g, d, now), false
 	}
@@ -147,7 +153,10 @@ func (in *incidents) blameSource(d *device, now clock.Instant) (*incident, bool)
 	case s.doubt.quiet && !d.sleeps():
 		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // its address is silent too
 	case (d.dueBy() > p.heard || d.finding.late > p.heard && p.overdue > 0) && (d.relayed() || s.doubt.by == Forever || d.sleeps()):
-		return nil, d.waitsFor(p.nextDue, witnessWait, now)
+		if d.relayed() {
+			return nil, d.waitsFor(p.nextDue, witnessWait, now) // its hub has been heard
+		}
+		return nil, d.waitsFor(p.nextDue, longWitnessWait, now)
 	}
 	return nil, false
 }

@@ -129,7 +129,7 @@ func (c *census) resetCounts(s *source, now clock.Instant) {
 		s.doubt.by, s.doubt.latest, s.doubt.quiet, s.doubt.probed = was.by, was.latest, true, was.probed
 	case top != nil:
 		if !s.notAlone && !was.cutOff {
-			top.blackoutsOf(was.probed).note(now)
+			top.blackoutsOf(&was).note(now)
 		}
 		if was.probed {
 			// Others may have been cut off with it: sleepers that woke meanwhile, and hosts that are on their way back.
@@ -145,6 +145,15 @@ func (d *device) dueBy() clock.Instant {
 	return f.late.Add(-f.slack - min(f.slack/2, d.habit.Due()/10))
 }
 
+// nextDue returns when a device that is not overdue will be. A client that has
+// come and gone without showing a period is not worth waiting for.
+func (d *device) nextDue() clock.Instant {
+	if d.conn == nil && !d.relayed() && !d.habit.Known() {
+		return Forever
+	}
+	return d.finding.late
+}
+
 func (s *source) countProgram(d *device, now clock.Instant) {
 	p, f := &s.programs, &d.finding
 	if d.conn != nil && !d.status.Gone() {
@@ -153,7 +162,7 @@ func (s *source) countProgram(d *device, now clock.Instant) {
 	switch {
 	case d.status.Gone() || f.certain:
 	case !f.overdue:
-		p.nextDue = min(p.nextDue, f.late)
+		p.nextDue = min(p.nextDue, d.nextDue())
 	case f.status == verdict.Crashed && d.conn == nil && !d.sleeps():
 		if d.ended.at.Add(time.Second) > p.heard {
 			p.closed++
@@ -199,7 +208,7 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		x.askable = true
 		return
 	case !f.overdue:
-		x.nextDue = min(x.nextDue, f.late)
+		x.nextDue = min(x.nextDue, d.nextDue())
 		return
 	case d.conn != nil || d.sleeps():
 		// Where heartbeats wander or get lost, it takes longer to show anything.

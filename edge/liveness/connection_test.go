@@ -348,6 +348,25 @@ func TestRevokedKeyFailsNobody(t *testing.T) {
 	w.want("online revoked online", resident)
 }
 
+func TestRevokedSharedKeyFailsNoSleeper(t *testing.T) {
+	w := newWorld(t, Config{})
+	for i, key := range []string{"old", "old", "new"} {
+		n := w.Device(fmt.Sprint("d", i), time.Minute)
+		n.Proven, n.Key, n.Visits = false, key, edge.EndedByDisconnect
+	}
+	dead, shutOut, moved := w.Devices[0], w.Devices[1], w.Devices[2]
+	w.Run(10 * time.Minute)
+	dead.Unpowered = true
+	w.Run(10 * time.Minute)
+	w.Restart(second)
+	w.Judge.Revoked("old", w.Now)
+	shutOut.Frozen = true
+	w.Run(time.Hour)
+	w.want("online silent", dead)
+	w.want("online revoked", shutOut)
+	w.want("online", moved)
+}
+
 func TestFrequentStallsDoNotHideAFailure(t *testing.T) {
 	w := newWorld(t, Config{})
 	n := w.visitor("d", 10*time.Minute, edge.EndedByDisconnect)

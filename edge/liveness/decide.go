@@ -94,6 +94,7 @@ func (j *Judge) clear(d *device, now clock.Instant) {
 		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LoopOver.Plain())
 	case !d.paced() && d.conn != nil && d.conn.lastHeard() > max(d.grace.began, d.seen):
 		j.sighted(d, true, d.conn.lastHeard())
+	case (d.conn == nil || d.sleeper) && d.incident != nil && !d.incident.isOver(): // as after a restart
 	case d.conn == nil || d.sleeper || p != nil && p.blind:
 		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LinkBack.Plain())
 	case p != nil && p.answering():

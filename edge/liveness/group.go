@@ -33,7 +33,7 @@ type group struct {
 
 // groupAround finds the largest group that a quiet host is in, among the hosts
 // on its interface that nothing else accounts for.
-func (n *network) groupAround(h *source) group {
+func (in *incidents) groupAround(h *source) group {
 	type bound struct {
 		at   clock.Instant
 		step int
@@ -42,14 +42,14 @@ func (n *network) groupAround(h *source) group {
 	var bounds []bound
 	var dark []*hop
 	var behindDark []*source
-	for _, s := range n.sources {
+	for _, s := range in.network.sources {
 		switch x, e := &s.doubt, s.darkest(); {
 		case s.top() != h.top() || s.contact > hi:
 		case e != nil && s != h:
 			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(dark, e) && !slices.Contains(h.path, e) {
 				dark, behindDark = append(dark, e), append(behindDark, s)
 			}
-		case x.cutOff:
+		case x.cutOff || s != h && in.over(s, false) != nil:
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
 			g.hosts = append(g.hosts, s)
 			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
@@ -91,7 +91,7 @@ func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 	var logChance float64
 	least := math.Inf(1)
 	for _, s := range g.hosts {
-		hourly := float64(top.tally.hosts)/timeBetweenFailures.Hours() + top.blackoutsOf(s.doubt.probed).hourly(now)
+		hourly := float64(top.tally.hosts)/timeBetweenFailures.Hours() + top.blackoutsOf(&s.doubt).hourly(now)
 		logExpected := math.Log(hourly * s.doubt.latest.Sub(s.contact).Hours())
 		logChance, least = logChance+logExpected, min(least, logExpected)
 	}
@@ -130,8 +130,9 @@ func (r *rate) note(now clock.Instant) { r.count, r.at = r.hourly(now)+1, now }
 
 func (r *rate) hourly(now clock.Instant) float64 { return r.count * math.Exp(-now.Sub(r.at).Hours()) }
 
-func (e *hop) blackoutsOf(probed bool) *rate {
-	if probed {
+// blackoutsOf returns how often there are silences of one kind: a sleeper's are far more common.
+func (e *hop) blackoutsOf(x *doubt) *rate {
+	if x.probed || x.absent {
 		return &e.blackouts
 	}
 	return &e.lostWakeUps

@@ -143,7 +143,7 @@ func (in *incidents) review(now clock.Instant) {
 func (in *incidents) report(sweepStart int, now clock.Instant) {
 	var news []report.Report
 	in.open = compact(in.open, func(inc *incident) bool {
-		over := inc.members == 0 || !inc.holds && (inc.mended || inc.returned > 0)
+		over := inc.members == 0 || inc.isOver()
 		switch next := inc.toldAt.Add(incidentUpdates); {
 		case over:
 			in.end(inc, now)
@@ -176,6 +176,9 @@ func (in *incidents) end(inc *incident, now clock.Instant) {
 	in.out.Reports = append(in.out.Reports, report.Report{Event: &event})
 	in.out.Records = append(in.out.Records, Record{Key: incidentKey + inc.id})
 }
+
+// isOver reports whether something has shown that the cause is gone.
+func (inc *incident) isOver() bool { return !inc.holds && (inc.mended || inc.returned > 0) }
 
 // recheckEvery returns how often to look for the end of an incident.
 func (inc *incident) recheckEvery(now clock.Instant) time.Duration {

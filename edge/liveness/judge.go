@@ -58,7 +58,7 @@ type Judge struct {
 // stored, and then calls Configure.
 func New(boot clock.BootID, now clock.Instant) *Judge {
 	j := &Judge{agenda: agenda{next: now}, timeline: timeline{boot, now}, config: Config{}.withDefaults()}
-	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, refused: never}
+	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, shared: map[string]string{}, refused: never}
 	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*source{}, byName: map[elementName]*hop{}}
 	j.examiner = examiner{agenda: &j.agenda, config: &j.config, lastReturn: never}
 	j.census = census{network: &j.network}

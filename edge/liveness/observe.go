@@ -35,6 +35,9 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
 	c.anonymous, c.hasWill = rules.IsMadeUp(peer.ClientID), peer.Will != nil
 	c.Heard(at)
+	if !peer.Proven {
+		c.credential = j.roster.noteShared(peer.Credential)
+	}
 	d := j.identify(c, peer, known, at)
 	// Hosts that share a client id may be different devices by their topics.
 	if old := j.displaced; old != nil && old.name == c.name {
@@ -73,6 +76,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 		d.parent = nil
 	}
 	asleep := d.sleeps() && !d.relayed()
+	d.credential = c.credential
 	d.conn, d.source = c, j.network.hostOf(c, d, at)
 	if d.byTopic {
 		d.source.host().byTopic = d
@@ -241,12 +245,14 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 	j.wakeBy(at.Add(soon))
 }
 
-// Revoked notes that a device's own key no longer admits it. One that is not
-// connected has no connection to show that the gateway shut it out.
-func (j *Judge) Revoked(name string, at clock.Instant) {
-	if d := j.roster.byName[name]; d != nil && d.enrolled && d.conn == nil && d.status != verdict.NeverSeen {
-		d.reported = verdict.Revoked
-		j.wakeBy(at.Add(soon))
+// Revoked notes that a key or user no longer admits its devices. Those that are
+// not connected have no connection to show that the gateway shut them out.
+func (j *Judge) Revoked(credential string, at clock.Instant) {
+	for _, d := range j.roster.usersOf(credential) {
+		if d.enrolled && d.conn == nil && d.status != verdict.NeverSeen {
+			d.reported = verdict.Revoked
+			j.wakeBy(at.Add(soon))
+		}
 	}
 }
 

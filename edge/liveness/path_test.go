@@ -360,36 +360,20 @@ func TestTwoFailuresDoNotStayAGroupWithOneThatReturned(t *testing.T) {
 	w.wantIncidents("group_silent lan0 3 over")
 }
 
-// apWithSleeper returns an access point with four connected hosts and a sleeper, which has just woken.
-func (w *world) apWithSleeper(period time.Duration) (ap *sim.Box, sleeper *node) {
-	ap = w.Add(sim.Switch, "ap", w.LAN)
-	w.fleetBehind(ap, "behind", 4, 10*second)
-	w.fleet("other", 4, 10*second)
-	w.redial(w.Devices...)
-	w.Config.Periods = []Period{{Devices: []string{"sleeper"}, Every: period}}
-	w.Reconfigure()
-	sleeper = w.Device("sleeper", period)
-	sleeper.Behind, sleeper.Visits = ap, edge.EndedByDisconnect
-	sleeper.Connect()
-	w.Run(12*period + 5*second)
-	return ap, sleeper
-}
-
-func TestGroupStillTakesInSleepersAfterARestart(t *testing.T) {
-	w := newWorld(t, Config{})
-	ap, sleeper := w.apWithSleeper(10 * time.Minute)
-	ap.Dead = true
-	w.Run(time.Minute)
-	w.Restart(second)
-	w.Run(time.Minute)
-	other := w.Devices[4]
-	other.Unpowered = true
-	w.Run(time.Hour)
-	w.want("online group_silent", sleeper)
-	w.want("online silent", other)
-	w.wantIncidents("group_silent lan0 5")
-
-	ap.Dead, sleeper.Unpowered = false, true
-	w.Run(time.Hour)
-	w.want("online group_silent silent", sleeper)
+func TestSwitchAboveRoutersIsOneIncident(t *testing.T) {
+	for _, routed := range []time.Duration{2 * second, 10 * second, time.Minute} {
+		w := newWorld(t, Config{})
+		unnamed := w.Add(sim.Switch, "switch", w.LAN)
+		w.fleetBehind(w.Add(sim.Router, "a", unnamed), "a", 3, routed)
+		w.fleetBehind(w.Add(sim.Router, "b", unnamed), "b", 2, routed)
+		w.fleetBehind(unnamed, "direct", 3, 10*second)
+		w.fleet("other", 3, 10*second)
+		w.redial(w.Devices...)
+		w.Run(5 * time.Minute)
+		for _, dead := range []bool{true, false} {
+			unnamed.Dead = dead
+			w.Run(5 * time.Minute)
+		}
+		w.wantIncidents("group_silent lan0 8 over")
+	}
 }

@@ -36,7 +36,8 @@ type roster struct {
 	config *Config
 
 	byName   map[string]*device
-	all      []*device // in order of arrival, so that a sweep is repeatable
+	all      []*device         // in order of arrival, so that a sweep is repeatable
+	shared   map[string]string // the keys and users that have admitted devices of other names
 	enrolled int
 	refused  clock.Instant // when there last was no room
 	heaviest *source       // the host or hub with more than half of the room, if there is one
@@ -59,6 +60,30 @@ func (r *roster) named(name string) *device {
 		r.byName[d.name], r.all = d, append(r.all, d)
 	}
 	return d
+}
+
+// noteShared returns the roster's one copy of the name of a key or user.
+func (r *roster) noteShared(credential string) string {
+	if _, known := r.shared[credential]; !known {
+		r.shared[credential] = credential
+	}
+	return r.shared[credential]
+}
+
+// usersOf returns the device that a key or user names, and those that share it.
+// Alarms on the latter stand: a fleet's old key is withdrawn after it has moved to another.
+func (r *roster) usersOf(credential string) (users []*device) {
+	if d := r.byName[credential]; d != nil && d.credential == "" {
+		users = append(users, d)
+	}
+	if _, known := r.shared[credential]; known {
+		for _, d := range r.all {
+			if d.credential == credential && !d.relayed() && !d.status.Gone() {
+				users = append(users, d)
+			}
+		}
+	}
+	return users
 }
 
 // hasRoomFor reports whether a device can be enrolled. One host or hub may fill

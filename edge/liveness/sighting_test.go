@@ -12,10 +12,12 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
+var toolAddress = netip.MustParseAddr("10.0.0.9")
+
 // publishAs is one run of a tool that makes up its client id.
 func (w *world) publishAs(device string) {
 	tool := w.Device(fmt.Sprint("auto-", len(w.Devices)), 0)
-	tool.Proven, tool.Address = false, netip.MustParseAddr("10.0.0.9")
+	tool.Proven, tool.Address = false, toolAddress
 	tool.Connect()
 	tool.Publish("gate/"+device+"/heartbeat", "")
 	tool.Close(edge.EndedByDisconnect)

@@ -304,3 +304,18 @@ func TestWitnessThatDiesIsJudgedNoLater(t *testing.T) {
 	w.want("online silent", fleet[0], witness)
 	w.wantDecided(witness, witness.LastBeat, 19500*time.Millisecond)
 }
+
+func TestNeighboursThatAreHeardInTimeAreNotProbed(t *testing.T) {
+	w := newWorld(t, Config{})
+	others := w.fleet("other", 10, 20*second)
+	n := w.Device("d", time.Minute).Connect()
+	w.Run(10 * time.Minute)
+	n.Unpowered = true
+	w.Run(10 * time.Minute)
+	w.want("online silent", n)
+	for _, other := range others {
+		if other.Probed > 0 {
+			t.Fatalf("%s was probed %d times", other.Name, other.Probed)
+		}
+	}
+}

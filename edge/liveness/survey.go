@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// A survey starts this long before a verdict is due, or once the suspect is quiet.
+	// A survey starts this long before a verdict is due, or once two hosts are quiet.
 	surveyLead = 6 * time.Second
 	// An element that nothing speaks for is given this many witnesses at a time.
 	witnessesEach = 12
@@ -101,7 +101,13 @@ func (v *survey) plan(troubled bool, now clock.Instant) {
 		if s == nil || !f.overdue || f.certain || d.isCutOff() || s.doubt.by == Forever {
 			continue
 		}
-		if start := f.deadline.Add(-surveyLead); !s.doubt.quiet && now < start {
+		// Unless others are quiet too, the neighbours are left time to be heard by themselves.
+		start := f.deadline
+		if d.conn != nil && !d.mayBeAsleep() {
+			start = min(start, d.conn.expiry().Add(margin))
+		}
+		start = start.Add(-surveyLead)
+		if now < start && !s.notAlone {
 			v.wakeAt(start, now)
 			continue
 		}

@@ -22,6 +22,7 @@ type Device struct {
 	Name     string
 	ClientID string // its name, unless set
 	Proven   bool   // a key gives it its name; else the broker knows it by its client id
+	Key      string // the identity of a key that it shares with others
 	Will     *message.Message
 	Address  netip.Addr
 	Behind   *Box
@@ -118,7 +119,7 @@ func (d *Device) Connect() *Device {
 	d.Conn, d.Frozen, d.Unpowered, d.asleep, d.killed, d.nextDial = new(liveness.Conn), false, false, false, false, 0
 	id := cmp.Or(d.ClientID, d.Name)
 	peer := edge.Peer{
-		Device: id, ClientID: id, Proven: d.Proven, Keepalive: d.Keepalive, Will: d.Will, TTL: 64, Socket: socket{d},
+		Device: id, ClientID: id, Proven: d.Proven, Credential: d.Key, Keepalive: d.Keepalive, Will: d.Will, TTL: 64, Socket: socket{d},
 		Local: netip.AddrPortFrom(s.Local, 8883), Remote: netip.AddrPortFrom(d.Address, uint16(32768+s.Random.IntN(20000))),
 	}
 	if d.Proven {
