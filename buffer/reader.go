@@ -123,20 +123,6 @@ func (r *Reader) fetch() (b batch.Batch, err error) {
 	return b, nil
 }
 
-// storedRecord returns a record of the database, acknowledged or not. It is zero if that is gone.
-func (s *Store) storedRecord(lane Lane, position uint64) (r Record, err error) {
-	var b batch.Batch
-	err = s.committer.read(func(source disk.Source) (err error) {
-		b, err = disk.RecordsAfter(source, uint8(lane), position-1)
-		return err
-	})
-	if e, ok := b.Next(); ok && e.Position == position {
-		r.ID = ID{Stream: b.Stream, N: e.N}
-		err = s.decodeBody(&r, e.Body)
-	}
-	return r, err
-}
-
 // miscounted reports whether r is at the lane's end and should have found more. It needs memory.mu.
 func (r *Reader) miscounted() bool {
 	l := &r.store.memory.lanes[r.lane]

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
@@ -90,18 +91,25 @@ func (r *Record) appendBody(dst []byte) []byte {
 	return batch.AppendBody(dst, r.Own, r.Device, r.group, &r.Message)
 }
 
+// decoder turns stored bodies into messages. A report is rendered only now, with the times as they are then known.
+type decoder struct {
+	clock    *clock.Clock
+	gateway  string
+	rosterID atomic.Pointer[string]
+}
+
 // decodeBody fills in the message, device and origin of a record that has its id.
-func (s *Store) decodeBody(record *Record, body []byte) (err error) {
+func (d *decoder) decodeBody(record *Record, body []byte) (err error) {
 	kind, device, group, rest := batch.Split(body)
 	record.Own = kind != batch.KindMessage
 	if kind == batch.KindReport {
 		var fields report.Report
 		err = json.Unmarshal(rest, &fields)
-		origin := report.Origin{ID: record.ID.String(), Gateway: s.options.Gateway}
+		origin := report.Origin{ID: record.ID.String(), Gateway: d.gateway}
 		if fields.Verdict != nil {
-			origin.Roster = s.RosterID()
+			origin.Roster = d.RosterID()
 		}
-		record.Message = fields.Render(s.clock, origin)
+		record.Message = fields.Render(d.clock, origin)
 	} else {
 		record.Device, record.group = string(device), string(group)
 		record.Message, _, err = message.Decode(rest)

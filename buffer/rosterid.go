@@ -35,8 +35,8 @@ func (s *Store) IdentifyRoster() error {
 }
 
 // RosterID returns the id that IdentifyRoster found or made, if it did.
-func (s *Store) RosterID() string {
-	if id := s.rosterID.Load(); id != nil {
+func (d *decoder) RosterID() string {
+	if id := d.rosterID.Load(); id != nil {
 		return *id
 	}
 	return ""

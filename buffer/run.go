@@ -28,8 +28,8 @@ func (s *Store) Run(ctx context.Context) error {
 	})
 	for {
 		c.step()
-		s.thinAllAside()
-		s.copyReferred()
+		s.deadLetters.thinAll()
+		s.deadLetters.copyReferred()
 		s.announce()
 		select {
 		case <-m.wake:
@@ -42,9 +42,6 @@ func (s *Store) Run(ctx context.Context) error {
 		}
 	}
 }
-
-// measureEvery is the least time between two looks at the filesystem.
-const measureEvery = time.Second
 
 // step does what is due, and sets the timer for the rest.
 func (c *committer) step() {
@@ -72,13 +69,16 @@ func (c *committer) step() {
 
 // Flush commits everything now, lazy writes too, and waits for the result. It
 // does not need Run.
-func (s *Store) Flush() error {
-	if s.options.ReadOnly {
+func (s *Store) Flush() error { return s.committer.flush() }
+
+// flush takes mu itself.
+func (c *committer) flush() error {
+	if c.memory.readOnly {
 		return ErrUnavailable
 	}
-	s.committer.mu.Lock()
-	defer s.committer.mu.Unlock()
-	return s.committer.commit(true)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.commit(true)
 }
 
 // Ping returns nil if Run is alive, even if the disk fails. It waits while the disk hangs.

@@ -12,10 +12,8 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/aside"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/internal/quota"
@@ -25,15 +23,15 @@ import (
 )
 
 // Store is one state directory's buffer. It is safe for concurrent use.
-// Its parts' locks are taken in the order in which they stand.
 type Store struct {
-	options       Options
-	clock         *clock.Clock
-	retryRequests atomic.Uint64
-	rosterID      atomic.Pointer[string]
+	options Options
+	clock   *clock.Clock
+	decoder
+	tableReader
 
+	// The locks of these parts are taken in this order.
 	importing sync.Mutex // keeps an import and the pruning of boots apart
-	aside     aside.Queues
+	deadLetters
 	committer committer
 	memory    memory
 }
@@ -54,7 +52,10 @@ func Open(options Options) (*Store, error) {
 
 func newStore(options Options) *Store {
 	s := &Store{options: options, clock: options.Clock}
-	s.aside.Table = asideRows{s}
+	s.decoder = decoder{clock: s.clock, gateway: options.Gateway}
+	s.tableReader = tableReader{&s.memory, &s.committer}
+	s.deadLetters = deadLetters{memory: &s.memory, committer: &s.committer, tables: s.tableReader, decoder: &s.decoder}
+	s.queues.Table = asideRows{&s.deadLetters}
 	s.memory = memory{
 		clock: s.clock, readOnly: options.ReadOnly, wake: make(chan struct{}, 1), appended: make(chan struct{}, 1), acked: make(chan struct{}, 1),
 		aside:   asideTotals{bySender: map[Sender]int64{}, thinnable: map[Sender]int64{}, referrers: map[referrer]bool{}},
@@ -83,7 +84,7 @@ func (s *Store) open() error {
 	epochs, err := s.storedEpochs()
 	s.clock.Restore(epochs)
 	loadDrops := func(_ string, value []byte) error { return m.drops.Load(value) }
-	if err := errors.Join(err, s.loadAside(), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
+	if err := errors.Join(err, s.deadLetters.load(), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
 		return err
 	}
 	c.findOldest()

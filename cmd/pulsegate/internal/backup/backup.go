@@ -144,7 +144,8 @@ func (w writer) addFile(entry, source string) error {
 		return err
 	}
 	defer file.Close()
-	if info, err = file.Stat(); err != nil { // it may just have been replaced
+	info, err = file.Stat() // it may just have been replaced
+	if err != nil {
 		return err
 	}
 	header, _ := tar.FileInfoHeader(info, "") // it fails only on a socket

@@ -10,15 +10,21 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 )
 
-// Scan calls f for each key of a table, in order, and stops at its first error.
-// It sees every write that was submitted, but for lazy ones. f may keep the value.
-func (s *Store) Scan(t Table, f func(key string, value []byte) error) error {
-	return s.scan(t, true, f)
+// tableReader reads the tables as the database and the writes that wait for it leave them.
+type tableReader struct {
+	memory    *memory
+	committer *committer
 }
 
-func (s *Store) scan(t Table, values bool, f func(key string, value []byte) error) error {
+// Scan calls f for each key of a table, in order, and stops at its first error.
+// It sees every write that was submitted, but for lazy ones. f may keep the value.
+func (r tableReader) Scan(t Table, f func(key string, value []byte) error) error {
+	return r.scan(t, true, f)
+}
+
+func (r tableReader) scan(t Table, values bool, f func(key string, value []byte) error) error {
 	var edits tables.Edits
-	s.memory.locked(func() { edits = s.memory.tables.Table(uint8(t)) })
+	r.memory.locked(func() { edits = r.memory.tables.Table(uint8(t)) })
 	edited := slices.SortedFunc(maps.Keys(edits), func(a, b tables.Key) int { return cmp.Compare(a.Name, b.Name) })
 	// merge offers the edits up to a stored pair, and then that pair unless it was edited.
 	merge := func(stored *disk.Pair) (err error) {
@@ -39,7 +45,7 @@ func (s *Store) scan(t Table, values bool, f func(key string, value []byte) erro
 	}
 	const atOnce = 32 // each read is short, for a reader holds back checkpoints
 	for query := (disk.Query{Table: uint8(t), Limit: atOnce, Values: values}); ; {
-		pairs, err := s.pairs(query)
+		pairs, err := r.pairs(query)
 		if err != nil {
 			return err
 		}
@@ -56,22 +62,22 @@ func (s *Store) scan(t Table, values bool, f func(key string, value []byte) erro
 }
 
 // Get is Scan for one key. It returns nil if that is not set. The value must not be changed.
-func (s *Store) Get(t Table, key string) ([]byte, error) {
-	m := s.memory.lock()
+func (r tableReader) Get(t Table, key string) ([]byte, error) {
+	m := r.memory.lock()
 	e, edited := m.tables.Get(tables.Key{Table: uint8(t), Name: key})
 	m.mu.Unlock()
 	if edited {
 		return e.Value, nil
 	}
-	pairs, err := s.pairs(disk.Query{Table: uint8(t), From: key, Limit: 1, Values: true})
+	pairs, err := r.pairs(disk.Query{Table: uint8(t), From: key, Limit: 1, Values: true})
 	if len(pairs) == 0 || pairs[0].Key != key {
 		return nil, err
 	}
 	return pairs[0].Value, err
 }
 
-func (s *Store) pairs(query disk.Query) (pairs []disk.Pair, err error) {
-	err = s.committer.read(func(source disk.Source) (err error) {
+func (r tableReader) pairs(query disk.Query) (pairs []disk.Pair, err error) {
+	err = r.committer.read(func(source disk.Source) (err error) {
 		pairs, err = source.Pairs(query)
 		return err
 	})
