@@ -20,7 +20,6 @@ type Stats struct {
 
 	// Memory is what clients are charged, of MaxMemory.
 	Memory, MaxMemory int64
-	HeavyDevice       bool // one has a good part of its share
 
 	PublishesReceived, PublishesSent int64
 	PacketsReceived, PacketsSent     int64
@@ -49,7 +48,7 @@ func (b *Broker) takeSnapshot() {
 	used := func(r ledger.Resource) int { return int(b.ledger.Used(r)) }
 	s.Connections, s.Sessions, s.Retained = used(ledger.Connections), used(ledger.Sessions), used(ledger.RetainedTopics)
 	s.Subscriptions, s.Queued, s.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
-	s.Memory, s.MaxMemory, s.HeavyDevice = b.ledger.Used(ledger.Memory), limits.Memory, b.ledger.HasHeavyDevice()
+	s.Memory, s.MaxMemory = b.ledger.Used(ledger.Memory), limits.Memory
 	s.MaxConnections, s.warnPercent = limits.MaxConnections, limits.WarnConnectionsPercent
 	b.sys.mostConnections = max(b.sys.mostConnections, s.Connections)
 	b.snapshot.mu.Lock()

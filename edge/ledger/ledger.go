@@ -147,12 +147,6 @@ func (l *Ledger) EndRound() {
 	})
 }
 
-// HasHeavyDevice reports, after EndRound, whether any has a quarter of its share of memory.
-// Queues and leaked sessions may all be one device's, under invented names, so half a share of those counts too.
-func (l *Ledger) HasHeavyDevice() bool {
-	return len(l.noted) > 0 || l.Used(Leaked)+l.Used(QueueMemory) > l.Share()/2
-}
-
 // Written notes that the rows so far are on disk.
 func (l *Ledger) Written() {
 	for _, a := range l.unwritten {

@@ -6,58 +6,63 @@ import (
 	"runtime"
 	"runtime/debug"
 	"runtime/metrics"
+	"sync"
 
-	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
-// Left alone, Go lets garbage grow as large as all that is live, so a budget that
-// is full would be spent twice.
 const (
-	// Garbage may take this part of limits.memory, or less while a device is heavy.
-	garbageShare, tightGarbageShare = 4, 16
 	// Below this, collecting would take more time than the work that makes the garbage.
-	leastGCPercent = 10
+	leastGCPercent = 15
 	// What the heap and stacks take beside the budget: the buffer's above all.
 	unbudgetedMemory = 32 << 20
 )
 
-func gcPercent(held edge.Stats, live uint64) int {
-	garbage := held.MaxMemory / garbageShare
-	if held.HeavyDevice {
-		garbage = held.MaxMemory / tightGarbageShare
-	}
-	percent := 100 * garbage / max(int64(live), 1)
-	return int(min(max(percent, leastGCPercent), 100)) / 10 * 10
+// gcPercent lets garbage take a quarter of the budget while little is live, and less
+// as the heap nears half of it. Left alone, Go would let it grow as large as all that is live.
+func gcPercent(budget, live int64) int {
+	garbage := min(max(budget*7/16-live, budget/16), budget/4)
+	return int(min(max(100*garbage/max(live, 1), leastGCPercent), 100)) / 5 * 5
 }
 
-// steerCollector follows limits.memory after each collection, unless the
-// environment has its own settings.
-func (g *Gateway) steerCollector(ctx context.Context) error {
+// followBudget steers the collector after each collection, unless the environment
+// has its own settings.
+func followBudget(ctx context.Context, memory func() int64) {
 	if os.Getenv("GOGC")+os.Getenv("GOMEMLIMIT") != "" {
 		<-ctx.Done()
-		return nil
+		return
 	}
 	collected := make(chan struct{}, 1)
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
 	var percent int
 	var budget int64
-	for {
+	for ctx.Err() == nil {
 		runtime.AddCleanup(new(*int), wake.Signal, collected)
-		held := g.broker.Stats()
-		if held.MaxMemory != budget {
-			budget = held.MaxMemory
+		if now := memory(); now != budget {
+			budget = now
 			debug.SetMemoryLimit(budget + budget/4 + unbudgetedMemory)
 		}
 		metrics.Read(live)
-		if now := gcPercent(held, live[0].Value.Uint64()); now != percent {
+		if now := gcPercent(budget, int64(live[0].Value.Uint64())); now != percent {
 			percent = now
 			debug.SetGCPercent(percent)
 		}
 		select {
 		case <-ctx.Done():
-			return nil
 		case <-collected:
 		}
 	}
+}
+
+func (g *Gateway) steerCollector(ctx context.Context) error {
+	followBudget(ctx, func() int64 { return g.broker.Stats().MaxMemory })
+	return nil
+}
+
+// steerWhileLoading keeps a start from taking more memory than the last run did.
+func steerWhileLoading(budget int64) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var steering sync.WaitGroup
+	steering.Go(func() { followBudget(ctx, func() int64 { return budget }) })
+	return func() { cancel(); steering.Wait() }
 }

@@ -77,6 +77,7 @@ func Open(c *config.Config, o Options) (*Gateway, error) {
 }
 
 func (g *Gateway) open(c *config.Config) (err error) {
+	defer steerWhileLoading(c.Edge.Limits.WithDefaults().Memory)()
 	if err := g.openStore(c.File); err != nil {
 		return err
 	}
