@@ -59,7 +59,7 @@ type Gateway struct {
 
 	wired    atomic.Bool   // reports can be handed to the parts above
 	changed  chan struct{} // wakes whoever shows the status
-	resample chan struct{} // wakes keepHistory
+	resample chan struct{} // wakes the sampler
 
 	reloading sync.Mutex
 	applied   atomic.Pointer[applied]
@@ -92,7 +92,8 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if err != nil {
 		return err
 	}
-	if c, err = g.openSocket(c); err != nil {
+	c, err = g.openSocket(c)
+	if err != nil {
 		return err
 	}
 	g.setPriority(c, func() {})
@@ -112,13 +113,14 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.commands = g.newCommands()
 	g.remote = g.newRemote(c, g.commands)
 	if page := c.Web; page.Address != "" {
-		page.Log, page.Counters, page.History = g.Log, g.counters(), g.history
+		page.Log, page.Counters, page.History = g.Log, pageSource{g}.counters(), g.history
 		g.page, err = web.Listen(page, pageSource{g})
 		if err != nil {
 			return fmt.Errorf("open http.address: %w", err)
 		}
 	}
-	if err = g.broker.Listen(); err != nil && g.page != nil {
+	err = g.broker.Listen()
+	if err != nil && g.page != nil {
 		g.page.Close()
 	}
 	return err
@@ -147,7 +149,8 @@ func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
 	}
 	g.opened = append(g.opened, g.socket)
 	g.socket.DependOn(c.File.CredentialFiles())
-	if c, err = c.WithCredentials(); err != nil {
+	c, err = c.WithCredentials()
+	if err != nil {
 		return nil, err
 	}
 	g.adopt(c, nil)
@@ -180,7 +183,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.SeedRetained, g.Log)
 
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.steerCollector, g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, g.keepHistory, g.remote.Run, g.supervise, g.serveCommands}
+	parts := []part{g.steerCollector, g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, (&sampler{Gateway: g}).run, g.remote.Run, g.supervise, g.serveCommands}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}
@@ -193,7 +196,7 @@ func (g *Gateway) newCommands() *http.ServeMux {
 	mux := http.NewServeMux()
 	control.HandleGateway(mux, g)
 	control.HandleHistory(mux, g.history)
-	control.HandleSilences(mux, g.silencer())
+	control.HandleSilences(mux, history.Silencer[clock.Stamp]{Recorder: g.history.Own(), Publish: g.reportEvent})
 	control.HandleBuffer(mux, g.store, g.Clock)
 	control.HandleManager(mux, manager{g})
 	g.handleSnapshots(mux)

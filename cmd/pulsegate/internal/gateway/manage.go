@@ -8,13 +8,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/remote"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // manager implements control.Manager.
@@ -23,7 +21,7 @@ type manager struct{ *Gateway }
 func (g *Gateway) newRemote(c *config.Config, commands http.Handler) *remote.Server {
 	server := remote.NewServer(remote.Options{
 		Gateway: g.name, Dir: c.File.StateDir, Clock: g.Clock, Log: g.Log, Link: g.bridge, Handler: commands,
-		Report: func(e report.Event[clock.Stamp]) { g.store.Report(report.Report{Event: &e}) },
+		Report: g.reportEvent,
 	})
 	server.Authorize(c.Operators)
 	return server

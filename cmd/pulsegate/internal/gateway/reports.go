@@ -55,6 +55,8 @@ func (g *Gateway) logReport(r report.Report) {
 	g.Log.LogAttrs(context.Background(), level, "device "+string(v.State), attrs...)
 }
 
+func (g *Gateway) reportEvent(e report.Event[clock.Stamp]) { g.store.Report(report.Report{Event: &e}) }
+
 func (g *Gateway) reportRestart() {
 	previous := g.store.Stats().Previous
 	if previous.LastSeen.IsZero() {
@@ -71,7 +73,7 @@ func (g *Gateway) reportRestart() {
 	default:
 		event.Cause, event.Message = "crash", "The gateway was killed or crashed, and has started again."
 	}
-	g.store.Report(report.Report{Event: &event})
+	g.reportEvent(event)
 }
 
 func (g *Gateway) watchClock(ctx context.Context) error {
@@ -94,8 +96,8 @@ func (g *Gateway) checkClock() {
 	if step.Abs() > time.Minute {
 		size = words.Age(step.Abs())
 	}
-	g.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
+	g.reportEvent(report.Event[clock.Stamp]{
 		Type: report.ClockStep, Time: g.Clock.Stamp(), StepMS: step.Milliseconds(),
 		Message: fmt.Sprintf("The clock was set %s by %s.", direction, size),
-	}})
+	})
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -15,12 +14,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -124,9 +121,7 @@ func snapshotStopped(ctx context.Context, file *config.File, name string, add fu
 		io.Closer
 	}
 	if name == bufferFile {
-		options := file.BufferOptions()
-		options.Clock, options.Log, options.ReadOnly = c, logging.ToStderr(slog.LevelWarn), true
-		stopped, err = buffer.Open(options)
+		stopped, err = openStoppedBuffer(file, c, ReadOnly)
 	} else {
 		stopped, err = history.Open(history.Options{Dir: file.StateDir, Clock: c, ReadOnly: true})
 	}

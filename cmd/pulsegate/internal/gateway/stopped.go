@@ -41,9 +41,7 @@ func WithStoppedBuffer(ctx context.Context, file *config.File, mode Mode, use fu
 	if err != nil {
 		return err
 	}
-	options := file.BufferOptions()
-	options.Clock, options.Log, options.ReadOnly = c, logging.ToStderr(slog.LevelWarn), mode == ReadOnly
-	store, err := buffer.Open(options)
+	store, err := openStoppedBuffer(file, c, mode)
 	if err != nil {
 		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
 	}
@@ -52,6 +50,12 @@ func WithStoppedBuffer(ctx context.Context, file *config.File, mode Mode, use fu
 	mux := http.NewServeMux()
 	control.HandleBuffer(mux, store, c)
 	return control.StandIn(ctx, mux, use)
+}
+
+func openStoppedBuffer(file *config.File, c *clock.Clock, mode Mode) (*buffer.Store, error) {
+	options := file.BufferOptions()
+	options.Clock, options.Log, options.ReadOnly = c, logging.ToStderr(slog.LevelWarn), mode == ReadOnly
+	return buffer.Open(options)
 }
 
 // Root would leave files that the service cannot open.
