@@ -12,12 +12,16 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 const (
 	socketName = "control.sock"
-	// How long a deleted socket stays so. Commands wait for it meanwhile.
-	mendInterval = time.Second
+	// How long a lost socket stays so, which lets `rm -r` finish. Commands wait for it meanwhile.
+	remakeDelay = 500 * time.Millisecond
 )
 
 // socketIn names the socket through an open folder, because a socket's address
@@ -88,47 +92,24 @@ func listenIn(dir *os.File) (net.Listener, fs.FileInfo, error) {
 	return listener, file, nil
 }
 
-// reachable reports whether a command that looks for path finds s.
-func (s *socket) reachable(path string) bool {
-	held := s.file
-	if held == nil {
-		held, _ = s.dir.Stat()
-		path = filepath.Dir(path)
-	}
-	found, err := os.Stat(path)
-	return err == nil && os.SameFile(held, found)
-}
-
 // Serve answers requests until ctx ends, and remakes the socket if it is deleted.
 func (s *Server) Serve(ctx context.Context, handler http.Handler) error {
-	var accepting sync.WaitGroup
-	defer accepting.Wait()
+	accepting, ctx := errgroup.WithContext(ctx)
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
-	defer server.Close()
-	failed := make(chan error, 1)
 	accept := func(listener net.Listener) {
-		accepting.Go(func() {
+		accepting.Go(func() error {
 			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
-				select {
-				case failed <- fmt.Errorf("control socket: %w", err):
-				default:
-				}
+				return fmt.Errorf("control socket: %w", err)
 			}
+			return nil
 		})
 	}
 	accept(s.socket)
-	tick := time.NewTicker(mendInterval)
-	defer tick.Stop()
 	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case err := <-failed:
-			return err
-		case <-tick.C:
-		}
-		if s.socket.reachable(s.path) {
-			continue
+		s.socket.awaitLoss(ctx, s.path)
+		if !wake.After(ctx, remakeDelay) {
+			server.Close()
+			return accepting.Wait()
 		}
 		// If state_dir is gone too, the buffer remakes it, and a later try succeeds.
 		if fresh, err := listen(s.path); err == nil {

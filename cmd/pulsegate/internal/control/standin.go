@@ -2,31 +2,51 @@ package control
 
 import (
 	"context"
-	"errors"
+	"net"
 	"net/http"
-	"os"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 )
 
-// StandIn serves handler on a socket of its own for as long as use runs, so that
+// StandIn serves handler within this process for as long as use runs, so that
 // commands need only one way to ask, whether the gateway runs or not.
 func StandIn(ctx context.Context, handler http.Handler, use func(Client) error) error {
-	dir, err := os.MkdirTemp("", "pulsegate-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	socket, err := Listen(dir)
-	if err != nil {
-		return err
-	}
-	defer socket.Close()
-
-	ctx, stop := context.WithCancel(ctx)
-	var server errgroup.Group
-	server.Go(func() error { return socket.Serve(ctx, handler) })
-	err = use(Client{Dir: dir})
-	stop()
-	return errors.Join(err, server.Wait())
+	listener := pipeListener{make(chan net.Conn), make(chan struct{})}
+	server := &http.Server{Handler: handler, BaseContext: func(net.Listener) context.Context { return ctx }}
+	var serving sync.WaitGroup
+	defer serving.Wait()
+	defer server.Close()
+	serving.Go(func() { _ = server.Serve(listener) }) // it fails only by being closed
+	return use(Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: listener.dial}})
 }
+
+// pipeListener accepts connections that never leave the process.
+type pipeListener struct {
+	conns  chan net.Conn
+	closed chan struct{}
+}
+
+func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	client, server := net.Pipe()
+	select {
+	case l.conns <- server:
+		return client, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l pipeListener) Accept() (net.Conn, error) {
+	select {
+	case conn := <-l.conns:
+		return conn, nil
+	case <-l.closed:
+		return nil, net.ErrClosed
+	}
+}
+
+func (l pipeListener) Close() error {
+	close(l.closed)
+	return nil
+}
+
+func (pipeListener) Addr() net.Addr { return &net.UnixAddr{} }
