@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"os"
@@ -9,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/certs"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
@@ -31,12 +31,11 @@ func (m *migration) users(path string) string {
 	for _, err := range unusable {
 		m.note("%v. The line is left out.", err)
 	}
-	var content strings.Builder
-	for _, name := range slices.Sorted(maps.Keys(users)) {
-		fmt.Fprintf(&content, "%s:%s\n", name, users[name])
+	hashes := accounts{}
+	for name, hash := range users {
+		hashes[name] = string(hash)
 	}
-	m.userFiles[path] = m.files.add("users", content.String())
-	m.note("Copied %s from %s to %s. From now on, use `pulsegate user`.", words.Plural(len(users), "user"), path, m.userFiles[path])
+	m.userFiles[path] = m.copyAccounts("user", path, hashes)
 	return m.userFiles[path]
 }
 
@@ -64,15 +63,13 @@ func (m *migration) keys(listeners []*listener) {
 	if set == nil {
 		return
 	}
-	var content strings.Builder
-	for _, identity := range slices.Sorted(maps.Keys(set)) {
-		fmt.Fprintf(&content, "%s:%x\n", identity, set[identity])
+	inHex := accounts{}
+	for identity, key := range set {
+		inHex[identity] = hex.EncodeToString(key)
 	}
-	copied := m.files.add("keys", content.String())
 	m.out.table("[keys]")
-	m.out.set("file", copied)
-	m.note("Copied %s from %s to %s. From now on, use `pulsegate key`. If many devices use one identity, list it in keys.shared, and each gets its own verdict.",
-		words.Plural(len(set), "key"), source, copied)
+	m.out.set("file", m.copyAccounts("key", source, inHex))
+	m.note("If many devices use one key identity, list it in keys.shared, and each gets its own verdict.")
 	if note := set.LeadingZerosNote(); note != "" {
 		m.note("%s", note)
 	}
@@ -95,6 +92,7 @@ func (m *migration) readKeys(path string) keys.Set {
 		key, err := keys.ParseHex(digits)
 		if err != nil {
 			m.check(fmt.Errorf("%s: %w", entry, err))
+			continue
 		}
 		set[entry.Name] = key
 	}

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,33 +20,48 @@ import (
 // files are what the config needs in the state directory. The service can read
 // them there, and revoke what is in them, and they outlast Mosquitto's package.
 type files struct {
-	dir     string
-	missing map[string]string // the content of each, by path
+	dir      string
+	created  map[string]string // the content of each, by path
+	replaced map[string]replacement
 }
 
-// add returns the path that content will have. A file that is there already is
-// never replaced, nor added to: it may admit others, or have lost a revoked key.
-func (f *files) add(name, content string) string {
-	for n := 1; ; n++ {
-		path := filepath.Join(f.dir, name)
-		if n > 1 {
-			path += fmt.Sprint("-", n)
-		}
-		if _, taken := f.missing[path]; taken {
-			continue
-		}
-		present, err := os.ReadFile(path)
-		if err != nil { // if that is not because it is missing, writing it fails too
-			if f.missing == nil {
-				f.missing = map[string]string{}
+type replacement struct{ old, content string }
+
+func newFiles(dir string) files {
+	return files{dir: dir, created: map[string]string{}, replaced: map[string]replacement{}}
+}
+
+// unusedPaths yields name, name-2 and so on, less those that this run has given out.
+func (f *files) unusedPaths(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		first := filepath.Join(f.dir, name)
+		for n, path := 2, first; ; n, path = n+1, fmt.Sprint(first, "-", n) {
+			_, created := f.created[path]
+			_, copied := f.replaced[path+originSuffix]
+			if !created && !copied && !yield(path) {
+				return
 			}
-			f.missing[path] = content
-			return path
-		}
-		if string(present) == content {
-			return path
 		}
 	}
+}
+
+func (f *files) create(path, content string) { f.created[path] = content }
+
+func (f *files) replace(path, old, content string) { f.replaced[path] = replacement{old, content} }
+
+// add returns the path that content will have. A file that is there with other
+// content is left alone, since the config in force may name it.
+func (f *files) add(name, content string) (path string) {
+	for path = range f.unusedPaths(name) {
+		present, err := os.ReadFile(path)
+		if err != nil { // if that is not because it is missing, writing it fails too
+			f.create(path, content)
+		}
+		if err != nil || string(present) == content {
+			break
+		}
+	}
+	return path
 }
 
 // The systemd unit has ProtectHome and PrivateTmp.
@@ -79,7 +96,7 @@ func (f *files) serviceCanRead(path string) bool {
 }
 
 // Apply writes the files that the config names, and checks the config as the
-// gateway will. If that fails, it leaves none of them behind.
+// gateway will. If that fails, state_dir is as it was.
 func (p *Plan) Apply() (checked *config.Config, err error) {
 	if err := os.MkdirAll(p.files.dir, config.StateDirMode); err != nil {
 		return nil, err
@@ -92,20 +109,39 @@ func (p *Plan) Apply() (checked *config.Config, err error) {
 			}
 		}
 	}()
-	for path, content := range p.files.missing {
+	for path, content := range p.files.created {
 		if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
 			return nil, fmt.Errorf("%s is in the way, or cannot be read: %w", path, fs.ErrPermission)
 		}
-		if err := textfile.Edit(path, p.files.dir, func(string) (string, error) { return content, nil }); err != nil {
+		if err := textfile.Write(path, p.files.dir, []byte(content)); err != nil {
 			return nil, err
 		}
 		written = append(written, path)
 	}
 	checked, err = p.check()
+	if err == nil {
+		err = p.files.writeReplacements()
+	}
 	if err == nil && len(p.retained) > 0 {
 		err = saveRetained(p.files.dir, p.retained)
 	}
 	return checked, err
+}
+
+// writeReplacements goes in order of names, so that each copy is written before its origin.
+func (f *files) writeReplacements() error {
+	for _, path := range slices.Sorted(maps.Keys(f.replaced)) {
+		err := textfile.Edit(path, f.dir, func(text string) (string, error) {
+			if text != f.replaced[path].old {
+				return "", fmt.Errorf("%s has changed meanwhile; run the command again", path)
+			}
+			return f.replaced[path].content, nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (p *Plan) check() (*config.Config, error) {

@@ -51,7 +51,7 @@ func New(path string, o Options) (*Plan, error) {
 		return nil, err
 	}
 	m := &migration{
-		Options: o, source: source, files: files{dir: o.StateDir},
+		Options: o, source: source, files: newFiles(o.StateDir),
 		handled: map[*mosquitto.Line]bool{}, userFiles: map[string]string{},
 	}
 	m.out.comment("Made by `pulsegate migrate` from " + source.Path)

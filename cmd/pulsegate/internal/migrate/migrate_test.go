@@ -154,16 +154,39 @@ func TestFilesAsPeopleKeepThemMeanTheSame(t *testing.T) {
 	}
 }
 
-func TestSecondRunNeitherReplacesNorAddsToTheFirstsFiles(t *testing.T) {
-	dir := site(t, "listener 1883\npassword_file passwd", nil)
+func TestSecondRunTakesMosquittosChangesAndKeepsPulsegates(t *testing.T) {
+	dir := site(t, "listener 1883\npsk_hint h\npsk_file psk\npassword_file passwd",
+		map[string]string{"psk": "same:01\nrevoked:02\nreplaced:03\nretired:04\nrenewed:05\n"})
 	first, _ := run(dir)
 	if again, _ := run(dir); again != first {
 		t.Errorf("the same site gives\n%s", again)
 	}
 	users := rig.WriteFile(t, filepath.Join(dir, "state", "users"), "") // as after a revocation
-	got, _ := run(dir)
-	if left, _ := os.ReadFile(users); len(left) > 0 || !strings.Contains(got, `password_file = "state/users-2"`) {
-		t.Error(got)
+	keys := rig.WriteFile(t, filepath.Join(dir, "state", "keys"), "same:01\nreplaced:13\nretired:04\nrenewed:05\nown:16\n")
+	rig.WriteFile(t, filepath.Join(dir, "psk"), "same:01\nrevoked:22\nreplaced:03\nrenewed:25\nnew:27\n")
+	for range 2 {
+		got, _ := run(dir)
+		for _, want := range []string{`password_file = "state/users"`, `file = "state/keys"`, "not brought back: ann.", "not brought back: revoked.", "kept so: own, replaced."} {
+			if !strings.Contains(got, want) {
+				t.Errorf("no %s in\n%s", want, got)
+			}
+		}
+		for path, want := range map[string]string{users: "", keys: "new:27\nown:16\nrenewed:25\nreplaced:13\nsame:01\n"} {
+			if text, _ := os.ReadFile(path); string(text) != want {
+				t.Errorf("%s holds %q", path, text)
+			}
+		}
+	}
+}
+
+func TestFileThatIsNoCopyIsLeftAloneAndNamed(t *testing.T) {
+	dir := site(t, open+"psk_hint h\npsk_file psk", map[string]string{"state/keys": "own:01\n"})
+	for range 2 {
+		got, _ := run(dir)
+		left, _ := os.ReadFile(filepath.Join(dir, "state/keys"))
+		if string(left) != "own:01\n" || !strings.Contains(got, `file = "state/keys-2"`) || !strings.Contains(got, "admits what state/keys does not: pump.") {
+			t.Error(got)
+		}
 	}
 }
 

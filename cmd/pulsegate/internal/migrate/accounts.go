@@ -1,0 +1,120 @@
+package migrate
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+)
+
+// accounts are the lines of a password or key file: each name, with its hash or key.
+type accounts map[string]string
+
+func parseAccounts(text string) accounts {
+	a := accounts{}
+	for entry := range mosquitto.Entries("", text) {
+		a[entry.Name] = entry.Value
+	}
+	return a
+}
+
+func (a accounts) String() string {
+	var text strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(a)) {
+		fmt.Fprintf(&text, "%s:%s\n", name, a[name])
+	}
+	return text.String()
+}
+
+// digests can be compared as the secrets can, and keep no revoked key on the box.
+func (a accounts) digests() accounts {
+	digests := accounts{}
+	for name, secret := range a {
+		digests[name] = fmt.Sprintf("%.16x", sha256.Sum256([]byte(secret)))
+	}
+	return digests
+}
+
+// differing returns the names that only one of a and b has, or whose secrets differ.
+func differing(a, b accounts) (names []string) {
+	either := maps.Clone(a)
+	maps.Copy(either, b)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(either)), func(name string) bool { return a[name] == b[name] })
+}
+
+// origin stands beside a copy, and says what Mosquitto's file held when it was
+// last copied. Whatever in the copy differs from that was changed in Pulsegate.
+type origin struct {
+	Source  string   `json:"source"`
+	Digests accounts `json:"digests"`
+}
+
+const originSuffix = ".origin"
+
+func readOrigin(path string) (o origin) {
+	text, _ := os.ReadFile(path + originSuffix)
+	_ = json.Unmarshal(text, &o) // without one, the file is taken for no copy of ours
+	return o
+}
+
+// copyAccounts copies a file of users or keys, as noun says, and returns the
+// copy's path. A copy that an earlier run made is brought up to date.
+func (m *migration) copyAccounts(noun, source string, wanted accounts) (path string) {
+	for path = range m.files.unusedPaths(noun + "s") {
+		text, err := textfile.Read(path)
+		if err != nil { // if that is not because it is missing, writing it fails too
+			m.files.create(path, wanted.String())
+			break
+		}
+		present, last := parseAccounts(text), readOrigin(path)
+		if last.Source == source {
+			if merged := m.merge(path, last.Digests, present, wanted); !maps.Equal(merged, present) {
+				m.files.replace(path, text, merged.String())
+			}
+			break
+		}
+		if maps.Equal(present, wanted) {
+			break
+		}
+		m.note("%s was not copied from %s, so it is left alone, and the new config does not use it.", path, source)
+		lacking := slices.DeleteFunc(differing(present, wanted), func(name string) bool { return wanted[name] == "" })
+		if len(lacking) > 0 {
+			m.note("The new config admits what %s does not: %s. If you had revoked any of them there, revoke them again.", path, words.List(lacking, 0))
+		}
+	}
+	record, _ := json.Marshal(origin{source, wanted.digests()}) // strings always encode
+	previous, _ := textfile.Read(path + originSuffix)
+	m.files.replace(path+originSuffix, previous, string(record))
+	m.note("Copied %s from %s to %s. From now on, use `pulsegate %s`.", words.Plural(len(wanted), noun), source, path, noun)
+	return path
+}
+
+// merge returns wanted, but with the changes that were made to the copy since the last run.
+func (m *migration) merge(path string, lastDigests, present, wanted accounts) accounts {
+	merged := maps.Clone(wanted)
+	var revoked, kept []string
+	for _, name := range differing(present.digests(), lastDigests) {
+		switch secret, exists := present[name]; {
+		case secret == wanted[name]:
+		case exists:
+			merged[name], kept = secret, append(kept, name)
+		default:
+			delete(merged, name)
+			revoked = append(revoked, name)
+		}
+	}
+	if revoked != nil {
+		m.note("Revoked in %s since an earlier migration, and not brought back: %s.", path, words.List(revoked, 0))
+	}
+	if kept != nil {
+		m.note("Added or replaced in %s since an earlier migration, and kept so: %s.", path, words.List(kept, 0))
+	}
+	return merged
+}
