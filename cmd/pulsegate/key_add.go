@@ -51,7 +51,8 @@ func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
 	applied := applyCredentials(ctx, file, file.Keys.File)
 	switch {
 	case written && !c.JSON:
-		_, err = fmt.Printf("Added %s. %s is the only copy for the devices; delete it once they have theirs.\n", words.Plural(len(added), "key"), c.Out)
+		_, err = fmt.Printf("Added %s, starting with %q. %s is the only copy for the devices; delete it once they have theirs.\n",
+			words.Plural(len(added), "key"), added[0].Identity, c.Out)
 	case len(c.Identities) == 1 && c.From == "":
 		err = show(c.format, added[0], func(v view.View, key view.NewKey) { v.NewKey(key, file) })
 	default:
@@ -94,7 +95,11 @@ func (c addKeyCommand) listed() ([]string, error) {
 	if err != nil {
 		return nil, err
 	}
-	return keys.ParseNames(path, text)
+	names, heading, err := keys.ParseNames(path, text)
+	if heading != "" {
+		fmt.Fprintf(os.Stderr, "%q is taken for a heading, and gets no key. If it is a device, give it as an argument.\n", heading)
+	}
+	return names, err
 }
 
 func (c addKeyCommand) writeOut(added []view.NewKey) error {

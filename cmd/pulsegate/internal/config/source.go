@@ -67,9 +67,6 @@ func (s *source) decode(file *File, next layer) error {
 	if len(next.text) > maxText {
 		return position{next.path, 1}.errorf("it is larger than %d MiB; is it the right file?", maxText>>20)
 	}
-	if !strings.Contains(next.text, "\n") {
-		next.text = strings.ReplaceAll(next.text, "\r", "\n") // as old Mac editors end lines
-	}
 	s.first = cmp.Or(s.first, next.path)
 	written, err := next.scan()
 	if err != nil {

@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -167,11 +166,9 @@ type line struct {
 	comment  string // what follows the key
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
 func parse(path, text string) (*keyFile, error) {
 	file := &keyFile{keys: Set{}}
-	for text := range strings.Lines(lineEnds.Replace(text)) {
+	for text := range strings.Lines(text) {
 		parsed, err := parseLine(strings.TrimSuffix(text, "\n"))
 		if earlier, ok := file.keys[parsed.identity]; ok && !bytes.Equal(earlier, parsed.key) {
 			err = fmt.Errorf("%q already has a different key further up; remove one of the two", parsed.identity)
@@ -203,29 +200,4 @@ func parseLine(text string) (line, error) {
 		return line{}, err
 	}
 	return line{text: text, identity: identity, key: key, comment: comment}, nil
-}
-
-// ParseNames reads a list of identities, one a line, as an editor or a
-// spreadsheet saves it. Blank lines and comments are skipped.
-func ParseNames(path, text string) (names []string, err error) {
-	for n, line := range strings.Split(lineEnds.Replace(text), "\n") {
-		name := strings.TrimFunc(line, func(r rune) bool { return unicode.IsSpace(r) || strings.ContainsRune(`",;`, r) })
-		if name == "" || name[0] == '#' {
-			continue
-		}
-		if strings.ContainsAny(name, ",;\t") {
-			return nil, fmt.Errorf("%s:%d: it has several columns; put one name on each line", path, n+1)
-		}
-		if strings.Contains(name, ":") {
-			return nil, fmt.Errorf("%s:%d: a name cannot hold a colon; `pulsegate key import` takes lines of identity:hex", path, n+1)
-		}
-		if err := CheckIdentity(name); err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", path, n+1, err)
-		}
-		names = append(names, name)
-	}
-	if names == nil {
-		return nil, fmt.Errorf("%s holds no names; put one on each line", path)
-	}
-	return names, nil
 }

@@ -106,7 +106,7 @@ func TestReadOne(t *testing.T) {
 }
 
 func FuzzRewritingKeepsEveryKey(f *testing.F) {
-	f.Add("# c\r\na : 0x01 # d\rb:FF\na:01")
+	f.Add("# c\na : 0x01 # d\nb:FF\na:01")
 	f.Fuzz(func(t *testing.T, text string) {
 		file, err := parse("keys", text)
 		if err != nil {
@@ -129,12 +129,15 @@ func TestOddDigitsAreReadAsMosquittoReadsThem(t *testing.T) {
 
 func TestNamesAreReadAsPeopleSaveThem(t *testing.T) {
 	for text, want := range map[string]string{
-		"a\nb c\n":                             "[a b c] <nil>",
-		"# hall\r\n\"a\";\r\n;\r\n  site/b,\r": "[a site/b] <nil>",
-		"a\nb,hall":                            "[] list:2: it has several columns",
-		"a:c0ffee":                             "[] list:1: a name cannot hold a colon",
-		"a\n\nb+":                              `[] list:3: "b+" cannot name a device`,
-		"# nothing\n":                          "[] list holds no names",
+		"a\nb c\n":                       "[a b c]  <nil>",
+		"# hall\n\"a\";\n;\n  site/b,\n": "[a site/b]  <nil>",
+		"name\na":                        "[a] name <nil>",
+		"\n\"Device ID\",\ndevice-1":     "[device-1] Device ID <nil>",
+		"Hall 3\n\nserial_number\na":     `[]  list:3: "serial_number" looks like a heading`,
+		"a\nb,hall":                      "[]  list:2: it has several columns",
+		"a:c0ffee":                       "[]  list:1: a name cannot hold a colon",
+		"a\n\nb+":                        `[]  list:3: "b+" cannot name a device`,
+		"# nothing\n":                    "[]  list holds no names",
 	} {
 		if got := fmt.Sprintln(ParseNames("list", text)); !strings.HasPrefix(got, want) {
 			t.Errorf("%q: got %s, want %s", text, got, want)

@@ -60,16 +60,9 @@ func cutWord(text string) (word, rest string) {
 	return text[:end], strings.TrimSpace(text[end:])
 }
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
-// SplitLines returns a file's lines, whichever system's line ends it has.
-func SplitLines(text string) []string {
-	return strings.Split(strings.TrimSuffix(lineEnds.Replace(text), "\n"), "\n")
-}
-
 func content(text string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
-		for i, line := range SplitLines(text) {
+		for i, line := range strings.Split(text, "\n") {
 			line = strings.TrimSpace(line)
 			if line != "" && line[0] != '#' && !yield(i+1, line) {
 				return

@@ -131,9 +131,6 @@ func Revoke(files []string, stateDir string, users []string) error {
 
 // without returns a file's text less the lines of some users, and which it had.
 func without(text string, users []string) (rest string, removed []string) {
-	if text == "" {
-		return "", nil
-	}
 	theirs := map[int]bool{}
 	for entry := range mosquitto.Entries("", text) {
 		if slices.Contains(users, entry.Name) {
@@ -141,9 +138,9 @@ func without(text string, users []string) (rest string, removed []string) {
 		}
 	}
 	var kept strings.Builder
-	for i, line := range mosquitto.SplitLines(text) {
+	for i, line := range slices.Collect(strings.Lines(text)) {
 		if !theirs[i+1] {
-			kept.WriteString(line + "\n")
+			kept.WriteString(strings.TrimSuffix(line, "\n") + "\n")
 		}
 	}
 	return kept.String(), removed

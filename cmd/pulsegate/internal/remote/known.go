@@ -74,7 +74,7 @@ func (k *Known) Save() error {
 		for line := range strings.Lines(text) {
 			gateway, _, _ := k.parse(line)
 			if _, replaced := k.learned[gateway]; !replaced {
-				fmt.Fprintln(&out, strings.TrimRight(line, "\r\n"))
+				fmt.Fprintln(&out, strings.TrimRight(line, "\n"))
 			}
 		}
 		for _, gateway := range slices.Sorted(maps.Keys(k.learned)) {

@@ -25,7 +25,7 @@ func (o Operator) String() string {
 
 // ParseOperators reads an authorized_keys file. Its errors start with the line.
 func ParseOperators(text string) (operators []Operator, err error) {
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(text), "\n") {
+	for i, line := range strings.Split(strings.ReplaceAll(text, "\u00a0", " "), "\n") {
 		line = strings.TrimSpace(line)
 		if line == "" || line[0] == '#' {
 			continue
