@@ -18,65 +18,73 @@ type setting struct {
 	secret bool
 }
 
-// settings flattens a table into keys such as "listener[0].address".
-func settings(into map[string]setting, key string, v reflect.Value) map[string]setting {
+// eachSetting visits what is set in a table, in a fixed order, under keys such as "listener[0].address".
+func eachSetting(key string, v reflect.Value, visit func(string, setting)) {
 	switch t := v.Type(); {
 	case t.Kind() == reflect.Struct:
-		for field, value := range v.Fields() {
-			settings(into, join(key, field.Tag.Get("toml")), value)
+		for i := range v.NumField() {
+			if value := v.Field(i); !value.IsZero() {
+				eachSetting(join(key, t.Field(i).Tag.Get("toml")), value, visit)
+			}
 		}
 	case repeated(t):
 		for i := range v.Len() {
-			settings(into, fmt.Sprintf("%s[%d]", key, i), v.Index(i))
+			eachSetting(fmt.Sprintf("%s[%d]", key, i), v.Index(i), visit)
 		}
-	case v.IsZero() || t.Kind() == reflect.Slice && v.Len() == 0:
+	case t.Kind() == reflect.Slice && v.Len() == 0:
 	case t.Kind() == reflect.String || t.Kind() == reflect.Slice:
-		into[key] = setting{fmt.Sprintf("%q", v), t == reflect.TypeFor[Secret]() || t == reflect.TypeFor[[]Secret]()}
+		visit(key, setting{fmt.Sprintf("%q", v), t == reflect.TypeFor[Secret]() || t == reflect.TypeFor[[]Secret]()})
 	default:
-		into[key] = setting{value: fmt.Sprint(v)}
+		visit(key, setting{value: fmt.Sprint(v)})
 	}
-	return into
 }
 
-func (c *Config) settings() map[string]setting {
-	all := settings(map[string]setting{}, "", reflect.ValueOf(*c.File))
-	all["upstream hosts"] = setting{value: fmt.Sprint(c.Bridge.URLs)}
-	return all
+func (c *Config) eachSetting(visit func(string, setting)) {
+	eachSetting("", reflect.ValueOf(*c.File), visit)
+	visit("upstream hosts", setting{value: fmt.Sprint(c.Bridge.URLs)})
 }
 
 // Hash is the same on gateways that are set up alike. It leaves out the id,
 // which always differs, and secrets, which could be guessed from it.
 func (c *Config) Hash() string {
-	all, hash := c.settings(), sha256.New()
-	for _, key := range slices.Sorted(maps.Keys(all)) {
-		if key != "id" && !all[key].secret {
-			fmt.Fprintln(hash, key, all[key].value)
+	hash := sha256.New()
+	c.eachSetting(func(key string, s setting) {
+		if key != "id" && !s.secret {
+			fmt.Fprintln(hash, key, s.value)
 		}
-	}
+	})
 	return fmt.Sprintf("%.6x", hash.Sum(nil))
+}
+
+// change is a setting before and after.
+type change struct{ before, after setting }
+
+func (c *Config) changedSettings(next *Config) map[string]change {
+	all := map[string]change{}
+	if !reflect.DeepEqual(c.File, next.File) { // which is far quicker
+		c.eachSetting(func(key string, s setting) { all[key] = change{before: s} })
+		next.eachSetting(func(key string, s setting) { all[key] = change{all[key].before, s} })
+		maps.DeleteFunc(all, func(_ string, c change) bool { return c.before == c.after })
+	}
+	return all
 }
 
 // Changes lists how next differs from c, and which of those keys cannot change
 // without a restart.
 func (c *Config) Changes(next *Config) (changes, needRestart []string) {
-	before, after := c.settings(), next.settings()
-	either := maps.Clone(before)
-	maps.Copy(either, after)
-	for _, key := range slices.Sorted(maps.Keys(either)) {
-		switch {
-		case before[key] == after[key]:
-			continue
-		case either[key].secret:
+	changed := c.changedSettings(next)
+	for _, key := range slices.Sorted(maps.Keys(changed)) {
+		if before, after := changed[key].before, changed[key].after; before.secret || after.secret {
 			changes = append(changes, key+": changed")
-		default:
-			changes = append(changes, fmt.Sprintf("%s: %s -> %s", key, before[key], after[key]))
+		} else {
+			changes = append(changes, fmt.Sprintf("%s: %s -> %s", key, before, after))
 		}
 		if name := withoutIndex(key); slices.Contains(fixed, name) || strings.HasPrefix(name, "http.") {
 			needRestart = append(needRestart, name)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(next.digests)) {
-		if before[key] == after[key] && c.digests[key] != next.digests[key] {
+		if _, renamed := changed[key]; !renamed && c.digests[key] != next.digests[key] {
 			changes = append(changes, key+": the file has changed")
 		}
 	}

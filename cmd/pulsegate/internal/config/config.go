@@ -70,6 +70,19 @@ func Load(path string) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	return l.build()
+}
+
+// Parse is Load for a config that is in no file yet. Errors call it by name.
+func Parse(name, text string) (*Config, error) {
+	l, err := decodeLayers([]layer{{path: name, text: text}})
+	if err != nil {
+		return nil, err
+	}
+	return l.build()
+}
+
+func (l *loader) build() (*Config, error) {
 	// What follows from a misspelt key would only hide it.
 	if len(l.problems) == 0 {
 		l.general()
@@ -106,10 +119,6 @@ type loader struct {
 }
 
 func read(path string) (*loader, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return nil, err
-	}
 	layers, err := readLayers(path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
@@ -117,6 +126,11 @@ func read(path string) (*loader, error) {
 	case err != nil:
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
+	return decodeLayers(layers)
+}
+
+func decodeLayers(layers []layer) (*loader, error) {
+	path := layers[0].path
 	if mosquitto.IsConfig(layers[0].text) {
 		return nil, fmt.Errorf("%s is a mosquitto.conf; `pulsegate migrate %[1]s --id NAME` prints a config that behaves the same", path)
 	}
@@ -136,6 +150,7 @@ func read(path string) (*loader, error) {
 	}
 	l.idSource = f.ID
 	if f.ID != "" {
+		var err error
 		f.ID, err = expandID(f.ID)
 		unknown := !l.check("id", err)
 		l.misplaced = l.misplaced || unknown && strings.Contains(f.StateDir+f.Keys.File, "{id}")

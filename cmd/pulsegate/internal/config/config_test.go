@@ -47,6 +47,7 @@ func TestMistakesGetTheirLineAndCause(t *testing.T) {
 		"[[listener]]\nsecurty = 'psk'":                    `gw.toml:3: unknown key "listener.securty"; the nearest valid one is "security"`,
 		"min_tls = '1.0'":                                  `:2: unknown key "min_tls"; the nearest valid one is "min_tls", under [[listener]]`,
 		"[upstream]\nid = 'a'":                             `:3: unknown key "upstream.id"; the nearest valid one is "id", above the first [header]`,
+		"[[listener]]\nplain = true":                       `:3: unknown key "listener.plain"; the valid ones under [[listener]] are access, address, `,
 		"[upstream]\nurl = 'mqtt://a'":                     `the nearest valid one is "urls"`,
 		"[limit]\nmax_message = 1":                         `:2: unknown key "limit"; the nearest valid one is "limits"`,
 		"[listener]\naddress = ':1'":                       "",

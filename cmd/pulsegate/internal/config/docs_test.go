@@ -81,7 +81,7 @@ func TestReferenceHasEveryKeyAndNoOther(t *testing.T) {
 		if cells := strings.Split(line, "|"); len(cells) == 5 {
 			for _, name := range regexp.MustCompile("`(\\w+)`").FindAllStringSubmatch(cells[1], -1) {
 				documented[join(table, name[1])] = true
-				if keys[join(table, name[1])] == nil {
+				if keys[join(table, name[1])].Type == nil {
 					t.Errorf("%s is documented, and does not exist", join(table, name[1]))
 				}
 			}

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
-	"strconv"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -18,6 +17,10 @@ func DropInDir(path string) string { return strings.TrimSuffix(path, ".toml") + 
 
 // readLayers returns the config and its drop-in files, in order of their names.
 func readLayers(path string) ([]layer, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
 	text, err := textfile.Read(path)
 	if err != nil && (path != DefaultPath || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, err
@@ -43,22 +46,14 @@ func readLayers(path string) ([]layer, error) {
 
 // field returns the part of file that a dotted key names.
 func field(file *File, key string) reflect.Value {
-	v := reflect.ValueOf(file).Elem()
-	for name := range strings.SplitSeq(key, ".") {
-		for described, value := range v.Fields() {
-			if described.Tag.Get("toml") == name {
-				v = value
-			}
-		}
-	}
-	return v
+	return reflect.ValueOf(file).Elem().FieldByIndex(fileSchema()[key].Index)
 }
 
 // takeRepeated takes the repeated tables out of file, so that the next layer's can be told from them.
 func takeRepeated(file *File) map[string]reflect.Value {
 	taken := map[string]reflect.Value{}
-	for key, t := range fileSchema() {
-		if repeated(t) {
+	for key, described := range fileSchema() {
+		if repeated(described.Type) {
 			tables := field(file, key)
 			taken[key] = tables.Slice3(0, tables.Len(), tables.Len())
 			tables.SetZero()
@@ -67,27 +62,13 @@ func takeRepeated(file *File) map[string]reflect.Value {
 	return taken
 }
 
-// restoreRepeated puts them back, and returns how many now stand before the new layer's.
-func restoreRepeated(file *File, taken map[string]reflect.Value, replace bool) (offsets map[string]int) {
-	offsets = map[string]int{}
+// restoreRepeated puts them back before the new layer's or, with replace, where that has none.
+func restoreRepeated(file *File, taken map[string]reflect.Value, replace bool) {
 	for key, earlier := range taken {
 		if tables := field(file, key); !replace || tables.IsNil() {
 			tables.Set(reflect.AppendSlice(earlier, tables))
-			offsets[key] = earlier.Len()
 		}
 	}
-	return offsets
-}
-
-// shift turns a key such as "route[0].filter" in one layer into its name in the whole config.
-func shift(key string, offsets map[string]int) string {
-	table, rest, _ := strings.Cut(key, "[")
-	digits, rest, _ := strings.Cut(rest, "]")
-	index, err := strconv.Atoi(digits)
-	if err != nil {
-		return key
-	}
-	return fmt.Sprintf("%s[%d]%s", table, offsets[table]+index, rest)
 }
 
 // layerNotes says where the config in force is not simply the main file's text.

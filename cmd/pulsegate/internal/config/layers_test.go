@@ -39,10 +39,11 @@ func TestDropInsReplaceKeysAndAddTables(t *testing.T) {
 	}
 
 	for text, want := range map[string]string{
-		"\n[[access]]\npublish = ['a/#/b']": "gw.d/bad.toml:3: access.publish: ",
-		"[[access]]\n\npublsh = []":         `gw.d/bad.toml:3: unknown key "access.publsh"`,
-		"[limits]\nmax_queued = 0":          "gw.d/bad.toml:2: limits.max_queued: ",
-		"limits = 1":                        "gw.d/bad.toml:1: limits is a table",
+		"\n[[access]]\npublish = ['a/#/b']":                "gw.d/bad.toml:3: access.publish: ",
+		"[[access]]\n\npublsh = []":                        `gw.d/bad.toml:3: unknown key "access.publsh"`,
+		"[limits]\nmax_queued = 0":                         "gw.d/bad.toml:2: limits.max_queued: ",
+		"access = [\n{publish = ['a']},\n{deny = ['#/']}]": "gw.d/bad.toml:3: access.deny: ",
+		"limits = 1": "gw.d/bad.toml:1: limits is a table",
 	} {
 		dropIn(t, dir, "bad.toml", text)
 		_, err := Load(save(t, dir, main))
@@ -127,8 +128,11 @@ func TestEveryKeyTakesOrRefusesOddValues(t *testing.T) {
 			if table != "" {
 				text = fileSchema().header(table) + "\n" + text
 			}
-			dropIn(t, dir, "odd.toml", text)
-			c, err := Load(save(t, dir, "id = 'gw'\nupstream.urls = ['mqtts://a']"))
+			var c *Config
+			l, err := decodeLayers([]layer{{path: dir + "/gw.toml", text: "state_dir = '.'\nid = 'gw'\nupstream.urls = ['mqtts://a']"}, {path: dir + "/odd.toml", text: text}})
+			if err == nil {
+				c, err = l.build()
+			}
 			if err == nil {
 				c.Notes()
 				c.Changes(c)
@@ -139,6 +143,7 @@ func TestEveryKeyTakesOrRefusesOddValues(t *testing.T) {
 	}
 }
 
+// Run it with -fuzzminimizetime 0, or most of the time goes to shortening inputs.
 func FuzzAnyTextLoadsOrIsRefused(f *testing.F) {
 	f.Add("id = '${HOSTNAME}'\n[upstream]\nurls = ['mqtt://a']")
 	f.Add("id = 'a'\n[[listener]]\naddress = 1\n[a.b]\nc = {d = [1]}")
@@ -151,10 +156,10 @@ func FuzzAnyTextLoadsOrIsRefused(f *testing.F) {
 		if lower := strings.ToLower(text); strings.Contains(lower, "file") || strings.Contains(lower, "state_dir") || strings.Contains(lower, "_keys") {
 			return // it would name files outside the test's folder
 		}
-		c, err := Load(save(t, dir, text))
+		c, err := Parse(dir+"/gw.toml", "state_dir = '.'\n"+text)
 		if err == nil {
 			c.Notes()
-			c.Changes(c)
+			c.Changes(base)
 		} else if !strings.HasPrefix(err.Error(), dir) {
 			t.Errorf("no file in %q", err)
 		}

@@ -50,7 +50,7 @@ func (o Overrides) add(table string, tree map[string]any) error {
 			return fmt.Errorf("%s can be changed only in the config file; a command can change %s", top, strings.Join(overridable, ", "))
 		}
 		inner, isTable := value.(map[string]any)
-		if !isTable || repeated(fileSchema()[key]) {
+		if !isTable || repeated(fileSchema()[key].Type) {
 			o[key] = value
 		} else if err := o.add(key, inner); err != nil {
 			return err
@@ -167,7 +167,7 @@ func (c *Config) Settings() (all []control.Setting) {
 	for _, key := range slices.Sorted(maps.Keys(fileSchema())) {
 		top, _, _ := strings.Cut(key, ".")
 		table, _ := split(key)
-		if !slices.Contains(overridable, top) || fileSchema()[key].Kind() == reflect.Struct || table != "" && repeated(fileSchema()[table]) {
+		if !slices.Contains(overridable, top) || fileSchema()[key].Type.Kind() == reflect.Struct || repeated(fileSchema()[table].Type) {
 			continue
 		}
 		setting := control.Setting{Key: key, Value: literal(plain(field(c.File, key)))}

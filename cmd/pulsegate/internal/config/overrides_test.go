@@ -84,7 +84,7 @@ func TestOverridesCannotLeaveTheirTables(t *testing.T) {
 	}
 	for key, kind := range fileSchema() {
 		top, _, _ := strings.Cut(key, ".")
-		if slices.Contains(overridable, top) && (strings.Contains(key, "file") || strings.HasSuffix(key, "dir") || strings.Contains(kind.String(), "Secret")) {
+		if slices.Contains(overridable, top) && (strings.Contains(key, "file") || strings.HasSuffix(key, "dir") || strings.Contains(kind.Type.String(), "Secret")) {
 			t.Errorf("%s names a file or holds a secret, and can be overridden", key)
 		}
 	}

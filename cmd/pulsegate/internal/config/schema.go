@@ -1,9 +1,8 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
-	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,21 +11,22 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// schema maps every dotted key, such as "listener.address", to its Go type.
-type schema map[string]reflect.Type
+// schema maps every dotted key, such as "listener.address", to its field. The Index starts at File.
+type schema map[string]reflect.StructField
 
 var fileSchema = sync.OnceValue(func() schema {
 	s := schema{}
-	s.add("", reflect.TypeFor[File]())
+	s.add("", reflect.StructField{Type: reflect.TypeFor[File]()})
 	return s
 })
 
 // repeated reports whether t is the type of a table such as [[route]].
 func repeated(t reflect.Type) bool {
-	return t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct
+	return t != nil && t.Kind() == reflect.Slice && t.Elem().Kind() == reflect.Struct
 }
 
-func (s schema) add(table string, t reflect.Type) {
+func (s schema) add(table string, parent reflect.StructField) {
+	t := parent.Type
 	if t.Kind() == reflect.Slice {
 		t = t.Elem()
 	}
@@ -35,8 +35,9 @@ func (s schema) add(table string, t reflect.Type) {
 	}
 	for field := range t.Fields() {
 		key := join(table, field.Tag.Get("toml"))
-		s[key] = field.Type
-		s.add(key, field.Type)
+		field.Index = slices.Concat(parent.Index, field.Index)
+		s[key] = field
+		s.add(key, field)
 	}
 }
 
@@ -49,48 +50,67 @@ func split(key string) (table, name string) {
 
 // header returns a table as it is written: "[buffer]" or "[[listener]]".
 func (s schema) header(table string) string {
-	if repeated(s[table]) {
+	if repeated(s[table].Type) {
 		return "[[" + table + "]]"
 	}
 	return "[" + table + "]"
 }
 
-// nearest returns the key that was most likely meant. The right name under the
-// wrong header is as common as a typo.
-func (s schema) nearest(key string) string {
-	table, name := split(strings.ToLower(key))
-	distance := func(candidate string) int {
+// nearest returns the key that is most like an unknown one, and whether it is
+// likely to be meant. The right name under the wrong header is as common as a typo.
+func (s schema) nearest(key string) (nearest string, likely bool) {
+	table, name := split(key)
+	least := math.MaxInt
+	for candidate := range s {
 		candidateTable, candidateName := split(candidate)
-		d := levenshtein.ComputeDistance(name, candidateName)
+		edits := levenshtein.ComputeDistance(name, candidateName)
 		if strings.Contains(candidateName, name) || strings.Contains(name, candidateName+"_") {
-			d = min(d, 2)
+			edits = min(edits, 2)
 		}
+		distance := 2 * edits
 		if candidateTable != table {
-			return 2*d + 3
+			distance += 3
 		}
-		return 2 * d
+		if distance < least || distance == least && candidate < nearest {
+			least, nearest = distance, candidate
+		}
 	}
-	return slices.MinFunc(slices.Sorted(maps.Keys(s)), func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
+	return nearest, least/2 <= max(2, len(name)/3)
 }
 
-// unknown explains a key that the schema lacks.
-func (s schema) unknown(key, nearest string) string {
-	table, _ := split(strings.ToLower(key))
+// advise says what to write in place of an unknown key.
+func (s schema) advise(key, nearest string, likely bool) string {
+	table, _ := split(key)
 	nearestTable, nearestName := split(nearest)
-	place := ""
-	switch nearestTable {
-	case table:
-	case "":
-		place = ", above the first [header]"
-	default:
-		place = ", under " + s.header(nearestTable)
+	switch {
+	case !likely:
+		return fmt.Sprintf("the valid ones %s are %s", s.place(table), strings.Join(s.namesIn(table), ", "))
+	case nearestTable != table:
+		return fmt.Sprintf("the nearest valid one is %q, %s", nearestName, s.place(nearestTable))
 	}
-	return fmt.Sprintf("unknown key %q; the nearest valid one is %q%s", key, nearestName, place)
+	return fmt.Sprintf("the nearest valid one is %q", nearestName)
+}
+
+func (s schema) place(table string) string {
+	if table == "" {
+		return "above the first [header]"
+	}
+	return "under " + s.header(table)
+}
+
+func (s schema) namesIn(table string) (names []string) {
+	for key := range s {
+		if parent, name := split(key); parent == table {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // expects says what kind of value a key takes.
 func (s schema) expects(key string) string {
-	switch t := s[key]; {
+	switch t := s[key].Type; {
 	case t == nil:
 		return "has the wrong kind of value"
 	case t == reflect.TypeFor[Size]():

@@ -4,20 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
-	"github.com/pelletier/go-toml/v2/unstable"
 )
 
 const (
 	// More would scroll the first, which is the likeliest cause, off the screen.
 	maxProblems = 20
-	// A file with more is not a config with mistakes in it.
-	maxUnknown = 200
 	// Ten thousand access rules take less.
 	maxText = 2 << 20
 )
@@ -68,80 +63,28 @@ func (s *source) decode(file *File, next layer) error {
 		return position{next.path, 1}.errorf("it is larger than %d MiB; is it the right file?", maxText>>20)
 	}
 	s.first = cmp.Or(s.first, next.path)
-	written, err := next.scan()
+	earlier, lengths := takeRepeated(file), map[string]int{}
+	for key, tables := range earlier {
+		if !next.replaces {
+			lengths[key] = tables.Len()
+		}
+	}
+	entries, err := next.scan(lengths)
 	if err != nil {
 		return err
 	}
-	earlier := takeRepeated(file)
 	if err := toml.Unmarshal([]byte(next.text), file); err != nil {
 		return next.explain(err)
 	}
-	offsets := restoreRepeated(file, earlier, next.replaces)
+	restoreRepeated(file, earlier, next.replaces)
 	if s.positions == nil {
-		s.positions = map[string]position{}
+		s.positions = make(map[string]position, len(entries))
 	}
-	for key, line := range written {
-		s.positions[shift(key, offsets)] = position{next.path, line}
+	for _, e := range entries {
+		s.positions[e.key] = position{next.path, e.line}
+		s.checkEntry(e)
 	}
-	var tree map[string]any
-	if err := toml.Unmarshal([]byte(next.text), &tree); err != nil {
-		return next.explain(err)
-	}
-	s.checkTree(offsets, "", tree)
 	return nil
-}
-
-// scan returns the line of each key. The decoder's time grows with the square of
-// the number of keys in a table, so a file of unknown ones is refused here.
-func (l layer) scan() (lines map[string]int, err error) {
-	var parser unstable.Parser
-	parser.Reset([]byte(l.text))
-	lines = map[string]int{}
-	lengths, table, line, counted := map[string]int{}, "", 1, uint32(0)
-	var unknown []string
-	for parser.NextExpression() {
-		expression := parser.Expression()
-		key, offset := keyOf(expression)
-		line, counted = line+strings.Count(l.text[counted:offset], "\n"), offset
-		switch expression.Kind {
-		case unstable.ArrayTable:
-			table = fmt.Sprintf("%s[%d]", key, lengths[key])
-			lengths[key]++
-			key = table
-		case unstable.Table:
-			table = key
-		default:
-			key = join(table, key)
-		}
-		lines[key] = line
-		wide := tooWide(expression)
-		if wide || fileSchema()[withoutIndex(key)] == nil {
-			unknown = append(unknown, key)
-		}
-		if wide || len(unknown) > maxUnknown {
-			return nil, position{l.path, lines[unknown[0]]}.errorf("%q starts very many unknown keys; is it the right file?", clip(unknown[0]))
-		}
-	}
-	return lines, nil // the decoder explains a syntax error better
-}
-
-func keyOf(expression *unstable.Node) (key string, offset uint32) {
-	var names []string
-	for parts := expression.Key(); parts.Next(); {
-		names, offset = append(names, strings.ToLower(string(parts.Node().Data))), parts.Node().Raw.Offset
-	}
-	return strings.Join(names, "."), offset
-}
-
-// tooWide reports whether node has more parts to a key, or keys to an inline table, than any that is valid.
-func tooWide(node *unstable.Node) bool {
-	var width int
-	for children := node.Children(); children.Next(); width++ {
-		if tooWide(children.Node()) {
-			return true
-		}
-	}
-	return width > maxUnknown && node.Kind != unstable.Array
 }
 
 func clip(key string) string {
@@ -170,41 +113,20 @@ func (l layer) explain(err error) error {
 	return position{l.path, line}.errorf("%s", cause)
 }
 
-// checkTree finds what the decoder lets pass: unknown keys, and bare numbers,
+// checkEntry finds what the decoder lets pass: unknown keys, and bare numbers,
 // which it stores as they are, so that keepalive = 60 would be 60 ns.
-func (s *source) checkTree(offsets map[string]int, key string, value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		for _, name := range slices.Sorted(maps.Keys(value)) {
-			child := join(key, strings.ToLower(name))
-			if fileSchema()[withoutIndex(child)] == nil || strings.ContainsAny(name, ".[") {
-				s.refuseUnknown(shift(child, offsets))
-			} else {
-				s.checkTree(offsets, child, value[name])
-			}
-		}
-	case []any:
-		for i, item := range value {
-			s.checkTree(offsets, fmt.Sprintf("%s[%d]", key, i), item)
-		}
-	case int64:
-		if fileSchema()[withoutIndex(key)] == reflect.TypeFor[Duration]() && value != 0 {
-			s.refuse(shift(key, offsets), `%d needs a unit, as in "%[1]ds"`, value)
-		} else if value < 0 {
-			s.refuse(shift(key, offsets), "it cannot be negative")
-		}
+func (s *source) checkEntry(e entry) {
+	switch {
+	case e.unknown:
+		name := clip(withoutIndex(e.key))
+		nearest, likely := fileSchema().nearest(name)
+		s.misplaced = s.misplaced || nearest == "state_dir" || nearest == "keys" || nearest == "keys.file"
+		s.problems = append(s.problems, s.positionOf(e.key).errorf("unknown key %q; %s", name, fileSchema().advise(name, nearest, likely)))
+	case e.integer != 0 && fileSchema()[withoutIndex(e.key)].Type == reflect.TypeFor[Duration]():
+		s.refuse(e.key, `%d needs a unit, as in "%[1]ds"`, e.integer)
+	case e.integer < 0:
+		s.refuse(e.key, "it cannot be negative")
 	}
-}
-
-func (s *source) refuseUnknown(key string) {
-	if len(s.problems) > maxUnknown {
-		s.misplaced = true // for all that is known
-		return
-	}
-	name := clip(withoutIndex(key))
-	nearest := fileSchema().nearest(name)
-	s.misplaced = s.misplaced || nearest == "state_dir" || nearest == "keys" || nearest == "keys.file"
-	s.problems = append(s.problems, s.positionOf(key).errorf("%s", fileSchema().unknown(name, nearest)))
 }
 
 // refuse notes a problem with a key such as "listener[0].security".

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
@@ -12,32 +13,43 @@ import (
 // Edit lets change alter the keys in a file, as textfile.Edit does its text.
 func Edit(path, stateDir string, change func(Set) error) error {
 	return textfile.Edit(path, stateDir, func(text string) (string, error) {
-		file, err := parse(path, text)
+		before, err := parse(path, text)
 		if err != nil {
 			return "", err
 		}
-		err = change(file.keys)
-		return string(file.render()), err
+		after := maps.Clone(before)
+		if err := change(after); err != nil {
+			return "", err
+		}
+		return rewrite(text, before, after), nil
 	})
 }
 
-func (f *keyFile) render() []byte {
-	var out bytes.Buffer
-	added := maps.Clone(f.keys)
-	for _, line := range f.lines {
-		key, kept := f.keys[line.identity]
-		delete(added, line.identity)
-		switch {
-		case bytes.Equal(key, line.key):
-			fmt.Fprintln(&out, line.text)
-		case kept && line.comment != "":
-			fmt.Fprintf(&out, "%s:%x #%s\n", line.identity, key, line.comment)
-		case kept:
-			fmt.Fprintf(&out, "%s:%x\n", line.identity, key)
+// rewrite keeps the comments, and the lines of the keys that have not changed.
+func rewrite(text string, before, after Set) string {
+	var out strings.Builder
+	out.Grow(len(text))
+	for line := range strings.Lines(text) {
+		identity, _, comment := splitLine(line)
+		switch key := after[identity]; {
+		case bytes.Equal(key, before[identity]):
+			out.WriteString(strings.TrimSuffix(line, "\n"))
+			out.WriteByte('\n')
+		case key != nil && comment != "":
+			fmt.Fprintf(&out, "%s:%x #%s\n", identity, key, comment)
+		case key != nil:
+			fmt.Fprintf(&out, "%s:%x\n", identity, key)
 		}
 	}
-	for _, identity := range slices.Sorted(maps.Keys(added)) {
-		fmt.Fprintf(&out, "%s:%x\n", identity, added[identity])
+	var added []string
+	for identity := range after {
+		if before[identity] == nil {
+			added = append(added, identity)
+		}
 	}
-	return out.Bytes()
+	slices.Sort(added)
+	for _, identity := range added {
+		fmt.Fprintf(&out, "%s:%x\n", identity, after[identity])
+	}
+	return out.String()
 }

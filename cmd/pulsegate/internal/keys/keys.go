@@ -108,11 +108,7 @@ func Read(path string) (Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	file, err := parse(path, text)
-	if err != nil {
-		return nil, err
-	}
-	return file.keys, nil
+	return parse(path, text)
 }
 
 // Load returns the gateway's keys: none, until the file is made.
@@ -138,66 +134,62 @@ func ReadOne(path, identity string) (string, []byte, error) {
 		}
 		return identity, key, nil
 	}
-	file, err := parse(path, text)
+	set, err := parse(path, text)
 	if err != nil {
 		return "", nil, err
 	}
-	for name, key := range file.keys {
-		if name == identity || identity == "" && len(file.keys) == 1 {
+	for name, key := range set {
+		if name == identity || identity == "" && len(set) == 1 {
 			return name, key, nil
 		}
 	}
 	if identity == "" {
-		return "", nil, fmt.Errorf("%s holds %d keys; name the identity to use", path, len(file.keys))
+		return "", nil, fmt.Errorf("%s holds %d keys; name the identity to use", path, len(set))
 	}
 	return "", nil, fmt.Errorf("%s has no key for %q", path, identity)
 }
 
-// keyFile is a key file, with the comments that a change must keep.
-type keyFile struct {
-	lines []line
-	keys  Set
-}
-
-type line struct {
-	text     string
-	identity string // empty on comments and blank lines
-	key      []byte
-	comment  string // what follows the key
-}
-
-func parse(path, text string) (*keyFile, error) {
-	file := &keyFile{keys: Set{}}
-	for text := range strings.Lines(text) {
-		parsed, err := parseLine(strings.TrimSuffix(text, "\n"))
-		if earlier, ok := file.keys[parsed.identity]; ok && !bytes.Equal(earlier, parsed.key) {
-			err = fmt.Errorf("%q already has a different key further up; remove one of the two", parsed.identity)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("%s:%d: %w", path, len(file.lines)+1, err)
-		}
-		file.lines = append(file.lines, parsed)
-		if parsed.identity != "" {
-			file.keys[parsed.identity] = parsed.key
+func parse(path, text string) (Set, error) {
+	const usualLine = len("device-name:\n") + 2*Size
+	set, number := make(Set, len(text)/usualLine), 0
+	for line := range strings.Lines(text) {
+		number++
+		if err := set.addLine(line); err != nil {
+			return nil, fmt.Errorf("%s:%d: %w", path, number, err)
 		}
 	}
-	return file, nil
+	return set, nil
 }
 
-func parseLine(text string) (line, error) {
-	trimmed := strings.TrimSpace(text)
-	if trimmed == "" || trimmed[0] == '#' {
-		return line{text: text}, nil
+func (s Set) addLine(line string) error {
+	identity, digits, _ := splitLine(line)
+	if identity == "" && digits == "" {
+		return nil
 	}
-	identity, rest, ok := strings.Cut(trimmed, ":")
-	identity = strings.TrimSpace(identity)
-	if !ok || identity == "" {
-		return line{}, errors.New("expected identity:hex")
+	if identity == "" {
+		return errors.New("expected identity:hex")
 	}
-	digits, comment, _ := strings.Cut(rest, "#")
 	key, err := ParseHex(digits)
 	if err != nil {
-		return line{}, err
+		return err
 	}
-	return line{text: text, identity: identity, key: key, comment: comment}, nil
+	if earlier := s[identity]; earlier != nil && !bytes.Equal(earlier, key) {
+		return fmt.Errorf("%q already has a different key further up; remove one of the two", identity)
+	}
+	s[strings.Clone(identity)] = key // or it would keep the whole text in memory
+	return nil
+}
+
+// splitLine returns nothing for a blank line or a comment, and no identity for a line that lacks one.
+func splitLine(line string) (identity, digits, comment string) {
+	line = strings.TrimSpace(line)
+	identity, rest, ok := strings.Cut(line, ":")
+	switch {
+	case strings.HasPrefix(line, "#"):
+		return "", "", ""
+	case !ok || identity == "":
+		return "", line, ""
+	}
+	digits, comment, _ = strings.Cut(rest, "#")
+	return strings.TrimSpace(identity), digits, comment
 }

@@ -108,13 +108,17 @@ func TestReadOne(t *testing.T) {
 func FuzzRewritingKeepsEveryKey(f *testing.F) {
 	f.Add("# c\na : 0x01 # d\nb:FF\na:01")
 	f.Fuzz(func(t *testing.T, text string) {
-		file, err := parse("keys", text)
+		before, err := parse("keys", text)
 		if err != nil {
 			return
 		}
-		again, err := parse("keys", string(file.render()))
-		if err != nil || !reflect.DeepEqual(again.keys, file.keys) {
-			t.Errorf("%q became %q: %v", text, file.render(), err)
+		after := Set{"new": {1}}
+		for identity, key := range before {
+			after[identity] = key[:1]
+		}
+		rewritten := rewrite(text, before, after)
+		if again, err := parse("keys", rewritten); err != nil || !reflect.DeepEqual(again, after) {
+			t.Errorf("%q became %q: %v", text, rewritten, err)
 		}
 	})
 }

@@ -118,7 +118,7 @@ func (p *Plan) Apply() (checked *config.Config, err error) {
 		}
 		written = append(written, path)
 	}
-	checked, err = p.check()
+	checked, err = config.Parse("the new config", p.Config)
 	if err == nil {
 		err = p.files.writeReplacements()
 	}
@@ -142,21 +142,4 @@ func (f *files) writeReplacements() error {
 		}
 	}
 	return nil
-}
-
-func (p *Plan) check() (*config.Config, error) {
-	draft, err := os.CreateTemp(p.files.dir, "migrated-*.toml")
-	if err != nil {
-		return nil, err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(p.Config)
-	if err := errors.Join(err, draft.Close()); err != nil {
-		return nil, err
-	}
-	checked, err := config.Load(draft.Name())
-	if err != nil {
-		return nil, errors.New(strings.ReplaceAll(err.Error(), draft.Name(), "the new config"))
-	}
-	return checked, nil
 }

@@ -14,8 +14,6 @@ import (
 // A key file for 100,000 devices is a quarter of this.
 const maxSize = 32 << 20
 
-var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
-
 // Read returns a file's text, decoded as its byte order mark says. Every line ends in LF alone.
 func Read(path string) (string, error) {
 	file, err := os.Open(path)
@@ -30,7 +28,7 @@ func Read(path string) (string, error) {
 	if len(text) > maxSize {
 		return "", fmt.Errorf("%s is larger than %d MiB; is it the right file?", path, maxSize>>20)
 	}
-	return lineEnds.Replace(string(text)), nil
+	return strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), nil
 }
 
 // Secret returns the password in a file.
