@@ -78,3 +78,23 @@ func TestCommandLinesMeanWhatKongTakesThemFor(t *testing.T) {
 		t.Errorf("only %d lines were valid", accepted)
 	}
 }
+
+func TestUsageErrorsSayWhereToLook(t *testing.T) {
+	for typed, want := range map[string]string{
+		"remote -g a key add pump --out f": "`key add` works only on the box",
+		"remote user -g a list":            "`user list` works only on the box",
+		"remote buffer export -g a":        "`buffer export` works only on the box",
+		"remote -g a reload":               "`reload` works only on the box",
+		"remote -g a key revok pump":       "did you mean \"revoke\"?; see `pulsegate remote key --help`",
+		"remote -g a status --wide":        "see `pulsegate remote status --help`",
+		"remote -g a reboot":               "see `pulsegate remote --help`",
+		"remote --nonsense":                "see `pulsegate remote --help`",
+		"key revoke":                       "see `pulsegate key revoke --help`",
+		"nonsense":                         "see `pulsegate --help`",
+	} {
+		args := strings.Fields(typed)
+		if got := usageError(arguments.Parse(newParser(new(commandLine), args), args)); !strings.Contains(got.Error(), want) {
+			t.Errorf("%s: got %v, want %s", typed, got, want)
+		}
+	}
+}

@@ -3,12 +3,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/signal"
-	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -65,9 +65,9 @@ func main() {
 	var grammar commandLine
 	line, err := arguments.Parse(newParser(&grammar, os.Args[1:]), os.Args[1:])
 	if err != nil {
-		fail(2, fmt.Errorf("%w; see pulsegate --help", err))
+		fail(2, usageError(line, err))
 	}
-	if strings.HasPrefix(line.Command(), "remote ") {
+	if isRemote(line) {
 		err = grammar.Remote.relay(ctx, line)
 	} else {
 		path := configPath(grammar.Config)
@@ -81,6 +81,18 @@ func main() {
 	case err != nil:
 		fail(1, err)
 	}
+}
+
+// usageError points to the help of the command that was meant.
+func usageError(line *kong.Context, err error) error {
+	if refusal := onlyOnTheBox(line); refusal != nil {
+		return refusal
+	}
+	command := cmp.Or(line.Selected(), line.Model.Node)
+	if command.Tag.Default != "" {
+		command = command.Parent
+	}
+	return fmt.Errorf("%w; see `%s --help`", err, command.FullPath())
 }
 
 func fail(code int, err error) {

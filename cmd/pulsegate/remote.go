@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/alecthomas/kong"
@@ -33,17 +35,17 @@ type remoteCommand struct {
 	brokerFlags
 
 	// Each of these makes one request of its control.Client.
-	Status   statusCommand   `cmd:"" help:"Show the uplink, the backlog, the devices and any warnings."`
-	Devices  devicesCommand  `cmd:"" help:"List devices, show the evidence on one, or forget some."`
-	Events   eventsCommand   `cmd:"" help:"Show verdicts and events."`
-	Report   reportCommand   `cmd:"" help:"Show each device's availability, and whose fault the gaps were."`
-	Silence  silenceCommand  `cmd:"" help:"Hold back alerts during maintenance."`
-	Logs     logsCommand     `cmd:"" help:"Show the last lines of the log."`
-	Buffer   remoteBuffer    `cmd:"" help:"Show the backlog, and manage dead letters."`
-	Keys     remoteKeys      `cmd:"" name:"key" help:"Revoke pre-shared keys."`
-	Users    remoteUsers     `cmd:"" name:"user" help:"Revoke users."`
-	Settings settingsCommand `cmd:"" name:"config" help:"Show or override limits, liveness, access and routes."`
-	Requests requestsCommand `cmd:"" help:"Show the last remote changes, and what became of them."`
+	Status   statusCommand               `cmd:"" help:"Show the uplink, the backlog, the devices and any warnings."`
+	Devices  devicesCommand              `cmd:"" help:"List devices, show the evidence on one, or forget some."`
+	Events   eventsCommand               `cmd:"" help:"Show verdicts and events."`
+	Report   reportCommand               `cmd:"" help:"Show each device's availability, and whose fault the gaps were."`
+	Silence  silenceCommand              `cmd:"" help:"Hold back alerts during maintenance."`
+	Logs     logsCommand                 `cmd:"" help:"Show the last lines of the log."`
+	Buffer   remoteBuffer                `cmd:"" help:"Show the backlog, and manage dead letters."`
+	Keys     remoteCredentials[keyKind]  `cmd:"" name:"key" help:"Revoke pre-shared keys."`
+	Users    remoteCredentials[userKind] `cmd:"" name:"user" help:"Revoke users."`
+	Settings settingsCommand             `cmd:"" name:"config" help:"Show or override limits, liveness, access and routes."`
+	Requests requestsCommand             `cmd:"" help:"Show the last remote changes, and what became of them."`
 }
 
 func (*remoteCommand) Help() string {
@@ -51,6 +53,32 @@ func (*remoteCommand) Help() string {
 		"your public key is in its remote.authorized_keys.\n\n" +
 		"    pulsegate remote --url mqtts://broker.example --sign-with ~/.ssh/id_ed25519 \\\n" +
 		"        --gateway 'site-*' key revoke pump-3"
+}
+
+func isRemote(line *kong.Context) bool { return strings.HasPrefix(line.Command()+" ", "remote ") }
+
+// onlyOnTheBox explains a line that stops at a command which `remote` lacks, and
+// returns nil for any other. Only the box's grammar knows such a command.
+func onlyOnTheBox(line *kong.Context) error {
+	if !isRemote(line) || line.Error == nil {
+		return nil
+	}
+	var typed, rest []string
+	for _, step := range line.Path {
+		rest = step.Remainder()
+		if step.Command != nil && step.Command.Tag.Default == "" {
+			typed = append(typed, step.Command.Name)
+		}
+	}
+	local, _ := kong.Trace(line.Kong, append(typed[1:], rest...))
+	command := local.Selected()
+	if command == nil || slices.ContainsFunc(line.Model.Leaves(true), func(leaf *kong.Node) bool {
+		return strings.HasPrefix(leaf.Path(), "remote "+command.Path())
+	}) {
+		return nil
+	}
+	return fmt.Errorf("`%s` works only on the box. No remote command takes a file, makes or shows a secret, "+
+		"or can cut a gateway off; `pulsegate remote --help` lists them", command.Path())
 }
 
 // relay runs the chosen command on each gateway. It runs it once to learn its
@@ -145,38 +173,33 @@ func (c requestsCommand) Run(ctx context.Context, gateway control.Client) error 
 	return show(c.format, changes, view.View.RemoteChanges)
 }
 
-type remoteKeys struct {
-	Revoke remoteRevokeKeys `cmd:"" help:"Remove keys, and end their connections."`
+// credentialKind tells `key revoke` from `user revoke`.
+type credentialKind interface{ noun() string }
+
+type (
+	keyKind  struct{}
+	userKind struct{}
+)
+
+func (keyKind) noun() string  { return "key" }
+func (userKind) noun() string { return "user" }
+
+type remoteCredentials[Kind credentialKind] struct {
+	Revoke remoteRevokeCommand[Kind] `cmd:"" help:"Remove them, and end their connections."`
 }
 
-type remoteRevokeKeys struct {
-	Identities []string `arg:"" name:"identity" help:"Whose keys to remove."`
+type remoteRevokeCommand[Kind credentialKind] struct {
+	Names []string `arg:"" name:"name" help:"Whom to revoke."`
 	format
 }
 
-func (c remoteRevokeKeys) Run(ctx context.Context, gateway control.Client) error {
-	removed, err := gateway.RevokeKeys(ctx, c.Identities)
+func (c remoteRevokeCommand[Kind]) Run(ctx context.Context, gateway control.Client) error {
+	var kind Kind
+	removed, err := gateway.Revoke(ctx, kind.noun(), c.Names)
 	if err != nil {
 		return err
 	}
-	return show(c.format, removed, func(v view.View, r control.Removed) { v.Revoked(r, "key") })
-}
-
-type remoteUsers struct {
-	Revoke remoteRevokeUsers `cmd:"" help:"Remove users, and end their connections."`
-}
-
-type remoteRevokeUsers struct {
-	Users []string `arg:"" name:"user" help:"The users."`
-	format
-}
-
-func (c remoteRevokeUsers) Run(ctx context.Context, gateway control.Client) error {
-	removed, err := gateway.RevokeUsers(ctx, c.Users)
-	if err != nil {
-		return err
-	}
-	return show(c.format, removed, func(v view.View, r control.Removed) { v.Revoked(r, "user") })
+	return show(c.format, removed, func(v view.View, r control.Removed) { v.Revoked(r, kind.noun()) })
 }
 
 type remoteBuffer struct {

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -31,8 +30,8 @@ type answerPrinter struct {
 	// mayBeAbsent allows a name to remove that no gateway has.
 	mayBeAbsent bool
 
-	answered, failed int
-	hasCSVHeader     bool
+	answered, failed         int
+	hasSection, hasCSVHeader bool
 	// found says of each name that was to be removed whether any gateway had it.
 	found map[string]bool
 }
@@ -52,7 +51,7 @@ func (p *answerPrinter) say(format string, args ...any) {
 // answerLine is what --json prints for each gateway.
 type answerLine struct {
 	Gateway string `json:"gateway"`
-	// Result is done, failed, unconfirmed, waiting or unknown.
+	// Result is done, failed, unconfirmed, or else a remote.Outlook.
 	Result      string          `json:"result"`
 	Key         remote.Trust    `json:"key,omitempty"`
 	Fingerprint string          `json:"fingerprint,omitempty"`
@@ -126,10 +125,7 @@ func validJSON(text string) (json.RawMessage, error) {
 }
 
 func (p *answerPrinter) heading(a remote.Answer) {
-	if p.answered > 0 {
-		fmt.Fprintln(p.prose())
-	}
-	fmt.Fprintf(p.prose(), "== %s\n", words.Safe(a.Gateway))
+	p.beginSection("== " + a.Gateway)
 	switch a.Trust {
 	case remote.New:
 		fmt.Fprintf(p.prose(), "First contact; key pinned: %s\n", a.Fingerprint)
@@ -155,11 +151,9 @@ func (p *answerPrinter) tally(body []byte) {
 }
 
 func printLine(line answerLine) {
-	var text bytes.Buffer
-	encoder := json.NewEncoder(&text)
+	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(line) // the answer has been checked
-	fmt.Print(&text)
 }
 
 // finish names the gateways that have not answered, and returns the command's error.
@@ -170,6 +164,12 @@ func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []str
 	p.printSilent(silent)
 	total := words.Plural(p.answered+len(silent), "gateway")
 	nowhere := slices.DeleteFunc(slices.Sorted(maps.Keys(p.found)), func(name string) bool { return p.found[name] })
+	var willNotRun int
+	for _, s := range silent {
+		if s.Outlook == remote.Off || p.changes && s.Outlook != remote.Waiting {
+			willNotRun++
+		}
+	}
 	switch {
 	case err != nil:
 		return err
@@ -177,6 +177,8 @@ func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []str
 		return fmt.Errorf("no gateway on this broker matches %s; if the broker keeps no retained messages, give each id in full once", strings.Join(patterns, " or "))
 	case p.failed > 0:
 		return fmt.Errorf("%s of %s failed, or could not be verified", words.Count(p.failed), total)
+	case willNotRun > 0:
+		return fmt.Errorf("the command was not carried out on %s of %s", words.Count(willNotRun), total)
 	case len(silent) > 0:
 		return fmt.Errorf("%w by %s of %s", errUnanswered, words.Count(len(silent)), total)
 	case len(nowhere) > 0 && !p.mayBeAbsent:
@@ -187,33 +189,43 @@ func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []str
 	return nil
 }
 
+// outlooks words each kind of silence, in the order of printing.
+var outlooks = []struct {
+	remote.Outlook
+	heading, advice string
+}{
+	{remote.Waiting, "No answer yet from:", "The request waits at the broker for as long as that keeps the gateway's session. " +
+		"Later, the command `requests` shows whether a change has run. If one that is online stays silent, the broker may block its remote topics."},
+	{remote.Offline, "No answer, since they are offline, from:", "Only a change waits for a gateway. Ask again when it is back."},
+	{remote.Off, "Remote management is off, so the request will not run, at:", "To turn it on, set remote.authorized_keys on the box."},
+	{remote.Unknown, "No answer, and the request will not run later, at:", "Check the id, and that remote.authorized_keys is set there. " +
+		"A gateway has to have been connected once since it was set."},
+}
+
 func (p *answerPrinter) printSilent(silent []remote.Silent) {
 	if p.json {
 		for _, s := range silent {
-			printLine(answerLine{Gateway: s.Gateway, Result: map[bool]string{true: "waiting", false: "unknown"}[s.Waiting]})
+			printLine(answerLine{Gateway: s.Gateway, Result: string(s.Outlook)})
 		}
 		return
 	}
-	list := func(waiting bool, heading, advice string) {
-		some := slices.DeleteFunc(slices.Clone(silent), func(s remote.Silent) bool { return s.Waiting != waiting })
+	for _, outlook := range outlooks {
+		some := slices.DeleteFunc(slices.Clone(silent), func(s remote.Silent) bool { return s.Outlook != outlook.Outlook })
 		if len(some) == 0 {
-			return
+			continue
 		}
-		if p.answered > 0 || !waiting && len(some) < len(silent) {
-			fmt.Fprintln(p.prose())
-		}
-		p.say("%s", heading)
+		p.beginSection(outlook.heading)
 		for _, s := range some {
 			view.To(p.prose(), p.prose()).Item(strings.TrimSpace(s.Gateway + "  " + words.Code(s.State)))
 		}
-		p.say("%s", advice)
+		p.say("%s", outlook.advice)
 	}
-	advice := "The request waits at the broker for as long as that keeps the gateway's session. " +
-		"Later, the command `requests` shows whether a change has run."
-	if slices.ContainsFunc(silent, func(s remote.Silent) bool { return s.Waiting && s.State == report.GatewayOnline }) {
-		advice += " If one that is online stays silent, remote management is off there, or the broker blocks its topics."
+}
+
+func (p *answerPrinter) beginSection(heading string) {
+	if p.hasSection {
+		fmt.Fprintln(p.prose())
 	}
-	list(true, "No answer yet from:", advice)
-	list(false, "No answer, and the request will not run later, at:", "Check the id, and that remote.authorized_keys is set there. "+
-		"A gateway has to have been connected once since it was set.")
+	p.hasSection = true
+	fmt.Fprintln(p.prose(), words.Safe(heading))
 }

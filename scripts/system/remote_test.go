@@ -120,7 +120,8 @@ func TestRemoteRevokesAcrossAFleetWithOneGatewayOffline(t *testing.T) {
 	o.expect(1, "site-*", "key revoke pmup-3", `no gateway has ["pmup-3"]`)
 	o.expect(1, "plant-*", "status", "no gateway on this broker matches")
 	o.expect(3, "site-9", "status --wait 1s", "will not run later")
-	o.expect(2, "site-1", "key add pump-4")
+	o.expect(1, "site-9", "key revoke pump-3 --wait 1s", "will not run later")
+	o.expect(2, "site-1", "key add pump-4", "`key add` works only on the box")
 }
 
 func TestRemoteCommandsPrintAsOnTheBoxAndShowNoSecret(t *testing.T) {
@@ -202,21 +203,23 @@ func TestRemoteSettingsApplyLiveOutlastARestartAndCannotCutTheBoxOff(t *testing.
 func TestRemoteIsOffByDefaultAndHiddenFromDevices(t *testing.T) {
 	t.Parallel()
 	o := newOperator(t)
-	traffic := o.broker.Record("pulsegate/+/remote/#", "marker")
+	traffic := o.broker.Record("pulsegate/+/remote/#", "pulsegate/+/status", "marker")
 	wide := "[[route]]\ndirection = 'both'\nfilter = '#'"
 	unmanaged := rig.StartGateway(t, rig.GatewayOptions{ID: "off", Upstream: []string{o.broker.Port.URL()}})
 	g := o.manage(rig.GatewayOptions{Config: wide})
 	unmanaged.WaitUplink(report.UplinkUp)
 	local := rig.Record(t, g.Endpoint(g.Open), "#")
 
-	o.expect(3, "*", "status --wait 3s", "== gw", "will not run later, at:\n  off  online")
+	traffic.Wait(report.StatusTopic("off"), 1)
+	o.expect(1, "off", "status --wait 1s", "is off, so the request will not run, at:\n  off  online")
+	o.expect(0, "gw", "status")
 	device := g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "device"})
 	for _, topic := range []string{"pulsegate/gw/remote/request", "pulsegate/off/remote/hello", "marker"} {
 		rig.Check(t, device.Send(mqtt.Message{Topic: topic, Payload: []byte("from a device")}))
 	}
 	rig.Check(t, device.Drain())
 	traffic.Wait("marker", 1)
-	for _, m := range traffic.Messages("pulsegate/#") {
+	for _, m := range traffic.Messages("pulsegate/+/remote/#") {
 		if string(m.Payload) == "from a device" || strings.HasPrefix(m.Topic, "pulsegate/off/") && !strings.HasSuffix(m.Topic, "/request") {
 			t.Errorf("upstream: %s %q", m.Topic, m.Payload)
 		}
@@ -229,6 +232,12 @@ func TestRemoteIsOffByDefaultAndHiddenFromDevices(t *testing.T) {
 	if files, _ := filepath.Glob(unmanaged.StateDir + "/remote*"); len(files) > 0 {
 		t.Errorf("a gateway without remote management wrote %v", files)
 	}
+
+	// Its hello stays at the broker, and its challenge in known_gateways.
+	rig.WriteFile(t, o.key+".pub", "")
+	g.Reload()
+	traffic.WaitFor(report.StatusTopic("gw"), func(m rig.Received) bool { return !rig.Decode[report.Status](t, m.Payload).Remote })
+	o.expect(1, "gw", "key revoke pump-3 --wait 1s", "Remote management is off")
 }
 
 func TestRemoteSignsWithEachKindOfKeyAndWithTheAgent(t *testing.T) {

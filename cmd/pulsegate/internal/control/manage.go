@@ -83,14 +83,10 @@ func Remove(names []string, remove func(string) bool) Removed {
 	return result
 }
 
-// RevokeKeys has the gateway remove keys from its file, and end their connections.
-func (c Client) RevokeKeys(ctx context.Context, identities []string) (Removed, error) {
-	return ask[Removed](ctx, c, "POST /revoke-keys", url.Values{"name": identities})
-}
-
-// RevokeUsers is RevokeKeys for the password files.
-func (c Client) RevokeUsers(ctx context.Context, users []string) (Removed, error) {
-	return ask[Removed](ctx, c, "POST /revoke-users", url.Values{"name": users})
+// Revoke has the gateway remove names from its files, and end their
+// connections. The kind of credential is "key" or "user".
+func (c Client) Revoke(ctx context.Context, kind string, names []string) (Removed, error) {
+	return ask[Removed](ctx, c, "POST /revoke-"+kind+"s", url.Values{"name": names})
 }
 
 // Settings returns those that a command can change.

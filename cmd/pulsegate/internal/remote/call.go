@@ -60,22 +60,28 @@ func (c Call) Run(ctx context.Context) ([]Silent, error) {
 	}
 	defer connection.Disconnect()
 	x := &exchange{
-		Call: c, connection: connection, progress: make(chan struct{}, 1),
-		targets: targets{order: order, patterns: c.Patterns, known: c.Known, trustNew: c.TrustNew, all: map[string]*target{}},
+		Call: c, connection: connection, progress: make(chan struct{}, 1), answers: make(chan *Answer, maxTargets), taken: map[string]bool{},
+		targets: targets{order: order, patterns: c.Patterns, changes: c.Changes(), known: c.Known, trustNew: c.TrustNew, all: map[string]*target{}},
 	}
 	ctx, stop := context.WithCancel(ctx)
 	var receiving errgroup.Group
-	receiving.Go(func() error { defer stop(); return x.receive(ctx) })
+	receiving.Go(func() error {
+		defer stop()
+		defer close(x.answers)
+		return x.receive(ctx)
+	})
+	receiving.Go(func() error {
+		for answer := range x.answers {
+			c.Answered(*answer)
+		}
+		return nil
+	})
 	err = x.drive(ctx)
 	stop()
 	if lost := receiving.Wait(); !errors.Is(lost, context.Canceled) && (err == nil || errors.Is(err, context.Canceled)) {
 		err = lost
 	}
-	silent := x.targets.silent()
-	for i := range silent {
-		silent[i].Waiting = silent[i].Waiting && x.taken[topicOf(silent[i].Gateway, "request")]
-	}
-	return silent, err
+	return x.targets.silent(x.taken), err
 }
 
 // exchange is a Call under way. One goroutine receives while another sends, so
@@ -84,6 +90,7 @@ type exchange struct {
 	Call
 	connection *client.Client
 	progress   chan struct{}
+	answers    chan *Answer    // has room for all, so that a pager on the output holds up none
 	taken      map[string]bool // the topics on which the broker has acknowledged a request
 
 	mu           sync.Mutex
@@ -106,7 +113,7 @@ func (x *exchange) receive(ctx context.Context) error {
 			}
 			x.mu.Unlock()
 			if answer != nil {
-				x.Answered(*answer)
+				x.answers <- answer
 			}
 			wake.Signal(x.progress)
 		}
@@ -173,7 +180,8 @@ func (x *exchange) subscribe(ctx context.Context) (roundTrip time.Duration, err 
 	}
 	for _, level := range levels {
 		// At QoS 0, since brokers queue only so many messages at QoS 1, and drop the rest.
-		if err := x.connection.Subscribe(ctx, 0, topicOf(level, "hello"), report.StatusTopic(level)); err != nil {
+		// The status comes first, since it decides how the request is sent.
+		if err := x.connection.Subscribe(ctx, 0, report.StatusTopic(level), topicOf(level, "hello")); err != nil {
 			return 0, err
 		}
 	}
@@ -196,11 +204,8 @@ func (x *exchange) send(ctx context.Context) error {
 	if err := x.connection.Flush(ctx); err != nil {
 		return err
 	}
-	if x.taken == nil {
-		x.taken = map[string]bool{}
-	}
 	for _, m := range outgoing {
-		x.taken[m.Topic] = true
+		x.taken[m.Topic] = x.taken[m.Topic] || m.QoS > 0
 	}
 	return nil
 }

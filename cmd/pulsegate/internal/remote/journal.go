@@ -30,9 +30,9 @@ const (
 // journal makes sure that a request runs once, without a clock. A request names
 // a challenge, and its id is remembered for as long as that challenge is accepted.
 type journal struct {
-	// Born is the birth time of the file that this was written to. An older
-	// journal that is copied back, or onto another box, lands in a file with another.
-	Born        int64            `json:"born"`
+	// File identifies the file that this was written to. An older journal that is
+	// copied back, or onto another box, lands in another.
+	File        uint64           `json:"file"`
 	Generations []generation     `json:"generations"` // the present one first
 	Changes     []control.Change `json:"changes"`
 
@@ -59,7 +59,7 @@ type identity struct {
 func openJournal(dir, gateway string) (*journal, error) {
 	j := &journal{dir: dir}
 	j.keyStored = j.read(KeyName, &j.identity) && j.identity.Gateway == gateway && len(j.identity.Seed) == ed25519.SeedSize
-	if j.keyStored && j.read(JournalName, j) && j.Born == birthTime(filepath.Join(dir, JournalName)) && len(j.Generations) > 0 {
+	if j.keyStored && j.read(JournalName, j) && j.File == fileID(filepath.Join(dir, JournalName)) && len(j.Generations) > 0 {
 		return j, nil
 	}
 	if !j.keyStored {
@@ -76,13 +76,16 @@ func (j *journal) read(name string, into any) bool {
 	return err == nil && json.Unmarshal(text, into) == nil
 }
 
-// birthTime returns 0 if the filesystem keeps none.
-func birthTime(path string) int64 {
-	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &stat) != nil || stat.Mask&unix.STATX_BTIME == 0 {
-		return 0
+// fileID returns a file's birth time. ubifs, jffs2 and old kernels give none, and
+// there it is the inode's number, which those filesystems count upwards.
+func fileID(path string) uint64 {
+	var extended unix.Statx_t
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_BTIME, &extended) == nil && extended.Mask&unix.STATX_BTIME != 0 {
+		return uint64(time.Unix(extended.Btime.Sec, int64(extended.Btime.Nsec)).UnixNano())
 	}
-	return time.Unix(stat.Btime.Sec, int64(stat.Btime.Nsec)).UnixNano()
+	var stat unix.Stat_t
+	_ = unix.Stat(path, &stat) // the caller has just read or made it
+	return stat.Ino
 }
 
 func (j *journal) save() error {
@@ -95,7 +98,7 @@ func (j *journal) save() error {
 		return err
 	}
 	defer func() { _ = file.Cleanup() }()
-	j.Born = birthTime(file.Name())
+	j.File = fileID(file.Name())
 	if err := json.NewEncoder(file).Encode(j); err != nil {
 		return err
 	}

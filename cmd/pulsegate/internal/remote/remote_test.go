@@ -148,7 +148,7 @@ func newTargets(t *testing.T, signer ssh.Signer, known *Known, route string, iss
 	patterns := []string{"gw-*"}
 	o, err := sign(statement{Issued: issued, Expires: issued.Add(time.Hour), Patterns: patterns, Route: route, Query: url.Values{"name": {"pump-3"}}}, signer)
 	rig.Check(t, err)
-	return &targets{order: o, patterns: patterns, known: known, all: map[string]*target{}}
+	return &targets{order: o, patterns: patterns, changes: Call{Route: route}.Changes(), known: known, all: map[string]*target{}}
 }
 
 // request returns a revocation, or another route, addressed to s.
@@ -279,7 +279,7 @@ func TestOldRequestsAreDeadOnARestoredEmptiedOrClonedBox(t *testing.T) {
 		"damaged":  func(s *site) { rig.WriteFile(s.t, filepath.Join(s.dir, JournalName), `{"generations":[`) },
 		"cloned":   func(s *site) { s.id = "gw-2"; s.start(); s.stop(); s.id = "gw-1" },
 		"copied": func(s *site) {
-			s.journal.Born-- // as a journal from an earlier file has it
+			s.journal.File-- // as a journal from an earlier file has it
 			text, _ := json.Marshal(s.journal)
 			rig.WriteFile(s.t, filepath.Join(s.dir, JournalName), string(text))
 		},
@@ -369,6 +369,39 @@ func TestRequestIsSentAgainWhenTheBrokerHasLostTheSession(t *testing.T) {
 			t.Error("no answer")
 		}
 	})
+}
+
+func TestOnlyAChangeWaitsAndOnlyForAGatewayThatTakesRequests(t *testing.T) {
+	status := func(state report.GatewayState, remote bool) message.Message {
+		payload, _ := json.Marshal(report.Status{State: state, Remote: remote})
+		return message.Message{Topic: report.StatusTopic("gw-1"), Payload: payload}
+	}
+	for _, c := range []struct {
+		route  string
+		status message.Message
+		want   Outlook
+	}{
+		{revoke, status(report.GatewayLost, true), Waiting},
+		{revoke, status(report.GatewayOnline, false), Off},
+		{revoke, status(report.GatewayLost, false), Off},
+		{"GET /status", status(report.GatewayStopped, true), Offline},
+	} {
+		inBubble(t, func(t *testing.T, s *site) {
+			ts := newTargets(t, s.alice, newKnown(t), c.route, noon)
+			ts.receiveAll([]message.Message{c.status, s.hello})
+			first := ts.outgoing[0]
+			if got := ts.silent(map[string]bool{first.Topic: true})[0].Outlook; got != c.want || (first.QoS == 1) != (got == Waiting) {
+				t.Errorf("%s after %s: %s at QoS %d, want %s", c.route, c.status.Payload, got, first.QoS, c.want)
+			}
+			if first.QoS == 0 {
+				ts.outgoing = nil
+			}
+			ts.receive(status(report.GatewayOnline, true))
+			if a := relay(ts, s); a == nil || a.Err != nil {
+				t.Errorf("%s after %s: once it is back: %+v", c.route, c.status.Payload, a)
+			}
+		})
+	}
 }
 
 func TestBrokerThatClosesOnTheHelloIsSeldomGivenCause(t *testing.T) {

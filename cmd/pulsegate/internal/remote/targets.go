@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -38,9 +39,19 @@ const (
 type Silent struct {
 	Gateway string
 	State   report.GatewayState // its retained status, if it has one
-	// Waiting is set if the gateway can run the request when it gets it.
-	Waiting bool
+	Outlook Outlook
 }
+
+// Outlook says what becomes of a request that has had no answer.
+type Outlook string
+
+// The outlooks. Only under the first may the request still run.
+const (
+	Waiting Outlook = "waiting" // at the broker
+	Off     Outlook = "off"     // the gateway's status says that it takes no requests
+	Offline Outlook = "offline" // a read is not left waiting
+	Unknown Outlook = "unknown" // the gateway has never announced itself, or the broker did not take the request
+)
 
 const (
 	// More, and the broker is making them up.
@@ -53,6 +64,7 @@ const (
 type targets struct {
 	order    order
 	patterns []string
+	changes  bool // the order is a change, and not a read
 	known    *Known
 	trustNew bool
 
@@ -65,6 +77,7 @@ type targets struct {
 type target struct {
 	name      string
 	state     report.GatewayState
+	off       bool // by its status, which may be out of date
 	challenge string
 	requests  []digest // all that were sent
 	newKey    bool
@@ -106,8 +119,25 @@ func (ts *targets) send(t *target, challenge string) {
 	if len(t.requests) < maxSends {
 		payload := ts.order.to(t.name, challenge)
 		t.challenge, t.requests = challenge, append(t.requests, sha256.Sum256(payload))
-		ts.outgoing = append(ts.outgoing, message.Message{Topic: topicOf(t.name, "request"), Payload: payload, QoS: 1})
+		m := message.Message{Topic: topicOf(t.name, "request"), Payload: payload, QoS: 1}
+		if ts.obstacle(t) != "" {
+			m.QoS = 0 // it arrives only if the status is wrong
+		}
+		ts.outgoing = append(ts.outgoing, m)
 	}
+}
+
+// obstacle says why the request should not wait for t at the broker, if it
+// should not. Nobody would see the answer to a read, and the reads of a polling
+// script would fill the session's queue, and crowd out a revocation.
+func (ts *targets) obstacle(t *target) Outlook {
+	switch {
+	case t.off:
+		return Off
+	case !ts.changes && (t.state == report.GatewayStopped || t.state == report.GatewayLost):
+		return Offline
+	}
+	return ""
 }
 
 // receive takes any message from the broker, and returns the answer that it completes, if any.
@@ -129,11 +159,18 @@ func (ts *targets) receiveStatus(name string, payload []byte) {
 	if json.Unmarshal(payload, &status) != nil || status.State == "" {
 		return
 	}
-	if t := ts.find(name); t != nil {
-		t.state = status.State
-		if ts.settled {
-			ts.sendFirst(t)
-		}
+	t := ts.find(name)
+	if t == nil {
+		return
+	}
+	wasBlocked := ts.obstacle(t) != ""
+	t.state, t.off = status.State, !status.Remote
+	switch {
+	case t.answered:
+	case wasBlocked && ts.obstacle(t) == "" && len(t.requests) > 0:
+		ts.send(t, t.challenge)
+	case ts.settled:
+		ts.sendFirst(t)
 	}
 }
 
@@ -209,10 +246,15 @@ func (ts *targets) receivePart(name string, payload []byte) *Answer {
 	return a
 }
 
-func (ts *targets) silent() (silent []Silent) {
+// silent lists those that have not answered. taken holds the topics on which the broker has acknowledged a request.
+func (ts *targets) silent(taken map[string]bool) (silent []Silent) {
 	for _, name := range slices.Sorted(maps.Keys(ts.all)) {
-		if t := ts.all[name]; !t.answered {
-			silent = append(silent, Silent{Gateway: name, State: t.state, Waiting: t.challenge != ""})
+		t, outlook := ts.all[name], Unknown
+		if t.challenge != "" && taken[topicOf(name, "request")] {
+			outlook = Waiting
+		}
+		if !t.answered {
+			silent = append(silent, Silent{Gateway: name, State: t.state, Outlook: cmp.Or(ts.obstacle(t), outlook)})
 		}
 	}
 	return silent

@@ -14,15 +14,12 @@ import (
 )
 
 // Parse fills the parser's grammar. It runs no hooks. For --help and --version
-// it prints them, and calls the parser's Exit.
+// it prints them, and calls the parser's Exit. With an error, the line is as far as it was read.
 func Parse(parser *kong.Kong, args []string) (*kong.Context, error) {
-	line, err := kong.Trace(parser, args)
-	if err == nil {
-		err = line.Error
-	}
+	line, _ := kong.Trace(parser, args) // it leaves its error in the line
 	switch {
-	case err != nil:
-		return nil, err
+	case line.Error != nil:
+		return line, line.Error
 	case Given(line, "help"):
 		defer parser.Exit(0)
 		return line, line.PrintUsage(false)
@@ -32,10 +29,10 @@ func Parse(parser *kong.Kong, args []string) (*kong.Context, error) {
 		return line, err
 	}
 	if err := line.Reset(); err != nil {
-		return nil, err
+		return line, err
 	}
 	if _, err := line.Apply(); err != nil {
-		return nil, err
+		return line, err
 	}
 	return line, check(line)
 }
