@@ -167,7 +167,8 @@ func (f *sessionFlags) session() (o client.Options, urlTopic string, err error) 
 	if err != nil {
 		return o, "", err
 	}
-	if o, err = f.options(broker); err != nil {
+	o, err = f.options(broker)
+	if err != nil {
 		return o, "", err
 	}
 	o.Clean = !f.Keep

@@ -40,7 +40,8 @@ func (c *setSettingsCommand) read() (_ config.Overrides, err error) {
 	}
 	var text string
 	if c.From != "" {
-		if text, err = textfile.Read(c.From); err != nil {
+		text, err = textfile.Read(c.From)
+		if err != nil {
 			return nil, err
 		}
 	}

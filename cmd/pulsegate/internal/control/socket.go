@@ -85,7 +85,8 @@ func listenIn(dir *os.File) (net.Listener, fs.FileInfo, error) {
 		return nil, nil, err
 	}
 	file, err := os.Lstat(path)
-	if err = errors.Join(err, os.Chmod(path, 0o660)); err != nil {
+	err = errors.Join(err, os.Chmod(path, 0o660))
+	if err != nil {
 		return nil, nil, errors.Join(err, listener.Close())
 	}
 	listener.SetUnlinkOnClose(false) // by then the name may be its successor's

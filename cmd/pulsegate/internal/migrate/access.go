@@ -55,7 +55,8 @@ func dependsOnUser(acl *mosquitto.ACL, use aclUse) bool {
 func (m *migration) rules(acl *mosquitto.ACL, use aclUse, addresses []string) {
 	for _, user := range acl.Users {
 		rule := m.rule(acl.ByUser[user], strings.NewReplacer())
-		if rule.Anonymous = user == ""; !rule.Anonymous {
+		rule.Anonymous = user == ""
+		if !rule.Anonymous {
 			rule.Users = []string{user}
 		}
 		m.writeRule(rule, addresses)

@@ -66,38 +66,38 @@ func readOrigin(path string) (o origin) {
 
 // copyAccounts copies a file of users or keys, as noun says, and returns the
 // copy's path. A copy that an earlier run made is brought up to date.
-func (m *migration) copyAccounts(noun, source string, wanted accounts) (path string) {
-	for path = range m.files.unusedPaths(noun + "s") {
+func (f *files) copyAccounts(noun, source string, wanted accounts) (path string) {
+	for path = range f.unusedPaths(noun + "s") {
 		text, err := textfile.Read(path)
 		if err != nil { // if that is not because it is missing, writing it fails too
-			m.files.create(path, wanted.String())
+			f.create(path, wanted.String())
 			break
 		}
 		present, last := parseAccounts(text), readOrigin(path)
 		if last.Source == source {
-			if merged := m.merge(path, last.Digests, present, wanted); !maps.Equal(merged, present) {
-				m.files.replace(path, text, merged.String())
+			if merged := f.merge(path, last.Digests, present, wanted); !maps.Equal(merged, present) {
+				f.replace(path, text, merged.String())
 			}
 			break
 		}
 		if maps.Equal(present, wanted) {
 			break
 		}
-		m.note("%s was not copied from %s, so it is left alone, and the new config does not use it.", path, source)
+		f.note("%s was not copied from %s, so it is left alone, and the new config does not use it.", path, source)
 		lacking := slices.DeleteFunc(differing(present, wanted), func(name string) bool { return wanted[name] == "" })
 		if len(lacking) > 0 {
-			m.note("The new config admits what %s does not: %s. If you had revoked any of them there, revoke them again.", path, words.List(lacking, 0))
+			f.note("The new config admits what %s does not: %s. If you had revoked any of them there, revoke them again.", path, words.List(lacking, 0))
 		}
 	}
 	record, _ := json.Marshal(origin{source, wanted.digests()}) // strings always encode
 	previous, _ := textfile.Read(path + originSuffix)
-	m.files.replace(path+originSuffix, previous, string(record))
-	m.note("Copied %s from %s to %s. From now on, use `pulsegate %s`.", words.Plural(len(wanted), noun), source, path, noun)
+	f.replace(path+originSuffix, previous, string(record))
+	f.note("Copied %s from %s to %s. From now on, use `pulsegate %s`.", words.Plural(len(wanted), noun), source, path, noun)
 	return path
 }
 
 // merge returns wanted, but with the changes that were made to the copy since the last run.
-func (m *migration) merge(path string, lastDigests, present, wanted accounts) accounts {
+func (f *files) merge(path string, lastDigests, present, wanted accounts) accounts {
 	merged := maps.Clone(wanted)
 	var revoked, kept []string
 	for _, name := range differing(present.digests(), lastDigests) {
@@ -111,10 +111,10 @@ func (m *migration) merge(path string, lastDigests, present, wanted accounts) ac
 		}
 	}
 	if revoked != nil {
-		m.note("Revoked in %s since an earlier migration, and not brought back: %s.", path, words.List(revoked, 0))
+		f.note("Revoked in %s since an earlier migration, and not brought back: %s.", path, words.List(revoked, 0))
 	}
 	if kept != nil {
-		m.note("Added or replaced in %s since an earlier migration, and kept so: %s.", path, words.List(kept, 0))
+		f.note("Added or replaced in %s since an earlier migration, and kept so: %s.", path, words.List(kept, 0))
 	}
 	return merged
 }

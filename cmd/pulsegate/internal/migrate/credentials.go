@@ -20,7 +20,7 @@ import (
 // users copies a password file, less the lines that Mosquitto ignores, and
 // returns the copy's path.
 func (m *migration) users(path string) string {
-	if copied, ok := m.userFiles[path]; ok || path == "" {
+	if copied, ok := m.files.copies[path]; ok || path == "" {
 		return copied
 	}
 	text, err := textfile.Read(path)
@@ -35,8 +35,8 @@ func (m *migration) users(path string) string {
 	for name, hash := range users {
 		hashes[name] = string(hash)
 	}
-	m.userFiles[path] = m.copyAccounts("user", path, hashes)
-	return m.userFiles[path]
+	m.files.copies[path] = m.files.copyAccounts("user", path, hashes)
+	return m.files.copies[path]
 }
 
 // keys copies the key file, which all PSK listeners have to agree on.
@@ -68,7 +68,7 @@ func (m *migration) keys(listeners []*listener) {
 		inHex[identity] = hex.EncodeToString(key)
 	}
 	m.out.table("[keys]")
-	m.out.set("file", m.copyAccounts("key", source, inHex))
+	m.out.set("file", m.files.copyAccounts("key", source, inHex))
 	m.note("If many devices use one key identity, list it in keys.shared, and each gets its own verdict.")
 	if note := set.LeadingZerosNote(); note != "" {
 		m.note("%s", note)

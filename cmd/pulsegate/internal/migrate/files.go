@@ -21,14 +21,16 @@ import (
 // them there, and revoke what is in them, and they outlast Mosquitto's package.
 type files struct {
 	dir      string
+	note     func(format string, args ...any)
+	copies   map[string]string // the path of each password file's copy
 	created  map[string]string // the content of each, by path
 	replaced map[string]replacement
 }
 
 type replacement struct{ old, content string }
 
-func newFiles(dir string) files {
-	return files{dir: dir, created: map[string]string{}, replaced: map[string]replacement{}}
+func newFiles(dir string, note func(string, ...any)) *files {
+	return &files{dir: dir, note: note, copies: map[string]string{}, created: map[string]string{}, replaced: map[string]replacement{}}
 }
 
 // unusedPaths yields name, name-2 and so on, less those that this run has given out.

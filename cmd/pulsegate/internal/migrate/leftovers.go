@@ -73,14 +73,14 @@ func leftoverFor(option string) leftover {
 }
 
 // leftovers accounts for each line that has not been dealt with.
-func (m *migration) leftovers() {
-	for _, line := range m.source.Lines {
+func (r *reader) leftovers() {
+	for _, line := range r.source.Lines {
 		switch l := leftoverFor(line.Name); {
-		case m.handled[line], l.same == anyValue, l.same != "" && l.same == line.Words()[0]:
+		case r.handled[line], l.same == anyValue, l.same != "" && l.same == line.Words()[0]:
 		case l.restricts:
-			m.wouldGrantMore(line, l.why)
+			r.wouldGrantMore(line, l.why)
 		default:
-			m.notCarried(line, cmp.Or(l.why, "nothing in Pulsegate stands for it"))
+			r.notCarried(line, cmp.Or(l.why, "nothing in Pulsegate stands for it"))
 		}
 	}
 }

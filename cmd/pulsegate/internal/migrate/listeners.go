@@ -178,7 +178,8 @@ func (m *migration) listener(l *listener) (carried bool) {
 	case byCredential:
 		anonymous, passwordFile = false, nil
 	}
-	if l.userIsClientID = m.flag(l.options, "use_username_as_clientid", false); l.userIsClientID {
+	l.userIsClientID = m.flag(l.options, "use_username_as_clientid", false)
+	if l.userIsClientID {
 		m.userAsClientID(l, anonymous && passwordFile == nil)
 		anonymous = false
 	}

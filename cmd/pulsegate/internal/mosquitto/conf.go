@@ -146,7 +146,8 @@ func (s Section) set(line *Line) error {
 }
 
 func (c *Config) setPerListener(line *Line) (err error) {
-	if c.perListener, err = line.Bool(); !c.perListener {
+	c.perListener, err = line.Bool()
+	if !c.perListener {
 		return err
 	}
 	for name := range c.Global {

@@ -40,7 +40,7 @@ func (c Call) Changes() bool { return allowed[c.Route].command != "" }
 // CheckPattern says why a pattern can match no gateway.
 func CheckPattern(pattern string) error {
 	_, err := path.Match(pattern, "")
-	if err = errors.Join(err, topic.CheckLevel(pattern)); err != nil {
+	if err := errors.Join(err, topic.CheckLevel(pattern)); err != nil {
 		return fmt.Errorf("%q is not an id, or a pattern such as 'site-*': %w", pattern, err)
 	}
 	return nil

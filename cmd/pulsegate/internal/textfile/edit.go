@@ -30,7 +30,8 @@ func Edit(path, stateDir string, change func(text string) (string, error)) error
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if text, err = change(text); err != nil {
+	text, err = change(text)
+	if err != nil {
 		return err
 	}
 	return Write(path, stateDir, []byte(text))
