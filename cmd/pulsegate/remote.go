@@ -77,8 +77,8 @@ func onlyOnTheBox(line *kong.Context) error {
 	}) {
 		return nil
 	}
-	return fmt.Errorf("`%s` works only on the box. No remote command takes a file, makes or shows a secret, "+
-		"or can cut a gateway off; `pulsegate remote --help` lists them", command.Path())
+	return fmt.Errorf("`%s` works only on the box. What runs remotely carries no secret, and cannot cut a gateway off; "+
+		"`pulsegate remote --help` lists those commands", command.Path())
 }
 
 // relay runs the chosen command on each gateway. It runs it once to learn its

@@ -25,6 +25,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 	for name, text := range map[string]string{
 		"clean":        "apm:dead\nplc 1:00ff\n",
 		"windows":      "\ufeffapm:DEAD\r\nplc 1:00FF",
+		"joined":       "\ufeffapm:dead\r\n\ufeffplc 1:00ff\r\n",
 		"old mac":      "apm:dead\rplc 1:00ff\r",
 		"spaced":       "\n  # site A\n apm : de ad \t\n\nplc 1:\u00a00x00ff # boiler\n\n",
 		"listed twice": "apm:dead\nplc 1:00ff\napm:DEAD\n",

@@ -28,7 +28,8 @@ func Read(path string) (string, error) {
 	if len(text) > maxSize {
 		return "", fmt.Errorf("%s is larger than %d MiB; is it the right file?", path, maxSize>>20)
 	}
-	return strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n"), nil
+	lines := strings.ReplaceAll(strings.ReplaceAll(string(text), "\r\n", "\n"), "\r", "\n")
+	return strings.ReplaceAll(lines, "\n\ufeff", "\n"), nil // where files were joined
 }
 
 // Secret returns the password in a file.
