@@ -145,7 +145,7 @@ func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Con
 
 // identity is the will of a connection, and the base of its other statuses.
 func (u *uplink) identity(connection int64) report.Status {
-	return report.Status{State: report.GatewayLost, Gateway: u.config.Gateway, Instance: u.env.instance, Connection: connection}
+	return report.Status{State: report.GatewayLost, Gateway: u.config.Gateway, Instance: u.env.instance, Connection: connection, Remote: u.config.Private}
 }
 
 // serve runs a session on conn, closes it, and returns the wait before the next attempt.
