@@ -196,7 +196,7 @@ var outlooks = []struct {
 }{
 	{remote.Waiting, "No answer yet from:", "The request waits at the broker for as long as that keeps the gateway's session. " +
 		"Later, the command `requests` shows whether a change has run. If one that is online stays silent, the broker may block its remote topics."},
-	{remote.Offline, "No answer, since they are offline, from:", "Only a change waits for a gateway. Ask again when it is back."},
+	{remote.Offline, "No answer, since they are offline, from:", "Earlier commands that only read still wait there, so this one does not. A change would."},
 	{remote.Off, "Remote management is off, so the request will not run, at:", "To turn it on, set remote.authorized_keys on the box."},
 	{remote.Unknown, "No answer, and the request will not run later, at:", "Check the id, and that remote.authorized_keys is set there. " +
 		"A gateway has to have been connected once since it was set."},

@@ -81,7 +81,7 @@ func (c Call) Run(ctx context.Context) ([]Silent, error) {
 	if lost := receiving.Wait(); !errors.Is(lost, context.Canceled) && (err == nil || errors.Is(err, context.Canceled)) {
 		err = lost
 	}
-	return x.targets.silent(x.taken), err
+	return x.targets.finish(x.taken), err
 }
 
 // exchange is a Call under way. One goroutine receives while another sends, so

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
@@ -14,14 +15,17 @@ import (
 
 // Known is what the operator has learned about the gateways on one broker.
 // Each line of its file has a broker, a gateway, its key's fingerprint and,
-// optionally, its last challenge.
+// optionally, its last challenge and the number of reads that wait for it.
 type Known struct {
 	path, broker string
 	gateways     map[string]pin
 	learned      map[string]pin
 }
 
-type pin struct{ fingerprint, challenge string }
+type pin struct {
+	fingerprint, challenge string
+	waitingReads           int
+}
 
 // LoadKnown reads a file that need not exist yet.
 func LoadKnown(path, broker string) (*Known, error) {
@@ -48,14 +52,17 @@ func (k *Known) parse(line string) (gateway string, p pin, err error) {
 	if len(fields) == 0 || fields[0][0] == '#' {
 		return "", p, nil
 	}
-	if len(fields) < 3 || len(fields) > 4 || !strings.HasPrefix(fields[2], "SHA256:") {
+	if len(fields) < 3 || len(fields) > 5 || !strings.HasPrefix(fields[2], "SHA256:") {
 		return "", p, errors.New("expected BROKER GATEWAY SHA256:FINGERPRINT")
 	}
 	if fields[0] != k.broker {
 		return "", p, nil
 	}
+	fields = append(fields, "", "")
+	p = pin{fingerprint: fields[2], challenge: fields[3]}
+	p.waitingReads, _ = strconv.Atoi(fields[4]) // none, if it is absent
 	gateway, err = url.PathUnescape(fields[1])
-	return gateway, pin{fields[2], strings.Join(fields[3:], "")}, err
+	return gateway, p, err
 }
 
 func (k *Known) learn(gateway string, p pin) {
@@ -78,7 +85,12 @@ func (k *Known) Save() error {
 			}
 		}
 		for _, gateway := range slices.Sorted(maps.Keys(k.learned)) {
-			fmt.Fprintln(&out, k.broker, url.PathEscape(gateway), k.learned[gateway].fingerprint, k.learned[gateway].challenge)
+			p := k.learned[gateway]
+			fmt.Fprint(&out, k.broker, " ", url.PathEscape(gateway), " ", p.fingerprint, " ", p.challenge)
+			if p.waitingReads > 0 {
+				fmt.Fprint(&out, " ", p.waitingReads)
+			}
+			fmt.Fprintln(&out)
 		}
 		return out.String(), nil
 	})

@@ -371,7 +371,7 @@ func TestRequestIsSentAgainWhenTheBrokerHasLostTheSession(t *testing.T) {
 	})
 }
 
-func TestOnlyAChangeWaitsAndOnlyForAGatewayThatTakesRequests(t *testing.T) {
+func TestFewReadsWaitAndNothingForAGatewayThatTakesNoRequests(t *testing.T) {
 	status := func(state report.GatewayState, remote bool) message.Message {
 		payload, _ := json.Marshal(report.Status{State: state, Remote: remote})
 		return message.Message{Topic: report.StatusTopic("gw-1"), Payload: payload}
@@ -387,17 +387,28 @@ func TestOnlyAChangeWaitsAndOnlyForAGatewayThatTakesRequests(t *testing.T) {
 		{"GET /status", status(report.GatewayStopped, true), Offline},
 	} {
 		inBubble(t, func(t *testing.T, s *site) {
-			ts := newTargets(t, s.alice, newKnown(t), c.route, noon)
-			ts.receiveAll([]message.Message{c.status, s.hello})
-			first := ts.outgoing[0]
-			if got := ts.silent(map[string]bool{first.Topic: true})[0].Outlook; got != c.want || (first.QoS == 1) != (got == Waiting) {
-				t.Errorf("%s after %s: %s at QoS %d, want %s", c.route, c.status.Payload, got, first.QoS, c.want)
+			var ts *targets
+			var first message.Message
+			known := newKnown(t)
+			for polls := range maxWaitingReads + 1 {
+				want := c.want
+				if want == Offline && polls < maxWaitingReads {
+					want = Waiting
+				}
+				ts = newTargets(t, s.alice, known, c.route, noon)
+				ts.receiveAll([]message.Message{c.status, s.hello})
+				first = ts.outgoing[0]
+				if got := ts.finish(map[string]bool{first.Topic: true})[0].Outlook; got != want || (first.QoS == 1) != (got == Waiting) {
+					t.Errorf("%s after %s: %s at QoS %d, want %s", c.route, c.status.Payload, got, first.QoS, want)
+				}
+				rig.Check(t, known.Save())
+				known, _ = LoadKnown(known.path, known.broker)
 			}
 			if first.QoS == 0 {
 				ts.outgoing = nil
 			}
 			ts.receive(status(report.GatewayOnline, true))
-			if a := relay(ts, s); a == nil || a.Err != nil {
+			if a := relay(ts, s); a == nil || a.Err != nil || ts.known.gateways[s.id].waitingReads > 0 {
 				t.Errorf("%s after %s: once it is back: %+v", c.route, c.status.Payload, a)
 			}
 		})

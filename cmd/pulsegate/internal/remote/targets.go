@@ -49,7 +49,7 @@ type Outlook string
 const (
 	Waiting Outlook = "waiting" // at the broker
 	Off     Outlook = "off"     // the gateway's status says that it takes no requests
-	Offline Outlook = "offline" // a read is not left waiting
+	Offline Outlook = "offline" // and so many reads wait for it that this one does not
 	Unknown Outlook = "unknown" // the gateway has never announced itself, or the broker did not take the request
 )
 
@@ -58,6 +58,8 @@ const (
 	maxTargets = 100_000
 	// Bounds what a broker can make this command sign and send for one gateway.
 	maxSends = 4
+	// With more, a script that polls could fill a session's queue, and crowd out a revocation.
+	maxWaitingReads = 16
 )
 
 // targets follows one order to each gateway that it is for. It does no I/O.
@@ -127,14 +129,13 @@ func (ts *targets) send(t *target, challenge string) {
 	}
 }
 
-// obstacle says why the request should not wait for t at the broker, if it
-// should not. Nobody would see the answer to a read, and the reads of a polling
-// script would fill the session's queue, and crowd out a revocation.
+// obstacle says why the request should not wait for t at the broker, if it should not.
 func (ts *targets) obstacle(t *target) Outlook {
+	offline := t.state == report.GatewayStopped || t.state == report.GatewayLost
 	switch {
 	case t.off:
 		return Off
-	case !ts.changes && (t.state == report.GatewayStopped || t.state == report.GatewayLost):
+	case offline && !ts.changes && ts.known.gateways[t.name].waitingReads >= maxWaitingReads:
 		return Offline
 	}
 	return ""
@@ -207,6 +208,8 @@ func (ts *targets) trust(t *target, signer, challenge string) Trust {
 	}
 	if challenge != "" {
 		p.challenge = challenge
+	} else {
+		p.waitingReads = 0 // it has answered
 	}
 	ts.known.learn(t.name, p)
 	if t.newKey {
@@ -246,16 +249,23 @@ func (ts *targets) receivePart(name string, payload []byte) *Answer {
 	return a
 }
 
-// silent lists those that have not answered. taken holds the topics on which the broker has acknowledged a request.
-func (ts *targets) silent(taken map[string]bool) (silent []Silent) {
+// finish lists those that have not answered, and counts the reads that are left
+// waiting. taken holds the topics on which the broker has acknowledged a request.
+func (ts *targets) finish(taken map[string]bool) (silent []Silent) {
 	for _, name := range slices.Sorted(maps.Keys(ts.all)) {
-		t, outlook := ts.all[name], Unknown
-		if t.challenge != "" && taken[topicOf(name, "request")] {
+		t := ts.all[name]
+		if t.answered {
+			continue
+		}
+		outlook := ts.obstacle(t)
+		if outlook == "" && t.challenge != "" && taken[topicOf(name, "request")] {
 			outlook = Waiting
 		}
-		if !t.answered {
-			silent = append(silent, Silent{Gateway: name, State: t.state, Outlook: cmp.Or(ts.obstacle(t), outlook)})
+		if p := ts.known.gateways[name]; outlook == Waiting && !ts.changes && p.challenge != "" {
+			p.waitingReads++
+			ts.known.learn(name, p)
 		}
+		silent = append(silent, Silent{Gateway: name, State: t.state, Outlook: cmp.Or(outlook, Unknown)})
 	}
 	return silent
 }
