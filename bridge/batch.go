@@ -74,7 +74,7 @@ func (b *batcher) holds(l *lane, now time.Time) bool {
 		urgent = urgent || b.cannotWait(e)
 	}
 	wait := b.memory.pairing.Hold(count, b.config.BatchDelay) - age
-	if wait <= 0 || urgent || room < 0 || l.bytes >= maxLaneBytes {
+	if wait <= 0 || urgent || room < 0 || l.bytes >= maxLaneBytes || b.env.Store.Failing() {
 		b.released = l.entries.At(l.next + uint64(count) - 1).Position
 		return false
 	}

@@ -32,7 +32,7 @@ type Deps struct {
 	Local   command.Local
 	Health  func() report.Health // may call the bridge's methods
 	Changed func()               // Uplink has changed; it must not block
-	// Retained, if set, returns the verdicts, and the retained messages that came from local clients.
+	// Retained, if set, returns the verdicts, and the retained messages that came from local clients, but for those that wait in the backlog.
 	Retained func() []buffer.Record
 
 	// Private takes each live message on PrivateTopic, if Config.Private is set. It must not
@@ -62,7 +62,6 @@ type environment struct {
 
 	warnings       *status.Warnings
 	meter          dial.Meter
-	continuity     continuity
 	inbox          *command.Inbox
 	restorer       restorer
 	outbox         atomic.Pointer[outbox] // of the present session
@@ -83,6 +82,17 @@ func (e *environment) newReceiver(config Config) *command.Receiver {
 	return e.inbox.NewReceiver(o)
 }
 
+// remember sets a key of the buffer's Meta table, or with no value deletes it.
+func remember(store *buffer.Store, key string, value []byte) {
+	var change buffer.Change
+	if value == nil {
+		change.Delete(buffer.Meta, key)
+	} else {
+		change.Put(buffer.Meta, key, value)
+	}
+	_, _ = store.Submit(&change) // the store keeps and retries a change that appends nothing
+}
+
 // Bridge is the upstream connection, through all its reconnections. Its methods
 // are safe for concurrent use.
 type Bridge struct {
@@ -98,8 +108,8 @@ type Bridge struct {
 func New(config Config, deps Deps) *Bridge {
 	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
 	b.env = &environment{
-		Deps: deps, instance: rand.Text()[:10], timing: realTiming, started: time.Now(), continuity: continuity{deps: deps},
-		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, restorer: restorer{deps: deps},
+		Deps: deps, instance: rand.Text()[:10], timing: realTiming, started: time.Now(),
+		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, restorer: restorer{store: deps.Store},
 		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}
 	b.env.inbox = command.NewInbox(command.Deps{Local: deps.Local, Store: deps.Store, Clock: deps.Clock, Warnings: b.env.warnings})
@@ -110,7 +120,7 @@ func New(config Config, deps Deps) *Bridge {
 
 // Run keeps the uplink up until ctx ends, then says goodbye to the broker.
 func (b *Bridge) Run(ctx context.Context) error {
-	if err := errors.Join(b.state.load(), b.env.continuity.load(), b.env.inbox.Load(), b.env.restorer.load()); err != nil {
+	if err := errors.Join(b.state.load(), b.env.inbox.Load(), b.env.restorer.load()); err != nil {
 		b.env.Log.Warn("cannot read the uplink's records; a retained command may run again", "error", err)
 	}
 	settled := time.AfterFunc(b.env.timing.stable, func() { b.env.meter.Settle(time.Now()) })

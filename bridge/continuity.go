@@ -3,7 +3,6 @@ package bridge
 import (
 	"crypto/sha256"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/dial"
@@ -12,41 +11,17 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// continuity notices that a broker has lost the gateway's session, and with it any
-// commands that waited. It remembers on disk where there is a session, since the
-// loss often falls in a time when the gateway was off.
-type continuity struct {
-	deps  Deps
-	known map[string]bool // by sessionKey
-}
-
-const sessionKeyPrefix = "session/"
-
-func sessionKey(conn *dial.Conn, clientID string) string {
-	digest := sha256.Sum256([]byte(conn.URL.String() + "\n" + clientID))
-	return fmt.Sprintf("%s%x", sessionKeyPrefix, digest[:8])
-}
-
-func (c *continuity) load() error {
-	c.known = map[string]bool{}
-	return c.deps.Store.Scan(buffer.Meta, func(key string, _ []byte) error {
-		if strings.HasPrefix(key, sessionKeyPrefix) {
-			c.known[key] = true
-		}
-		return nil
-	})
-}
-
-// connected takes a connection that has shown that it works. away is how long the uplink has been down.
-func (c *continuity) connected(conn *dial.Conn, config Config, lost bool, away time.Duration) {
-	key := sessionKey(conn, config.ClientID)
-	if !c.known[key] {
-		c.known[key] = true
-		var change buffer.Change
-		change.Put(buffer.Meta, key, []byte{1})
-		_, _ = c.deps.Store.Submit(&change) // without it, only a loss across the next restart goes unreported
+// noteSession reports that a broker has lost the gateway's session, and with it any commands that
+// waited. It remembers on disk where there is a session, since the loss often falls in a time when
+// the gateway was off. conn has shown that it works, and away is how long the uplink was down.
+func noteSession(deps Deps, conn *dial.Conn, config Config, lost bool, away time.Duration) {
+	digest := sha256.Sum256([]byte(conn.URL.String() + "\n" + config.ClientID))
+	key := fmt.Sprintf("session/%x", digest[:8])
+	known, err := deps.Store.Get(buffer.Meta, key)
+	if known == nil && err == nil {
+		remember(deps.Store, key, []byte{1})
 		if conn.SessionExpiry < config.SessionExpiry {
-			c.deps.Log.Info("the broker keeps commands for less time than was asked", "session_expiry", conn.SessionExpiry)
+			deps.Log.Info("the broker keeps commands for less time than was asked", "session_expiry", conn.SessionExpiry)
 		}
 		return
 	}
@@ -58,6 +33,6 @@ func (c *continuity) connected(conn *dial.Conn, config Config, lost bool, away t
 		cause, why = "expired", fmt.Sprintf("the broker keeps this gateway's session for only %v", conn.SessionExpiry)
 	}
 	message := why + ", so any commands that were sent while the uplink was down are lost"
-	c.deps.Log.Warn("the upstream session was lost", "cause", cause, "detail", message)
-	c.deps.Store.Report(report.Report{Event: &report.Event[clock.Stamp]{Type: report.SessionLost, Time: c.deps.Clock.Stamp(), Cause: cause, Message: message}})
+	deps.Log.Warn("the upstream session was lost", "cause", cause, "detail", message)
+	deps.Store.Report(report.Report{Event: &report.Event[clock.Stamp]{Type: report.SessionLost, Time: deps.Clock.Stamp(), Cause: cause, Message: message}})
 }

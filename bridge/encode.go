@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"strconv"
 	"strings"
 	"time"
 
@@ -66,14 +67,22 @@ func (c *encoder) item(e *entry) format.Item {
 
 // encode returns the publish for the first of entries, or in a batch for as many
 // of them as fit, and how many that is. None of them has expired.
-func (c *encoder) encode(entries []entry) (*message.Message, int) {
+//
+// A restoration's batches have a stream of their own. A reader that drops the ids
+// that it knows would otherwise never put the values back.
+func (c *encoder) encode(entries []entry, restoration uint64) (*message.Message, int) {
 	if !entries[0].batched {
 		return c.single(&entries[0]), 1
 	}
 	for {
 		count := 0
 		for count < len(entries) {
-			if it := c.item(&entries[count]); !c.batch.Add(&it) {
+			it := c.item(&entries[count])
+			if restoration != 0 {
+				it.FirstID, it.Stream, it.N = it.ID(), strconv.FormatUint(restoration, 36), uint64(entries[count].Position)
+			}
+			added := c.batch.Add(&it)
+			if !added {
 				break
 			}
 			count++

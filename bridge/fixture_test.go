@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -56,6 +58,7 @@ type fixture struct {
 	stop    func()
 	close   func()
 	sent    int
+	badDisk atomic.Bool
 
 	mu      sync.Mutex
 	logged  bytes.Buffer
@@ -74,7 +77,7 @@ func bootFixture(t testing.TB, dir string, source *clocktest.Source, maxSize int
 	f := &fixture{t: t, dir: dir, source: source, clock: clock.New(source), network: newFakeNetwork(), stop: func() {}, kept: map[string]string{}}
 	log := slog.New(slog.NewTextHandler(f, nil))
 	var err error
-	f.store, err = buffer.Open(buffer.Options{Dir: dir, Gateway: "gw", Clock: f.clock, Log: log, MaxSize: maxSize})
+	f.store, err = buffer.Open(buffer.Options{Dir: dir, Gateway: "gw", Clock: f.clock, Log: log, MaxSize: maxSize, BeforeSync: f.commit})
 	must(t, err)
 	stopStore := background(t, f.store.Run)
 	f.close = sync.OnceFunc(func() {
@@ -123,6 +126,13 @@ func background(t testing.TB, run func(context.Context) error) (stop func()) {
 func (f *fixture) start() *fixture {
 	f.stop = background(f.t, f.Run)
 	return f
+}
+
+func (f *fixture) commit() error {
+	if f.badDisk.Load() {
+		return syscall.EIO
+	}
+	return nil
 }
 
 func (f *fixture) Write(p []byte) (int, error) {

@@ -100,8 +100,9 @@ func (h *head) failed(position buffer.Position, refusal aside.Refusal) {
 
 // source is an ordered run of records. It outlives connections.
 type source struct {
-	released bool // it is a queue of set-aside messages
-	gathers  bool // its messages may wait for others to join their batch
+	released    bool   // it is a queue of set-aside messages
+	restoration uint64 // random, if it holds retained values that go again
+	gathers     bool   // its messages may wait for others to join their batch
 	// open returns a function that reads on from the first record.
 	open   func() func(dst []buffer.Record) (int, error)
 	remove func(through buffer.Position)
@@ -163,9 +164,6 @@ func (l *lane) readOne() {
 	}
 	if n > 0 {
 		e := l.entryOf(l.record[0])
-		if l.gathers && e.route != nil && e.route.Priority && len(e.Payload) > 0 {
-			e.Retain = false // its route has since gained priority, so newer values may have passed it; the restorer sends the latest
-		}
 		l.entries.Push(e)
 		l.lastRead, l.bytes = e.Position, l.bytes+e.size()
 	}

@@ -1,10 +1,12 @@
 package bridge
 
 import (
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -52,6 +54,22 @@ func TestMeteredHoldsOnlyWhatCanWait(t *testing.T) {
 		f.waitDrained()
 	}
 	equal(t, "arrivals", payloads(taken(broker, beatTopic)), counting(f.sent))
+}
+
+func TestNothingIsHeldWhileTheDiskFails(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{})
+	f := newFixture(t, Config{Metered: true, BatchDelay: time.Hour}, broker.Address).start()
+	eventually(t, "it is online", func() bool { return slices.Contains(statuses(t, broker, 1), "online") })
+	f.badDisk.Store(true)
+	defer f.badDisk.Store(false)
+	var change buffer.Change
+	change.AppendFrom(buffer.Normal, buffer.Sender{Device: "d"}, f.clock.Now(), &message.Message{Topic: beatTopic, QoS: 1})
+	_, err := f.store.Submit(&change)
+	must(t, err)
+	eventually(t, "the disk fails", f.store.Failing)
+	f.HealthChanged() // as the gateway does for the buffer's warning
+	waitTaken(t, broker, beatTopic, 1)
 }
 
 func TestMeteredUsesAliases(t *testing.T) {

@@ -75,7 +75,7 @@ func (r *refusals) admit(l *lane, e *entry) fate {
 	case action == aside.Divert, action == aside.Wait && r.longRelease:
 		return divertIt
 	case action == aside.Wait, len(l.diverting) > 0 && l.diverting[e.Topic] > 0:
-		return waitForQueue
+		return deferIt
 	}
 	return sendIt
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -211,44 +212,72 @@ func TestValuesThatCrossLeaveBothSidesAlike(t *testing.T) {
 	})
 }
 
-func TestUpstreamThatLostItsSessionGetsRetainedValuesAgain(t *testing.T) {
-	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+func TestUpstreamThatLostItsSessionGetsRetainedValuesAgainAheadOfLaterMessages(t *testing.T) {
+	t.Parallel()
+	for _, form := range []Format{Raw, Batch} {
 		broker := mock.Start(t, mock.Script{})
-		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
-		values := []message.Message{
-			{Topic: "gate/d/mode", Payload: []byte("auto"), Retain: true}, {Topic: "gate/d/door", Payload: []byte("shut"), Retain: true},
-			{Topic: "local/only", Payload: []byte("x"), Retain: true}, {Topic: "pulsegate/gw/devices/d", Payload: []byte("online"), Retain: true},
+		f := newFixture(t, Config{Format: form, BatchDelay: time.Millisecond}, broker.Address)
+		value := func(n uint64, lane buffer.Lane, topic, payload string) buffer.Record {
+			m := message.Message{Topic: topic, Payload: []byte(payload), Retain: true}
+			return buffer.Record{Message: m, ID: buffer.ID{Stream: n, N: n}, Lane: lane, Received: f.clock.Stamp(), Own: lane == buffer.Priority}
 		}
-		f.env.restorer.deps.Retained = func() (records []buffer.Record) {
-			for i, m := range values {
-				records = append(records, buffer.Record{Message: m, Received: f.clock.Stamp(), Own: i == 3})
-			}
-			return records
+		f.env.Retained = func() []buffer.Record {
+			return []buffer.Record{value(1, buffer.Normal, "gate/d/mode", "auto"), value(2, buffer.Normal, "gate/d/door", "shut"), value(3, buffer.Priority, "pulsegate/gw/devices/d", "online")}
 		}
+		batched := map[string]bool{} // what a reader of batches has seen
 		arrived := func(n int) (all []string) {
-			f.waitDrained()
 			eventually(t, "it is back", func() bool { return len(statuses(t, broker, n)) > 0 })
-			f.barrier(broker)
+			f.put(message.Message{Topic: "gate/d/door", Payload: []byte("later")})
+			f.waitDrained()
 			for _, p := range broker.Log().Publishes {
-				if p.Conn == n && p.Retain && p.Topic != statusTopic {
-					all = append(all, string(p.Payload))
+				if p.Conn != n || p.Topic == statusTopic || p.Topic == eventsTopic {
+					continue
+				}
+				_, items, err := format.ParseBatch(p.Payload)
+				if err != nil {
+					items = []format.Item{{Message: message.Message{Payload: p.Payload, Retain: p.Retain}, FirstID: p.Properties.User(format.PropertyID)}}
+				}
+				for _, it := range items {
+					place := fmt.Sprint(it.Stream, ":", it.N)
+					switch {
+					case it.Stream != "" && batched[place]:
+					case it.Retain:
+						all = append(all, string(it.Payload)+" "+it.ID())
+					default:
+						all = append(all, string(it.Payload))
+					}
+					batched[place] = true
 				}
 			}
 			return all
 		}
-		f.put(values[:2]...)
+		restored := []string{"online 3:3", "auto 1:1", "shut 2:2", "later"}
 		f.start()
-		equal(t, "with the values in the backlog", arrived(1), []string{"online", "auto", "shut"})
+		equal(t, "at first", arrived(1), restored)
 		broker.Last().Close()
-		equal(t, "with the session kept", arrived(2), nil)
-
-		f.network.lose(dial.NoCarrier)
-		f.waitDown(dial.NoCarrier)
+		equal(t, "with the session kept", arrived(2), []string{"later"})
 		broker.LoseSessions()
-		f.put(message.Message{Topic: "gate/d/door", Payload: []byte("open"), Retain: true})
-		f.network.lose("")
-		equal(t, "with the session lost", arrived(3), []string{"online", "open", "auto"})
-	})
+		broker.Last().Close()
+		equal(t, "with the session lost", arrived(3), restored)
+	}
+}
+
+func TestRestoredValueThatIsRefusedOnceDoesNotReplaceANewerOne(t *testing.T) {
+	t.Parallel()
+	refusals := 0
+	broker := mock.Start(t, onData(func(m mqtt.Message) mock.Answer {
+		if string(m.Payload) == "old" {
+			refusals++
+		}
+		return when(string(m.Payload) == "old" && refusals <= 3, 0x97)
+	}))
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.Retained = func() []buffer.Record {
+		return []buffer.Record{{Message: message.Message{Topic: beatTopic, Payload: []byte("old"), Retain: true}, Lane: buffer.Normal, Received: f.clock.Stamp()}}
+	}
+	f.put(message.Message{Topic: beatTopic, Payload: []byte("new"), Retain: true})
+	f.start()
+	equal(t, "arrivals", payloads(waitTaken(t, broker, beatTopic, 2)), []string{"old", "new"})
 }
 
 func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
@@ -289,39 +318,4 @@ func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
 		}
 	}
 	equal(t, "run once it is meant", len(f.commandsRun()), 2)
-}
-
-func TestBacklogOfARouteThatGainsPriorityLeavesTheLatestValueRetained(t *testing.T) {
-	t.Parallel()
-	broker := mock.Start(t, mock.Script{})
-	value := func(name, payload string) message.Message {
-		return message.Message{Topic: "gate/d/" + name, Payload: []byte(payload), Retain: true}
-	}
-	configure := func(priority bool) Config {
-		routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/#", Priority: priority}})
-		must(t, err)
-		return Config{Routes: routes}
-	}
-	f := newFixture(t, configure(false), broker.Address)
-	f.env.restorer.deps.Retained = func() []buffer.Record { return nil }
-	f.start().waitUp()
-	f.stop()
-	f.put(value("valve", "open"), value("mode", "auto"))
-	f.close()
-
-	f = bootFixture(t, f.dir, f.source, 0, configure(true), broker.Address)
-	f.put(value("valve", "shut"))
-	f.env.restorer.deps.Retained = func() []buffer.Record {
-		return []buffer.Record{{Message: value("valve", "shut")}, {Message: value("mode", "auto")}}
-	}
-	f.start().waitDrained()
-	eventually(t, "each topic's latest value is retained", func() bool {
-		retained := map[string]string{}
-		for _, p := range taken(broker, "gate/#") {
-			if p.Retain {
-				retained[p.Topic] = string(p.Payload)
-			}
-		}
-		return retained["gate/d/valve"] == "shut" && retained["gate/d/mode"] == "auto"
-	})
 }

@@ -88,7 +88,7 @@ func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err err
 		return false, false, nil
 	default:
 		r.tried = e
-		m, _ := r.encoder.encode([]entry{*e})
+		m, _ := r.encoder.encode([]entry{*e}, 0)
 		refusal := r.out.publish(m, &e.Record, origin{owner: r, alone: alone}, now)
 		if refusal == nil {
 			r.wentAlone = alone

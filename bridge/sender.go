@@ -68,7 +68,7 @@ func newSender(env *environment, config Config, memory *senderMemory, out *publi
 		return &stream{env: env, out: out, encoder: encoder, batches: s.batches, refusals: s.refusals, lane: newLane(from, encoder.entry)}
 	}
 	s.backlog = [2]*stream{open(memory.backlog[buffer.Priority]), open(memory.backlog[buffer.Normal])}
-	s.restoration = &restoration{restorer: &env.restorer, out: out, policy: s.refusals.policy, open: open, backlog: s.backlog}
+	s.restoration = &restoration{restorer: &env.restorer, out: out, policy: s.refusals.policy, open: open}
 	s.retrier = &retrier{env: env, out: out, encoder: encoder, refusals: s.refusals, policy: s.refusals.policy, open: open, backlog: s.backlog}
 	return s
 }
@@ -88,7 +88,7 @@ func (s *sender) takeAcks(now time.Time) {
 }
 
 // pump sends what the window allows. It reports whether new records would be welcome.
-func (s *sender) pump(now time.Time) (drained bool) {
+func (s *sender) pump(now time.Time) (welcome bool) {
 	s.holdForClock(now)
 	if now.Before(s.restUntil) {
 		s.out.alarm.Set(s.restUntil)
@@ -97,25 +97,32 @@ func (s *sender) pump(now time.Time) (drained bool) {
 	if s.out.sendingAlone() {
 		return false
 	}
-	before, normal := s.out.window.Count, s.backlog[buffer.Normal]
+	before := s.out.window.Count
 	s.out.beginTurn()
 	s.batches.beginTurn(s.caughtUp)
-	drained = s.backlog[buffer.Priority].send(now) && s.restoration.send(buffer.Priority, now)
-	// A long release gets what live traffic leaves, and tries that go alone take turns with the backlog.
-	if s.caughtUp && s.retrier.releasing != nil || s.retrier.wentAlone {
-		s.retrier.wentAlone = false
-		drained = drained && normal.send(now) && s.retrier.send(now)
-	} else {
-		drained = drained && s.retrier.send(now) && normal.send(now)
+	welcome = s.restoration.send(buffer.Priority, now) && s.backlog[buffer.Priority].send(now)
+	restored := welcome && s.restoration.send(buffer.Normal, now)
+	if restored {
+		welcome = s.sendRest(now)
 	}
-	drained = drained && s.restoration.send(buffer.Normal, now)
 	if s.out.window.Count != before {
 		s.lastBurst = now
 	}
 	s.restUntil = s.batches.recountAt
-	s.out.endTurn(drained, now)
+	s.out.endTurn(welcome && restored, now)
 	s.noteProgress(now)
-	return drained
+	return welcome
+}
+
+// sendRest sends the normal lane and the dead letters that are due. A long release gets
+// what live traffic leaves, and tries that go alone take turns with the backlog.
+func (s *sender) sendRest(now time.Time) (drained bool) {
+	normal := s.backlog[buffer.Normal]
+	if s.caughtUp && s.retrier.releasing != nil || s.retrier.wentAlone {
+		s.retrier.wentAlone = false
+		return normal.send(now) && s.retrier.send(now)
+	}
+	return s.retrier.send(now) && normal.send(now)
 }
 
 // noteProgress notices that the backlog has arrived, or that the gateway has fallen behind while connected.

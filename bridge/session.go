@@ -172,8 +172,8 @@ func (s *session) send(ctx context.Context, now time.Time) (appended <-chan stru
 	if s.carried.subscribeFirst {
 		return nil
 	}
-	drained := s.sender.pump(now)
-	if !drained {
+	welcome := s.sender.pump(now)
+	if !welcome {
 		return nil
 	}
 	return s.env.Store.Appended()

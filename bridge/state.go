@@ -39,29 +39,26 @@ func newState(deps Deps) *state {
 func (s *state) load() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.deps.Store.Scan(buffer.Meta, func(key string, value []byte) error {
-		var stored outage
-		if key == outageKey && json.Unmarshal(value, &stored) == nil {
-			s.outage, s.since = stored, stored.From
-		}
-		return nil
-	})
+	value, err := s.deps.Store.Get(buffer.Meta, outageKey)
+	var stored outage
+	malformed := json.Unmarshal(value, &stored)
+	if malformed == nil {
+		s.outage, s.since = stored, stored.From
+	}
+	return err
 }
 
 // setOutage needs mu.
 func (s *state) setOutage(o outage) {
-	var change buffer.Change
-	switch o {
-	case s.outage:
+	if o == s.outage {
 		return
-	case outage{}:
-		change.Delete(buffer.Meta, outageKey)
-	default:
-		value, _ := json.Marshal(o) // it cannot fail on this type
-		change.Put(buffer.Meta, outageKey, value)
+	}
+	var value []byte
+	if o != (outage{}) {
+		value, _ = json.Marshal(o) // it cannot fail on this type
 	}
 	s.outage = o
-	_, _ = s.deps.Store.Submit(&change) // the store keeps and retries a change that appends nothing
+	remember(s.deps.Store, outageKey, value)
 }
 
 func (s *state) report() report.Uplink {

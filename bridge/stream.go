@@ -19,7 +19,7 @@ const (
 	expireIt
 	omitIt
 	divertIt
-	waitForQueue
+	deferIt // the lane waits at it
 )
 
 // stream sends one lane in order. A refusal halts the lane. Its first entry
@@ -32,7 +32,7 @@ type stream struct {
 	refusals *refusals
 
 	lane    *lane
-	omits   func(*entry) bool // may be nil
+	admit   func(*entry) fate // if set, it is asked first
 	stopped bool              // a released queue has met a message that is still refused
 }
 
@@ -53,12 +53,15 @@ func (s *stream) send(now time.Time) (yield bool) {
 }
 
 func (s *stream) decide(e *entry) fate {
-	switch {
-	case e.state != unsent:
+	if e.state != unsent {
 		return passIt
-	case s.omits != nil && s.omits(e):
-		return omitIt
-	case e.isExpired(s.env.Clock):
+	}
+	if s.admit != nil {
+		if f := s.admit(e); f != sendIt {
+			return f
+		}
+	}
+	if e.isExpired(s.env.Clock) {
 		return expireIt
 	}
 	return s.refusals.admit(s.lane, e)
@@ -74,7 +77,6 @@ func (s *stream) settle(e *entry, f fate) {
 	case omitIt:
 		e.state = needless
 	case divertIt:
-		s.env.restorer.noteSent(e)
 		s.lane.divert(e, e.refusal)
 	}
 }
@@ -90,7 +92,7 @@ func (s *stream) flow(now time.Time) (yield bool) {
 			return true
 		}
 		switch f := s.decide(e); {
-		case f == waitForQueue:
+		case f == deferIt:
 			return true
 		case f == divertIt && l.released:
 			l.halted = true
@@ -153,12 +155,7 @@ func (s *stream) waitsToRetain(now time.Time) bool {
 // publish sends up to count entries, which become one.
 func (s *stream) publish(from origin, count int, now time.Time) *aside.Refusal {
 	l := s.lane
-	m, count := s.encoder.encode(l.run(from.entry, count))
-	if s.omits == nil {
-		for i, entries := 0, l.run(from.entry, count); i < count; i++ {
-			s.env.restorer.noteSent(&entries[i])
-		}
-	}
+	m, count := s.encoder.encode(l.run(from.entry, count), l.restoration)
 	if count > 1 {
 		from.content = l.fold(from.entry, count)
 		s.batches.memory.compression = float64(from.content) / float64(s.out.conn.PacketSize(m))
@@ -245,7 +242,7 @@ func (s *stream) resolve(now time.Time) (yield bool) {
 			}
 		}
 		f := s.decide(e)
-		if f == waitForQueue { // for entries behind it, which cannot move before it does
+		if f == deferIt { // for entries behind it, which cannot move before it does
 			f = sendIt
 			if policy.Holds(e.Topic) {
 				f = divertIt

@@ -156,8 +156,8 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	s := newSession(u.env, u.config, u.carried, conn, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
 		up: func() {
 			u.state.up(conn)
-			u.env.continuity.connected(conn, u.config, u.sessionLost, away)
-			u.env.restorer.connected(conn.URL.String(), !u.sessionLost, u.config)
+			noteSession(u.env.Deps, conn, u.config, u.sessionLost, away)
+			u.env.restorer.connected(conn.URL.String(), !u.sessionLost, u.config, u.env.Retained)
 			u.sessionLost = false
 		},
 		statusAccepted: func() { u.duplicate.announced.Store(true) },

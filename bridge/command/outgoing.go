@@ -27,10 +27,16 @@ type arrival struct {
 	ordinal uint64 // among that connection's messages
 }
 
+// ComesDown reports whether a route brings an upstream topic down.
+func (r *Receiver) ComesDown(upstream string) bool {
+	_, routed := r.options.Routes.Down(upstream)
+	return routed
+}
+
 // Sending is told of m before it goes up, and of the local message that it was made from.
 // It returns nil unless the topic also comes down.
 func (r *Receiver) Sending(m *message.Message, local *buffer.Record) *Outgoing {
-	if _, routed := r.options.Routes.Down(m.Topic); !routed {
+	if !r.ComesDown(m.Topic) {
 		return nil
 	}
 	o := &Outgoing{topic: digestOf(m.Topic, nil), message: digestOf(m.Topic, m.Payload), echo: echoOf(m), retained: m.Retain}

@@ -75,7 +75,7 @@ func (b *Batch) Add(it *Item) bool {
 		index, b.topics[it.Topic] = len(h.Topics), len(h.Topics)
 		h.Topics = append(h.Topics, it.Topic)
 	}
-	if it.Retain || it.Uncertain || it.Properties != nil {
+	if it.Retain || it.Uncertain || it.Properties != nil || it.FirstID != "" {
 		if h.Extra == nil {
 			h.Extra = map[int]*extras{}
 		}

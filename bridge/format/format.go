@@ -26,16 +26,24 @@ type Item struct {
 	N         uint64
 	Time      time.Time // of receipt
 	Uncertain bool      // the gateway's clock was never set
+	// FirstID is set for a retained value that a batch restores. Stream and N are then only the batch's.
+	FirstID string
 }
 
-// ID returns <stream>:<n>.
-func (it *Item) ID() string { return it.Stream + ":" + strconv.FormatUint(it.N, 10) }
+// ID returns the message's own <stream>:<n>.
+func (it *Item) ID() string { return string(it.appendID(nil)) }
+
+func (it *Item) appendID(dst []byte) []byte {
+	if it.FirstID != "" {
+		return append(dst, it.FirstID...)
+	}
+	return strconv.AppendUint(append(append(dst, it.Stream...), ':'), it.N, 10)
+}
 
 // AppendStamps appends the user properties that carry the item's id and time.
 func (it *Item) AppendStamps(dst []message.UserProperty) []message.UserProperty {
 	// One allocation for both values: this runs for every message.
-	text := append(append(make([]byte, 0, 64), it.Stream...), ':')
-	text = strconv.AppendUint(text, it.N, 10)
+	text := it.appendID(make([]byte, 0, 64))
 	split := len(text)
 	both := string(strconv.AppendInt(text, it.Time.UnixMilli(), 10))
 	dst = append(dst, message.UserProperty{Name: PropertyID, Value: both[:split]}, message.UserProperty{Name: PropertyTime, Value: both[split:]})
@@ -60,6 +68,7 @@ func BatchTopic(gateway string) string { return report.Root + "/" + gateway + "/
 
 // extras is what few messages have.
 type extras struct {
+	FirstID         string      `json:"id,omitempty"` // an envelope's own field hides it
 	Retain          bool        `json:"retain,omitempty"`
 	Uncertain       bool        `json:"time_uncertain,omitempty"`
 	UTF8            bool        `json:"utf8,omitempty"`
@@ -71,7 +80,7 @@ type extras struct {
 }
 
 func extrasOf(it *Item) extras {
-	e := extras{Retain: it.Retain, Uncertain: it.Uncertain}
+	e := extras{FirstID: it.FirstID, Retain: it.Retain, Uncertain: it.Uncertain}
 	if p := it.Properties; p != nil {
 		e.UTF8, e.ContentType, e.ResponseTopic, e.CorrelationData = p.UTF8, p.ContentType, p.ResponseTopic, p.CorrelationData
 		if p.Expires {
@@ -85,7 +94,7 @@ func extrasOf(it *Item) extras {
 }
 
 func (e extras) apply(it *Item) {
-	it.Retain, it.Uncertain = e.Retain, e.Uncertain
+	it.FirstID, it.Retain, it.Uncertain = e.FirstID, e.Retain, e.Uncertain
 	if !e.UTF8 && e.Expiry == nil && e.ContentType == "" && e.ResponseTopic == "" && e.CorrelationData == nil && e.User == nil {
 		return
 	}

@@ -21,9 +21,9 @@ func samples() []Item {
 		User: []message.UserProperty{{Name: "a", Value: "1"}, {Name: "a", Value: "2"}},
 	}
 	return []Item{
-		{message.Message{Topic: "gate/a/x", Payload: []byte("{\"é\":\"<\n>\"}"), QoS: 1}, "s", 7, at, false},
-		{message.Message{Topic: "gate/b/\n", Payload: []byte{0xFF, '\n', 0}, QoS: 1, Retain: true}, "s", 9, at.Add(-time.Hour), true},
-		{message.Message{Topic: "gate/a/x", Payload: []byte{}, QoS: 1, Properties: properties}, "s", 3, at, false},
+		{message.Message{Topic: "gate/a/x", Payload: []byte("{\"é\":\"<\n>\"}"), QoS: 1}, "s", 7, at, false, ""},
+		{message.Message{Topic: "gate/b/\n", Payload: []byte{0xFF, '\n', 0}, QoS: 1, Retain: true}, "s", 9, at.Add(-time.Hour), true, ""},
+		{message.Message{Topic: "gate/a/x", Payload: []byte{}, QoS: 1, Properties: properties}, "s", 3, at, false, ""},
 	}
 }
 
@@ -166,7 +166,7 @@ func BenchmarkBatch(b *testing.B) {
 	items := make([]Item, 1700)
 	for i := range items {
 		m := devices[i%len(devices)].Next(1)
-		items[i] = Item{message.Message{Topic: m.Topic, Payload: bytes.Clone(m.Payload)}, "4fzyo82mv", uint64(i), time.UnixMilli(int64(i * 7 / 3)), false}
+		items[i] = Item{message.Message{Topic: m.Topic, Payload: bytes.Clone(m.Payload)}, "4fzyo82mv", uint64(i), time.UnixMilli(int64(i * 7 / 3)), false, ""}
 	}
 	var batch Batch
 	var size int

@@ -205,13 +205,10 @@ func (t *Table) Echoes() bool {
 	})
 }
 
-// Uploads lists what goes up, where, and whether with priority. Two tables with the same list fill the upstream alike.
+// Uploads lists what goes up, and where. Two tables with the same list fill the upstream alike.
 func (t *Table) Uploads() (pairs []string) {
 	for _, e := range t.up {
 		pairs = append(pairs, e.source, e.upstream())
-		if e.Priority {
-			pairs = append(pairs, "+priority") // no filter looks so
-		}
 	}
 	return pairs
 }

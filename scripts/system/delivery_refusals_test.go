@@ -169,7 +169,7 @@ upstream_prefix = "orders/"`})
 		broker.Start()
 		heard = broker.Record("#")
 		link.Restore()
-		deliveryWant(t, "restored", deliveryPayloads(heard.Wait("gate/#", 2)), "open", "alive")
+		deliveryWant(t, "restored", deliveryPayloads(heard.Wait("gate/#", 2)), "alive", "open")
 		late := broker.Record("#")
 		if verdict := rig.Decode[rig.Verdict](t, late.Wait("pulsegate/gw/devices/d", 1)[0].Payload); verdict.State != report.Online {
 			t.Errorf("the verdict is %+v", verdict)
