@@ -50,7 +50,7 @@ type Config struct {
 
 	// Overrides are the settings changed by command, which File includes.
 	Overrides Overrides
-	// OverridesErr says why the stored ones are not in force, if they are not.
+	// OverridesErr says why some stored ones are not in force, if that is so.
 	OverridesErr error
 
 	idSource string                       // the id as it is written

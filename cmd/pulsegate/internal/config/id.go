@@ -44,7 +44,7 @@ func idSource(name string) (string, error) {
 	case name == "{hostname}":
 		return hostname()
 	case name == "{machine_id}":
-		return MachineID()
+		return machineID()
 	case isMAC:
 		return macAddress(strings.TrimSuffix(device, "}"))
 	}
@@ -60,9 +60,9 @@ func hostname() (string, error) {
 	return name, err
 }
 
-// MachineID returns a name for this installation of the system. It is derived
+// machineID returns a name for this installation of the system. It is derived
 // from /etc/machine-id, which machine-id(5) says to keep off the network.
-func MachineID() (string, error) {
+func machineID() (string, error) {
 	text, err := os.ReadFile("/etc/machine-id")
 	if err != nil {
 		return "", fmt.Errorf("this box has no machine id: %w", err)

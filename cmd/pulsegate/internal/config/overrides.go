@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -103,7 +104,7 @@ func (o Overrides) Without(keys []string) (Overrides, error) {
 // WithOverrides returns c with o in place of its overrides. It reads no file,
 // so what is half edited on disk stays out of it.
 func (c *Config) WithOverrides(o Overrides) (*Config, error) {
-	base := c.Written()
+	base := c.withoutOverrides()
 	if len(o) == 0 {
 		return base, nil
 	}
@@ -121,37 +122,47 @@ func (c *Config) WithOverrides(o Overrides) (*Config, error) {
 	return &next, l.err()
 }
 
-// Written returns the config as its files have it, without overrides.
-func (c *Config) Written() *Config {
-	if c.written == nil {
-		return c
-	}
-	base := *c.written
+// withoutOverrides returns a copy of the config as its files have it.
+func (c *Config) withoutOverrides() *Config {
+	base := *cmp.Or(c.written, c)
 	base.Edge.Keys, base.Edge.Listeners = c.Edge.Keys, c.Edge.Listeners // they follow the credential files
+	base.OverridesErr = nil
 	return &base
 }
 
-// withStoredOverrides lays the overrides in state_dir over c. Ones that the
+// withStoredOverrides lays the overrides in state_dir over c. Those that the
 // config has outgrown must not keep a box from starting, so they are left out.
 func (c *Config) withStoredOverrides() *Config {
-	next, err := c.loadOverrides()
-	if err != nil {
-		c.OverridesErr = fmt.Errorf("the settings changed by command cannot be used; `pulsegate config unset --all` removes them:\n%w", err)
-		return c
+	stored, err := c.readOverrides()
+	if err == nil {
+		var next *Config
+		next, err = c.WithOverrides(stored)
+		if err == nil {
+			return next
+		}
+		c = c.withEachThatFits(stored)
 	}
-	return next
+	c.OverridesErr = fmt.Errorf("some settings that were changed by command cannot be used; replace them with `pulsegate config set`, or run `pulsegate config unset --all`:\n%w", err)
+	return c
 }
 
-func (c *Config) loadOverrides() (*Config, error) {
+func (c *Config) withEachThatFits(stored Overrides) *Config {
+	for _, key := range slices.Sorted(maps.Keys(stored)) {
+		more := Overrides{key: stored[key]}
+		maps.Copy(more, c.Overrides)
+		if next, err := c.WithOverrides(more); err == nil {
+			c = next
+		}
+	}
+	return c
+}
+
+func (c *Config) readOverrides() (Overrides, error) {
 	text, err := textfile.Read(c.overridesPath())
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	o, err := ParseOverrides(OverridesName, text)
-	if err != nil {
-		return nil, err
-	}
-	return c.WithOverrides(o)
+	return ParseOverrides(OverridesName, text)
 }
 
 func (c *Config) overridesPath() string { return filepath.Join(c.File.StateDir, OverridesName) }

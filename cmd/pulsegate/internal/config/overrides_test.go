@@ -98,5 +98,18 @@ func TestStoredOverridesNeverKeepABoxFromStarting(t *testing.T) {
 		if wantError(t, c.OverridesErr, "config unset --all"); c.File.Limits.MaxQueued != 7 {
 			t.Errorf("%q: the limit is %d", stored, c.File.Limits.MaxQueued)
 		}
+		if cleared, _ := c.WithOverrides(nil); cleared.OverridesErr != nil {
+			t.Errorf("%q: the warning outlasts its cure", stored)
+		}
+	}
+}
+
+func TestOverrideThatNoLongerFitsTakesNoOtherWithIt(t *testing.T) {
+	dir := t.TempDir()
+	rig.WriteFile(t, filepath.Join(dir, OverridesName),
+		"access = [{listeners = [':1'], publish = ['a']}]\nlimits.max_queued = 9\nroute = [{direction = 'up', filter = 'a'}]")
+	c := load(t, dir, "")
+	if wantError(t, c.OverridesErr, `no [[listener]] has the address ":1"`); c.File.Limits.MaxQueued != 9 || len(c.File.Routes) != 1 || len(c.File.Access) > 0 {
+		t.Errorf("in force: %v", c.Overrides)
 	}
 }
