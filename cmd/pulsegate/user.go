@@ -18,6 +18,7 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 	"github.com/pulsegate/pulsegate/edge/login"
@@ -38,8 +39,8 @@ type addUserCommand struct {
 }
 
 func (c addUserCommand) Run(ctx context.Context, path configPath) error {
-	if err := passwords.CheckUser(c.User); err != nil {
-		return err
+	if err := mosquitto.CheckName(c.User); err != nil {
+		return fmt.Errorf("%q cannot name a user: %w", c.User, err)
 	}
 	file, files, err := passwordFiles(path)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
 
@@ -40,16 +40,11 @@ func Generate() []byte {
 
 // CheckIdentity says why identity cannot be given a key, if it cannot.
 func CheckIdentity(identity string) error {
-	err := topic.CheckLevel(strings.ReplaceAll(identity, "/", "_")) // the broker escapes a slash
-	switch {
-	case err != nil:
-	case len(identity) > maxIdentity:
+	err := mosquitto.CheckName(identity)
+	if len(identity) > maxIdentity {
 		err = fmt.Errorf("it is longer than %d bytes", maxIdentity)
-	case strings.Contains(identity, ":"):
-		err = errors.New("it cannot hold a colon, which ends the identity in a key file")
-	case identity != strings.TrimSpace(identity):
-		err = errors.New("it cannot start or end with a space")
-	default:
+	}
+	if err == nil {
 		return nil
 	}
 	return fmt.Errorf("%q cannot name a device: %w", identity, err)

@@ -1,10 +1,13 @@
 package mosquitto
 
 import (
+	"errors"
 	"fmt"
 	"iter"
 	"strconv"
 	"strings"
+
+	"github.com/pulsegate/pulsegate/buffer/message/topic"
 )
 
 // Line is a line of a file that is neither blank nor a comment.
@@ -81,6 +84,17 @@ func lines(path, text string) iter.Seq[*Line] {
 			}
 		}
 	}
+}
+
+// CheckName says why name cannot stand in a password or key file, and name a device.
+func CheckName(name string) error {
+	switch {
+	case strings.Contains(name, ":"):
+		return errors.New("it cannot hold a colon, which ends the name in the file")
+	case name != strings.TrimSpace(name):
+		return errors.New("it cannot start or end with a space")
+	}
+	return topic.CheckLevel(strings.ReplaceAll(name, "/", "_")) // the broker escapes a slash
 }
 
 // Entries reads a password or key file, whose lines are name:value. A line with

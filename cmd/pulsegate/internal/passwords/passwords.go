@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 	"github.com/pulsegate/pulsegate/edge/login"
@@ -40,21 +39,6 @@ func Hash(password string) (login.Hash, error) {
 		return "", errors.New("the password has to be one line of text, and not empty")
 	}
 	return login.NewHash(password, chosenIterations)
-}
-
-// CheckUser says why name cannot be given a password, if it cannot.
-func CheckUser(name string) error {
-	err := topic.CheckLevel(strings.ReplaceAll(name, "/", "_"))
-	switch {
-	case err != nil:
-	case strings.Contains(name, ":"):
-		err = errors.New("it cannot hold a colon, which ends the name in a password file")
-	case name != strings.TrimSpace(name):
-		err = errors.New("it cannot start or end with a space")
-	default:
-		return nil
-	}
-	return fmt.Errorf("%q cannot name a user: %w", name, err)
 }
 
 // Parse returns the users in a file's text, and the lines that let nobody in. Of

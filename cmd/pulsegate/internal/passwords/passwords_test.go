@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 )
 
 func TestEditsKeepTheRestOfTheFile(t *testing.T) {
@@ -49,7 +51,7 @@ func TestUnusableLineIsNamedAndNotQuoted(t *testing.T) {
 
 func TestNamesThatAFileCannotHold(t *testing.T) {
 	for name, valid := range map[string]bool{"hall/lamp": true, "a b": true, "": false, "a:b": false, "#a": false, " a": false, "a\nb": false} {
-		if err := CheckUser(name); (err == nil) != valid {
+		if err := mosquitto.CheckName(name); (err == nil) != valid {
 			t.Errorf("%q: %v", name, err)
 		}
 	}
