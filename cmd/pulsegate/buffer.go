@@ -143,7 +143,7 @@ func (path configPath) withBuffer(ctx context.Context, mode gateway.Mode, use fu
 	running := control.Client{Dir: file.StateDir}
 	switch _, err := running.BacklogCount(ctx); {
 	case errors.Is(err, control.ErrNotRunning):
-		signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the temporary socket behind
+		signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the database unclosed
 		if err := gateway.WithStoppedBuffer(ctx, file, mode, use); !errors.Is(err, syscall.EPIPE) {
 			return needsRoot(err)
 		}

@@ -91,7 +91,7 @@ func (w whose) read(ctx context.Context, gateway control.Client, use func(contro
 	defer stored.Close()
 	mux := http.NewServeMux()
 	control.HandleHistory(mux, stored)
-	signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the temporary socket behind
+	signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the database unclosed
 	err = control.StandIn(ctx, mux, use)
 	if errors.Is(err, syscall.EPIPE) {
 		return nil

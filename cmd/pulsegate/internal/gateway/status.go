@@ -81,7 +81,7 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 		warn("reload_refused", "The last reload was refused, so the config on disk is not the one in force. `pulsegate reload` says why.")
 	}
 	if c.OverridesErr != nil {
-		warn("overrides_ignored", "The settings changed by command no longer fit the config, and are not in force. `pulsegate check` says why, and `pulsegate config unset --all` removes them.")
+		warn("overrides_ignored", "Some settings that were changed by command no longer fit the config, and are not in force. `pulsegate check` says which, and what to do.")
 	}
 	onlyPSK := !slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Security != edge.PSK })
 	if onlyPSK && len(c.Edge.Keys) == 0 {

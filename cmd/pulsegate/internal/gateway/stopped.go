@@ -25,8 +25,8 @@ const (
 	Writable Mode = true
 )
 
-// WithStoppedBuffer opens a stopped gateway's buffer, and serves it to use on a
-// socket of its own, so that commands need only one way to ask.
+// WithStoppedBuffer opens a stopped gateway's buffer, and serves it to use as
+// a running gateway would.
 func WithStoppedBuffer(ctx context.Context, file *config.File, mode Mode, use func(control.Client) error) (err error) {
 	state, err := os.Stat(file.StateDir)
 	if err != nil {
