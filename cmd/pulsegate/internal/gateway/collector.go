@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -11,41 +12,43 @@ import (
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
-const (
-	// Below this, collecting would take more time than the work that makes the garbage.
-	leastGCPercent = 15
-	// What the heap and stacks take beside the budget: the buffer's above all.
-	unbudgetedMemory = 32 << 20
-)
+// Left alone, Go lets garbage grow as large as all that is live, so a budget that is
+// full would be spent twice. With less than this, collecting would take more time
+// than the work that makes the garbage.
+const leastGarbage, leastGarbagePercent = 4 << 20, 15
 
-// gcPercent lets garbage take a quarter of the budget while little is live, and less
-// as the heap nears half of it. Left alone, Go would let it grow as large as all that is live.
-func gcPercent(budget, live int64) int {
-	garbage := min(max(budget*7/16-live, budget/16), budget/4)
-	return int(min(max(100*garbage/max(live, 1), leastGCPercent), 100)) / 5 * 5
+// softLimit holds the runtime to 9/16 of the budget, for as long as what is live allows that.
+func softLimit(budget, live, overhead int64) int64 {
+	return max(budget*9/16, overhead+live+max(leastGarbage, live*leastGarbagePercent/100))
+}
+
+// runtimeMemory returns the live heap, and what the runtime holds beside objects and free pages.
+func runtimeMemory() (live, overhead int64) {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/total:bytes"},
+		{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	value := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	return value(0), value(1) - value(2) - value(3) - value(4)
 }
 
 // followBudget steers the collector after each collection, unless the environment
 // has its own settings.
-func followBudget(ctx context.Context, memory func() int64) {
+func followBudget(ctx context.Context, budget func() int64) {
 	if os.Getenv("GOGC")+os.Getenv("GOMEMLIMIT") != "" {
 		<-ctx.Done()
 		return
 	}
+	defer debug.SetMemoryLimit(math.MaxInt64) // one that no longer follows the heap would thrash
 	collected := make(chan struct{}, 1)
-	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	var percent int
-	var budget int64
+	var limit int64
 	for ctx.Err() == nil {
 		runtime.AddCleanup(new(*int), wake.Signal, collected)
-		if now := memory(); now != budget {
-			budget = now
-			debug.SetMemoryLimit(budget + budget/4 + unbudgetedMemory)
-		}
-		metrics.Read(live)
-		if now := gcPercent(budget, int64(live[0].Value.Uint64())); now != percent {
-			percent = now
-			debug.SetGCPercent(percent)
+		live, overhead := runtimeMemory()
+		if now := softLimit(budget(), live, overhead); now != limit {
+			limit = now
+			debug.SetMemoryLimit(limit)
 		}
 		select {
 		case <-ctx.Done():
