@@ -182,7 +182,8 @@ func (k *netlinkKernel) route(q query) (route, error) {
 	if q.link != 0 {
 		// Given an interface and no route, IPv4 assumes that the destination is on
 		// the link. Asking for the table's entry tells that from a real route.
-		if m, err = k.lookUp(q, unix.RTM_F_FIB_MATCH); err != nil {
+		m, err = k.lookUp(q, unix.RTM_F_FIB_MATCH)
+		if err != nil {
 			return route{}, err
 		}
 		r.metric = m.Attributes.Priority

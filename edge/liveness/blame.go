@@ -16,9 +16,10 @@ const surveyWait = 10 * time.Second
 // suspects are what is blamed before the device, in order. docs/verdicts.md has them as a table.
 var suspects = [...]func(*incidents, *device, clock.Instant) (found *incident, wait bool){
 	(*incidents).blameParent,
+	(*incidents).blameHubRadio,
 	(*incidents).blameElement,
 	(*incidents).blameGroup,
-	(*incidents).blameSource,
+	(*incidents).blameHost,
 }
 
 // blameParent is for a hub that is not well, or a parent that a rule names.
@@ -49,6 +50,18 @@ func (d *device) waitsForHub(now clock.Instant) bool {
 		return d.waitsFor(hub.finding.late, 2*witnessWait, now)
 	}
 	return false
+}
+
+// blameHubRadio is for a hub that is well, but has stopped publishing for all of its devices.
+func (in *incidents) blameHubRadio(d *device, now clock.Instant) (*incident, bool) {
+	switch s := d.source; {
+	case !d.relayed() || s.names < 2:
+		return nil, false
+	case s.programs.dark:
+		return in.parentIncident(d, evidence.HubIdle, now), false
+	default:
+		return nil, s.programs.mayShare(d) && d.waitsFor(s.programs.nextDue, witnessWait, now)
+	}
 }
 
 // waitsFor reports whether a verdict waits for a witness that is due at some moment.
@@ -131,31 +144,21 @@ func (in *incidents) blameGroup(d *device, now clock.Instant) (*incident, bool) 
 	}
 }
 
-// blameSource is for an address or a hub all of whose devices have stopped.
-func (in *incidents) blameSource(d *device, now clock.Instant) (*incident, bool) {
-	s, p := d.source, &d.source.programs
-	closed := d.conn == nil && !d.sleeps() && d.finding.status == verdict.Crashed
+// blameHost is for an address that several devices share, and all of them have stopped.
+func (in *incidents) blameHost(d *device, now clock.Instant) (*incident, bool) {
+	s, p, closed := d.source, &d.source.programs, d.hasClosed()
 	switch {
-	case s.names < 2 || s.isGateway() && !closed:
-	case d.relayed() && p.dark:
-		return in.parentIncident(d, evidence.HubIdle, now), false
+	case d.relayed() || s.names < 2 || s.isGateway() && !(closed && p.dark):
 	case s.doubt.names >= 2:
 		return in.hostIncident(d, evidence.HostMute, now), false
-	case p.dark && closed && p.closed >= 2:
+	case closed && p.dark && p.closed >= 2:
 		return in.hostIncident(d, evidence.AllClosed, now), false
-	case closed && (p.open > 0 || s.isGateway() || d.ended.at.Add(time.Second) < p.heard):
-	case closed && !p.dark:
-		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // only sleepers can show that a proxy still runs
-	case p.dark && (closed || d.finding.late > p.heard || d.ended.how != edge.EndedByDisconnect && d.conn == nil):
+	case closed && !p.mayShare(d):
+	case p.dark && (d.finding.late > p.heard || d.conn == nil && d.ended.how != edge.EndedByDisconnect):
 		return in.hostIncident(d, evidence.AllStopped, now), false
 	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
 		return nil, true
-	case s.doubt.quiet && !d.sleeps():
-		return nil, d.waitsFor(p.nextDue, longWitnessWait, now) // its address is silent too
-	case (d.dueBy() > p.heard || d.finding.late > p.heard && p.overdue > 0) && (d.relayed() || s.doubt.by == Forever || d.sleeps()):
-		if d.relayed() {
-			return nil, d.waitsFor(p.nextDue, witnessWait, now) // its hub has been heard
-		}
+	case s.doubt.quiet || p.mayShare(d):
 		return nil, d.waitsFor(p.nextDue, longWitnessWait, now)
 	}
 	return nil, false

@@ -45,7 +45,7 @@ func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *inciden
 	return inc
 }
 
-// restoredByID returns the device's incident, if that has not been laid to an element since the start.
+// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
 func (d *device) restoredIncident() *incident {
 	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
 		return inc
@@ -151,7 +151,7 @@ func (in *incidents) hubIncident(hub *device, why evidence.Phrase, began clock.I
 		return inc
 	}
 	inc := in.incidentOn(&hub.hub.element, verdict.HubDown, earlier, began, now)
-	inc.source, inc.facts, inc.certain = hub.hub, []evidence.Fact{why.About(hub.name)}, hub.isGone()
+	inc.source, inc.facts, inc.certain = &hub.hub.source, []evidence.Fact{why.About(hub.name)}, hub.isGone()
 	return inc
 }
 
@@ -183,10 +183,10 @@ func (inc *incident) stillHolds() bool {
 		return !inc.mended && e.contact <= inc.confirmed
 	}
 	s := inc.source
-	if hub := s.owner; hub != nil && (hub.isGone() || hub.status == verdict.Revoked) {
+	if s.hub != nil && (s.hub.owner.isGone() || s.hub.owner.status == verdict.Revoked) {
 		inc.certain = true
 		return true
 	}
-	inc.mended = s.programs.heard > inc.confirmed || s.owner != nil && inc.certain
+	inc.mended = s.programs.heard > inc.confirmed || s.hub != nil && inc.certain
 	return !inc.mended
 }

@@ -176,7 +176,7 @@ func (j *Judge) linkDown(d *device, now clock.Instant) *hop {
 		if d.lastHeard() <= e.cutFrom() || d.finding.overdue {
 			return e
 		}
-		if h := d.source.host(); h.located < d.lastHeard() && now.Sub(h.located) > routeLasts {
+		if h := d.source.host; h.located < d.lastHeard() && now.Sub(h.located) > routeLasts {
 			j.network.locate(h, now)
 		}
 	}

@@ -19,7 +19,7 @@ type device struct {
 
 	source *source // its host, or the hub that publishes for it
 	parent *device // that hub's own device, or one that a rule names
-	hub    *source // what stands for it on the paths of the devices behind it
+	hub    *hub    // what stands for it on the paths of the devices behind it
 
 	habit   habit.Habit
 	away    time.Duration // how long the operator says that it may be away
@@ -86,7 +86,7 @@ func (e *ending) abrupt() bool { return e.how == edge.EndedByEOF || e.how == edg
 func (e *ending) byDevice() bool { return e.abrupt() || e.how == edge.EndedByDisconnect }
 
 // relayed reports whether the device is only heard of through a hub.
-func (d *device) relayed() bool { return d.source != nil && d.source.kind == hubElement }
+func (d *device) relayed() bool { return d.source != nil && d.source.hub != nil }
 
 // sleeps reports whether it is normal for the device to have no working connection.
 func (d *device) sleeps() bool {
@@ -150,6 +150,11 @@ func (d *device) blocked() bool {
 	return d.conn != nil && d.conn.blockedSince() != Forever
 }
 
+// hasClosed reports whether the device is missed because it closed its connection.
+func (d *device) hasClosed() bool {
+	return d.conn == nil && !d.sleeps() && d.finding.status == verdict.Crashed
+}
+
 // isCutOff reports whether an incident accounts for the device's silence.
 func (d *device) isCutOff() bool { return d.incident != nil && !d.released }
 
@@ -157,4 +162,12 @@ func (d *device) isCutOff() bool { return d.incident != nil && !d.released }
 func (d *device) lossy(now clock.Instant) bool {
 	p := d.lastProbe()
 	return now < d.lossyUntil || p != nil && p.lossy || d.source != nil && d.source.lossy(now)
+}
+
+// lastContact returns the last sign of the device's host.
+func (d *device) lastContact() clock.Instant {
+	if d.conn != nil {
+		return max(d.lastHeard(), d.conn.answered)
+	}
+	return d.lastHeard()
 }

@@ -147,10 +147,10 @@ func (d *device) probeFacts(s verdict.Status, now clock.Instant) (facts []eviden
 		facts = append(facts, evidence.Lossy.Plain())
 	}
 	switch {
-	case h == nil || !h.host().address.IsValid():
+	case h == nil || !h.host.address.IsValid():
 	case h.mayBeProxy() && (p == nil || !p.missing()):
 		facts = append(facts, evidence.MayBeProxy.About(h.name))
-	case h.nat != nil:
+	case h.host.isNAT():
 		facts = append(facts, evidence.BehindNAT.About(h.name))
 	default:
 		facts = append(facts, evidence.Address.About(h.name))
@@ -162,7 +162,7 @@ func (d *device) probeFacts(s verdict.Status, now clock.Instant) (facts []eviden
 func (s *source) pathFacts() []evidence.Fact {
 	top := s.top()
 	switch {
-	case s.kind == hubElement:
+	case s.hub != nil:
 		return nil
 	case top == nil:
 		return []evidence.Fact{evidence.Local.Plain()}

@@ -139,7 +139,7 @@ func (x *examiner) findCrash(d *device, now clock.Instant) (finding, bool) {
 		wait = max(wait, x.config.ReconnectWithin+slowestHandshake) // it gave up on a bad link, or rebooted
 	}
 	f := finding{status: verdict.Crashed, overdue: true, late: e.at, since: e.at, deadline: e.at.Add(wait)}
-	switch h := d.source.host(); {
+	switch h := d.source.host; {
 	case h.handshake >= e.at:
 		f.deadline = max(f.deadline, e.at.Add(slowestHandshake))
 	case d.byTopic && h.stranger != nil && h.stranger.isNameless() && h.stranger.opened >= e.at.Add(-margin):

@@ -127,11 +127,11 @@ func (n *network) giveRecovery(d *device, r *recovery, now clock.Instant) {
 	if r == nil || !r.touches(d) {
 		return
 	}
-	fresh := r.began > d.grace.ended // and not the trouble that it last had grace for
-	if d.recoveries >= mostRecoveries && r.why != verdict.LANDown && (fresh || !d.sleeps()) {
-		return
-	}
-	if fresh || !d.sleeps() {
+	// A sleeper can lose several wake-ups to one outage, whose other victims return one by one.
+	if sameTrouble := d.sleeps() && r.began <= d.grace.ended; !sameTrouble {
+		if d.recoveries >= mostRecoveries && r.why != verdict.LANDown {
+			return
+		}
 		d.recoveries = min(d.recoveries+1, mostRecoveries)
 	}
 	n.giveGrace(d, r.grace, now)

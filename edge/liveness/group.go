@@ -40,14 +40,13 @@ func (in *incidents) groupAround(h *source) group {
 	}
 	g, lo, hi := group{nextDue: Forever}, h.contact, h.doubt.latest.Add(sameMoment)
 	var bounds []bound
-	var dark []*hop
 	var behindDark []*source
 	for _, s := range in.network.sources {
 		switch x, e := &s.doubt, s.darkest(); {
 		case s.top() != h.top() || s.contact > hi:
 		case e != nil && s != h:
-			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(dark, e) && !slices.Contains(h.path, e) {
-				dark, behindDark = append(dark, e), append(behindDark, s)
+			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(g.elements, e) && !slices.Contains(h.path, e) {
+				g.elements, behindDark = append(g.elements, e), append(behindDark, s)
 			}
 		case x.cutOff || s != h && in.over(s, false) != nil:
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
@@ -61,7 +60,6 @@ func (in *incidents) groupAround(h *source) group {
 			g.nextDue = min(g.nextDue, x.nextDue)
 		}
 	}
-	g.elements = dark
 	slices.SortFunc(bounds, func(a, b bound) int { return cmp.Or(cmp.Compare(a.at, b.at), b.step-a.step) })
 	inside, most := 0, 0
 	for i, b := range bounds {

@@ -59,7 +59,7 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 			d.idle = append(d.idle, d.conn)
 			j.detach(d.conn, at)
 		}
-		d.source, d.sleeper, d.resident = hub.hub, false, false
+		d.source, d.sleeper, d.resident = &hub.hub.source, false, false
 		if old != nil && old != hub && old.conn == nil && !old.beating && !old.expected && old.source != nil && old.source == hub.source {
 			old.hub.successor = hub
 			j.wakeBy(at)
@@ -90,8 +90,8 @@ func (n *network) setParent(d, parent *device) bool {
 
 func (n *network) makeHub(d *device) {
 	if d.hub == nil {
-		d.hub = n.addSource(newSource(hubElement, d.name))
-		d.hub.owner = d
+		d.hub = &hub{source: newSource(hubElement, d.name), owner: d}
+		d.hub.hub, n.sources = d.hub, append(n.sources, &d.hub.source)
 	}
 }
 
@@ -143,19 +143,21 @@ func (d *device) isGone() bool {
 // followSuccessors moves devices to their hubs' new names, and forgets the old ones.
 func (j *Judge) followSuccessors(now clock.Instant) {
 	for _, d := range j.roster.all {
-		if !d.relayed() || d.source.successor == nil {
+		if !d.relayed() || d.source.hub.successor == nil {
 			continue
 		}
-		old, next := d.parent, d.source.successor
+		old, next := d.parent, d.source.hub.successor
 		if !next.dropped && j.network.setParent(d, next) {
 			j.network.graceBehind(next, old.lastHeard(), now)
-			d.source, d.unsaved = next.hub, true
+			d.source, d.unsaved = &next.hub.source, true
 		}
 	}
 	for _, s := range j.network.sources {
-		if s.successor != nil && s.owner.enrolled && s.owner.conn == nil {
-			j.forget(s.owner, now)
+		if h := s.hub; h != nil && h.successor != nil {
+			h.successor = nil
+			if h.owner.enrolled && h.owner.conn == nil {
+				j.forget(h.owner, now)
+			}
 		}
-		s.successor = nil
 	}
 }

@@ -59,7 +59,7 @@ type Judge struct {
 func New(boot clock.BootID, now clock.Instant) *Judge {
 	j := &Judge{agenda: agenda{next: now}, timeline: timeline{boot, now}, config: Config{}.withDefaults()}
 	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, shared: map[string]string{}, refused: never}
-	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*source{}, byName: map[elementName]*hop{}}
+	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*host{}, byName: map[elementName]*hop{}}
 	j.examiner = examiner{agenda: &j.agenda, config: &j.config, lastReturn: never}
 	j.census = census{network: &j.network}
 	j.survey = survey{agenda: &j.agenda, network: &j.network, renewed: never}

@@ -14,7 +14,7 @@ type network struct {
 	config *Config
 	roster *roster
 
-	hosts    map[netip.Addr]*source
+	hosts    map[netip.Addr]*host
 	sources  []*source
 	elements []*hop
 	byName   map[elementName]*hop
@@ -25,11 +25,6 @@ type network struct {
 type elementName struct {
 	kind kind
 	name string
-}
-
-func (n *network) addSource(s *source) *source {
-	n.sources = append(n.sources, s)
-	return s
 }
 
 func (n *network) element(k kind, name string, address netip.Addr) *hop {
@@ -45,11 +40,12 @@ func (n *network) element(k kind, name string, address netip.Addr) *hop {
 }
 
 // hostAt returns the host with an address. One that has none is a host of its own.
-func (n *network) hostAt(remote, local netip.Addr) *source {
+func (n *network) hostAt(remote, local netip.Addr) *host {
 	h := n.hosts[remote]
 	if h == nil {
-		h = n.addSource(newSource(hostElement, remote.String()))
-		h.address = remote
+		h = &host{source: newSource(hostElement, remote.String()), located: never, handshake: never}
+		h.host, h.address = h, remote
+		n.sources = append(n.sources, &h.source)
 		if remote.IsValid() {
 			n.hosts[remote] = h
 		}
@@ -65,20 +61,20 @@ func (n *network) hostOf(c *Conn, d *device, at clock.Instant) *source {
 	if d.sleeper {
 		lasts = sleepersRouteLasts
 	}
-	moved := d.source == nil || d.source.host() != h
+	moved := d.source == nil || d.source.host != h
 	if moved || at.Sub(h.located) > lasts {
 		n.locate(h, at)
 	}
 	h.stale, h.forwarded = h.stale || moved || h.forwarded != c.forwarded, c.forwarded
 	if moved {
 		n.wakeBy(at.Add(soon))
-		return h
+		return &h.source
 	}
 	return d.source
 }
 
 // locate asks the caller for the route to a host.
-func (n *network) locate(h *source, now clock.Instant) {
+func (n *network) locate(h *host, now clock.Instant) {
 	if h.address.IsValid() && !h.isGateway() && !h.address.IsLoopback() && now.Sub(h.located) > soon {
 		h.located = now
 		n.out.Lookups = append(n.out.Lookups, Endpoints{h.local, h.address})
@@ -115,14 +111,19 @@ func (j *Judge) Located(asked Endpoints, found Route, now clock.Instant) {
 
 func (n *network) rebuildPaths() {
 	for _, s := range n.sources {
-		s.stale = true
+		if s.host != nil {
+			s.host.stale = true
+		}
 	}
 }
 
 // update builds the paths that have changed, and returns the devices whose hosts have moved.
 func (n *network) update(links Links, now clock.Instant) (moved []*device) {
 	for _, s := range n.sources {
-		s.used, s.names, s.rows, s.absentBytes, s.hasChildren = s.incident != nil || s.kind == hubElement && !s.owner.dropped, 0, 0, 0, false
+		s.used, s.names, s.rows, s.absentBytes = s.incident != nil, 0, 0, 0
+		if h := s.hub; h != nil {
+			s.used, h.hasChildren = s.used || !h.owner.dropped, false
+		}
 	}
 	for _, d := range n.roster.all {
 		if d.parent != nil {
@@ -131,12 +132,15 @@ func (n *network) update(links Links, now clock.Instant) (moved []*device) {
 		if d.source == nil {
 			continue
 		}
-		n.place(d, links, now)
-		s := d.source
-		s.used, s.host().used = true, true
-		if s.host().moved && d.told != verdict.Unjudged {
-			moved = append(moved, d)
+		if h := d.source.host; h != nil {
+			n.place(d, links, now)
+			h.used = true
+			if h.moved && d.told != verdict.Unjudged {
+				moved = append(moved, d)
+			}
 		}
+		s := d.source
+		s.used = true
 		if d.enrolled {
 			s.countRow(d)
 		}
@@ -154,9 +158,11 @@ func (n *network) prune() {
 		e.used = e.incident != nil
 	}
 	for _, s := range n.sources {
-		s.moved = false
-		if !s.used && n.hosts[s.address] == s {
-			delete(n.hosts, s.address)
+		if h := s.host; h != nil {
+			h.moved = false
+			if !h.used && n.hosts[h.address] == h {
+				delete(n.hosts, h.address)
+			}
 		}
 		for _, e := range s.path {
 			e.used = e.used || s.used
@@ -173,29 +179,24 @@ func (n *network) prune() {
 
 // place brings a device's path up to date.
 func (n *network) place(d *device, links Links, now clock.Instant) {
-	if d.relayed() {
-		return
-	}
-	h := d.source.host()
+	h := d.source.host
 	if h.stale {
-		// A host on the link whose packets have passed a router is that router.
-		h.isNAT = h.forwarded && h.route.Interface != "" && !h.route.NextHop.IsValid()
 		h.path, h.stale = n.pathTo(h, d, links, now), false
 		h.version++
 	}
 	switch {
-	case !h.isNAT:
-		d.source = h
-	case d.source == h:
-		d.source = n.addSource(newSource(hostElement, h.name))
-		d.source.nat, d.source.local = h, h.local
+	case !h.isNAT():
+		d.source = &h.source
+	case d.source == &h.source:
+		d.source = new(newSource(hostElement, h.name))
+		d.source.host, n.sources = h, append(n.sources, d.source)
 	}
 	if s := d.source; s.version != h.version {
 		s.path, s.version = n.pathTo(h, d, links, now), h.version
 	}
 }
 
-func (n *network) pathTo(h *source, d *device, links Links, now clock.Instant) []*hop {
+func (n *network) pathTo(h *host, d *device, links Links, now clock.Instant) []*hop {
 	if h.isGateway() || h.address.IsLoopback() || h.local.IsLoopback() || !h.local.IsValid() {
 		return nil
 	}
@@ -213,7 +214,7 @@ func (n *network) pathTo(h *source, d *device, links Links, now clock.Instant) [
 		path = append(path, n.element(portElement, h.route.Port, none))
 	}
 	router := h.route.NextHop
-	if h.isNAT {
+	if h.isNAT() {
 		router = h.address
 	}
 	var beyond []*hop
@@ -272,7 +273,7 @@ func (n *network) readLinks(links Links, now clock.Instant) {
 func (n *network) relocateBehind(port *hop, now clock.Instant) {
 	for _, s := range n.sources {
 		if slices.Contains(s.path, port) {
-			n.locate(s.host(), now)
+			n.locate(s.host, now)
 		}
 	}
 }

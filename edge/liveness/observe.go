@@ -79,7 +79,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 	d.credential = c.credential
 	d.conn, d.source = c, j.network.hostOf(c, d, at)
 	if d.byTopic {
-		d.source.host().byTopic = d
+		d.source.host.byTopic = d
 	}
 	if asleep {
 		return
@@ -173,7 +173,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		return
 	}
 	if d.byTopic {
-		d.source.host().byTopic = d
+		d.source.host.byTopic = d
 	}
 	first := d.ended.how == 0
 	j.end(c, how, at)

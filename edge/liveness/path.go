@@ -93,62 +93,69 @@ type hop struct {
 // witness, however many names it carries.
 type source struct {
 	element
-	path      []*hop // from the gateway down; a hub's is its own device's
-	local     netip.Addr
-	route     Route
-	owner     *device // of a hub
-	successor *device // the hub under a new client id
-	byTopic   *device // its latest device that topics name
-	nat       *source // the address that it is behind, where each device is a host of its own
+	// One of these is set. Behind a NAT box, each device is a source of its own with the box for its host.
+	host *host
+	hub  *hub
 
-	located   clock.Instant // when its route was last asked for
-	handshake clock.Instant // a TCP connection from it has been accepted, and has not said CONNECT
-	stranger  *Conn         // its latest connection with an unknown client id
+	path    []*hop // from the gateway down; a hub has none, since its own device does
+	version uint8  // of its host's route, when the path was built
 
 	names       int // enrolled devices that are not gone
 	rows        int // and all of them
 	absentBytes int // the names of those that have no connection
-	doubt       doubt
-	programs    programs
+
+	doubt    doubt
+	programs programs
+	notAlone bool // others have fallen silent with it
 	// From when it was missed in a group until that group came back. Another
 	// that fell silent meanwhile, and still is, has some other cause.
 	inGroup span
+}
 
-	stale       bool  // its path must be built again
-	moved       bool  // and stored
-	version     uint8 // of its path
-	forwarded   bool  // its packets have passed a router
-	isNAT       bool
-	hasChildren bool // of a hub: some device has its owner for a parent
-	notAlone    bool // others have fallen silent with it
+// host is an address that devices connect from.
+type host struct {
+	source
+	local   netip.Addr
+	route   Route
+	located clock.Instant // when its route was last asked for
+
+	handshake clock.Instant // a TCP connection from it has been accepted, and has not said CONNECT
+	stranger  *Conn         // its latest connection with an unknown client id
+	byTopic   *device       // its latest device that topics name
+
+	stale     bool // its path must be built again
+	moved     bool // and stored
+	forwarded bool // its packets have passed a router
+}
+
+// hub is a device that publishes for others, as an element on their paths.
+type hub struct {
+	source
+	owner       *device
+	successor   *device // its owner under a new client id
+	hasChildren bool    // some device has its owner for a parent
+}
+
+// isNAT reports whether the host is a router: it is on the link, and yet its packets have passed one.
+func (h *host) isNAT() bool {
+	return h.forwarded && h.route.Interface != "" && !h.route.NextHop.IsValid()
 }
 
 func newElement(k kind, name string, address netip.Addr) element {
 	return element{kind: k, name: name, address: address, used: true, contact: never, wanted: never, ping: noPing}
 }
 
-func newSource(k kind, name string) *source {
-	return &source{
-		element: newElement(k, name, netip.Addr{}), located: never, handshake: never,
-		doubt: noDoubt, programs: programs{heard: never}, inGroup: span{never, never},
-	}
-}
-
-// host returns what stands for the source's address.
-func (s *source) host() *source {
-	if s.nat != nil {
-		return s.nat
-	}
-	return s
+func newSource(k kind, name string) source {
+	return source{element: newElement(k, name, netip.Addr{}), doubt: noDoubt, programs: programs{heard: never}, inGroup: span{never, never}}
 }
 
 // isGateway reports whether the source is the gateway's own box.
 func (s *source) isGateway() bool {
-	return s.kind == hostElement && s.address == s.local
+	return s.host != nil && s.address == s.host.local
 }
 
 // mayBeProxy reports whether the probes of its connections may end short of the devices.
-func (s *source) mayBeProxy() bool { return s.kind == hostElement && s.names > 1 && !s.isGateway() }
+func (s *source) mayBeProxy() bool { return s.host != nil && s.names > 1 && !s.isGateway() }
 
 // top returns the source's interface, or nil.
 func (s *source) top() *hop {

@@ -82,7 +82,7 @@ func (r *reporter) save(d *device, lazy bool) {
 		Seen:     r.seenStamp(d), Habit: d.habit, Scope: d.scope, Credential: d.credential, History: d.history,
 	}
 	if d.source != nil && !d.relayed() {
-		h := d.source.host()
+		h := d.source.host
 		kept.Local, kept.Remote, kept.Forwarded = h.local, h.address, h.forwarded
 		kept.Interface, kept.Port, kept.NextHop = h.route.Interface, h.route.Port, h.route.NextHop
 	}

@@ -53,10 +53,10 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	}
 	switch parented := r.Parent != "" && j.network.setParent(d, j.roster.named(r.Parent)); {
 	case parented && r.Relayed:
-		d.source = d.parent.hub
+		d.source = &d.parent.hub.source
 	case r.Local.IsValid():
 		h := j.network.hostAt(r.Remote, r.Local)
-		h.route, h.forwarded, d.source = Route{r.Interface, r.Port, r.NextHop}, r.Forwarded, h
+		h.route, h.forwarded, d.source = Route{r.Interface, r.Port, r.NextHop}, r.Forwarded, &h.source
 	}
 
 	d.restored = r.Seen

@@ -1,7 +1,6 @@
 package liveness
 
 import (
-	"cmp"
 	"hash/fnv"
 	"strings"
 	"time"
@@ -155,10 +154,14 @@ func (r *roster) namedIn(name, group, parent string) *device {
 // can invent them far faster than a sweep would drop them.
 func (r *roster) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
 	const longestInTopic = 256
+	from := c.device.source
+	if hub := c.device.hub; hub != nil {
+		from = &hub.source
+	}
 	switch {
 	case sign.Device == "" || sign.Device == c.device.name && sign.Parent == "" && !sign.Relayed && sign.Group == "":
 		return true
-	case r.hasRoomFor(cmp.Or(c.device.hub, c.device.source)):
+	case r.hasRoomFor(from):
 		return r.byName[sign.Device] != nil ||
 			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !matchAny(r.config.Ignore, sign.Device) && checkName(sign.Device) == nil
 	case r.byName[sign.Device] != nil && (sign.Group == "" || len(r.all) < 2*r.config.MaxDevices):

@@ -14,10 +14,13 @@ const afterPowerCut = 2 * time.Minute
 
 func (w *Watcher) restore() error {
 	down := liveness.Downtime{Age: w.deps.Clock.Age}
-	if last := w.deps.Store.Stats().Previous; last.Clean {
+	switch last := w.deps.Store.Stats().Previous; {
+	case last.Clean:
 		down.Length = w.deps.Clock.Age(last.LastSeen)
-	} else if down.Crash = last.LastSeen; down.Crash.Boot != w.deps.Clock.Boot() {
-		down.Length = afterPowerCut
+	case last.LastSeen.Boot == w.deps.Clock.Boot():
+		down.Crash = last.LastSeen
+	default:
+		down.Crash, down.Length = last.LastSeen, afterPowerCut
 	}
 	var unreadable []liveness.Record
 	err := w.deps.Store.Scan(buffer.Roster, func(device string, value []byte) error {

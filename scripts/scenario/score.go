@@ -155,12 +155,14 @@ func printTargets(w io.Writer, trials []trial) (missed int) {
 	for _, t := range trials {
 		// The crowds that merely lose packets would make any share look good.
 		if t.fault != unharmed || t.plan.happen != nil {
-			if faulted++; t.right() {
+			faulted++
+			if t.right() {
 				right++
 			}
 		}
 		if t.causeIsKnowable() {
-			if knowable++; t.outcome().Cause == causes[t.fault] {
+			knowable++
+			if t.outcome().Cause == causes[t.fault] {
 				named++
 			}
 		}

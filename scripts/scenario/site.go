@@ -117,13 +117,15 @@ func (s *site) play() []trial {
 				return
 			}
 			trials[i].struck = time.Now()
-			if d.strike(); d.fault == powerLost {
+			d.strike()
+			if d.fault == powerLost {
 				s.fleet.IP("address del %s/24 dev eth0", d.address)
 			}
 		})
 	}
 	time.Sleep(time.Until(onset))
-	if s.troubled = time.Now(); s.happen != nil {
+	s.troubled = time.Now()
+	if s.happen != nil {
 		s.happen(s)
 	}
 	time.Sleep(time.Until(start.Add(s.length())))

@@ -130,7 +130,8 @@ func (t trial) promised() (promise, bool) {
 	case report.LANDown:
 		p.took, p.bound = outcome.Decided.Sub(t.troubled), time.Second
 	case report.Crashed:
-		if p.took, p.bound = outcome.Decided.Sub(t.struck), 5*time.Second; t.plan.lossy {
+		p.took, p.bound = outcome.Decided.Sub(t.struck), 5*time.Second
+		if t.plan.lossy {
 			p.bound = time.Minute
 		}
 	case report.Hung, report.Silent, report.SegmentSilent:
