@@ -91,7 +91,11 @@ func (c *census) resetCounts(s *source, now clock.Instant) {
 		}
 		if was.probed {
 			// Others may have been cut off with it: sleepers that woke meanwhile, and hosts that are on their way back.
-			c.network.recoverSome(&top.element, c.network.config.graceAfter(verdict.GroupSilent, was.by.Add(-quietAfter), now), span{was.after, was.latest})
+			g := c.network.config.graceAfter(verdict.GroupSilent, was.by.Add(-quietAfter), now)
+			c.network.recoverSome(&top.element, g, span{was.after, was.latest})
+			if was.absent {
+				c.network.recover(&s.element, g) // and its own program needs time to connect again
+			}
 		}
 	}
 }

@@ -17,8 +17,8 @@ type Conn struct {
 	waiting atomic.Int64  // since when a reply to it has been waiting; zero if none is
 	conduct atomic.Uint32 // what the client has done, as the flags below
 
-	name       string // as the broker knows the client
-	credential string // the key or user that it has shown, unless that is its name
+	name       string  // as the broker knows the client
+	credential *string // the key or user that it has shown, unless that is its name
 	will       *rules.Will
 	device     *device
 	socket     edge.Socket
@@ -35,7 +35,6 @@ type Conn struct {
 	naming     naming
 	forwarded  bool // its packets have passed a router
 	anonymous  bool // its client id is one that libraries make up
-	hasWill    bool
 	mayBeAlias bool // a device that its topics name is missing from its address
 	blind      bool // the kernel tells nothing of its probes
 	stayed     bool // it has been active for too long to be a wake-up

@@ -33,12 +33,13 @@ type device struct {
 	lossyUntil clock.Instant
 	grace      grace
 	loop       *loop.Detector
-	restored   clock.Stamp // when an earlier run last saw it
+	listed     clock.Instant // when it was put in the roster
+	restored   clock.Stamp   // when an earlier run last saw it
 
 	finding    finding // the latest sweep's
 	incident   *incident
-	credential string // the key or user that it last connected with, if that is not its name
-	via        string // what it was last said to be cut off by
+	credential *string // the key or user that it last connected with, if that is not its name
+	via        string  // what it was last said to be cut off by
 	history    record.History
 	stored     time.Duration // the limit in its stored record
 

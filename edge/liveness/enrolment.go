@@ -109,8 +109,12 @@ func (j *Judge) expire(d *device, now clock.Instant) {
 	case d.status == verdict.Left && d.paced() && !d.habit.Known():
 		keep = min(keep, oneOffRemembered)
 	}
+	absent := d.seen
+	if absent == never {
+		absent = d.listed // all that is known of it is that it has failed
+	}
 	// Nothing goes in the moment of its verdict, however long the gateway was off.
-	at := max(d.seen.Add(keep), d.grace.until.Add(min(keep, toolRemembered)))
+	at := max(absent.Add(keep), d.grace.until.Add(min(keep, toolRemembered)))
 	j.wakeAt(at, now)
 	if now >= at {
 		j.forget(d, now)

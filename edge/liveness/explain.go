@@ -14,7 +14,11 @@ func (d *device) explain(s verdict.Status, now clock.Instant) []evidence.Fact {
 	e := &d.ended
 	switch s {
 	case verdict.CrashLoop, verdict.DuplicateID:
-		return d.loop.Facts()
+		facts := d.loop.Facts()
+		if s == verdict.CrashLoop && e.brief && !e.idled && !d.resident && !d.habit.Fixed() {
+			facts = append(facts, evidence.MayBeSleeper.Plain())
+		}
+		return facts
 	case verdict.NeverSeen:
 		return []evidence.Fact{evidence.NeverSeen.Plain()}
 	case verdict.Revoked:

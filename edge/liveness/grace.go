@@ -144,7 +144,7 @@ func (r *recovery) touches(d *device) bool {
 	case d.sleeps():
 		return d.mayHaveMissed(span{r.onset.from, r.ended})
 	case r.onset.to != Forever:
-		return !d.inGrace() && d.source.doubt.canBeginIn(span{r.began, r.onset.to})
+		return !d.inGrace() && d.source.doubt.canBeginIn(r.onset)
 	}
 	return r.why == verdict.LANDown || d.finding.overdue || d.source.doubt.by != Forever
 }

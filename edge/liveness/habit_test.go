@@ -89,6 +89,8 @@ func TestSleeperThatSendsTwoReadingsAndVanishes(t *testing.T) {
 				var config Config
 				if configured {
 					config.Periods = []Period{{Devices: []string{"d"}, Every: period}}
+				} else if ending == edge.EndedByEOF && period < 12*second {
+					continue // that is a crash loop
 				}
 				w := newWorld(t, config)
 				w.fleet("other", 2, 10*second)
@@ -119,9 +121,6 @@ func TestCrashLoopIsNews(t *testing.T) {
 	for _, perMinute := range []time.Duration{7, 12, 21} {
 		for _, lives := range []time.Duration{0, second, 2500 * time.Millisecond} {
 			for _, wasHealthy := range []bool{true, false} {
-				if lives == 0 && !wasHealthy {
-					continue // that is how a sleeper looks
-				}
 				w := newWorld(t, Config{})
 				n := w.Device("d", 10*second)
 				if wasHealthy {
@@ -144,6 +143,45 @@ func TestCrashLoopIsNews(t *testing.T) {
 				}
 			}
 		}
+	}
+}
+
+func TestDeviceThatHasOnlyEverFailedStaysInTheRoster(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.client("mqttjs_1", "z2m/bridge/state", "offline").Publish("z2m/door/availability", "offline")
+	w.redial(w.Devices...)
+	n := w.Device("dies at once", 0)
+	for range 30 {
+		n.Connect().Close(edge.EndedByEOF)
+		w.Run(5 * second)
+	}
+	w.want("crash_loop", n)
+	w.Restart(second)
+	w.Run(day)
+	w.wantOf("door", "reported_offline")
+	if w.Forgotten != nil {
+		t.Fatalf("forgotten: %v", w.Forgotten)
+	}
+}
+
+func TestQuickSleeperThatNeverSaysDisconnectNeedsItsPeriodSet(t *testing.T) {
+	w := newWorld(t, Config{Periods: []Period{{Devices: []string{"set"}, Every: 5 * second}}})
+	set, unset := w.visitor("set", 5*second, edge.EndedByEOF), w.visitor("unset", 5*second, edge.EndedByEOF)
+	w.Run(time.Hour)
+	w.want("online", set)
+	w.wantEvidence(unset, "give its period")
+}
+
+func TestSleeperThatReportsOnChangeMayWakeInABurst(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.visitor("door", time.Minute, edge.EndedByEOF)
+	n.Gap = func() time.Duration { return 20*second + w.UpTo(10*time.Minute) }
+	w.Run(day)
+	settled := w.Now
+	n.Gap = func() time.Duration { return 3 * second }
+	w.Run(n.NextBeat.Sub(w.Now) + time.Minute)
+	if w.alarms(n, settled) > 0 {
+		t.Fatal(w.details("door"))
 	}
 }
 

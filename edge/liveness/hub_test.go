@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
 	sim "github.com/pulsegate/pulsegate/edge/liveness/livenesstest"
 )
@@ -139,4 +140,22 @@ func TestPollerThatConnectsForEachRound(t *testing.T) {
 	w.Run(5 * time.Minute)
 	w.wantOf("hub@"+poller.Address.String(), "online silent")
 	w.wantOf("b", "online hub_down")
+}
+
+func TestMassVerdictIsSpreadOverSweeps(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub := w.client("hub", "", "")
+	for i := range 2500 {
+		hub.Publish(fmt.Sprint("gate/x", i, "/heartbeat"), "")
+	}
+	w.Run(second)
+	hub.Kill()
+	w.Run(4 * second)
+	if cutOff := w.Judge.Counts()[report.Unreachable]; cutOff > 1000 {
+		t.Fatalf("%d verdicts came at once", cutOff)
+	}
+	w.Run(second / 2)
+	w.wantOf("x2499", "online hub_down")
+	w.Run(10 * second)
+	w.wantIncidents("hub_down hub 2500")
 }

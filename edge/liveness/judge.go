@@ -30,6 +30,8 @@ const (
 	ShortestStall = 1500 * time.Millisecond
 	// An observation that may have moved a deadline is looked at within this time.
 	soon = 250 * time.Millisecond
+	// The broker waits for a sweep, and each report takes memory until it is stored.
+	reportsPerSweep = 1000
 )
 
 // Judge keeps the roster. It is not safe for concurrent use.
@@ -58,7 +60,7 @@ type Judge struct {
 // stored, and then calls Configure.
 func New(boot clock.BootID, now clock.Instant) *Judge {
 	j := &Judge{agenda: agenda{next: now}, timeline: timeline{boot, now}, config: Config{}.withDefaults()}
-	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, shared: map[string]string{}, refused: never}
+	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, shared: map[string]*string{}, refused: never}
 	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*host{}, byName: map[elementName]*hop{}}
 	j.examiner = examiner{agenda: &j.agenda, config: &j.config, lastReturn: never}
 	j.census = census{network: &j.network}
@@ -98,9 +100,9 @@ func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 	}
 	j.survey.plan(troubled, now)
 	causes := j.incidents.causes
-	j.decideAll(now)
+	j.decideAll(earlier+reportsPerSweep, now)
 	if j.incidents.causes != causes {
-		j.decideAll(now) // those that came before a new incident's first member join it too
+		j.decideAll(earlier+reportsPerSweep, now) // those that came before a new incident's first member join it too
 	}
 	for _, d := range j.roster.all {
 		j.setProbe(d, j.survey.probeInterval(d, now), now)
@@ -110,11 +112,12 @@ func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 	return j.take()
 }
 
-// decideAll takes the devices behind hubs last, because they follow their hubs.
-func (j *Judge) decideAll(now clock.Instant) {
+// decideAll takes the devices behind hubs last, because they follow their hubs. It
+// stops at some number of reports, each of which has asked for another sweep.
+func (j *Judge) decideAll(mostReports int, now clock.Instant) {
 	for _, relayed := range [...]bool{false, true} {
 		for _, d := range j.roster.all {
-			if d.relayed() == relayed {
+			if d.relayed() == relayed && len(j.out.Reports) < mostReports {
 				j.decide(d, now)
 			}
 		}

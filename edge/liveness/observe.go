@@ -33,7 +33,7 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	c.name, c.socket, c.opened, c.woke, c.answered = peer.Device, peer.Socket, at, never, never
 	c.local, c.remote = peer.Local.Addr().Unmap(), netip.AddrPortFrom(peer.Remote.Addr().Unmap(), peer.Remote.Port())
 	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
-	c.anonymous, c.hasWill = rules.IsMadeUp(peer.ClientID), peer.Will != nil
+	c.anonymous = rules.IsMadeUp(peer.ClientID)
 	c.Heard(at)
 	if !peer.Proven {
 		c.credential = j.roster.noteShared(peer.Credential)

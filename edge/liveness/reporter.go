@@ -79,12 +79,15 @@ func (r *reporter) save(d *device, lazy bool) {
 	kept := record.Device{
 		Beating: d.beating, Announced: d.announced, Resident: d.resident, Sleeper: d.sleeper, ByTopic: d.byTopic, Relayed: d.relayed(), Hub: d.hub != nil,
 		OneVisit: d.sleeps() && !d.sleeper && !d.relayed() || d.sleeper && d.ended.how == edge.EndedByDisconnect,
-		Seen:     r.seenStamp(d), Habit: d.habit, Scope: d.scope, Credential: d.credential, History: d.history,
+		Seen:     r.seenStamp(d), Habit: d.habit, Scope: d.scope, History: d.history,
 	}
 	if d.source != nil && !d.relayed() {
 		h := d.source.host
 		kept.Local, kept.Remote, kept.Forwarded = h.local, h.address, h.forwarded
 		kept.Interface, kept.Port, kept.NextHop = h.route.Interface, h.route.Port, h.route.NextHop
+	}
+	if d.credential != nil {
+		kept.Credential = *d.credential
 	}
 	if d.parent != nil {
 		kept.Parent = d.parent.name

@@ -68,7 +68,7 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 			d.restored = last
 		}
 	}
-	d.seen = j.instant(d.restored, down)
+	d.seen, d.listed = j.instant(d.restored, down), j.instant(latest.Decided, down)
 	d.stored, d.grace, d.woke = d.habit.Limit(d.seen), noGrace, never
 	if d.beating || d.announced {
 		d.woke = d.seen

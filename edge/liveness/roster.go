@@ -35,8 +35,8 @@ type roster struct {
 	config *Config
 
 	byName   map[string]*device
-	all      []*device         // in order of arrival, so that a sweep is repeatable
-	shared   map[string]string // the keys and users that have admitted devices of other names
+	all      []*device          // in order of arrival, so that a sweep is repeatable
+	shared   map[string]*string // the keys and users that have admitted devices of other names
 	enrolled int
 	refused  clock.Instant // when there last was no room
 	heaviest *source       // the host or hub with more than half of the room, if there is one
@@ -61,10 +61,10 @@ func (r *roster) named(name string) *device {
 	return d
 }
 
-// noteShared returns the roster's one copy of the name of a key or user.
-func (r *roster) noteShared(credential string) string {
-	if _, known := r.shared[credential]; !known {
-		r.shared[credential] = credential
+// noteShared returns the roster's one copy of the name of a key or user, or nil for no name.
+func (r *roster) noteShared(credential string) *string {
+	if credential != "" && r.shared[credential] == nil {
+		r.shared[credential] = new(credential)
 	}
 	return r.shared[credential]
 }
@@ -72,12 +72,12 @@ func (r *roster) noteShared(credential string) string {
 // usersOf returns the device that a key or user names, and those that share it.
 // Alarms on the latter stand: a fleet's old key is withdrawn after it has moved to another.
 func (r *roster) usersOf(credential string) (users []*device) {
-	if d := r.byName[credential]; d != nil && d.credential == "" {
+	if d := r.byName[credential]; d != nil && d.credential == nil {
 		users = append(users, d)
 	}
-	if _, known := r.shared[credential]; known {
+	if shared := r.shared[credential]; shared != nil {
 		for _, d := range r.all {
-			if d.credential == credential && !d.relayed() && !d.status.Gone() {
+			if d.credential == shared && !d.relayed() && !d.status.Gone() {
 				users = append(users, d)
 			}
 		}
@@ -119,7 +119,7 @@ func (r *roster) enrol(d *device, now clock.Instant) bool {
 		r.refused = now
 		return false
 	}
-	d.enrolled = true
+	d.enrolled, d.listed = true, now
 	r.enrolled++
 	if s := d.source; s != nil {
 		s.countRow(d)

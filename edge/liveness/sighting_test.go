@@ -59,6 +59,9 @@ func TestOneOffPublishIsNoSuspectAfterARestart(t *testing.T) {
 func TestDeviceThatConnectsForEachHeartbeatIsJudgedByItsPeriod(t *testing.T) {
 	for _, ending := range []edge.Ending{edge.EndedByDisconnect, edge.EndedByEOF} {
 		for _, period := range []time.Duration{second, time.Minute, time.Hour} {
+			if ending == edge.EndedByEOF {
+				period = max(period, 13*second) // any quicker is a crash loop
+			}
 			w := newWorld(t, Config{})
 			var fleet []*node
 			for i := range 4 {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
+	sim "github.com/pulsegate/pulsegate/edge/liveness/livenesstest"
 )
 
 // eachTiming tries periods from a second to an hour, with keepalives on both
@@ -318,4 +319,20 @@ func TestNeighboursThatAreHeardInTimeAreNotProbed(t *testing.T) {
 			t.Fatalf("%s was probed %d times", other.Name, other.Probed)
 		}
 	}
+}
+
+func TestHostThatAnswersAgainAfterItsKeepaliveRanOutIsGivenTimeToConnect(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	radio := w.Add(sim.Switch, "radio", w.LAN)
+	n := w.fleetBehind(radio, "d", 1, 5*time.Minute)[0]
+	n.Redial = func() time.Duration { return 20 * second }
+	w.Run(20 * time.Minute)
+	radio.Dead = true
+	for n.Conn != nil {
+		w.Run(second)
+	}
+	radio.Dead = false
+	w.Run(time.Hour)
+	w.want("online", n)
 }

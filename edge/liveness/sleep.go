@@ -57,15 +57,15 @@ func (d *device) stay(c *Conn) {
 // mayHaveFallenAsleep reports whether the bad ending of c may be how the device goes to sleep.
 func (d *device) mayHaveFallenAsleep(c *Conn) bool {
 	e := &d.ended
-	previous, repeated := d.loop.Last()
-	cycle := e.at.Sub(previous)
 	switch {
 	case d.resident || !e.brief:
 		return false
 	case d.habit.Fixed():
-		return !repeated || cycle >= d.habit.Period()/2
-	case e.abrupt(): // a sleeper hangs up at once, and is away for most of the time
-		return !e.idled && !c.hasWill && (!repeated || e.lasted*2 < cycle)
+		previous, repeated := d.loop.Last()
+		return !repeated || e.at.Sub(previous) >= d.habit.Period()/2
+	case e.abrupt():
+		// Only a sleeper that reports on change has a reason to wake as often as a loop turns.
+		return !e.idled && d.sleeper && d.habit.Irregular() && d.habit.Period() >= shortestSleep
 	}
 	return e.at.Sub(c.lastHeard()) >= 2*time.Second // or it leaves a dead connection for its next to take over
 }

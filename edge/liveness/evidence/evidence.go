@@ -87,6 +87,7 @@ const (
 	BehindNAT
 	HostAnswersPing
 	Timeout
+	MayBeSleeper
 
 	Phrases // their number
 )
@@ -167,6 +168,7 @@ var sentences = [Phrases]string{
 	MayBeProxy:       "Several devices share its address %s. If that is a proxy, probes reach only the proxy, and not the device.",
 	BehindNAT:        "It was behind the NAT box %s.",
 	Timeout:          "It is judged after %d without one.",
+	MayBeSleeper:     "If it is meant to connect for each heartbeat, have it send DISCONNECT, or give its period in [[liveness.period]].",
 	HostAnswersPing:  "Its host answers, so check the program.",
 }
 
