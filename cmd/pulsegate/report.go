@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"time"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
@@ -9,7 +10,7 @@ import (
 )
 
 type reportCommand struct {
-	Since history.Bound `default:"30d" placeholder:"WHEN" help:"Start at an age or a date, as in 7d or 2027-01-01 (default: 30d)."`
+	Since history.Bound `placeholder:"WHEN" help:"Start at an age or a date, as in 7d or 2027-01-01 (default: 30 days before the end)."`
 	choice
 	BySite bool `help:"Give a row for each site, and none for devices."`
 	All    bool `help:"As text, list every device, and not only the worst."`
@@ -24,6 +25,9 @@ func (*reportCommand) Help() string {
 }
 
 func (c *reportCommand) Run(ctx context.Context, gateway control.Client) error {
+	if c.Since.IsZero() {
+		c.Since = c.Until.Earlier(30 * 24 * time.Hour)
+	}
 	return c.read(ctx, gateway, func(source control.Client) error {
 		r, err := source.Report(ctx, c.query(c.Since))
 		switch {

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -148,7 +149,7 @@ func (h *History) Entries(ctx context.Context, q Query, follow bool, send func([
 			}}})
 		}
 		if err == nil {
-			err = h.sendSpan(from, to, newest, deliver)
+			err = h.sendSpan(q, from, to, newest, deliver)
 		}
 	}
 	if err != nil || !follow {
@@ -160,13 +161,28 @@ func (h *History) Entries(ctx context.Context, q Query, follow bool, send func([
 // chooses leaves out the events of a site when q names devices.
 func (h *History) chooses(q Query, r row) bool {
 	isEvent := strings.HasPrefix(r.subject, "/")
-	return (!h.Fleet() || matches(q.Gateways, r.site)) && (q.Devices == "" || !isEvent && matches(q.Devices, r.subject))
+	return matches(q.Gateways, cmp.Or(r.site, h.options.Gateway)) && (q.Devices == "" || !isEvent && matches(q.Devices, r.subject))
+}
+
+// page returns the next rows in order of time. SQLite passes over most that q
+// does not choose, from the index alone.
+func (h *History) page(q Query, where string, args ...any) ([]row, error) {
+	narrowed := []any{glob(h.siteOf(q.Gateways)), glob(q.Devices)}
+	return h.rows("+site GLOB ? AND +subject GLOB ? AND "+where+" LIMIT ?", slices.Concat(narrowed, args, []any{entriesAtOnce})...)
+}
+
+// glob returns a pattern for SQLite that matches at least what ours does. Their classes and escapes differ.
+func glob(pattern string) string {
+	if i := strings.IndexAny(pattern, `[\`); i >= 0 {
+		return pattern[:i] + "*"
+	}
+	return cmp.Or(pattern, "*")
 }
 
 func (h *History) sendRecent(q Query, to moment, newest int64, deliver func([]row) error) error {
 	var recent []row
 	for last := (row{at: to, n: newest + 1}); len(recent) < recentEntries; {
-		rows, err := h.rows("(at, n) < (?, ?) AND +n <= ? ORDER BY at DESC, n DESC LIMIT ?", last.at, last.n, newest, entriesAtOnce)
+		rows, err := h.page(q, "(at, n) < (?, ?) AND +n <= ? ORDER BY at DESC, n DESC", last.at, last.n, newest)
 		if err != nil {
 			return err
 		}
@@ -181,9 +197,9 @@ func (h *History) sendRecent(q Query, to moment, newest int64, deliver func([]ro
 	return deliver(recent)
 }
 
-func (h *History) sendSpan(from, to moment, newest int64, deliver func([]row) error) error {
+func (h *History) sendSpan(q Query, from, to moment, newest int64, deliver func([]row) error) error {
 	for last := (row{at: from}); ; {
-		rows, err := h.rows("(at, n) > (?, ?) AND at <= ? AND +n <= ? ORDER BY at, n LIMIT ?", last.at, last.n, to, newest, entriesAtOnce)
+		rows, err := h.page(q, "(at, n) > (?, ?) AND at <= ? AND +n <= ? ORDER BY at, n", last.at, last.n, to, newest)
 		if err != nil || len(rows) == 0 {
 			return err
 		}

@@ -25,7 +25,7 @@ CREATE TABLE tracks (site TEXT, kind INTEGER, device TEXT, start INTEGER, until 
 	PRIMARY KEY (site, kind, device, start)) WITHOUT ROWID;
 CREATE TABLE log (n INTEGER PRIMARY KEY, site TEXT NOT NULL, subject TEXT NOT NULL, at INTEGER NOT NULL, digest INTEGER NOT NULL, body BLOB NOT NULL,
 	UNIQUE (site, subject, at, digest));
-CREATE INDEX log_by_time ON log (at);
+CREATE INDEX log_by_time ON log (at, n, site, subject);
 CREATE TABLE silences (site TEXT, id TEXT, gateways TEXT NOT NULL, devices TEXT NOT NULL, start INTEGER NOT NULL, until INTEGER NOT NULL, reason TEXT NOT NULL,
 	PRIMARY KEY (site, id)) WITHOUT ROWID;
 PRAGMA user_version = 1;`

@@ -440,10 +440,15 @@ func TestEntriesComeInOrderAndOnce(t *testing.T) {
 			{Query{Since: Bound{Ago: day}}, 0, past},
 			{Query{Since: Bound{Ago: 10 * time.Second}, Until: Bound{Ago: 6 * time.Second}}, past - 20, 10},
 			{Query{Devices: "d7"}, 7, 1},
+			{Query{Devices: "d[7-9]", Gateways: "g?"}, 7, 3},
+			{Query{Devices: `\d1?`, Since: Bound{Ago: day}}, 10, 10},
 		} {
 			entries := entriesOf(t, b.History, c.query)
+			if len(entries) != c.n {
+				t.Fatalf("%+v: %d entries", c.query, len(entries))
+			}
 			for i, e := range entries {
-				if e.Verdict.Device != fmt.Sprint("d", c.first+i) || e.Verdict.Gateway != "gw" || len(entries) != c.n {
+				if e.Verdict.Device != fmt.Sprint("d", c.first+i) || e.Verdict.Gateway != "gw" {
 					t.Fatalf("%+v: entry %d of %d is %+v", c.query, i, len(entries), e.Verdict)
 				}
 			}

@@ -41,6 +41,14 @@ type Bound struct {
 // IsZero reports whether b was left out.
 func (b Bound) IsZero() bool { return b.Ago == 0 && b.At.IsZero() }
 
+// Earlier returns the bound that lies d before b.
+func (b Bound) Earlier(d time.Duration) Bound {
+	if b.At.IsZero() {
+		return Bound{Ago: b.Ago + d}
+	}
+	return Bound{At: b.At.Add(-d)}
+}
+
 func (b Bound) resolve(now int64) int64 {
 	if b.At.IsZero() {
 		return now - b.Ago.Milliseconds()
@@ -48,7 +56,10 @@ func (b Bound) resolve(now int64) int64 {
 	return b.At.UnixMilli()
 }
 
-var dateLayouts = []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly, "2006-01"}
+var dateLayouts = []string{
+	time.RFC3339, "2006-01-02T15:04Z07:00", "2006-01-02 15:04:05Z07:00",
+	time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", "2006-01-02T15:04", time.DateOnly, "2006-01",
+}
 
 // UnmarshalText takes an age such as 30d, or a date, in local time unless it has a zone.
 func (b *Bound) UnmarshalText(text []byte) error {

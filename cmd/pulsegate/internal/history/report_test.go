@@ -325,6 +325,7 @@ func TestNamesStayTextInASpreadsheet(t *testing.T) {
 func TestBoundsAreAgesOrDates(t *testing.T) {
 	for text, want := range map[string]Bound{
 		"30d": {Ago: 30 * day}, "1y": {Ago: 365 * day}, "1h 30m": {Ago: 90 * time.Minute}, "2027-01-01T00:00:00Z": {At: newYear},
+		"2027-01-01T01:00+01:00": {At: newYear}, "2026-12-31 19:00:00-05:00": {At: newYear},
 		"2027-02": {At: time.Date(2027, 2, 1, 0, 0, 0, 0, time.Local)}, "2027-02-03 14:00": {At: time.Date(2027, 2, 3, 14, 0, 0, 0, time.Local)},
 	} {
 		var got, again Bound
@@ -435,8 +436,9 @@ func BenchmarkLog(b *testing.B) {
 // BenchmarkTrim goes on recording in a monitor's history that has reached its 1 GiB.
 func BenchmarkTrim(b *testing.B) {
 	s := newServer(b)
-	rig.Check(b, s.file.exec(`WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < 2000000)
-		INSERT INTO log SELECT n, 'site-' || (n % 100), 'plc-' || (n / 100 % 100), ? - 2000000 + n, 0, zeroblob(400) FROM i`, dated(s.ago(0))))
+	rig.Check(b, s.file.exec(`WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < 1800000)
+		INSERT INTO log SELECT n, 'site-' || (n % 100), 'plc-' || (n / 100 % 100), ? - 1800000 + n, 0, CAST(printf('%-400s', '{}') AS BLOB) FROM i`, dated(s.ago(0))))
+	rig.Check(b, s.Commit())
 	var slowest time.Duration
 	var commits int
 	for b.Loop() {
@@ -450,4 +452,9 @@ func BenchmarkTrim(b *testing.B) {
 	}
 	b.ReportMetric(float64(slowest.Milliseconds()), "slowest-commit-ms")
 	b.ReportMetric(float64(commits), "commits")
+	for name, q := range map[string]Query{"device": {Devices: "plc-7"}, "site": {Gateways: "site-7", Devices: "plc-7"}, "none": {Devices: "x*"}} {
+		began := time.Now()
+		entriesOf(b, s.History, q)
+		b.ReportMetric(float64(time.Since(began).Milliseconds()), name+"-events-ms")
+	}
 }

@@ -42,7 +42,9 @@ func (e *exposition) addProcess() {
 	if unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) == nil {
 		add("process_max_fds", "The limit on open file descriptors.", float64(limit.Cur))
 	}
-	if descriptors, err := os.ReadDir("/proc/self/fd"); err == nil {
+	if dir, err := os.Open("/proc/self/fd"); err == nil {
+		descriptors, _ := dir.Readdirnames(0) // os.ReadDir would sort one for each device
+		dir.Close()
 		add("process_open_fds", "Open file descriptors.", float64(len(descriptors)))
 	}
 	var virtual, resident float64

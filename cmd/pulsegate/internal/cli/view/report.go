@@ -25,7 +25,7 @@ func (v View) Report(r history.Report, bySite, all bool) {
 		v.field("Devices", "", "none in that span")
 		return
 	}
-	v.field("Devices", "", words.Count(len(r.Devices))+", "+summary(r.Total))
+	v.field("Devices", "", words.Count(len(r.Devices))+"; "+summary(r.Total))
 	if uplink := r.Sites[0].Uplink; !r.Fleet && !bySite && uplink.Availability != nil {
 		v.field("Uplink", "", summary(uplink))
 	}
