@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +47,7 @@ func (c backupCommand) Run(ctx context.Context, path configPath) error {
 	// An earlier backup stays until this one is whole.
 	file, err := renameio.NewPendingFile(c.File, renameio.WithTempDir(filepath.Dir(c.File)), renameio.WithStaticPermissions(0o600))
 	if err != nil {
-		return fmt.Errorf("write %s: %w", c.File, err)
+		return fmt.Errorf("write %s: %w", c.File, cmp.Or(errors.Unwrap(err), err)) // without the temporary file's name
 	}
 	defer func() { _ = file.Cleanup() }()
 	if err := write(file); err != nil {

@@ -3,9 +3,11 @@
 package system
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -150,6 +152,46 @@ func TestBufferDiskThatFillsRefusesNothingWhileTheUplinkIsHealthy(t *testing.T) 
 	s.fleet.Burst(200)
 	s.Kill()
 	s.fleet.WaitArrived()
+}
+
+func TestBufferRefusedBacklogHoldsUpNothingOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	const images, size = 100, 200_000
+	volume := rig.NewTmpfs(t, 64<<20)
+	s := newBufferSite(t, 4, rig.GatewayOptions{StateDir: filepath.Join(volume.Dir, "state")})
+	limit := func(config string) {
+		s.upstream.Options.Config = config
+		s.upstream.Reload()
+	}
+	limit("message_size_limit 131072")
+	heard := s.upstream.Record("gate/camera/#")
+	s.Start()
+	camera, pixels := s.As("apm").Connect(t, mqtt.Options{ClientID: "camera"}), bufferNoise()(images*size)
+	for image := range slices.Chunk(pixels, size) {
+		rig.Check(t, camera.Publish(mqtt.Message{Topic: "gate/camera/image", Payload: image, QoS: 1}))
+	}
+	s.connect()
+	s.fleet.Burst(100)
+	free := volume.Fill()
+	s.link.Restore()
+	s.fleet.WaitArrived()
+	s.WaitStatus("the images to be set aside", func(status rig.Status) bool { return status.Buffer.DeadLetters == images })
+	s.waitWarning("disk_failing", true)
+	s.waitAcknowledging()
+
+	free()
+	s.waitWarning("disk_failing", false)
+	s.Kill()
+	limit("")
+	s.Start()
+	arrived := map[int]bool{}
+	heard.WaitFor("gate/camera/image", func(m rig.Received) bool {
+		arrived[bytes.Index(pixels, m.Payload)] = true
+		return len(arrived) == images
+	})
+	if arrived[-1] {
+		t.Error("an image has changed")
+	}
 }
 
 func TestBufferLeavesATenthOfTheFilesystemFree(t *testing.T) {
