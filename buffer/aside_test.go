@@ -230,3 +230,21 @@ func TestLargeDeadLettersAreReadAFewAtATime(t *testing.T) {
 		t.Errorf("one call read %d, with %v", n, err)
 	}
 }
+
+func TestDeadLettersOnAFilesystemThatOthersFillHoldUpNobodyElse(t *testing.T) {
+	t.Parallel()
+	b, image := openBox(t, Options{}), &message.Message{Topic: "image", Payload: noise(2 << 20), QoS: 1}
+	must(t, b.offer("camera", image))
+	b.refuseAll("image")
+	must(t, b.Flush())
+	b.memory.quota.Fit(b.memory.logBytes(), 0, 1<<30)
+	must(t, b.Flush())
+
+	b.store(100, 10, 1)
+	b.send(100, 0)
+	wantRun(t, b.drain(Normal), 0, 200)
+	image.Payload = image.Payload[:100<<10]
+	if err := b.offer("camera", image); !errors.Is(err, ErrFull) {
+		t.Errorf("the camera got %v", err)
+	}
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/quota"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 )
 
@@ -87,6 +88,8 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		return m.admitWithoutDisk(c, need, qos0)
 	case m.unwritten() >= m.quota.Memory:
 		return "", ErrBusy
+	case need > 0 && m.fitsBesideDeadLetters(c.appends[0].from, need):
+		return "", nil
 	}
 	if !qos0 && m.limits != nil {
 		if err := m.admitSender(c.appends[0].from, need); err != nil {
@@ -109,6 +112,14 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		return drops.Full, nil
 	}
 	return "", ErrFull
+}
+
+// fitsBesideDeadLetters keeps traffic going on a filesystem that others have filled. Dead
+// letters then take all the room, and no drain frees it. Those who hold them gain nothing.
+func (m *memory) fitsBesideDeadLetters(sender Sender, need int64) bool {
+	q, backlog := &m.quota, m.logBytes()-m.aside.bytes+m.unwrittenRecords()
+	return q.Room < q.Log && backlog+need <= quota.LeastRoom && m.aside.bytes < q.Log/10*9 &&
+		m.aside.bytes > 0 && m.aside.bySender[sender] <= q.Room/256
 }
 
 // admitWithoutDisk takes what memory has room for. At QoS 1 and 2 it takes only

@@ -40,6 +40,7 @@ type Gateway struct {
 	Dir, StateDir, Config, KeyFile string
 
 	t             T
+	runtimeDir    string // in RAM, as under systemd, so that what is written there is not counted as wear
 	notifications output
 }
 
@@ -53,6 +54,7 @@ func NewGateway(t T, o GatewayOptions) *Gateway {
 	Check(t, os.MkdirAll(g.StateDir, 0o700))
 	g.WriteKeys()
 	g.Configure()
+	g.runtimeDir = tempDirIn(t, "/dev/shm")
 	g.listenForNotifications()
 	return g
 }
@@ -156,7 +158,7 @@ func (g *Gateway) Reload() string {
 func (g *Gateway) Command(args ...string) Cmd {
 	g.t.Helper()
 	return Cmd{
-		Host: g.Options.Host, Env: append([]string{"RUNTIME_DIRECTORY=" + g.Dir}, g.Options.Env...),
+		Host: g.Options.Host, Env: append([]string{"RUNTIME_DIRECTORY=" + g.runtimeDir}, g.Options.Env...),
 		Args: slices.Concat([]string{Binary(g.t)}, args, []string{"--config", g.Config}),
 	}
 }

@@ -115,9 +115,11 @@ func Poll(limit time.Duration, holds func() bool) bool {
 }
 
 // TempDir returns a new folder, with a path short enough to hold a Unix socket.
-func TempDir(t T) string {
+func TempDir(t T) string { return tempDirIn(t, "") }
+
+func tempDirIn(t T, parent string) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "pg")
+	dir, err := os.MkdirTemp(parent, "pg")
 	Check(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	return dir

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -157,4 +158,18 @@ func TestBufferRouteThatGainsPriorityKeepsEachTopicsOrder(t *testing.T) {
 	if fmt.Sprint(got) != "[ahead 1 2 3]" {
 		t.Errorf("they arrived as %v", got)
 	}
+}
+
+func TestBufferIdleGatewayWritesNothing(t *testing.T) {
+	t.Parallel()
+	s := newBufferSite(t, 1, rig.GatewayOptions{})
+	s.link.Restore()
+	s.Start()
+	s.WaitUplink(report.UplinkUp)
+	changed := func() string { return rig.Run(t, "find", s.Dir, s.StateDir, "-printf", "%p %T@\n") }
+	rig.Eventually(t, "the writes of the start to end", func() bool {
+		before, written := changed(), s.BytesWritten()
+		time.Sleep(6 * time.Second) // longer than any of an idle gateway's short timers
+		return changed() == before && s.BytesWritten() == written
+	})
 }

@@ -25,10 +25,13 @@ func New(size int64) Quota {
 	return q
 }
 
+// LeastRoom is what the backlog may take however full the filesystem is.
+const LeastRoom = 1 << 20
+
 // Fit stops the log from growing into the filesystem's last tenth. It never
-// has to give up what it holds, and may always take a mebibyte.
+// has to give up what it holds.
 func (q *Quota) Fit(held, available, total int64) {
-	q.Room = min(q.Log, max(1<<20, held+max(0, available-total/10-q.WAL)))
+	q.Room = min(q.Log, max(LeastRoom, held+max(0, available-total/10-q.WAL)))
 }
 
 // ThinAbove is where thinning starts: early, so that devices need not wait for it.
