@@ -124,7 +124,7 @@ func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
 // any that has some while all together have so many that more would be refused.
 func (b *Broker) hasManyUnwritten(a *ledger.Account) bool {
 	used, share := a.Used(ledger.Unwritten), b.ledger.Share()
-	return (used > share/32 || used > 0 && a.Room(ledger.Unwritten) < share/16) && !b.journal.Failing()
+	return (used > share/64 || used > 0 && a.Room(ledger.Unwritten) < share/16) && !b.journal.Failing()
 }
 
 func (b *Broker) awaitWrites(c *conn) { b.flow.awaitingWrites = append(b.flow.awaitingWrites, c) }
@@ -143,6 +143,6 @@ func (b *Broker) settleUnwritten() {
 		b.publishInjected()
 	}
 	if b.unwritten == 0 {
-		b.unwritten = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/32)
+		b.unwritten = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/64)
 	}
 }
