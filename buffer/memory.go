@@ -78,7 +78,7 @@ func (m *memory) pressure() bool {
 	if m.failure != nil {
 		return m.tables.Unwritten >= m.prunedTo+m.quota.Memory/2
 	}
-	return m.unwritten() >= m.quota.Memory/2
+	return m.unwritten() >= min(m.quota.Memory/2, m.quota.Commit)
 }
 
 func (m *memory) writable() error {

@@ -86,7 +86,7 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		return "", nil
 	case m.failure != nil:
 		return m.admitWithoutDisk(c, need, qos0)
-	case m.unwritten() >= m.quota.Memory:
+	case m.unwritten() >= m.quota.Commit:
 		return "", ErrBusy
 	case need > 0 && m.fitsBesideDeadLetters(c.appends[0].from, need):
 		return "", nil

@@ -6,6 +6,7 @@ type Quota struct {
 	Size, WAL, Tail, Ballast, State int64
 
 	Memory            int64 // unwritten, and so one transaction
+	Commit            int64 // of Memory, while the disk works: every acknowledgement waits behind so much
 	Reports, Retained int64 // beyond the log's room
 	Damaged           int64 // borrowed from the log, while that has it to spare
 	Boots             int   // how many of the latest keep their dates, whatever refers to them
@@ -21,7 +22,7 @@ func New(size int64) Quota {
 	}
 	// A key costs its index and its gap in a page too, so the tables get more than they are told.
 	q.Log = size - q.WAL - q.Tail - 2*q.Memory - q.Ballast - q.Reports - q.Retained - q.State*3/2
-	q.Room = q.Log
+	q.Room, q.Commit = q.Log, min(q.Memory, 1<<20)
 	return q
 }
 
