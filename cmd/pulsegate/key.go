@@ -3,9 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"slices"
@@ -56,13 +54,10 @@ func (c revokeKeyCommand) Run(ctx context.Context, path configPath) error {
 		}
 		return nil
 	})
-	if err == nil {
-		err = applyCredentials(ctx, file, file.Keys.File)
+	if file == nil {
+		return err
 	}
-	if err == nil {
-		fmt.Printf("Revoked %s.\n", words.Plural(len(identities), "key"))
-	}
-	return err
+	return finishRevocation(ctx, file, []string{file.Keys.File}, err, len(identities), "key")
 }
 
 type importKeysCommand struct {
@@ -117,11 +112,4 @@ func editKeys(path configPath, change func(keys.Set) error) (*config.File, error
 		return nil, needsRoot(err)
 	}
 	return file, needsRoot(keys.Edit(file.Keys.File, file.StateDir, change))
-}
-
-func needsRoot(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; run the command with sudo, or set state_dir to a folder of your own", err)
-	}
-	return err
 }

@@ -3,7 +3,10 @@ package main
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
@@ -21,6 +24,14 @@ func (path configPath) gateway() (control.Client, error) {
 		return control.Client{}, err
 	}
 	return control.Client{Dir: file.StateDir}, nil
+}
+
+// needsRoot adds the usual cure to a lack of permission.
+func needsRoot(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run the command with sudo, or set state_dir to a folder of your own", err)
+	}
+	return err
 }
 
 // format is the flag of every command that reports.

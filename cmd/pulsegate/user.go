@@ -16,7 +16,6 @@ import (
 	"golang.org/x/term"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/mosquitto"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
@@ -127,16 +126,8 @@ func (c revokeUserCommand) Run(ctx context.Context, path configPath) error {
 		return err
 	}
 	users := slices.Compact(slices.Sorted(slices.Values(c.Users)))
-	if err := passwords.Revoke(files, file.StateDir, users); err != nil {
-		return needsRoot(err)
-	}
-	for _, changed := range files {
-		if err := applyCredentials(ctx, file, changed); err != nil {
-			return err
-		}
-	}
-	fmt.Printf("Revoked %s.\n", words.Plural(len(users), "user"))
-	return nil
+	err = needsRoot(passwords.Revoke(files, file.StateDir, users))
+	return finishRevocation(ctx, file, files, err, len(users), "user")
 }
 
 func passwordFiles(path configPath) (*config.File, []string, error) {

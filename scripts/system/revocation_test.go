@@ -31,6 +31,16 @@ func TestKeyCommandsHoldAtEveryMomentOfAStart(t *testing.T) {
 	}
 }
 
+func TestRevokingANameThatIsGoneFromTheFileEndsItToo(t *testing.T) {
+	t.Parallel()
+	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"stolen", "honest"}})
+	g.Options.Identities = []string{"honest"}
+	g.WriteKeys()
+	if result := g.Try("key", "revoke", "stolen"); result.Code == 0 || admits(g, "stolen") {
+		t.Errorf("it is said to have no key, and is admitted: %+v", result)
+	}
+}
+
 func TestRevocationHoldsWhenTheSocketOrTheWholeStateIsDeleted(t *testing.T) {
 	t.Parallel()
 	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"first", "second", "honest"}})

@@ -122,7 +122,7 @@ func read(path string) (*loader, error) {
 	layers, err := readLayers(path)
 	switch {
 	case errors.Is(err, fs.ErrPermission):
-		return nil, fmt.Errorf("%w; run the command with sudo", err)
+		return nil, fmt.Errorf("%s; run the command with sudo", err.Error()) // not wrapped, or callers would add their own advice
 	case err != nil:
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
