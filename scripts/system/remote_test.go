@@ -299,6 +299,27 @@ func TestRemoteRequestReachesAGatewayWhoseBrokerLostEverything(t *testing.T) {
 	}
 }
 
+func TestRemoteGoesOnWhileNobodyReadsItsOutput(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	o.manage(rig.GatewayOptions{ID: "early"})
+	late := o.manage(rig.GatewayOptions{ID: "late", Identities: []string{"pump-3"}})
+	o.expect(0, "*", "status")
+	late.Stop()
+	// Its challenge changes, so the command has to hear it, and address it again.
+	rig.Check(t, os.Remove(filepath.Join(late.StateDir, "remote.json")))
+	answers, read := o.broker.Record("pulsegate/early/remote/answer"), filepath.Join(late.Dir, "read")
+	const fullPipe = `{ head -c 65536 /dev/zero; "$@"; } | { until [ -e "$0" ]; do sleep 0.1; done; tr -d '\0'; }`
+	paged := o.command("*", "key", "revoke", "pump-3")
+	paged.Args = append([]string{"sh", "-c", fullPipe, read}, paged.Args...)
+	command := rig.Start(t, paged)
+	answers.Wait("#", 1)
+	late.Start()
+	rig.Eventually(t, "the revocation", func() bool { return !admits(late, "pump-3") })
+	rig.WriteFile(t, read, "")
+	packageHas(t, command.Wait().Stdout, "== late\nRevoked 1 key")
+}
+
 // strictBroker stands before a broker, and closes a connection that sends a word, as clouds do on a forbidden topic.
 func strictBroker(t *testing.T, broker *rig.Mosquitto, word string) (url string) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 )
@@ -31,13 +32,23 @@ func Capture(command func(control.Client) error) (route string, query url.Values
 	return route, query, nil
 }
 
-// In JSON, what could move a terminal's cursor: ESC, and the C1 controls.
-var escapes = regexp.MustCompile(`(?i)\\u00(1b|[89][0-9a-f])|[\x{80}-\x{9f}]`)
+// In JSON, what could move a terminal's cursor: ESC and the C1 controls, escaped or
+// as they are. One pattern for both would have no literal prefix, and be far slower.
+var escapedControl = regexp.MustCompile(`\\u00(?i:1b|[89][0-9a-f])`)
+
+func withoutControls(body []byte) []byte {
+	return bytes.Map(func(r rune) rune {
+		if 0x80 <= r && r <= 0x9f {
+			return utf8.RuneError
+		}
+		return r
+	}, escapedControl.ReplaceAllLiteral(body, []byte(`\ufffd`)))
+}
 
 // Client returns a client that gives a as the answer to its one request. The views
 // escape what devices say, but take a gateway's own words as they are.
 func (a Answer) Client() control.Client {
-	body := escapes.ReplaceAllFunc(a.Body, func([]byte) []byte { return []byte(`\ufffd`) })
+	body := withoutControls(a.Body)
 	var used bool
 	return control.Client{Transport: roundTripper(func(*http.Request) (*http.Response, error) {
 		if used {
