@@ -16,7 +16,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
-	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 const (
@@ -26,8 +25,6 @@ const (
 	Retention = 400 * 24 * time.Hour
 	// MinSize holds the empty tables and a few hundred entries.
 	MinSize = 256 << 10
-	// Some megabytes of changes wait for a failing disk. Past that the history has a gap.
-	maxPending = 20_000
 )
 
 // Options say whose history it is, and where.
@@ -58,25 +55,14 @@ type History struct {
 	boots    *boots
 	silences silences
 	marker   marker
-	previous moment        // the last sign of life of the run before this one
-	due      chan struct{} // wakes Run; never closed
-
-	// mu is taken after disk, and is never held across I/O.
-	mu        sync.Mutex
-	pending   []change
-	urgent    int           // how many of pending it takes to include all that are worth a write of their own
-	added     chan struct{} // closed and replaced at each new entry in the log
-	committed moment        // the disk knows of everything up to here
-	failure   error         // of the last commit
-	gap       bool          // changes were dropped, so the tracks are out of date
+	previous moment // the last sign of life of the run before this one
+	queue    queue
+	logged   signal // at each new entry in the log
 
 	disk    sync.Mutex
 	file    *file
-	applied int // how many of pending the file's open transaction holds
+	applied int // how many of the queue's changes the file's open transaction holds
 }
-
-// A change is applied again if its transaction is rolled back.
-type change func(*file) error
 
 // Open opens or makes a history. A file that cannot be used never keeps its
 // owner from running: Warnings then says what became of it.
@@ -91,7 +77,7 @@ func Open(options Options) (*History, error) {
 		options.Log = slog.New(slog.DiscardHandler)
 	}
 	options.MaxSize = max(options.MaxSize, MinSize)
-	h := &History{options: options, due: make(chan struct{}, 1), added: make(chan struct{})}
+	h := &History{options: options, queue: queue{due: make(chan struct{}, 1)}}
 	err := h.load(h.path())
 	if isDamage(err) && !options.ReadOnly {
 		err = errors.Join(h.setAside(err), h.load(h.path()))
@@ -104,7 +90,7 @@ func Open(options Options) (*History, error) {
 		return nil, fmt.Errorf("open %s: %w", h.path(), err)
 	}
 	h.maxSize.Store(h.options.MaxSize)
-	h.previous = lastAlive(h.path(), h.committed)
+	h.previous = lastAlive(h.path(), h.queue.committed)
 	h.boots.latest = h.previous
 	if options.ReadOnly {
 		return h, nil
@@ -130,7 +116,7 @@ func (h *History) load(path string) (err error) {
 	if err != nil {
 		return err
 	}
-	h.boots, h.committed, err = loadBoots(h.file, h.options)
+	h.boots, h.queue.committed, err = loadBoots(h.file, h.options)
 	if err == nil {
 		err = h.silences.load(h.file)
 	}
@@ -174,26 +160,9 @@ func (h *History) Resize(maxSize int64) {
 	}
 }
 
-// add queues c. Unless it is urgent, it waits for the next write that something else causes.
-func (h *History) add(urgent bool, c change) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.failure != nil && len(h.pending) >= maxPending {
-		h.gap = true
-		return
-	}
-	h.pending = append(h.pending, c)
-	if urgent {
-		h.urgent = len(h.pending)
-		wake.Signal(h.due)
-	}
-}
-
 // apply brings the open transaction up to date. It needs disk.
 func (h *History) apply() error {
-	h.mu.Lock()
-	changes := h.pending[h.applied:]
-	h.mu.Unlock()
+	changes := h.queue.after(h.applied)
 	for i, c := range changes {
 		if err := h.file.begin(); err != nil {
 			return err
@@ -216,18 +185,10 @@ func (h *History) apply() error {
 func (h *History) Commit() error {
 	h.disk.Lock()
 	defer h.disk.Unlock()
-	now := h.boots.now()
-	h.mu.Lock()
-	if h.gap {
-		now = h.committed // what came after the dropped changes is not to be believed
-	}
-	h.mu.Unlock()
-
-	err := h.commit(now)
+	err := h.commit()
 	if isDamage(err) { // a new file takes the changes
 		h.fail(err)
-		now = h.committed
-		err = h.commit(now)
+		err = h.commit()
 	}
 	if err != nil {
 		h.fail(err)
@@ -236,15 +197,14 @@ func (h *History) Commit() error {
 	if h.options.Written != nil && h.volatile == nil {
 		h.options.Written(h.file.written())
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.pending = append([]change(nil), h.pending[h.applied:]...)
-	h.urgent = max(h.urgent-h.applied, 0)
-	h.applied, h.committed, h.failure = 0, now, nil
 	return nil
 }
 
-func (h *History) commit(now moment) error {
+func (h *History) commit() error {
+	now := h.boots.now()
+	if p, _ := h.queue.state(); p.gap {
+		now = p.committed // what came after the dropped changes is not to be believed
+	}
 	if err := h.file.checkPresent(h.path()); err != nil {
 		return err
 	}
@@ -260,6 +220,8 @@ func (h *History) commit(now moment) error {
 	if err := h.file.commit(); err != nil {
 		return err
 	}
+	h.queue.written(h.applied, now)
+	h.applied = 0
 	// SQLite would cut back the log of a burst only at the next write.
 	if wal, err := os.Stat(h.path() + "-wal"); err == nil && wal.Size() > walSize(h.maxSize.Load()) {
 		_ = h.file.exec("PRAGMA wal_checkpoint(TRUNCATE)") // the commit stands either way
@@ -272,10 +234,7 @@ func (h *History) fail(err error) {
 	h.file.rollback()
 	h.applied = 0
 	replaced := isDamage(err) && h.replaceFile(err) == nil
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.failure, h.gap = err, h.gap || replaced
-	wake.Signal(h.due)
+	h.queue.failed(err, replaced)
 }
 
 // replaceFile keeps the old file open until there is a new one, so that it is tried again.
@@ -291,7 +250,7 @@ func (h *History) replaceFile(cause error) error {
 	_ = h.file.close() // it is damaged
 	h.file = fresh
 	for _, s := range h.silences.all() {
-		h.add(true, s.save)
+		h.queue.add(true, s.save)
 	}
 	return nil
 }
@@ -307,14 +266,12 @@ func (h *History) read(f func(*reader) error) error {
 	if err != nil {
 		h.fail(err)
 	}
-	h.mu.Lock()
-	switch {
+	switch p, _ := h.queue.state(); {
 	case h.options.ReadOnly:
 		r.end = []step{{r.wall(h.previous), h.absence()}}
-	case err != nil || h.gap:
-		r.end = []step{{r.wall(h.committed), noRecord}}
+	case err != nil || p.gap:
+		r.end = []step{{r.wall(p.committed), noRecord}}
 	}
-	h.mu.Unlock()
 	r.file = h.file
 	err = f(r)
 	if isDamage(err) && !h.options.ReadOnly {
@@ -337,14 +294,12 @@ func (h *History) Snapshot(_ context.Context, path string) error {
 
 // Warnings lists what needs a person.
 func (h *History) Warnings() []report.Warning {
-	h.mu.Lock()
-	defer h.mu.Unlock()
 	var message string
-	switch {
+	switch p, _ := h.queue.state(); {
 	case h.volatile != nil:
 		message = fmt.Sprintf("The history is kept only in memory, because %s cannot be used: %v. Mend that, and restart.", h.path(), h.volatile)
-	case h.failure != nil:
-		message = fmt.Sprintf("The history cannot be written to %s: %v. Check that disk; it is tried again.", h.path(), h.failure)
+	case p.failure != nil:
+		message = fmt.Sprintf("The history cannot be written to %s: %v. Check that disk; it is tried again.", h.path(), p.failure)
 	default:
 		return nil
 	}

@@ -171,10 +171,10 @@ func TestACrashIsDatedToTheSecondWithNoWriteToDisk(t *testing.T) {
 	inBox(t, func(b *box) {
 		b.judge("pump", report.Online, "", 0)
 		b.run(10 * time.Second)
-		written := b.committed
+		written := b.queue.committed
 		b.run(590 * time.Second)
 		b.NoteAlive()
-		if b.committed != written {
+		if b.queue.committed != written {
 			t.Error("an idle history was written")
 		}
 		b.crash()
@@ -347,7 +347,7 @@ func TestAFailingDiskLosesNothingUntilMemoryIsFull(t *testing.T) {
 		refuseWrites(true)
 		_ = b.Commit()
 		for range maxPending + 1 {
-			b.add(true, func(*file) error { return nil })
+			b.queue.add(true, func(*file) error { return nil })
 		}
 		b.wait(time.Minute)
 		refuseWrites(false)

@@ -63,7 +63,7 @@ func (r Recorder[T]) State(v report.Verdict[T]) {
 func (r Recorder[T]) Superseded(v report.Verdict[T]) {
 	r.log(v.Device, r.moment(v.Decided), v)
 	p := point{r.moment(v.Since), newLabel(v.State, string(v.Cause))}
-	r.history.add(true, func(f *file) error {
+	r.history.queue.add(true, func(f *file) error {
 		return f.edit(track{r.site, deviceTrack, v.Device}, p.at, func(points []point) []point {
 			if len(points) == 0 || p.at >= points[len(points)-1].at {
 				return points // the present stands, whatever the clocks say
@@ -76,7 +76,7 @@ func (r Recorder[T]) Superseded(v report.Verdict[T]) {
 // Forget ends a device's track. Its past stays.
 func (r Recorder[T]) Forget(device string) {
 	now := r.history.boots.now()
-	r.history.add(true, func(f *file) error {
+	r.history.queue.add(true, func(f *file) error {
 		return f.edit(track{r.site, deviceTrack, device}, now, func(points []point) []point {
 			if len(points) == 0 {
 				return nil
@@ -107,7 +107,7 @@ func (r Recorder[T]) Uplink(since T, state report.State, cause string) {
 // causes no write of its own.
 func (r Recorder[T]) Backlog(at T, messages int64) {
 	since, now := r.moment(at), r.history.boots.now()
-	r.history.add(false, func(f *file) error {
+	r.history.queue.add(false, func(f *file) error {
 		return f.edit(track{site: r.site, kind: backlogTrack}, now, func(points []point) []point {
 			if len(points) > 0 && !BacklogDiffers(points[len(points)-1].label.count, messages) {
 				return points
@@ -193,11 +193,8 @@ func (r Recorder[T]) log(subject string, at moment, entry any) {
 	digest.Write(body)
 	sum := int64(digest.Sum32())
 	at = min(at, h.boots.now())
-	h.add(true, func(f *file) error {
+	h.queue.add(true, func(f *file) error {
 		return f.exec("INSERT OR IGNORE INTO log (site, subject, at, digest, body) VALUES (?, ?, ?, ?, ?)", r.site, subject, at, sum, body)
 	})
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	close(h.added)
-	h.added = make(chan struct{})
+	h.logged.raise()
 }

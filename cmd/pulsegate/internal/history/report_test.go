@@ -143,7 +143,7 @@ func TestRoomIsMadeALittleAtATime(t *testing.T) {
 	s.Resize(size)
 	var left int
 	for before := entries; ; before = left {
-		s.add(true, func(*file) error { return nil })
+		s.queue.add(true, func(*file) error { return nil })
 		rig.Check(t, s.Commit())
 		rig.Check(t, s.file.row("SELECT count(*) FROM log").Scan(&left))
 		if before-left > 2*trimWork/workToDrop {
@@ -169,7 +169,7 @@ func TestWhatHasExpiredGoesFirstAndThenTheLongestTracks(t *testing.T) {
 			points = append(points, point{dated(s.ago(0)), labels[i%2]})
 			s.wait(1)
 		}
-		s.add(true, func(f *file) error {
+		s.queue.add(true, func(f *file) error {
 			return f.edit(track{"gw", deviceTrack, device}, 0, func([]point) []point { return points })
 		})
 	}
@@ -375,7 +375,7 @@ func fillYear(b testing.TB, s *server, sites, devices int, interval time.Duratio
 				points = append(points, point{at, labels[len(points)%4]})
 				at += moment(1 + random.Int64N([]int64{300_000, 2 * interval.Milliseconds()}[len(points)%2]))
 			}
-			s.add(true, func(f *file) error {
+			s.queue.add(true, func(f *file) error {
 				return f.edit(track{name, deviceTrack, fmt.Sprint("plc-", device)}, 0, func([]point) []point { return points })
 			})
 		}

@@ -28,7 +28,7 @@ func (h *History) Run(ctx context.Context, recordPresent func()) {
 		select {
 		case <-ctx.Done():
 			return
-		case <-h.due:
+		case <-h.queue.due:
 		case <-time.After(aliveOnDisk):
 		}
 		delay := max(budget.Reserve().Delay(), gatherDelay)
@@ -39,36 +39,26 @@ func (h *History) Run(ctx context.Context, recordPresent func()) {
 			return
 		}
 		select {
-		case <-h.due: // this commit covers it
+		case <-h.queue.due: // this commit covers it
 		default:
 		}
 		failing = h.Commit() != nil
-		if !failing && h.closeGap() {
+		if failing {
+			continue
+		}
+		from, found := h.queue.closeGap()
+		if found {
+			h.paint(track{kind: presenceTrack}, from, h.boots.now(), func(*Label) *Label { return noRecord })
 			recordPresent()
 		}
 	}
-}
-
-// closeGap marks the time for which changes were dropped, and reports whether there was any.
-func (h *History) closeGap() bool {
-	h.mu.Lock()
-	gap, from := h.gap, h.committed
-	h.gap = false
-	h.mu.Unlock()
-	if gap {
-		h.paint(track{kind: presenceTrack}, from, h.boots.now(), func(*Label) *Label { return noRecord })
-	}
-	return gap
 }
 
 // NoteAlive says that the owner has been at its work until now. The last call
 // dates a crash. It writes nothing to disk.
 func (h *History) NoteAlive() {
 	now := h.boots.now()
-	h.mu.Lock()
-	committed, behind := h.committed, h.urgent > 0 || h.gap
-	h.mu.Unlock()
-	if !behind { // or a crash would count time whose news it lost
-		h.marker.write(committed, now)
+	if p, behind := h.queue.state(); !behind { // or a crash would count time whose news it lost
+		h.marker.write(p.committed, now)
 	}
 }

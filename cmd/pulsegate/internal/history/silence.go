@@ -79,7 +79,7 @@ func (h *History) keepSilence(s silence) {
 		list = append(list, s)
 	}
 	slices.SortStableFunc(list, func(a, b silence) int { return cmp.Compare(a.from, b.from) })
-	h.add(true, s.save)
+	h.queue.add(true, s.save)
 
 	// One for each 2 KiB, so that they never crowd out the rest.
 	room := int(min(h.maxSize.Load()>>11, maxSilencesKept))
@@ -94,32 +94,30 @@ func (h *History) keepSilence(s silence) {
 	}
 	if gone := list[oldest]; kept > room {
 		list = slices.Delete(list, oldest, oldest+1)
-		h.add(false, func(f *file) error {
+		h.queue.add(false, func(f *file) error {
 			return f.exec("DELETE FROM silences WHERE site = ? AND id = ?", gone.site, gone.id)
 		})
 	}
 	h.silences.list = list
 }
 
-// Silence records one that a gateway's status tells of.
-func (h *History) Silence(gateway string, s report.Silence) {
-	h.keepSilence(silence{site: gateway, id: s.ID, devices: s.Pattern, from: dated(s.From), to: dated(s.To), reason: s.Reason})
-}
-
 // A status can be put together just before a silence begins, and be dated after.
 const statusAssembly = 5 * time.Second
 
-// EndUnlisted ends a gateway's silences that its status of that time leaves out.
-// The event that ended them may have been missed.
-func (h *History) EndUnlisted(gateway string, listed []report.Silence, at report.Time) {
-	c := h.boots.calendar()
-	for _, s := range h.silences.all() {
-		if s.site != gateway || c.wall(s.to) <= at.UnixMilli() || c.wall(s.from) > at.Add(-statusAssembly).UnixMilli() {
-			continue
-		}
-		if !slices.ContainsFunc(listed, func(l report.Silence) bool { return l.ID == s.id }) {
+// Silences records those that a gateway's status of some time lists, and ends
+// those that it leaves out. The events that told of them may have been missed.
+func (r Recorder[T]) Silences(listed []report.Silence, at report.Time) {
+	for _, s := range listed {
+		r.history.keepSilence(silence{site: r.site, id: s.ID, devices: s.Pattern, from: dated(s.From), to: dated(s.To), reason: s.Reason})
+	}
+	if len(listed) >= report.MaxSilences {
+		return // the list may be cut short
+	}
+	for _, s := range r.history.silences.all() {
+		begun := s.site == r.site && s.from <= dated(report.Time{Time: at.Add(-statusAssembly)})
+		if begun && s.to > dated(at) && !slices.ContainsFunc(listed, func(l report.Silence) bool { return l.ID == s.id }) {
 			s.to = dated(at)
-			h.keepSilence(s)
+			r.history.keepSilence(s)
 		}
 	}
 }

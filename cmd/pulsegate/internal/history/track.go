@@ -209,7 +209,7 @@ func (h *History) set(t track, since moment, label *Label) { h.decide(t, label, 
 
 func (h *History) decide(t track, label *Label, since, decided moment) {
 	now := h.boots.now()
-	h.add(t.kind != backlogTrack, func(f *file) error {
+	h.queue.add(t.kind != backlogTrack, func(f *file) error {
 		return f.edit(t, now, func(points []point) []point {
 			points = continued(points, label, since, decided, now)
 			if t.kind == deviceTrack {
@@ -223,7 +223,7 @@ func (h *History) decide(t track, label *Label, since, decided moment) {
 func (h *History) paint(t track, from, to moment, relabel func(*Label) *Label) {
 	to = min(to, h.boots.now())
 	if from != 0 && from < to {
-		h.add(true, func(f *file) error {
+		h.queue.add(true, func(f *file) error {
 			return f.edit(t, from, func(points []point) []point { return painted(points, from, to, relabel) })
 		})
 	}

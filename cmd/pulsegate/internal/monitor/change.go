@@ -23,6 +23,7 @@ type change struct {
 	forgotten *forgotten
 	// movedFrom is the gateway that a roaming device has just left.
 	movedFrom string
+	skew      skew // of its gateway
 	remarks
 }
 

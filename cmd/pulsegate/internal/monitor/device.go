@@ -46,7 +46,7 @@ func (s summary) isGood() bool { return s.state == report.Online || s.state == r
 
 // show makes v the present verdict.
 func (d *device) show(v verdict, now time.Time) {
-	d.present, d.gateway.counts = summarise(redateVerdict(v, now)), nil
+	d.present, d.gateway.counts = summarise(d.gateway.Skew.verdict(v, now)), nil
 }
 
 func (d *device) state() report.State {
@@ -118,7 +118,7 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	switch {
 	case known: // a resend may bring corrected times
 		history[place] = v
-		if place == len(history)-1 && clockError(v.Decided, v.TimeUncertain, now) == 0 {
+		if place == len(history)-1 && !v.TimeUncertain && !v.Decided.After(now) {
 			d.show(v, now)
 		}
 		f.record(d, history)

@@ -132,6 +132,11 @@ func (f *fleet) forgetGateway(name string, now time.Time) {
 func (f *fleet) takeChanges() []change {
 	changes := f.changes
 	f.changes = nil
+	for i, c := range changes {
+		if name, _ := c.names(); f.gateways[name] != nil {
+			changes[i].skew = f.gateways[name].Skew
+		}
+	}
 	return changes
 }
 

@@ -40,6 +40,7 @@ type gatewayRecord struct {
 	Heard     time.Time           `json:"heard"`         // when something new last came
 	Will      time.Time           `json:"will,omitzero"` // when one came that is not yet believed
 	Reported  report.Time         `json:"reported"`
+	Skew      skew                `json:"skew,omitempty"`
 	Health    *report.Health      `json:"health"`
 	Forgotten int                 `json:"forgotten,omitempty"` // devices, since that health counted them
 	// Connections are the latest that sent a status, with the present one last.

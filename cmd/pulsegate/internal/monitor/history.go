@@ -75,7 +75,7 @@ func (m *Monitor) importState() error {
 				return err
 			}
 			for _, v := range verdicts {
-				site.Verdict(redateVerdict(v, now))
+				site.Verdict(g.Skew.verdict(v, now))
 			}
 			if d.unheard() {
 				site.State(d.shown())
@@ -159,16 +159,13 @@ func (m *Monitor) record(changes []change, statuses []report.Status) {
 
 func recordStatus(h *history.History, status report.Status, now time.Time) {
 	h.Site(status.Gateway).Backlog(report.Time{Time: now}, status.Buffer.Messages)
-	uncertain := slices.ContainsFunc(status.Warnings, func(w report.Warning) bool { return w.Code == report.ClockNotSet })
-	behind := clockError(status.Time, uncertain, now)
-	for _, s := range status.Silences {
-		shift(behind, &s.From, &s.To)
-		h.Silence(status.Gateway, s)
+	behind := skew(0).correction(status.Time, isUncertain(status), now)
+	silences := slices.Clone(status.Silences) // the gateway's record shares them
+	for i := range silences {
+		shift(behind, &silences[i].From, &silences[i].To)
 	}
-	if len(status.Silences) < report.MaxSilences { // or the list may be cut short
-		shift(behind, &status.Time)
-		h.EndUnlisted(status.Gateway, status.Silences, status.Time)
-	}
+	shift(behind, &status.Time)
+	h.Site(status.Gateway).Silences(silences, status.Time)
 }
 
 func recordChange(h *history.History, c change, now time.Time) {
@@ -178,7 +175,7 @@ func recordChange(h *history.History, c change, now time.Time) {
 	case c.gateway != nil:
 		recordGateway(site, *c.gateway)
 	case c.event != nil:
-		site.Event(redateEvent(*c.event, now))
+		site.Event(c.skew.event(*c.event, now))
 	case c.forgotten != nil && device == "":
 		site.Retire()
 	case c.forgotten != nil:
@@ -186,14 +183,14 @@ func recordChange(h *history.History, c change, now time.Time) {
 	case c.verdict.Cause == report.GatewayUnreachable && c.Previous != "":
 		// The gateway's own track covers its devices, until it says what they did.
 	case c.Superseded:
-		site.Superseded(redateVerdict(*c.verdict, now))
+		site.Superseded(c.skew.verdict(*c.verdict, now))
 	case c.Derived, c.Initial && c.verdict.State == report.Online: // a healthy fleet's first sight is no news
-		site.State(redateVerdict(*c.verdict, now))
+		site.State(c.skew.verdict(*c.verdict, now))
 	default:
-		site.Verdict(redateVerdict(*c.verdict, now))
+		site.Verdict(c.skew.verdict(*c.verdict, now))
 	}
 	if c.movedFrom != "" {
-		v := redateVerdict(*c.verdict, now)
+		v := c.skew.verdict(*c.verdict, now)
 		v.State, v.Cause = report.Left, "roamed"
 		h.Site(c.movedFrom).State(v)
 	}
@@ -210,31 +207,4 @@ func recordGateway(site history.Recorder[report.Time], g gatewayView) {
 		site.Presence(g.Since, history.Running, "")
 		site.Uplink(g.Since, history.Up, "")
 	}
-}
-
-// clockError is how far a gateway's clock is taken to be behind: a report from an
-// unset clock, or from the future, counts as made when it arrived.
-func clockError(made report.Time, uncertain bool, now time.Time) time.Duration {
-	if uncertain || made.After(now) {
-		return now.Sub(made.Time)
-	}
-	return 0
-}
-
-func shift(by time.Duration, times ...*report.Time) {
-	for _, t := range times {
-		if !t.IsZero() {
-			*t = plausible(report.Time{Time: t.Add(by)})
-		}
-	}
-}
-
-func redateVerdict(v verdict, now time.Time) verdict {
-	shift(clockError(v.Decided, v.TimeUncertain, now), &v.Since, &v.Decided, &v.LastSeen)
-	return v
-}
-
-func redateEvent(e event, now time.Time) event {
-	shift(clockError(e.Time, e.TimeUncertain, now), &e.Time, &e.From, &e.To)
-	return e
 }

@@ -289,3 +289,19 @@ func TestADeletedHistoryIsFilledFromTheState(t *testing.T) {
 		w.expectSeconds("gw", "pump", 60, history.Seconds{Device: 60})
 	})
 }
+
+func TestABacklogFromAnUnsetClockKeepsItsLengths(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		w.says("gw", report.GatewayOnline, report.Health{})
+		w.judges("gw", verdict{Device: "pump", State: report.Online})
+		w.after(1000)
+		at := func(seconds int64) report.Time { return report.Time{Time: time.Unix(seconds, 0)} }
+		w.after(0, encode(report.StatusTopic("gw"), report.Status{
+			State: report.GatewayOnline, Time: at(500), Health: &report.Health{Warnings: []report.Warning{{Code: report.ClockNotSet}}},
+		}))
+		unset := report.Origin{TimeUncertain: true}
+		w.judges("gw", verdict{Origin: unset, Device: "pump", State: report.Failed, Since: at(100), Decided: at(110)})
+		w.judges("gw", verdict{Origin: unset, Device: "pump", State: report.Online, Since: at(400), Decided: at(400)})
+		w.expectSeconds("gw", "pump", 1000, history.Seconds{Online: 700, Device: 300})
+	})
+}

@@ -52,6 +52,9 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 	if !repeated {
 		g.Heard, g.Forgotten = now, 0
 	}
+	if !m.Retain {
+		g.Skew = skewOf(status, now)
+	}
 	news := !g.Announced || status.State != g.State || status.Health != nil && differs(g.Health, status.Health)
 	before := g.Health
 	g.Will, g.Reported, g.Health = time.Time{}, status.Time, cmp.Or(status.Health, g.Health)
@@ -112,7 +115,7 @@ func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, si
 	}
 	g.State, g.Cause, g.Will, g.Announced = state, cause, time.Time{}, true
 	if isAway(state) {
-		g.Lost = g.Since
+		g.Lost, g.Skew = g.Since, 0 // it may return from another boot
 	}
 	f.unsaved.noteGateway(g)
 	view := g.view()

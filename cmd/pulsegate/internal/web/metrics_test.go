@@ -59,7 +59,7 @@ func TestMetricsNameDevicesInTroubleWithinABound(t *testing.T) {
 	source.devices[998].State, source.devices[999].State, source.devices[999].Device = report.Failed, report.Failed, "a\"\\\nb"
 	source.gateways[0].Health.Devices = map[report.State]int{report.Unreachable: 300, report.Failed: 2}
 	server := listen(t, source)
-	server.config.History.Silence("gw", report.Silence{ID: "x", Pattern: "plc-2", From: ago(0), To: ago(-time.Hour)})
+	server.config.History.Site("gw").Silences([]report.Silence{{ID: "x", Pattern: "plc-2", From: ago(0), To: ago(-time.Hour)}}, ago(0))
 	text := get(server, "/metrics").Body.String()
 	series := parseMetrics(t, text)
 	if series["pulsegate_device_down_seconds"] != maxNamedDevices || series["process_resident_memory_bytes"] != 1 || series["go_goroutines"] != 1 {

@@ -72,11 +72,11 @@ function drawNotices(view, gateway, site) {
     ...(gateway?.next_steps ?? (view.totals.gateways || site ? [] : [firstGateway])).map((text) => ["down", text]),
   ];
   reconcile($("#notices"), notices, {
-    key: (notice) => String(notices.indexOf(notice)),
+    key: (notice) => `${notices.indexOf(notice)} ${notice[0]}`,
     create: () => element("li"),
     update(node, [look, text]) {
       node.className = `notice ${look}`;
-      setProse(node, text);
+      (look === "maintenance" ? setText : setProse)(node, text); // backticks in a reason are the operator's own
     },
   });
 }
