@@ -197,7 +197,7 @@ func (p *publisher) watch(now time.Time) error {
 		return nil
 	}
 	p.conn.SetPingTimeout(3 * w.Timeout(w.Sent()[0].Size))
-	deadline, ignored := w.Deadline(p.conn.Heard(), p.sendingAlone())
+	deadline, ignored := w.Deadline(p.conn.Heard(), p.sendingAlone() && p.conn.PingAnswered().After(w.Sent()[0].Sent))
 	if !now.Before(deadline) && !ignored {
 		deadline, _ = w.Deadline(p.conn.Progress(), false)
 	}

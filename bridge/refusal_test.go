@@ -15,6 +15,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/format"
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
@@ -84,6 +85,24 @@ func TestMessageOnWhichThePeerGoesSilentIsSetAsideAndArrivesOnceMended(t *testin
 			})
 		})
 	}
+}
+
+func TestAnswerToSomethingElseIsNotTakenForThatOfThePing(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{Publish: func(c *mock.Conn, m mqtt.Message) mock.Answer {
+		if m.Topic == beatTopic {
+			c.Deliver(mqtt.Message{Topic: commandTopic, ID: 1})
+		}
+		return when(m.Topic == beatTopic, mock.Hang)
+	}})
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.silence, f.env.timing.resendGap = 100*time.Millisecond, time.Hour // so that it stays down after the try that goes alone
+	f.beats(1)
+	f.start()
+	eventually(t, "the second connection ends", func() bool {
+		return len(taken(broker, eventsTopic)) > 0 && f.Uplink().Detail != ""
+	})
+	equal(t, "why", f.Uplink().Detail, link.ErrSilent.Error())
 }
 
 func TestRefusedTopicHoldsUpNoOtherAndArrivesInOrderOnceMended(t *testing.T) {

@@ -102,6 +102,7 @@ func (u *uplink) attempt(ctx context.Context, wait time.Duration, commands *comm
 	case conn != nil:
 		return conn, 0
 	case ctx.Err() == nil:
+		u.carried.publisher.window.ForgetTimeouts()
 		return nil, u.retry.Next()
 	case steady:
 		u.retry.Reset()

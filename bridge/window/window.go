@@ -33,8 +33,11 @@ type Options struct {
 // Memory is what one connection's window tells the next.
 type Memory struct {
 	resumeWith int // publishes in flight, after a close that they may have caused
-	timeouts   int // of large publishes, since one was last answered soon
+	timeouts   int // of large publishes, since one was last answered in the usual time
 }
+
+// ForgetTimeouts follows an outage, which explains them.
+func (m *Memory) ForgetTimeouts() { m.timeouts = 0 }
 
 // Publish awaits its acknowledgement.
 type Publish[T any] struct {
@@ -119,8 +122,8 @@ func (w *Window[T]) Remove(id uint16, now time.Time) (Publish[T], bool) {
 		w.sent.Pop()
 		w.advanced = now
 	}
-	if p.Size > leastBytes && now.Sub(p.Sent) < w.options.LeastTimeout {
-		w.memory.timeouts = 0
+	if p.Size > leastBytes && now.Sub(p.Sent) < w.timeoutAt(p.Size, w.bytesPerSecond) {
+		w.memory.ForgetTimeouts()
 	}
 	w.adapt(p, now)
 	return p, true
@@ -159,19 +162,19 @@ func (w *Window[T]) Timeout(size int) time.Duration {
 	if w.MinRTT == 0 {
 		return w.options.FirstTimeout
 	}
-	at := func(bytesPerSecond float64) time.Duration {
-		return w.options.LeastTimeout + 4*w.SmoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
+	if size <= leastBytes || w.memory.timeouts == 0 {
+		return w.timeoutAt(size, w.bytesPerSecond)
 	}
-	usual := at(w.bytesPerSecond)
-	if size <= leastBytes {
-		return usual
-	}
-	// A proxy that takes a large publish at once and passes it on slowly needs a long wait. A peer that
-	// has stopped at it looks the same, and then all else waits too. So long waits are rare: the
-	// tries get 1, 4, 1, 16, 1, 4, 1, 64... times LeastTimeout, and the one that succeeds is kept.
+	// The measured rate has misled. A proxy that takes a large publish at once and passes it on slowly needs a
+	// long wait. A peer that has stopped at it looks the same, and then all else waits too. So long waits are
+	// rare: further tries get 4, 1, 16, 1, 4, 1, 64... times LeastTimeout, and the one that succeeds is kept.
 	try := w.memory.timeouts + 1
-	factor := time.Duration(min(try&-try, 64))
-	return min(usual+(factor*factor-1)*w.options.LeastTimeout, at(slowestRate/4))
+	factor := time.Duration(min(try&-try, 1024))
+	return min(factor*factor*w.options.LeastTimeout+4*w.SmoothRTT, w.timeoutAt(size, slowestRate/4))
+}
+
+func (w *Window[T]) timeoutAt(size int, bytesPerSecond float64) time.Duration {
+	return w.options.LeastTimeout + 4*w.SmoothRTT + time.Duration(2*float64(size)/bytesPerSecond*float64(time.Second))
 }
 
 // TimedOut follows a connection that has timed out. It reports whether that was over a large publish.
@@ -192,10 +195,10 @@ func (w *Window[T]) NoteStall(now, due time.Time) {
 
 // Deadline returns when the oldest publish is overdue. The link is not at fault, and
 // the broker has ignored it, if later publishes were answered or the ping sent with it was.
-func (w *Window[T]) Deadline(heard time.Time, pinged bool) (deadline time.Time, ignored bool) {
+func (w *Window[T]) Deadline(heard time.Time, pingAnswered bool) (deadline time.Time, ignored bool) {
 	oldest := w.sent.Front()
 	timeout, since := w.Timeout(oldest.Size), alarm.Later(oldest.Sent, w.advanced)
-	ignored = w.sent.Len() > w.Count || pinged && heard.After(oldest.Sent)
+	ignored = w.sent.Len() > w.Count || pingAnswered
 	if !ignored && heard.Sub(since) < 20*timeout {
 		since = alarm.Later(since, heard) // the answer may be behind a long command
 	}

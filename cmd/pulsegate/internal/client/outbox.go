@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -123,7 +122,7 @@ func (c *Client) Finish(ctx context.Context) error {
 	// QoS 0 has no answer, but a broker that answers a later ping has read it and not hung up.
 	asked := time.Now()
 	c.link.Ping()
-	for pause := 100 * time.Microsecond; !c.link.Heard().After(asked); pause = min(2*pause, 50*time.Millisecond) {
+	for pause := 100 * time.Microsecond; !c.link.PingAnswered().After(asked); pause = min(2*pause, 50*time.Millisecond) {
 		select {
 		case <-time.After(pause):
 		case <-c.done:
@@ -131,10 +130,6 @@ func (c *Client) Finish(ctx context.Context) error {
 		case <-ctx.Done():
 			return ctx.Err()
 		}
-	}
-	c.Disconnect()
-	if _, ok := errors.AsType[*link.Refusal](c.err); ok { // what was heard was a DISCONNECT
-		return c.err
 	}
 	return nil
 }
