@@ -14,6 +14,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/bridge/route"
+	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
@@ -139,6 +140,30 @@ func TestRetainedCommandRunsOnceAndTheLastWordWins(t *testing.T) {
 		b.connect(t, func() { f.start() })
 		b.outage(t, func() { b.set(nil, commandTopic, "7") }) // once live, but never retained
 		equal(t, "after a restart", f.payloadsRun(), []string{"7"})
+	})
+}
+
+func TestLateSubackDoesNotRunARetainedCommandTwice(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		answer := make(chan struct{})
+		relent := sync.OnceFunc(func() { close(answer) })
+		defer relent()
+		var id uint16
+		var asked atomic.Int32
+		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
+			asked.Add(1)
+			<-answer
+			id++
+			c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("reboot"), Retain: true, ID: id})
+			return mock.Accept
+		}})
+		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
+		f.env.timing.silence, f.env.timing.firstOmission, f.env.timing.statusGap = 100*time.Millisecond, time.Microsecond, time.Hour
+		f.start().waitWarning(status.SubscribeRefused, "answer")
+		relent()
+		eventually(t, "the warning ends", func() bool { return f.warning(status.SubscribeRefused) == "" })
+		eventually(t, "all is acknowledged", func() bool { return len(broker.Log().Acked) == int(asked.Load()) })
+		equal(t, "requests, run", []any{asked.Load(), f.payloadsRun()}, []any{1, []string{"reboot"}})
 	})
 }
 

@@ -147,10 +147,11 @@ func (p *Policy) Held(own bool) int {
 	return p.held[0]
 }
 
-// SeemsTooLarge reports whether m is like a message of its device that the broker refused for its size.
+// SeemsTooLarge reports whether m is like a message of its device, or on its topic, that the broker refused for its size.
 func (p *Policy) SeemsTooLarge(m Message) bool {
-	d := p.devices[m.Device]
-	return d != nil && d.refusedSize > 0 && m.Size > max(p.largest, d.refusedSize/2)
+	like := func(d *device) bool { return d != nil && d.refusedSize > 0 && m.Size > max(p.largest, d.refusedSize/2) }
+	q := p.queues[m.Topic]
+	return like(p.devices[m.Device]) || q != nil && like(q.device)
 }
 
 func (p *Policy) slot(topic string) (slot *uint32, mark uint32) {

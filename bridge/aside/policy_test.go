@@ -231,3 +231,12 @@ func TestEverythingArrivesOnceTheBrokerTakesItAndOnlyTheOvertakenOutOfOrder(t *t
 		}
 	}
 }
+
+// A script that runs mosquitto_pub is another device each time.
+func TestSizeThatWasRefusedCountsForItsTopicWhoeverSendsIt(t *testing.T) {
+	p := New(Timing{Retry: time.Second, ClosingRetry: time.Second})
+	p.Added("cam", Message{Topic: "cam", Device: "auto-1", Size: 200_000}, &Refusal{Closes: true}, time.Now())
+	if !p.SeemsTooLarge(Message{Topic: "cam", Device: "auto-2", Size: 190_000}) || p.SeemsTooLarge(Message{Topic: "cam", Device: "auto-2", Size: 100}) {
+		t.Error("only the large one should be passed over")
+	}
+}

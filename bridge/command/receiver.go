@@ -266,3 +266,41 @@ func (r *Receiver) Holds(upstream string) bool {
 	defer r.inbox.mu.Unlock()
 	return r.replays.seen[digestOf(upstream, nil)] != replayAwaited
 }
+
+// beginReplay comes before a SUBSCRIBE. It returns the history's latest event.
+func (r *Receiver) beginReplay() uint64 {
+	r.inbox.mu.Lock()
+	defer r.inbox.unlock()
+	r.subscribed = true
+	r.inbox.setReplaysOwed(r.link.Version() == link.V5 && len(r.options.Routes.Subscriptions()) > 0)
+	return r.inbox.history.count
+}
+
+func (r *Receiver) isQuiet(d time.Duration) bool {
+	r.inbox.mu.Lock()
+	defer r.inbox.mu.Unlock()
+	return time.Since(r.heard) >= d && r.inbox.acks.len() == 0
+}
+
+// endReplay forgets what was unconfirmed before the SUBSCRIBE: it is not retained.
+func (r *Receiver) endReplay(before uint64) {
+	r.inbox.mu.Lock()
+	defer r.inbox.unlock()
+	r.replays.arriving = false
+	r.inbox.setReplaysOwed(false)
+	r.inbox.history.unconfirmed.removeThrough(before)
+}
+
+func (r *Receiver) takeReplayed() (size int) {
+	r.inbox.mu.Lock()
+	defer r.inbox.mu.Unlock()
+	size, r.replayed = r.replayed, 0
+	return size
+}
+
+func (r *Receiver) takeUnchecked() (filters []string) {
+	r.inbox.mu.Lock()
+	defer r.inbox.mu.Unlock()
+	filters, r.unchecked = r.unchecked, nil
+	return filters
+}

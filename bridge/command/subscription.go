@@ -3,17 +3,16 @@ package command
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
-	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 )
 
@@ -45,6 +44,9 @@ type filter struct {
 	problem string
 	retry   backoff.Backoff
 	due     time.Time
+	// awaited is set until SUBACK, however late that is. To ask again meanwhile would
+	// bring a second replay, which on MQTT 5 passes for a command that was sent again.
+	awaited bool
 }
 
 // NewSubscriber returns a subscriber to filters. A private topic comes first.
@@ -62,120 +64,170 @@ type Progress struct {
 	All     func()
 }
 
+// asker is a subscriber's work on one connection.
+type asker struct {
+	*Subscriber
+	receiver *Receiver
+	timeout  time.Duration
+	answers  chan answer
+	requests sync.WaitGroup
+}
+
+// answer is the end of one SUBSCRIBE.
+type answer struct {
+	filters []*filter
+	refused []string
+	err     error
+}
+
 // Run subscribes, and keeps the subscriptions until ctx or the connection ends.
 func (s *Subscriber) Run(ctx context.Context, r *Receiver, timeout time.Duration, progress Progress) {
+	a := &asker{Subscriber: s, receiver: r, timeout: timeout, answers: make(chan answer, len(s.filters))}
+	ctx, cancel := context.WithCancel(ctx)
+	defer a.requests.Wait()
+	defer cancel()
 	s.asking.Store(nil)
-	wanted := make([]string, len(s.filters))
-	for i, f := range s.filters {
-		wanted[i] = f.text
+	for _, f := range s.filters {
+		f.awaited = false
 	}
 	// The broker's session would keep a removed route's subscription for ever.
-	for gone := range slices.Chunk(r.inbox.unwanted(wanted), filtersPerRequest) {
+	for gone := range slices.Chunk(r.inbox.unwanted(texts(s.filters)), filtersPerRequest) {
 		request, cancel := context.WithTimeout(ctx, timeout)
 		_ = r.link.Unsubscribe(request, gone...) // what still comes is reported as no_route
 		cancel()
 	}
 	before := r.beginReplay()
-	due := s.due(func(f *filter) bool { return f.closes < 2 || !time.Now().Before(f.due) })
+	due := s.where(func(f *filter) bool { return f.closes < 2 || !time.Now().Before(f.due) })
 	private := 0
 	if len(due) > 0 && due[0].text == r.options.PrivateTopic {
 		private = 1
 	}
-	if err := s.ask(ctx, r, due[:private], timeout); err != nil {
+	if err := a.ask(ctx, due[:private]); err != nil {
 		return
 	}
 	progress.Private()
-	if err := s.ask(ctx, r, due[private:], timeout); err != nil {
+	if err := a.ask(ctx, due[private:]); err != nil {
 		return
 	}
 	progress.All()
-	s.keep(ctx, r, timeout, before)
+	a.keep(ctx, before)
 }
 
-func (s *Subscriber) due(is func(*filter) bool) []*filter {
+func texts(filters []*filter) (texts []string) {
+	for _, f := range filters {
+		texts = append(texts, f.text)
+	}
+	return texts
+}
+
+func (s *Subscriber) where(is func(*filter) bool) []*filter {
 	return slices.DeleteFunc(slices.Clone(s.filters), func(f *filter) bool { return !is(f) })
 }
 
 // keep asks again for what was refused. On MQTT 3.1.1 it also subscribes again after
 // live messages, since only a replay shows which of them are retained.
-func (s *Subscriber) keep(ctx context.Context, r *Receiver, timeout time.Duration, before uint64) {
-	asked, quiet := time.Now(), max(replayQuiet, timeout/4)
+func (a *asker) keep(ctx context.Context, before uint64) {
+	r, asked, quiet := a.receiver, time.Now(), max(replayQuiet, a.timeout/4)
 	settled := time.After(quiet)
 	var recheck <-chan time.Time
-	for {
+	for err := error(nil); err == nil; {
 		var retry <-chan time.Time
-		if failed := s.due(func(f *filter) bool { return f.problem != "" }); len(failed) > 0 {
+		failed := a.where(func(f *filter) bool { return f.problem != "" && !f.awaited })
+		if len(failed) > 0 {
 			retry = time.After(time.Until(slices.MinFunc(failed, func(a, b *filter) int { return a.due.Compare(b.due) }).due))
 		}
-		var filters []*filter
 		select {
 		case <-ctx.Done():
 			return
+		case late := <-a.answers:
+			err = a.take(late)
+			asked, settled = time.Now(), time.After(quiet)
 		case <-settled:
-			settled = nil
-			if !r.isQuiet(quiet) && time.Since(asked) < replayLimit {
-				settled = time.After(quiet / 2)
-			} else {
+			settled = time.After(quiet / 2)
+			awaited := slices.ContainsFunc(a.filters, func(f *filter) bool { return f.awaited })
+			if r.isQuiet(quiet) && !awaited || time.Since(asked) >= replayLimit {
 				r.endReplay(before)
-				before = 0
+				before, settled = 0, nil
 			}
 		case <-retry:
-			filters = s.due(func(f *filter) bool { return f.problem != "" && !time.Now().Before(f.due) })
+			err = a.ask(ctx, slices.DeleteFunc(failed, func(f *filter) bool { return time.Now().Before(f.due) }))
 		case <-r.stale:
 			if recheck == nil {
 				cost := min(r.takeReplayed()+recheckOverhead, recheckBurst)
-				recheck = time.After(recheckDelay + s.rechecks.ReserveN(time.Now(), cost).Delay())
+				recheck = time.After(recheckDelay + a.rechecks.ReserveN(time.Now(), cost).Delay())
 			}
 		case <-recheck:
 			recheck = nil
 			if settled == nil {
-				asked, before, settled = time.Now(), r.beginReplay(), time.After(quiet)
+				before = r.beginReplay()
 			}
 			unchecked := r.takeUnchecked()
-			filters = s.due(func(f *filter) bool { return f.problem == "" && slices.Contains(unchecked, f.text) })
-		}
-		if err := s.ask(ctx, r, filters, timeout); err != nil {
-			return
+			err = a.ask(ctx, a.where(func(f *filter) bool { return f.problem == "" && slices.Contains(unchecked, f.text) }))
+			if settled == nil {
+				asked, settled = time.Now(), time.After(quiet)
+			}
 		}
 	}
 }
 
-// ask returns an error if the connection ends.
-func (s *Subscriber) ask(ctx context.Context, r *Receiver, filters []*filter, timeout time.Duration) error {
+// ask returns an error if the connection ends. It goes on without an answer that is overdue.
+func (a *asker) ask(ctx context.Context, filters []*filter) error {
 	size := filtersPerRequest
-	if s.singly {
+	if a.singly {
 		size = 1
 	}
 	for some := range slices.Chunk(filters, size) {
-		texts := make([]string, len(some))
-		for i, f := range some {
-			texts[i] = f.text
-		}
-		if err := r.link.Err(); err != nil {
+		if err := a.receiver.link.Err(); err != nil {
 			return err
 		}
-		s.asking.Store(&some)
-		request, cancel := context.WithTimeout(ctx, timeout)
-		refused, err := r.link.Follow(request, texts...)
-		cancel()
-		if ctx.Err() != nil || err != nil && !errors.Is(err, context.DeadlineExceeded) {
-			return cmp.Or(err, ctx.Err())
-		}
-		s.asking.Store(nil)
+		a.asking.Store(&some)
 		for _, f := range some {
-			f.closes = 0
-			switch {
-			case err != nil:
-				f.fail("does not answer")
-			case slices.Contains(refused, f.text):
-				f.fail("refuses")
-			default:
-				f.problem = ""
-				f.retry.Reset()
-			}
+			f.awaited = true
 		}
-		s.warn()
+		a.requests.Go(func() {
+			refused, err := a.receiver.link.Follow(ctx, texts(some)...)
+			a.answers <- answer{some, refused, cmp.Or(ctx.Err(), err)}
+		})
+		if err := a.await(some); err != nil {
+			return err
+		}
+		a.asking.Store(nil)
 	}
+	return nil
+}
+
+func (a *asker) await(some []*filter) error {
+	overdue := time.After(a.timeout)
+	for some[0].awaited {
+		select {
+		case next := <-a.answers:
+			if err := a.take(next); err != nil {
+				return err
+			}
+		case <-overdue:
+			for _, f := range some {
+				f.closes, f.problem = 0, "has not answered"
+			}
+			a.warn()
+			return nil
+		}
+	}
+	return nil
+}
+
+func (a *asker) take(next answer) error {
+	if next.err != nil {
+		return next.err
+	}
+	for _, f := range next.filters {
+		f.closes, f.problem, f.awaited = 0, "", false
+		if slices.Contains(next.refused, f.text) {
+			f.fail("refuses")
+		} else {
+			f.retry.Reset()
+		}
+	}
+	a.warn()
 	return nil
 }
 
@@ -183,7 +235,7 @@ func (f *filter) fail(problem string) { f.problem, f.due = problem, time.Now().A
 
 func (s *Subscriber) warn() {
 	var problems []string
-	for _, f := range s.due(func(f *filter) bool { return f.problem != "" }) {
+	for _, f := range s.where(func(f *filter) bool { return f.problem != "" }) {
 		problems = append(problems, fmt.Sprintf("%s the subscription to %q", f.problem, f.text))
 	}
 	s.warnings.Set(status.SubscribeRefused, problems != nil,
@@ -213,42 +265,4 @@ func (s *Subscriber) Ended(closed bool) (explained bool) {
 	}
 	s.warn()
 	return explained
-}
-
-// beginReplay comes before a SUBSCRIBE. It returns the history's latest event.
-func (r *Receiver) beginReplay() uint64 {
-	r.inbox.mu.Lock()
-	defer r.inbox.unlock()
-	r.subscribed = true
-	r.inbox.setReplaysOwed(r.link.Version() == link.V5 && len(r.options.Routes.Subscriptions()) > 0)
-	return r.inbox.history.count
-}
-
-func (r *Receiver) isQuiet(d time.Duration) bool {
-	r.inbox.mu.Lock()
-	defer r.inbox.mu.Unlock()
-	return time.Since(r.heard) >= d && r.inbox.acks.len() == 0
-}
-
-// endReplay forgets what was unconfirmed before the SUBSCRIBE: it is not retained.
-func (r *Receiver) endReplay(before uint64) {
-	r.inbox.mu.Lock()
-	defer r.inbox.unlock()
-	r.replays.arriving = false
-	r.inbox.setReplaysOwed(false)
-	r.inbox.history.unconfirmed.removeThrough(before)
-}
-
-func (r *Receiver) takeReplayed() (size int) {
-	r.inbox.mu.Lock()
-	defer r.inbox.mu.Unlock()
-	size, r.replayed = r.replayed, 0
-	return size
-}
-
-func (r *Receiver) takeUnchecked() (filters []string) {
-	r.inbox.mu.Lock()
-	defer r.inbox.mu.Unlock()
-	filters, r.unchecked = r.unchecked, nil
-	return filters
 }
