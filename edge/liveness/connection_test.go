@@ -380,3 +380,14 @@ func TestFrequentStallsDoNotHideAFailure(t *testing.T) {
 		t.Fatal(w.details("d"))
 	}
 }
+
+func TestGatewayThatLosesItsAddressFailsNobody(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 2, 10*second)
+	w.Run(time.Minute)
+	w.LAN.Dead, w.Local = true, w.Local.Next()
+	w.Sweep()
+	w.Run(time.Hour)
+	w.want("online lan_down", fleet...)
+	w.wantEvidence(fleet[0], "no longer has the address 10.0.0.1")
+}

@@ -159,3 +159,58 @@ func TestMassVerdictIsSpreadOverSweeps(t *testing.T) {
 	w.Run(10 * second)
 	w.wantIncidents("hub_down hub 2500")
 }
+
+// hubOf connects a hub that its client id names, with devices of some periods behind it.
+func (w *world) hubOf(periods ...time.Duration) (hub *node, children []*node) {
+	hub = w.client("hub", "", "")
+	for i, period := range periods {
+		children = append(children, w.Device(fmt.Sprint("child", i), period))
+		children[i].Hub = hub
+	}
+	w.Run(time.Hour + 5*second)
+	return hub, children
+}
+
+func TestSlowDeviceFollowsItsHubToANewClientID(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub, children := w.hubOf(2*second, 2*second, 10*time.Minute)
+	hub.Close(edge.EndedByEOF)
+	hub.ClientID = "renamed"
+	hub.Connect()
+	w.Run(time.Hour)
+	w.want("online", children...)
+	w.wantRoster("renamed", "child0", "child1", "child2")
+}
+
+func TestDevicesBehindAHubThatIsRevokedOrKeepsDyingAreNotFailed(t *testing.T) {
+	for story, strike := range map[string]func(*world, *node){
+		"online revoked": func(w *world, hub *node) {
+			hub.Close(edge.EndedByRevocation)
+			w.Run(10 * time.Minute)
+		},
+		"online crash_loop": func(w *world, hub *node) {
+			for range 200 {
+				hub.Connect().Close(edge.EndedByEOF)
+				w.Run(3 * second)
+			}
+		},
+	} {
+		w := newWorld(t, Config{})
+		hub, children := w.hubOf(10*second, time.Minute)
+		strike(w, hub)
+		w.want(story, hub)
+		w.want("online hub_down", children...)
+		w.wantIncidents("hub_down hub 2")
+	}
+}
+
+func TestHubSaysThatADeviceHasGoneToSleep(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub := w.client("bridge", "homie/5/bridge/$state", "lost")
+	for _, state := range []string{"ready", "sleeping"} {
+		hub.Publish("homie/5/valve/$state", state)
+		w.Run(time.Minute)
+	}
+	w.wantOf("valve", "online left")
+	w.wantEvidence(w.Device("valve", 0), "Its hub bridge says that it has stopped")
+}

@@ -377,3 +377,15 @@ func TestSwitchAboveRoutersIsOneIncident(t *testing.T) {
 		w.wantIncidents("group_silent lan0 8 over")
 	}
 }
+
+func TestElementThatFailsAboveAnOpenIncidentTakesItOver(t *testing.T) {
+	w := newWorld(t, Config{})
+	port := w.Add(sim.Port, "lan1", w.LAN)
+	quick := w.fleetBehind(w.Add(sim.Router, "router", port), "routed", 2, 2*second)
+	w.sleeperBehind(port, time.Hour)
+	w.fleet("other", 2, 10*second)
+	port.Dead = true
+	w.Run(3 * time.Hour)
+	w.want("online router_down segment_silent", quick...)
+	w.wantIncidents("segment_silent lan1 3")
+}

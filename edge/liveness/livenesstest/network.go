@@ -90,8 +90,8 @@ func (s *Site) KillProxy(b *Box) {
 // links is the kernel's view of the site.
 type links struct{ *Site }
 
-func (l links) InterfaceWith(netip.Addr) (string, bool, bool) {
-	return l.LAN.Name, !l.LAN.NoCarrier, true
+func (l links) InterfaceWith(local netip.Addr) (string, bool, bool) {
+	return l.LAN.Name, !l.LAN.NoCarrier, local == l.Local
 }
 
 func (l links) Carrier(name string) bool {
