@@ -77,12 +77,7 @@ func (in *incidents) blameElement(d *device, now clock.Instant) (*incident, bool
 	if by == Forever {
 		return nil, false
 	}
-	// A host that was silent while others behind the element were not has failed
-	// by itself, unless that was only loss.
 	e := s.darkest()
-	if e != nil && e.contact > by && !d.lossy(now) && !d.sleeps() {
-		e = nil
-	}
 	patient := now < d.finding.deadline.Add(surveyWait)
 	for _, above := range s.path {
 		t := &above.tally
@@ -156,8 +151,6 @@ func (in *incidents) blameHost(d *device, now clock.Instant) (*incident, bool) {
 	case closed && !p.mayShare(d):
 	case p.dark && (d.finding.late > p.heard || d.conn == nil && d.ended.how != edge.EndedByDisconnect):
 		return in.hostIncident(d, evidence.AllStopped, now), false
-	case s.doubt.asked && now < d.finding.deadline.Add(surveyWait):
-		return nil, true
 	case s.doubt.quiet || p.mayShare(d):
 		return nil, d.waitsFor(p.nextDue, longWitnessWait, now)
 	}

@@ -9,10 +9,13 @@ import (
 )
 
 // incidentOn returns the incident for a cause that has been found. That is an
-// open one if the cause was only mistaken before, or had seemed to be over.
+// open one if the cause was only mistaken before, had seemed to be over, or was found before a restart.
 func (in *incidents) incidentOn(on *element, s verdict.Status, earlier *incident, began, now clock.Instant) *incident {
-	if on != nil && on.incident != nil {
-		earlier = on.incident
+	for _, inc := range in.open {
+		restored := inc.confirmed == never
+		if on != nil && (inc == on.incident || on.incident == nil && restored && inc.via == on.name) {
+			earlier = inc
+		}
 	}
 	if earlier == nil || !slices.Contains(in.open, earlier) {
 		return in.start(on, s, began, now)
@@ -33,7 +36,7 @@ func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *inciden
 	if inc := e.incident; inc != nil && inc.holds && inc.status == verdict.LANDown {
 		return inc
 	}
-	inc := in.incidentOn(&e.element, verdict.LANDown, d.restoredIncident(), e.changed, now)
+	inc := in.incidentOn(&e.element, verdict.LANDown, nil, e.changed, now)
 	why := evidence.LinkDown
 	switch e.kind {
 	case portElement:
@@ -43,14 +46,6 @@ func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *inciden
 	}
 	inc.link, inc.facts = e, []evidence.Fact{why.About(e.name)}
 	return inc
-}
-
-// restoredIncident returns the device's incident, if that has not been laid to an element since the start.
-func (d *device) restoredIncident() *incident {
-	if inc := d.lapsed(); inc != nil && inc.confirmed == never {
-		return inc
-	}
-	return nil
 }
 
 func (in *incidents) elementIncident(e *hop, d *device, now clock.Instant) *incident {
@@ -146,11 +141,11 @@ func (in *incidents) hostIncident(d *device, why evidence.Phrase, now clock.Inst
 	return inc
 }
 
-func (in *incidents) hubIncident(hub *device, why evidence.Phrase, began clock.Instant, earlier *incident, now clock.Instant) *incident {
+func (in *incidents) hubIncident(hub *device, why evidence.Phrase, began, now clock.Instant) *incident {
 	if inc := hub.hub.incident; inc != nil && inc.holds {
 		return inc
 	}
-	inc := in.incidentOn(&hub.hub.element, verdict.HubDown, earlier, began, now)
+	inc := in.incidentOn(&hub.hub.element, verdict.HubDown, nil, began, now)
 	inc.source, inc.facts, inc.certain = &hub.hub.source, []evidence.Fact{why.About(hub.name)}, hub.isGone()
 	return inc
 }
@@ -160,7 +155,7 @@ func (in *incidents) parentIncident(d *device, why evidence.Phrase, now clock.In
 	if d.parent.status.Gone() && why != evidence.HubIdle {
 		began = d.parent.lastHeard()
 	}
-	return in.hubIncident(d.parent, why, began, d.restoredIncident(), now)
+	return in.hubIncident(d.parent, why, began, now)
 }
 
 func (inc *incident) stillHolds() bool {

@@ -13,7 +13,7 @@ const (
 	enoughWitnesses = 8
 	// A verdict waits this long, or one period, for a witness that cannot be probed.
 	witnessWait = time.Minute
-	// And this long where there is already a sign of a shared cause.
+	// And this long where nothing else shows that its path works, or another host is silent too.
 	longWitnessWait = 15 * time.Minute
 )
 

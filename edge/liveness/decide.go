@@ -49,7 +49,7 @@ func (j *Judge) conclude(d *device, s verdict.Status, now clock.Instant) {
 	facts := d.explain(s, now)
 	d.status = s
 	if d.hub != nil && d.hub.names > 0 && d.isGone() {
-		j.incidents.hubIncident(d, evidence.HubGone, d.finding.since, nil, now) // first, so that this verdict has its id
+		j.incidents.hubIncident(d, evidence.HubGone, d.finding.since, now) // first, so that this verdict has its id
 	}
 	j.reporter.pronounce(d, s, d.finding.since, now, facts...)
 }

@@ -15,10 +15,10 @@ type doubt struct {
 	quiet   bool          // that is beyond chance
 	probed  bool          // and probes have shown it
 	asked   bool          // it has been probed, and may yet answer
-	askable bool
-	called  uint8 // its connections that are being probed as witnesses
-	absent  bool  // a device on it should be connected, and is not
-	cutOff  bool  // an incident accounts for it
+	askable bool          // it could be probed
+	called  uint8         // its connections that are being probed as witnesses
+	absent  bool          // a device on it should be connected, and is not
+	cutOff  bool          // an incident accounts for it
 }
 
 var noDoubt = doubt{by: Forever, latest: Forever, nextDue: Forever}

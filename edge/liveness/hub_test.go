@@ -214,3 +214,15 @@ func TestHubSaysThatADeviceHasGoneToSleep(t *testing.T) {
 	w.wantOf("valve", "online left")
 	w.wantEvidence(w.Device("valve", 0), "Its hub bridge says that it has stopped")
 }
+
+func TestIncidentOfAFrozenHubKeepsItsIDWhenTheHubIsBlamedAfterARestart(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.redial(w.fleet("other", 2, 10*second)...)
+	hub, _ := w.hubOf(10*second, 10*second, 10*second)
+	hub.Frozen = true
+	w.Run(30 * second)
+	w.wantIncidents("hub_down hub 3")
+	w.Restart(second)
+	w.Run(time.Hour)
+	w.wantIncidents("hub_down hub 3")
+}

@@ -2,11 +2,11 @@
 // in; verdicts, incidents and orders to probe come out. It does no I/O and reads
 // no clock. docs/verdicts.md describes the rules for operators.
 //
-// Each sweep asks three questions:
+// Each sweep asks three questions, and then acts on the answers in decide.go:
 //
-//  1. What does a device's own record show, given its habit? (findings.go and silence.go)
-//  2. What is known of each thing on its path? (census.go, with survey.go to find out more)
-//  3. Whose fault is it, then? (decide.go and blame.go)
+//  1. What does a device's own record show, given its habit? (the examiner, in findings.go)
+//  2. What is known of each thing on its path? (the census, with the survey to find out more)
+//  3. Is one of those at fault? (the incidents, in blame.go)
 package liveness
 
 import (

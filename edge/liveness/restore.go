@@ -82,15 +82,15 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	d.status = verdict.Restarted
 	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.config.recoveryTime(down.Length))}
 	if latest.Incident != "" && d.told.Unreachable() {
-		inc := j.incidents.restoredByID(latest.Incident)
+		inc := j.incidents.withID(latest.Incident)
 		d.incident, d.via, d.status, d.released = inc, latest.Via, d.told, d.told != verdict.GroupSilent
 		inc.members++
 	}
 }
 
-// restoredByID returns the incident with an id. Its record may come later,
+// withID returns the restored incident with an id. Its record may come later,
 // or never if it had ended while a member was still away.
-func (in *incidents) restoredByID(id string) *incident {
+func (in *incidents) withID(id string) *incident {
 	if inc := in.restored[id]; inc != nil {
 		return inc
 	}
@@ -108,7 +108,7 @@ func (in *incidents) restore(id string, value []byte, down Downtime) error {
 		return err
 	}
 	e := r.Cause
-	inc := in.restoredByID(id)
+	inc := in.withID(id)
 	inc.status, inc.via, inc.from, inc.facts, inc.began = e.Status, e.Via, e.Since, e.Facts, in.instant(e.Since, down)
 	for _, name := range r.Names {
 		inc.names[name] = true
