@@ -27,7 +27,8 @@ type model struct {
 
 	safe       []int // QoS 1 that was acknowledged to its device, and not yet by the upstream
 	unsafe     []int
-	awaited    []awaited // by devices that are in no hurry
+	awaited    []awaited       // by devices that are in no hurry
+	receipts   map[int]Receipt // of unsafe
 	ids        map[ID]int
 	keys, disk map[string]string
 }
@@ -59,11 +60,21 @@ func (m *model) release() {
 			})
 		}
 	}
+	m.unsafe = slices.DeleteFunc(m.unsafe, func(n int) bool {
+		delivered, _ := m.Delivered(m.receipts[n])
+		if delivered {
+			m.safe = append(m.safe, n)
+		}
+		return delivered
+	})
 }
 
-// refuse sets the next record aside.
+// refuse sets the next few records aside.
 func (m *model) refuse() {
-	if err := m.SetAside("q", m.read[0], "refused"); err == nil {
+	for range min(len(m.read), []int{1, 300}[m.random.IntN(2)]) {
+		if err := m.SetAside("q", m.read[0], "refused"); err != nil {
+			return
+		}
 		m.Ack(Normal, m.read[0].Position)
 		m.read = m.read[1:]
 	}
@@ -122,7 +133,7 @@ func (m *model) publish() {
 		}
 		err := m.offer(device, beat)
 		if err == nil && qos == 1 {
-			m.unsafe = append(m.unsafe, m.sent)
+			m.unsafe, m.receipts[m.sent] = append(m.unsafe, m.sent), m.change.Receipt()
 		} else if err != nil && !errors.Is(err, ErrFull) && !errors.Is(err, ErrUnavailable) {
 			m.t.Fatal(err)
 		}
@@ -182,7 +193,7 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				size := []int64{MinSize, DefaultMaxSize, 2 << 20}[seed%3] // commits come by crowding in one, and by time in another
-				m := &model{box: runBox(t, Options{MaxSize: size}), random: rand.New(rand.NewPCG(seed, 0)), ids: map[ID]int{}, keys: map[string]string{}}
+				m := &model{box: runBox(t, Options{MaxSize: size}), random: rand.New(rand.NewPCG(seed, 0)), receipts: map[int]Receipt{}, ids: map[ID]int{}, keys: map[string]string{}}
 				m.reader = m.NewReader(Normal)
 				for range 300 {
 					m.step()

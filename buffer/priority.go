@@ -3,7 +3,9 @@ package buffer
 import (
 	"hash/maphash"
 
+	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
+	"github.com/pulsegate/pulsegate/buffer/message"
 )
 
 // priorityKey holds, in Meta, the version of the routes by which the normal lane has no message with priority.
@@ -16,9 +18,9 @@ const priorityKey = "buffer/priority"
 // apply makes the publishers follow hasPriority. After a change, the backlog is read once.
 func (s *Store) SetPriority(version string, hasPriority func(topic string) bool, apply func()) error {
 	m := &s.memory
-	stored, err := s.Get(Meta, priorityKey)
+	stored, readErr := s.Get(Meta, priorityKey)
 	m.lock()
-	unchanged := err == nil && version == string(stored) && m.promoted == nil || m.promoted != nil && version == m.promoted.version
+	unchanged := readErr == nil && version == string(stored) && m.promoted == nil || m.promoted != nil && version == m.promoted.version
 	m.mu.Unlock()
 	if unchanged {
 		apply()
@@ -29,13 +31,9 @@ func (s *Store) SetPriority(version string, hasPriority func(topic string) bool,
 		m.promoted = p
 		m.edit(tables.Put, Meta, priorityKey, []byte("?")) // no version, so that a restart looks again
 	})
+	var err error
 	if version != "" {
-		for r, readErr := range s.records(Normal) {
-			err = readErr
-			if err == nil && hasPriority(r.Topic) {
-				m.locked(func() { p.note(r.Topic, uint64(r.Position)) })
-			}
-		}
+		err = s.findPromoted(p, hasPriority)
 	}
 	apply()
 	m.locked(func() {
@@ -43,6 +41,19 @@ func (s *Store) SetPriority(version string, hasPriority func(topic string) bool,
 		m.endPromotion()
 	})
 	return err
+}
+
+func (s *Store) findPromoted(p *promoted, hasPriority func(topic string) bool) error {
+	for r, err := range s.walk(Normal) {
+		if err != nil {
+			return err
+		}
+		_, _, _, stored := batch.Split(r.body)
+		if topic := string(message.Peek(stored).Topic); hasPriority(topic) {
+			s.memory.locked(func() { p.note(topic, r.position) })
+		}
+	}
+	return nil
 }
 
 // promoted lists the topics that have priority, and still have messages in the normal lane.
