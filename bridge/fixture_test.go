@@ -226,7 +226,7 @@ func (f *fixture) put(messages ...message.Message) {
 		var change buffer.Change
 		for _, m := range chunk {
 			lane, _ := f.config.Routes.Up(m.Topic)
-			change.Append(lane, "d", f.clock.Now(), &m)
+			change.Append(lane, buffer.Sender{Device: "d"}, f.clock.Now(), &m)
 		}
 		_, err := f.store.Submit(&change)
 		must(f.t, err)

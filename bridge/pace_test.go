@@ -64,7 +64,7 @@ func TestNothingIsHeldWhileTheDiskFails(t *testing.T) {
 	f.badDisk.Store(true)
 	defer f.badDisk.Store(false)
 	var change buffer.Change
-	change.AppendFrom(buffer.Normal, buffer.Sender{Device: "d"}, f.clock.Now(), &message.Message{Topic: beatTopic, QoS: 1})
+	change.Append(buffer.Normal, buffer.Sender{Device: "d"}, f.clock.Now(), &message.Message{Topic: beatTopic, QoS: 1})
 	_, err := f.store.Submit(&change)
 	must(t, err)
 	eventually(t, "the disk fails", f.store.Failing)

@@ -418,7 +418,7 @@ func TestSteadyPriorityTrafficDoesNotStarveATryThatGoesAlone(t *testing.T) {
 	defer background(t, func(ctx context.Context) error {
 		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
 			var change buffer.Change
-			change.Append(buffer.Priority, "d", f.clock.Now(), &message.Message{Topic: "gate/d/alarm"})
+			change.Append(buffer.Priority, buffer.Sender{Device: "d"}, f.clock.Now(), &message.Message{Topic: "gate/d/alarm"})
 			if _, err := f.store.Submit(&change); err != nil {
 				return err
 			}

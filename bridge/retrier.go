@@ -81,7 +81,7 @@ func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err err
 	switch {
 	case e.isExpired(r.env.Clock):
 		r.env.Store.RemoveAside(step.Queue, e.Position-1, e.Position)
-		r.env.Store.NoteDropped("expired", 1, e.Received, e.Received)
+		r.env.Store.NoteDropped("", "expired", 1, e.Received, e.Received)
 	case later && r.policy.SeemsTooLarge(e.summary()):
 		r.policy.Skipped(e.Position, now)
 	case !r.out.mayTry(e, alone, now):

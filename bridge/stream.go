@@ -214,7 +214,7 @@ func (s *stream) retire(now time.Time) {
 		s.env.forwarded.Add(delivered)
 	}
 	if stale > 0 {
-		s.env.Store.NoteDropped("expired", stale, from, to)
+		s.env.Store.NoteDropped("", "expired", stale, from, to)
 	}
 }
 

@@ -54,7 +54,7 @@ func (l *load) submit(b *box, c *Change, count int) (commit *Commit) {
 	at := b.clock.Now()
 	for n := int(l.next.Add(int64(count))) - count; count > 0; {
 		c.Reset()
-		c.Append(Normal, l.devices[n%len(l.devices)], at, l.messages[n%len(l.messages)])
+		c.Append(Normal, Sender{Device: l.devices[n%len(l.devices)]}, at, l.messages[n%len(l.messages)])
 		var err error
 		if commit, err = b.Submit(c); errors.Is(err, ErrBusy) {
 			<-commit.Done()

@@ -81,13 +81,8 @@ func (c *Change) AddReceipt() { c.edits[len(c.edits)-1].withReceipt = true }
 // through a shared identity or a plain listener.
 type Sender = share.Sender
 
-// Append adds a message that device sent at the given instant to a lane.
-func (c *Change) Append(lane Lane, device string, at clock.Instant, m *message.Message) {
-	c.AppendFrom(lane, Sender{Device: device}, at, m)
-}
-
-// AppendFrom is Append for a device that may be in a group.
-func (c *Change) AppendFrom(lane Lane, from Sender, at clock.Instant, m *message.Message) {
+// Append adds a message that was received at the given instant to a lane.
+func (c *Change) Append(lane Lane, from Sender, at clock.Instant, m *message.Message) {
 	start := len(c.data)
 	c.data = batch.AppendBody(c.data, false, from.Device, from.Group, m)
 	c.appends = append(c.appends, appendOp{lane: lane, from: from, topic: m.Topic, at: at, body: span{start, len(c.data)}, qos0: m.QoS == 0, retained: m.Retain})

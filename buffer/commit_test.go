@@ -11,7 +11,7 @@ func (b *box) awaited(more func(*Change)) *Commit {
 	b.t.Helper()
 	var c Change
 	device, m := heartbeat(b.sent, 1)
-	c.Append(Normal, device, b.clock.Now(), m)
+	c.Append(Normal, Sender{Device: device}, b.clock.Now(), m)
 	if more != nil {
 		more(&c)
 	}

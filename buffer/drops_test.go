@@ -22,7 +22,7 @@ func TestDropsThatWaitForTheirEventSurviveACrash(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				b := runBox(t, Options{})
 				for _, count := range []int64{1, 20} { // in an outage the second waits for an hour
-					b.NoteDropped(cause, count, b.clock.Stamp(), b.clock.Stamp())
+					b.NoteDropped("", cause, count, b.clock.Stamp(), b.clock.Stamp())
 					pass(2 * dropsUnsaved)
 				}
 				for _, want := range []int64{20, 0} {
@@ -50,7 +50,7 @@ func TestDropEventsStopGrowingWhenReportsHaveNoRoom(t *testing.T) {
 		}
 		before := b.Stats()
 		for range 24 {
-			b.NoteDropped("queue_full", 1, b.clock.Stamp(), b.clock.Stamp())
+			b.NoteDropped("", "queue_full", 1, b.clock.Stamp(), b.clock.Stamp())
 			pass(time.Hour)
 		}
 		b.restart()

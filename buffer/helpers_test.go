@@ -165,7 +165,7 @@ func (b *box) offer(device string, m *message.Message) error {
 
 func (b *box) offerFrom(from Sender, m *message.Message) error {
 	b.change.Reset()
-	b.change.AppendFrom(Normal, from, b.clock.Now(), m)
+	b.change.Append(Normal, from, b.clock.Now(), m)
 	for {
 		commit, err := b.Submit(&b.change)
 		if !errors.Is(err, ErrBusy) {

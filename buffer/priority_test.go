@@ -15,7 +15,7 @@ func TestTopicThatGainsPriorityDoesNotPassItsOwnBacklog(t *testing.T) {
 		for _, topic := range topics {
 			b.sent++
 			b.edit(func(c *Change) {
-				c.Append(lane, "d", b.clock.Now(), &message.Message{Topic: topic, Payload: fmt.Append(nil, b.sent), QoS: 1})
+				c.Append(lane, Sender{Device: "d"}, b.clock.Now(), &message.Message{Topic: topic, Payload: fmt.Append(nil, b.sent), QoS: 1})
 			})
 		}
 	}

@@ -22,12 +22,8 @@ func (s *Store) Report(r report.Report) {
 
 // NoteDropped counts messages that were given up elsewhere, and that were
 // received between from and to. They are reported in a dropped event.
-func (s *Store) NoteDropped(cause string, count int64, from, to clock.Stamp) {
-	s.NoteDroppedOf("", cause, count, from, to)
-}
-
-// NoteDroppedOf is NoteDropped for one device's messages. The event names the device that lost most of them.
-func (s *Store) NoteDroppedOf(device, cause string, count int64, from, to clock.Stamp) {
+// If they were one device's, it is named; the event names the one that lost most.
+func (s *Store) NoteDropped(device, cause string, count int64, from, to clock.Stamp) {
 	s.memory.locked(func() { s.memory.noteDropped(cause, device, disk.Drops{Count: count, From: from, To: to}) })
 }
 

@@ -116,7 +116,7 @@ func TestHungDiskHoldsUpNeitherSubmitNorReaders(t *testing.T) {
 
 		var c Change
 		device, m := heartbeat(0, 1)
-		c.Append(Normal, device, b.clock.Now(), m)
+		c.Append(Normal, Sender{Device: device}, b.clock.Now(), m)
 		commit, err := b.Submit(&c)
 		for ; err == nil; commit, err = b.Submit(&c) {
 		}

@@ -22,7 +22,7 @@ func TestRecordIsTheSameFromMemoryAndFromDisk(t *testing.T) {
 		ContentType: "x/y", User: []message.UserProperty{{Name: "k", Value: "v"}},
 	}}
 	at := clock.Instant(90*time.Second + 7*time.Microsecond)
-	b.edit(func(c *Change) { c.Append(Priority, "a", at, &m) })
+	b.edit(func(c *Change) { c.Append(Priority, Sender{Device: "a"}, at, &m) })
 	early := take(t, b.NewReader(Priority), all)
 	want := []Record{{Message: m, ID: early[0].ID, Lane: Priority, Position: 1, Device: "a", Received: b.clock.StampAt(at), logged: 1}}
 	if !reflect.DeepEqual(early, want) {

@@ -123,7 +123,7 @@ func (b *Broker) countUnread(c *conn) {
 	}
 	if lost > 0 {
 		b.stats.Dropped += lost
-		b.store.NoteDroppedOf(c.name(), "unread_when_closed", lost, b.timers.Stamp(), b.timers.Stamp())
+		b.store.NoteDropped(c.name(), "unread_when_closed", lost, b.timers.Stamp(), b.timers.Stamp())
 		b.log.Warn("a connection was closed, so the rest of what it had sent is not read", "device", c.name(), "messages", lost)
 	}
 }

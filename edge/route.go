@@ -53,7 +53,7 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 		if from.account.Shared {
 			sender.Group = from.account.Source
 		}
-		change.AppendFrom(route.lane, sender, b.timers.Now, m)
+		change.Append(route.lane, sender, b.timers.Now, m)
 	}
 	exactlyOnce := m.QoS == 2 && from.packetID != 0 && from.session.Stored()
 	if exactlyOnce {

@@ -58,7 +58,7 @@ func (b *Broker) takeSnapshot() {
 
 func (b *Broker) noteDropped(cause, device string, received clock.Stamp) {
 	b.stats.Dropped++
-	b.store.NoteDroppedOf(device, cause, 1, received, received)
+	b.store.NoteDropped(device, cause, 1, received, received)
 }
 
 // Stats returns the counts as of the last round.
