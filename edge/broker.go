@@ -54,8 +54,8 @@ type Broker struct {
 	retained  *retained.Store
 	journal   *journal.Journal
 	ledger    *ledger.Ledger
-	unwritten journal.SyncPoint // that frees what unwritten rows are charged
-	forgotten map[string]bool   // devices whose holdings the next round frees
+	unwritten unwrittenRows
+	forgotten map[string]bool // devices whose holdings the next round frees
 
 	ports     []*port
 	conns     connections
@@ -63,7 +63,7 @@ type Broker struct {
 	coalescer coalescer
 	reader    reader
 	change    buffer.Change // of the message being published
-	injected  injected
+	injector  injector
 	wills     wills
 	returning returning.List
 	sys       sysTopics
@@ -78,17 +78,20 @@ func New(config Config, deps Deps) (*Broker, error) {
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
 		logins:    login.NewChecker(),
-		wills:     newWills(),
 		journal:   journal.New(deps.Store),
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
 	}
-	b.ledger, b.retained = ledger.New(b.noteShortage), retained.New(b.journal, &b.timers)
+	b.limited = limitedDevices{log: b.log, store: b.store, timers: &b.timers}
+	b.ledger, b.retained = ledger.New(b.limited.noteShortage), retained.New(b.journal, &b.timers)
 	b.sessions = session.NewTable(session.Deps{
 		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
-		Overflowed:  func(a *ledger.Account) { b.noteLimited(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
-		PublishWill: b.injectWill,
+		Overflowed:  func(a *ledger.Account) { b.limited.note(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
+		PublishWill: b.wills.add,
 	})
+	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger}
+	b.injector = injector{journal: b.journal, try: b.tryInjection, missed: b.reportMissed}
+	b.wills = newWills(&b.injector, b.sessions)
 	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
 	b.flow.backpressureTimer.Fire = b.releaseBackpressure
 	b.flow.transfers.timer.Fire = b.evictStalledTransfers

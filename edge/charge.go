@@ -20,7 +20,6 @@ const (
 	pskMemory         = 1536
 	certificateMemory = 8 << 10
 	websocketMemory   = 16 << 10
-	replyMemory       = 64
 
 	usualHandshake = 4 << 10 // bytes from the client, which certificateMemory covers
 )
@@ -51,7 +50,7 @@ func (c *conn) charges() charges {
 		now.memory += c.aliases.memory
 	}
 	now.memory += now.output + now.readAhead + max(now.upload, int64(cap(c.partial))) + c.streamMemory() +
-		int64(c.replies.Cap()*replyMemory+c.replyBytes+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
+		int64(c.replies.memory()+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
 		c.lastTopic.matches.Memory()
 	return now
 }
@@ -117,32 +116,4 @@ func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
 		b.recharge(c)
 	}
 	b.enforce()
-}
-
-// A commit takes as long as it has rows, and all who publish wait for it. So a device
-// that has added or deleted some thousands is not read until they are on disk. Nor is
-// any that has some while all together have so many that more would be refused.
-func (b *Broker) hasManyUnwritten(a *ledger.Account) bool {
-	used, share := a.Used(ledger.Unwritten), b.ledger.Share()
-	return (used > share/64 || used > 0 && a.Room(ledger.Unwritten) < share/16) && !b.journal.Failing()
-}
-
-func (b *Broker) awaitWrites(c *conn) { b.flow.awaitingWrites = append(b.flow.awaitingWrites, c) }
-
-// settleUnwritten asks for a sync when many rows wait, and then frees their charges.
-func (b *Broker) settleUnwritten() {
-	if b.unwritten != 0 && b.journal.Synced(b.unwritten) {
-		b.unwritten = 0
-		b.ledger.Written()
-	}
-	if b.unwritten == 0 || b.journal.Failing() {
-		for _, c := range b.flow.awaitingWrites {
-			b.resumeRead(c)
-		}
-		b.flow.awaitingWrites = nil
-		b.publishInjected()
-	}
-	if b.unwritten == 0 {
-		b.unwritten = b.journal.AwaitIf(b.ledger.Used(ledger.Unwritten) > b.ledger.Share()/64)
-	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -81,16 +80,14 @@ type conn struct {
 	unreleased       int // its QoS 2 publishes that count against our Receive Maximum
 
 	// Writing.
-	out             *output
-	replies         fifo.Queue[reply]
-	pace            journal.Pace
-	replyBytes      int
-	blockingReplies int // replies that no message may overtake: CONNACK and SUBACK
-	window          int
-	maxPacket       int
-	lastWrote       clock.Instant
-	throttledUntil  clock.Instant
-	connackSent     bool
+	out            *output
+	replies        replyQueue
+	pace           journal.Pace
+	window         int
+	maxPacket      int
+	lastWrote      clock.Instant
+	throttledUntil clock.Instant
+	connackSent    bool
 
 	// Closing.
 	ending           Ending
@@ -221,7 +218,7 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 	case !started, how == EndedByReset, how == EndedByNetwork:
 		b.release(c)
 	case how == EndedByTakeover, how == EndedByKeepalive, how == EndedByShutdown:
-		c.replies = fifo.Queue[reply]{} // most likely nobody is there to wait for
+		c.replies = replyQueue{} // most likely nobody is there to wait for
 		b.writeLast(c)
 		b.release(c)
 	default:
@@ -258,5 +255,5 @@ func (b *Broker) release(c *conn) {
 	b.chargeTo(c, nil)
 	c.dropStream()
 	c.socket.Release()
-	c.out, c.replies = nil, fifo.Queue[reply]{} // an observer may keep c
+	c.out, c.replies = nil, replyQueue{} // an observer may keep c
 }

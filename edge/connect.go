@@ -96,7 +96,7 @@ func (b *Broker) acceptWill(c *conn, who *access.Client, request *wire.Connect) 
 	}
 	err := checkTopicName(request.Will.Topic)
 	if err == nil {
-		err = b.authorise(c, who, "publish", request.Will.Topic)
+		err = b.authorise(c, who, access.Publish, request.Will.Topic)
 	}
 	switch {
 	case c.isNotTold(err):

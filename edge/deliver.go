@@ -1,12 +1,12 @@
 package edge
 
 import (
-	"strings"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/message/packet"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
@@ -17,7 +17,7 @@ import (
 const maxSentAtOnce = 1 << 20
 
 // holdsMessages is true while a CONNACK or SUBACK has yet to go out before them.
-func (c *conn) holdsMessages() bool { return c.blockingReplies > 0 || c.filters.done > 0 }
+func (c *conn) holdsMessages() bool { return c.replies.blocking > 0 || c.filters.done > 0 }
 
 // sendAtOnce writes a QoS 0 message straight to a subscriber that is keeping up,
 // with no copy and no queue.
@@ -78,34 +78,12 @@ func (b *Broker) encode(c *conn, m *message.Message, d *session.Delivery) (fits 
 		fits = c.aliases.encode(out, p, c.maxPacket)
 	}
 	if !fits {
-		out.bytes, fits = wire.AppendPublish(out.bytes, c.version, &p, c.maxPacket)
+		out.bytes, fits = packet.AppendPublish(out.bytes, c.version, &p, c.maxPacket)
 	}
 	if fits {
 		b.coalescer.answered = true
 		b.stats.PublishesSent++
 		b.stats.PacketsSent++
-	}
-	return fits
-}
-
-// encode uses an alias if it can. They go to the first topics that are sent.
-func (a *aliases) encode(out *output, p wire.Publish, limit int) (fits bool) {
-	alias, known := a.outgoing[p.Topic]
-	switch {
-	case known:
-		p.Topic, p.Alias = "", alias
-	case len(a.outgoing) < a.allowed && len(p.Topic) <= longestAliased:
-		p.Alias = uint16(len(a.outgoing) + 1)
-	default:
-		return false
-	}
-	out.bytes, fits = wire.AppendPublish(out.bytes, wire.V5, &p, limit)
-	if fits && !known {
-		if a.outgoing == nil {
-			a.outgoing = map[string]uint16{}
-		}
-		a.outgoing[strings.Clone(p.Topic)] = p.Alias
-		a.memory += int64(len(p.Topic) + aliasMemory)
 	}
 	return fits
 }

@@ -14,7 +14,6 @@ type flowControl struct {
 	incoming, outgoing throttle.Line[*conn]
 	devices            *throttle.PerDevice[*conn]
 	awaitingStore      []*conn
-	awaitingWrites     []*conn // of their own device
 	transfers          transfers
 	backpressure       []heldPublisher
 	backpressureTimer  deadline.Timer
@@ -95,7 +94,7 @@ func (b *Broker) offerToDeviceRate(c *conn) {
 	if c.rate != nil {
 		allowance = c.rate.Allowance(b.timers.Now)
 		if allowance == 0 {
-			b.noteLimited(c.account.Owner, "rate", errDeviceRate)
+			b.limited.note(c.account.Owner, "rate", errDeviceRate)
 			b.makeWait(c, c.rate.Wait)
 			return
 		}
@@ -129,4 +128,11 @@ func (b *Broker) resumeAfterStore() {
 		b.resumeRead(c)
 	}
 	b.flow.awaitingStore = nil
+}
+
+func (b *Broker) resumeAfterRows(waiting []*conn) {
+	for _, c := range waiting {
+		b.resumeRead(c)
+	}
+	b.injector.publish()
 }

@@ -6,46 +6,15 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/downlink"
-	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
-	"github.com/pulsegate/pulsegate/edge/ledger"
-	"github.com/pulsegate/pulsegate/edge/returning"
 	"github.com/pulsegate/pulsegate/edge/session"
 )
-
-// injection is a message that the broker publishes itself: a will, a command from the
-// upstream or a report. It has no connection that could be held back, so it
-// waits in memory while the store is busy.
-type injection struct {
-	message.Message
-	willOf  *session.Session
-	account *ledger.Account // charged for a will while it waits
-	report  bool
-	receipt buffer.Receipt // of a report that is in the buffer
-	command *downlink.Command
-	held    *returning.Command // set if the command also waits for a subscriber that is expected back
-}
-
-// injected holds the injections that wait for the store, and then their receipts.
-type injected struct {
-	waiting  fifo.Queue[injection]
-	receipts fifo.Queue[receipt]
-}
-
-// receipt tells the bridge when a command is safe.
-type receipt struct {
-	after  journal.SyncPoint
-	held   *returning.Command
-	kept   *kept.Message // nil if no queue has it
-	stored func(error)
-}
 
 // Inject publishes a message from the upstream, in the order of the calls. One that
 // nobody gets is reported. After Run has returned, it is neither published nor stored.
 func (b *Broker) Inject(c downlink.Command) {
-	posted := b.mailbox.post(func() { b.inject(injection{Message: c.Message, command: &c}) })
+	posted := b.mailbox.post(func() { b.injector.add(injection{Message: c.Message, command: &c}) })
 	if !posted {
 		c.Published()
 	}
@@ -55,63 +24,27 @@ func (b *Broker) Inject(c downlink.Command) {
 // retained, that is in memory only. It never blocks, and m must not change.
 // receipt is zero unless the report is in the buffer.
 func (b *Broker) Announce(m message.Message, receipt buffer.Receipt) {
-	b.mailbox.post(func() { b.inject(injection{Message: m, report: true, receipt: receipt}) })
+	b.mailbox.post(func() { b.injector.add(injection{Message: m, report: true, receipt: receipt}) })
 }
 
-func (b *Broker) inject(m injection) {
-	b.injected.waiting.Push(m)
-	b.publishInjected()
-}
-
-// publishInjected publishes what waits, as far as the store allows, and hands out
-// the receipts that are due.
-func (b *Broker) publishInjected() {
-	for b.injected.waiting.Len() > 0 {
-		result, err := b.tryInjection(b.injected.waiting.Front())
-		if errors.Is(err, buffer.ErrBusy) {
-			break
+// SeedRetained sets one or more retained messages of QoS 1, before Run.
+// They are all set in the loop's first round, so none overwrites a newer value.
+// stored is called once all are on disk, on the loop.
+func (b *Broker) SeedRetained(messages []message.Message, stored func()) {
+	b.mailbox.post(func() {
+		for i, m := range messages {
+			last := i == len(messages)-1
+			b.injector.add(injection{Message: m, command: &downlink.Command{
+				Message: m, Quiet: true, Record: func(*buffer.Change) {}, Published: func() {},
+				Stored: func(err error) {
+					if last && err == nil {
+						stored()
+					}
+				},
+			}})
+			b.ledger.Written() // all are in memory already, so none is refused for waiting there
 		}
-		m := b.injected.waiting.Pop()
-		if m.account != nil {
-			m.account.Add(ledger.SessionMemory, -waitingWillMemory(&m.Message))
-		}
-		if m.command != nil {
-			b.commandPublished(&m, result, err)
-		}
-	}
-	b.sendReceipts()
-}
-
-func (b *Broker) commandPublished(m *injection, result outcome, err error) {
-	c := m.command
-	c.Published()
-	if err != nil {
-		return // the store has closed, and the upstream still has the command
-	}
-	if result.receivers == 0 && m.held == nil && !c.Quiet {
-		b.reportMissed(c.Upstream, c.Topic)
-	}
-	r := receipt{held: m.held, kept: result.kept, stored: c.Stored}
-	after := b.journal.AwaitIf(c.QoS > 0 || c.Retain) // also for the bridge's record of it
-	if c.QoS > 0 && (result.unsynced || m.held != nil) {
-		r.after = after
-	}
-	b.injected.receipts.Push(r)
-}
-
-// sendReceipts needs no disk for a command that all its receivers have acknowledged.
-func (b *Broker) sendReceipts() {
-	for b.injected.receipts.Len() > 0 {
-		r := b.injected.receipts.Front()
-		taken := b.journal.Failing() && (r.held == nil || r.held.Done()) && (r.kept == nil || r.kept.Deliveries == 0)
-		if !b.journal.Synced(r.after) && !taken {
-			if b.journal.Settled(r.after) {
-				r.stored(buffer.ErrUnavailable)
-			}
-			return
-		}
-		b.injected.receipts.Pop().stored(nil)
-	}
+	})
 }
 
 func (b *Broker) reportMissed(upstream, local string) {
@@ -143,10 +76,10 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 	case m.willOf != nil:
 		route = b.upstreamRoute(m.Topic)
 	case m.report:
-	case checkTopicName(m.Topic) != nil || b.tooDeep(m.Topic) || b.settings.policy.Reserved(m.Topic):
+	case checkTopicName(m.Topic) != nil || b.settings.tooDeep(m.Topic) || b.settings.policy.Reserved(m.Topic):
 		b.log.Warn("a command's topic cannot be published to here", "topic", m.Topic)
 		return outcome{}, nil
-	case m.Retain && b.hasManyUnwritten(from.account):
+	case m.Retain && b.unwritten.holdsUp(from.account):
 		return outcome{}, buffer.ErrBusy // as a device would wait; otherwise it would not be retained
 	case m.held == nil && !m.Retain:
 		m.held = b.returning.Hold(&m.Message, m.command.Upstream, b.sessions.Subscribers(m.Topic) > 0)
@@ -162,14 +95,4 @@ func (b *Broker) tryInjection(m *injection) (outcome, error) {
 		b.noteDropped("will_not_buffered", m.account.Device, b.timers.Stamp())
 	}
 	return result, err
-}
-
-// abandonInjected gives up on what a failing disk leaves unpublished.
-func (b *Broker) abandonInjected() {
-	for b.injected.waiting.Len() > 0 {
-		m := b.injected.waiting.Pop()
-		if m.command != nil {
-			m.command.Published()
-		}
-	}
 }

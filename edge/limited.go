@@ -4,12 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -24,6 +27,10 @@ const (
 
 // limitedDevices are those that have been held back of late.
 type limitedDevices struct {
+	log    *slog.Logger
+	store  *buffer.Store
+	timers *deadline.Schedule
+
 	mu     sync.Mutex
 	recent []*limitedDevice // oldest first
 }
@@ -44,24 +51,24 @@ var (
 	errQueueFull  = errors.New("it does not take its messages, and its queue is full")
 )
 
-func (b *Broker) noteShortage(a *ledger.Account, r ledger.Resource) {
-	b.noteLimited(a.Owner, r.Cause(), r)
+func (l *limitedDevices) noteShortage(a *ledger.Account, r ledger.Resource) {
+	l.note(a.Owner, r.Cause(), r)
 }
 
-// noteLimited names a device, or a group, in the log, in an event and in status.
-func (b *Broker) noteLimited(owner ledger.Owner, cause string, why error) {
-	d := b.limited.note(owner, cause, why, b.timers.Now)
+// note names a device, or a group, in the log, in an event and in status.
+func (l *limitedDevices) note(owner ledger.Owner, cause string, why error) {
+	d := l.remember(owner, cause, why, l.timers.Now)
 	if d == nil {
 		return
 	}
-	b.log.Warn("holding a device back, so that others are not hurt", "device", owner.Device, "admitted_as", owner.Source, "reason", why)
-	b.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
-		Type: report.Limited, Time: b.timers.Stamp(), Device: owner.Device, Cause: cause, Message: d.String() + ".",
+	l.log.Warn("holding a device back, so that others are not hurt", "device", owner.Device, "admitted_as", owner.Source, "reason", why)
+	l.store.Report(report.Report{Event: &report.Event[clock.Stamp]{
+		Type: report.Limited, Time: l.timers.Stamp(), Device: owner.Device, Cause: cause, Message: d.String() + ".",
 	}})
 }
 
-// note returns the entry if it is due to be reported.
-func (l *limitedDevices) note(owner ledger.Owner, cause string, why error, now clock.Instant) *limitedDevice {
+// remember returns the entry if it is due to be reported.
+func (l *limitedDevices) remember(owner ledger.Owner, cause string, why error, now clock.Instant) *limitedDevice {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	ofSource := 0

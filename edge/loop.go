@@ -2,7 +2,6 @@ package edge
 
 import (
 	"context"
-	"sync"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -34,7 +33,7 @@ func (b *Broker) loop(ctx context.Context) {
 
 		b.round(events)
 
-		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0 || b.hasLateWills()
+		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0 || b.wills.haveLate()
 		if next, ok := b.nextWork(); !ok {
 			planned, wakeAt = 0, time.Time{}
 		} else if next != planned || !wakeAt.After(runtimeNow) {
@@ -67,9 +66,9 @@ func (b *Broker) round(events []poll.Event) {
 	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
-	b.publishLateWills()
+	b.wills.publishLate()
 	b.enforce()
-	b.settleUnwritten()
+	b.unwritten.settle(b.resumeAfterRows)
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
 	b.conns.writable.drainFairly(ledger.Writing, b.offerWrite)
 	b.flow.outgoing.Serve(b.timers.Now, b.takeWriteTurn)
@@ -160,7 +159,7 @@ func (b *Broker) settle() {
 		return
 	}
 	b.conns.awaitingSync.drain(b.releaseReplies)
-	b.publishInjected()
+	b.injector.publish()
 	if !b.journal.Busy() {
 		b.resumeAfterStore()
 	}
@@ -169,66 +168,21 @@ func (b *Broker) settle() {
 // flushJournal syncs everything and waits, whether or not the store still runs.
 func (b *Broker) flushJournal() error {
 	for {
-		for b.hasLateWills() {
-			b.publishLateWills()
+		for b.wills.haveLate() {
+			b.wills.publishLate()
 			b.enforce()
 		}
 		b.journal.AwaitIf(true)
 		b.journal.Seal(b.timers.Now)
 		err := b.store.Flush()
 		b.settle()
-		b.settleUnwritten()
+		b.unwritten.settle(b.resumeAfterRows)
 		if err != nil || b.journal.Failing() {
-			b.abandonInjected()
+			b.injector.abandon()
 			return err
 		}
-		if !b.journal.Pending() && b.injected.waiting.Len()+len(b.wills.late) == 0 {
+		if !b.journal.Pending() && b.injector.waiting.Len()+len(b.wills.late) == 0 {
 			return nil
 		}
 	}
-}
-
-// mailbox carries work from other goroutines to the loop, in order.
-type mailbox struct {
-	mu     sync.Mutex
-	work   []func()
-	poller *poll.Poller
-	closed bool
-}
-
-func (m *mailbox) wakeWith(p *poll.Poller) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.poller = p
-}
-
-// post reports whether f will run.
-func (m *mailbox) post(f func()) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.closed {
-		return false
-	}
-	m.work = append(m.work, f)
-	if m.poller != nil {
-		m.poller.Wake()
-	}
-	return true
-}
-
-func (m *mailbox) deliver() {
-	m.mu.Lock()
-	work := m.work
-	m.work = nil
-	m.mu.Unlock()
-	for _, f := range work {
-		f()
-	}
-}
-
-func (m *mailbox) closeIfEmpty() bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.closed = len(m.work) == 0
-	return m.closed
 }

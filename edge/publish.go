@@ -9,26 +9,11 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
-
-// Topic aliases on one connection, in each direction.
-const (
-	maxAliases  = 32
-	aliasMemory = 64
-	// A publisher must not be able to fill the memory of subscribers with long topics.
-	longestAliased = 256
-)
-
-// aliases last as long as their connection.
-type aliases struct {
-	incoming map[uint16]string
-	outgoing map[string]uint16
-	allowed  int // by the client, for outgoing
-	memory   int64
-}
 
 // topicRoute is where a topic's messages go. Each connection remembers its last
 // one, so a heartbeat is not checked, copied or looked up again.
@@ -45,7 +30,10 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		return err
 	}
 	if p.Alias != 0 {
-		if err := c.resolveAlias(&p); err != nil {
+		if c.aliases == nil {
+			c.aliases = new(aliases)
+		}
+		if err := c.aliases.resolve(&p); err != nil {
 			return err
 		}
 	}
@@ -75,7 +63,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		if err := checkTopicName(p.Topic); err != nil {
 			return err
 		}
-		if err := b.authorise(c, s.Client(), "publish", p.Topic); err != nil {
+		if err := b.authorise(c, s.Client(), access.Publish, p.Topic); err != nil {
 			return b.refuse(c, &p, err)
 		}
 		c.lastTopic = b.upstreamRoute(strings.Clone(p.Topic))
@@ -137,31 +125,6 @@ func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error
 // awaitCustody returns the point after which a publish may be acknowledged.
 func (b *Broker) awaitCustody(c *conn, unsynced bool) journal.SyncPoint {
 	return b.journal.AwaitPublish(unsynced, &c.pace, c.replies.Len(), b.timers.Now)
-}
-
-func (c *conn) resolveAlias(p *wire.Publish) error {
-	if p.Alias > maxAliases {
-		return packets.ErrTopicAliasInvalid
-	}
-	if c.aliases == nil {
-		c.aliases = &aliases{}
-	}
-	known := c.aliases.incoming[p.Alias]
-	switch {
-	case p.Topic == "" && known == "":
-		return wire.Violation("a topic alias was never set")
-	case p.Topic == "":
-		p.Topic = known
-		return nil
-	case c.aliases.incoming == nil:
-		c.aliases.incoming = map[uint16]string{}
-	}
-	if known == "" {
-		c.aliases.memory += aliasMemory
-	}
-	c.aliases.memory += int64(len(p.Topic) - len(known))
-	c.aliases.incoming[p.Alias] = strings.Clone(p.Topic)
-	return nil
 }
 
 // checkTopicName also refuses the characters that a receiver may close its

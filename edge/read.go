@@ -54,8 +54,8 @@ func (b *Broker) offerRead(c *conn) {
 		b.startUpload(c)
 	case c.phase == awaitingConnect:
 		b.read(c, connectChunk, b.reader.scratch[0])
-	case b.hasManyUnwritten(c.account):
-		b.makeWait(c, b.awaitWrites)
+	case b.unwritten.holdsUp(c.account):
+		b.makeWait(c, b.unwritten.await)
 	case b.congestion(c) != notHeld:
 		b.setHold(c, b.congestion(c))
 	default:
@@ -167,7 +167,7 @@ func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
 	for len(data) > 0 && c.phase < closing {
 		if b.reader.work >= untimedWork {
 			b.reader.work = 0
-			if stopwatch() > b.reader.turnEnds || c.phase == connected && b.hasManyUnwritten(c.account) {
+			if stopwatch() > b.reader.turnEnds || c.phase == connected && b.unwritten.holdsUp(c.account) {
 				return data, errTurnOver
 			}
 		}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/session"
@@ -17,20 +16,19 @@ import (
 
 func noRoom(err error) error { return because(packets.ErrQuotaExceeded, err.Error()) }
 
-// authorise says why a client may not publish or subscribe, as verb says, to a
-// topic or filter that is well formed.
-func (b *Broker) authorise(c *conn, who *access.Client, verb, wanted string) error {
-	if b.tooDeep(wanted) {
+// authorise says why a client may not use a topic or filter that is well formed.
+func (b *Broker) authorise(c *conn, who *access.Client, action access.Action, wanted string) error {
+	if b.settings.tooDeep(wanted) {
 		b.log.Warn("refused a topic with more levels than limits.max_topic_levels", "device", who.Device)
 		code := packets.ErrTopicNameInvalid
-		if verb == "subscribe" {
+		if action == access.Subscribe {
 			code = packets.ErrTopicFilterInvalid
 		}
 		return because(code, "a topic has more levels than limits.max_topic_levels")
 	}
-	if !b.allows(who, verb, wanted) {
-		b.noteRefusal(c, who, verb, wanted)
-		return because(packets.ErrNotAuthorized, "the device may not "+verb+" to that topic")
+	if !b.settings.policy.May(who, action, wanted) {
+		b.noteRefusal(c, who, action, wanted)
+		return because(packets.ErrNotAuthorized, "the device may not "+action.String()+" to that topic")
 	}
 	return nil
 }
@@ -39,13 +37,6 @@ func (b *Broker) authorise(c *conn, who *access.Client, verb, wanted string) err
 // Devices that were made for it would try again for ever, and deliver nothing.
 func (c *conn) isNotTold(cause error) bool {
 	return cause != nil && c.port.config.Access == access.Rules && wire.ReasonOf(cause) == packets.ErrNotAuthorized.Code
-}
-
-func (b *Broker) allows(who *access.Client, verb, wanted string) bool {
-	if verb == "publish" {
-		return b.settings.policy.MayPublish(who, wanted)
-	}
-	return b.settings.policy.MaySubscribe(who, wanted)
 }
 
 // refuseConnect tells the observer that the device's absence is not its own fault.
@@ -66,7 +57,7 @@ func (b *Broker) evict(c *conn, why error) {
 	}
 	b.end(c, EndedByGateway, noRoom(why))
 	if c.phase == closing {
-		c.replies = fifo.Queue[reply]{}
+		c.replies = replyQueue{}
 		b.writeLast(c)
 	}
 	if c.phase != handshaking {
@@ -94,28 +85,28 @@ func (b *Broker) fail(c *conn, cause error) {
 	b.end(c, EndedByGateway, cause)
 }
 
-func (b *Broker) tooDeep(name string) bool {
-	return strings.Count(name, "/") >= b.settings.Limits.MaxTopicLevels
+func (s *settings) tooDeep(name string) bool {
+	return strings.Count(name, "/") >= s.Limits.MaxTopicLevels
 }
 
 // noteRefusal logs what was refused, and what would allow it.
-func (b *Broker) noteRefusal(c *conn, who *access.Client, verb, wanted string) {
+func (b *Broker) noteRefusal(c *conn, who *access.Client, action access.Action, wanted string) {
 	b.stats.AccessRefusals++
 	wanted = strings.Clone(wanted) // it points into the read buffer
 	ifShared := *who
 	ifShared.Device = topic.EscapeLevel(who.ID)
 	switch {
-	case verb == "publish" && b.settings.policy.Reserved(wanted):
+	case action == access.Publish && b.settings.policy.Reserved(wanted):
 		b.log.Warn("refused a topic that only the gateway may publish to", "device", who.Device, "topic", wanted)
 	case b.settings.policy.Denies(who, wanted):
-		b.log.Warn("refused a topic that a rule denies", "device", who.Device, "user", who.User, "action", verb, "topic", wanted)
-	case b.allows(&ifShared, verb, wanted) && (c.credential.key != nil || c.credential.hash != ""):
+		b.log.Warn("refused a topic that a rule denies", "device", who.Device, "user", who.User, "action", action.String(), "topic", wanted)
+	case b.settings.policy.May(&ifShared, action, wanted) && (c.credential.key != nil || c.credential.hash != ""):
 		b.log.Warn("refused a topic that is named after the client id: if many devices use this identity, add it to keys.shared",
-			"device", who.Device, "client_id", who.ID, "action", verb, "topic", wanted,
-			"allow_with", access.Suggest(who, verb, wanted))
+			"device", who.Device, "client_id", who.ID, "action", action.String(), "topic", wanted,
+			"allow_with", access.Suggest(who, action, wanted))
 	default:
 		b.log.Warn("refused a topic that is not the device's own",
-			"device", who.Device, "action", verb, "topic", wanted, "allow_with", access.Suggest(who, verb, wanted))
+			"device", who.Device, "action", action.String(), "topic", wanted, "allow_with", access.Suggest(who, action, wanted))
 	}
 }
 

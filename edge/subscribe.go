@@ -4,6 +4,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
@@ -94,7 +95,7 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) (reason byte) 
 	filter, shared, _ := session.SplitShare(request.Filter)
 	isNew := !s.Subscribed(request.Filter)
 	if isNew {
-		if err := b.authorise(c, s.Client(), "subscribe", filter); err != nil {
+		if err := b.authorise(c, s.Client(), access.Subscribe, filter); err != nil {
 			return wire.ReasonOf(err)
 		}
 		if err := s.CheckSubscribe(request.Filter); err != nil {

@@ -15,13 +15,15 @@ const willWorkPerRound = 8192
 
 // wills spreads those of each device or group over rounds.
 type wills struct {
+	injector *injector
+	sessions *session.Table
 	work     map[*ledger.Account]int // in this round, by group
 	late     map[*ledger.Account]*fifo.Queue[injection]
 	ofDevice map[*ledger.Account]int // how many are late
 }
 
-func newWills() wills {
-	return wills{map[*ledger.Account]int{}, map[*ledger.Account]*fifo.Queue[injection]{}, map[*ledger.Account]int{}}
+func newWills(injector *injector, sessions *session.Table) wills {
+	return wills{injector, sessions, map[*ledger.Account]int{}, map[*ledger.Account]*fifo.Queue[injection]{}, map[*ledger.Account]int{}}
 }
 
 // mustWait reports whether a device's next will would be late. Its CONNECT then
@@ -33,12 +35,12 @@ func (w *wills) mustWait(a *ledger.Account) bool {
 // A will that waits keeps its session in memory too.
 func waitingWillMemory(m *message.Message) int64 { return kept.MemoryOf(m) + 1<<10 }
 
-func (b *Broker) injectWill(s *session.Session, m message.Message) {
-	w, a := &b.wills, s.Account()
+func (w *wills) add(s *session.Session, m message.Message) {
+	a := s.Account()
 	a.Add(ledger.SessionMemory, waitingWillMemory(&m))
 	will := injection{Message: m, willOf: s, account: a}
 	if !w.mustWait(a) {
-		b.publishWill(will)
+		w.publish(will)
 		return
 	}
 	if w.late[a.Group()] == nil {
@@ -48,23 +50,22 @@ func (b *Broker) injectWill(s *session.Session, m message.Message) {
 	w.ofDevice[a]++
 }
 
-// publishWill counts the work beforehand, since a busy store may put it off.
-func (b *Broker) publishWill(will injection) {
-	b.wills.work[will.account.Group()] += b.sessions.Subscribers(will.Topic)
-	b.inject(will)
+// publish counts the work beforehand, since a busy store may put it off.
+func (w *wills) publish(will injection) {
+	w.work[will.account.Group()] += w.sessions.Subscribers(will.Topic)
+	w.injector.add(will)
 }
 
-// publishLateWills ends a round's wills, and gives the next its own allowance.
-func (b *Broker) publishLateWills() {
-	w := &b.wills
+// publishLate ends a round's wills, and gives the next its own allowance.
+func (w *wills) publishLate() {
 	for group, late := range w.late {
-		for late.Len() > 0 && w.work[group] < willWorkPerRound && !b.journal.Busy() {
+		for late.Len() > 0 && w.work[group] < willWorkPerRound && !w.injector.journal.Busy() {
 			will := late.Pop()
 			w.ofDevice[will.account]--
 			if w.ofDevice[will.account] == 0 {
 				delete(w.ofDevice, will.account)
 			}
-			b.publishWill(will)
+			w.publish(will)
 		}
 		if late.Len() == 0 {
 			delete(w.late, group)
@@ -73,5 +74,5 @@ func (b *Broker) publishLateWills() {
 	clear(w.work)
 }
 
-// hasLateWills reports whether publishLateWills has work that it can do now.
-func (b *Broker) hasLateWills() bool { return len(b.wills.late) > 0 && !b.journal.Busy() }
+// haveLate reports whether publishLate has work that it can do now.
+func (w *wills) haveLate() bool { return len(w.late) > 0 && !w.injector.journal.Busy() }

@@ -68,16 +68,24 @@ func (p *Policy) Reserved(name string) bool {
 
 // MayPublish reports whether c may publish to name, or leave a will there.
 func (p *Policy) MayPublish(c *Client, name string) bool {
-	return !p.Reserved(name) && p.allows(c, publish, name)
+	return !p.Reserved(name) && p.allows(c, Publish, name)
 }
 
 // MaySubscribe reports whether c may hold a subscription to filter.
 func (p *Policy) MaySubscribe(c *Client, filter string) bool {
-	return c.Mode == Rules || p.allows(c, subscribe, filter)
+	return c.Mode == Rules || p.allows(c, Subscribe, filter)
+}
+
+// May is MayPublish or MaySubscribe.
+func (p *Policy) May(c *Client, action Action, wanted string) bool {
+	if action == Publish {
+		return p.MayPublish(c, wanted)
+	}
+	return p.MaySubscribe(c, wanted)
 }
 
 // MayRead reports whether c may be sent a message on name.
-func (p *Policy) MayRead(c *Client, name string) bool { return p.allows(c, subscribe, name) }
+func (p *Policy) MayRead(c *Client, name string) bool { return p.allows(c, Subscribe, name) }
 
 // MayDeliver is MayRead for a message that matches a subscription which c may
 // hold. It runs for each delivery, and mostly the subscription has settled it.
@@ -87,11 +95,11 @@ func (p *Policy) MayDeliver(c *Client, name string) bool {
 
 // Denies reports whether a denial stands in c's way, so that no grant would help.
 func (p *Policy) Denies(c *Client, wanted string) bool {
-	return p.main.judge(c, publish, wanted) == denied
+	return p.main.judge(c, Publish, wanted) == denied
 }
 
 // allows judges a topic name, or all that a filter selects.
-func (p *Policy) allows(c *Client, action action, wanted string) bool {
+func (p *Policy) allows(c *Client, action Action, wanted string) bool {
 	switch p.main.judge(c, action, wanted) {
 	case denied:
 		return false
@@ -130,7 +138,7 @@ func (s *ruleSet) add(r *rule) {
 	}
 }
 
-func (s *ruleSet) judge(c *Client, action action, wanted string) verdict {
+func (s *ruleSet) judge(c *Client, action Action, wanted string) verdict {
 	result := undecided
 	for _, rules := range [...][]*rule{s.anyUser, s.byUser[c.User]} {
 		for _, r := range rules {
@@ -146,14 +154,13 @@ func (s *ruleSet) judge(c *Client, action action, wanted string) verdict {
 	return result
 }
 
-// Suggest returns the rule that would let c publish or subscribe, as verb says,
-// to wanted. It is on one line, for the log.
-func Suggest(c *Client, verb, wanted string) string {
+// Suggest returns the rule that would let c do that. It is on one line, for the log.
+func Suggest(c *Client, action Action, wanted string) string {
 	who := fmt.Sprintf("devices = [%q]", literalPattern.Replace(c.Device))
 	if c.Mode == Rules && c.User != "" {
 		who = fmt.Sprintf("users = [%q]", c.User)
 	}
-	return fmt.Sprintf("[[access]] %s %s = [%q]", who, verb, wanted)
+	return fmt.Sprintf("[[access]] %s %s = [%q]", who, action, wanted)
 }
 
 var literalPattern = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)

@@ -41,7 +41,7 @@ func TestPolicy(t *testing.T) {
 func TestSuggestedRuleAllowsThatDeviceAlone(t *testing.T) {
 	const device, wanted = `[a*"]`, `site/"x"`
 	var rule Rule
-	lines := strings.NewReplacer("[[access]] ", "", " publish", "\npublish").Replace(Suggest(&Client{Device: device}, "publish", wanted))
+	lines := strings.NewReplacer("[[access]] ", "", " publish", "\npublish").Replace(Suggest(&Client{Device: device}, Publish, wanted))
 	if err := toml.Unmarshal([]byte(lines), &rule); err != nil {
 		t.Fatal(err)
 	}

@@ -64,12 +64,16 @@ func (r Rule) Check() error {
 	return nil
 }
 
-type action uint8
+// Action is what a client wants to do with a topic.
+type Action uint8
 
+// The actions.
 const (
-	publish action = iota
-	subscribe
+	Publish Action = iota
+	Subscribe
 )
+
+func (a Action) String() string { return [...]string{"publish", "subscribe"}[a] }
 
 // rule is a Rule that is ready for use.
 type rule struct {
@@ -84,7 +88,7 @@ func compile(r Rule) *rule {
 	if r.Anonymous {
 		ready.users = append(slices.Clip(r.Users), "")
 	}
-	ready.allow[publish], ready.allow[subscribe], ready.deny = parse(r.Publish), parse(r.Subscribe), parse(r.Deny)
+	ready.allow[Publish], ready.allow[Subscribe], ready.deny = parse(r.Publish), parse(r.Subscribe), parse(r.Deny)
 	ready.plainNamesOnly = r.Fallback || slices.ContainsFunc(slices.Concat(r.Publish, r.Subscribe, r.Deny), func(filter string) bool {
 		return strings.Contains(filter, UserPlaceholder) || strings.Contains(filter, ClientIDPlaceholder)
 	})
@@ -102,7 +106,7 @@ func (r *rule) covers(c *Client) bool {
 	})
 }
 
-func (r *rule) grants(c *Client, action action, wanted string) bool {
+func (r *rule) grants(c *Client, action Action, wanted string) bool {
 	// Such a client would slip past the rule's own denials.
 	if r.plainNamesOnly && (hasWildcard(c.User) || hasWildcard(c.ID)) {
 		return false

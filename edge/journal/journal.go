@@ -3,14 +3,12 @@
 package journal
 
 import (
-	"encoding/binary"
 	"errors"
 	"sync/atomic"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -257,37 +255,4 @@ func (j *Journal) Load(table buffer.Table, use func(key string, value *Fields) b
 		return nil
 	})
 	return removed, err
-}
-
-// Fields reads a row's value from the front. The caller checks Failed at the end.
-type Fields struct {
-	Rest   []byte
-	Failed bool
-}
-
-// Number reads an unsigned varint.
-func (f *Fields) Number() uint64 {
-	n, width := binary.Uvarint(f.Rest)
-	f.Rest, f.Failed = f.Rest[max(width, 0):], f.Failed || width <= 0
-	return n
-}
-
-// Stamp reads two numbers.
-func (f *Fields) Stamp() clock.Stamp {
-	return clock.Stamp{Boot: clock.BootID(f.Number()), At: clock.Instant(f.Number())}
-}
-
-// Message reads a message, which shares the row's memory.
-func (f *Fields) Message() message.Message {
-	m, rest, err := message.Decode(f.Rest)
-	f.Rest, f.Failed = rest, f.Failed || err != nil
-	return m
-}
-
-// AppendNumbers appends unsigned varints.
-func AppendNumbers(dst []byte, numbers ...uint64) []byte {
-	for _, n := range numbers {
-		dst = binary.AppendUvarint(dst, n)
-	}
-	return dst
 }

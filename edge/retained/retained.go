@@ -4,17 +4,13 @@ package retained
 
 import (
 	"bytes"
-	"cmp"
 	"reflect"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
@@ -267,65 +263,4 @@ func (s *Store) Evict(whose func(*ledger.Account) bool, enough func() bool, remo
 func (s *Store) Holds(name, payload string) bool {
 	e := s.get(name)
 	return e != nil && string(e.Payload) == payload
-}
-
-// Version rises with each message that is retained.
-func (s *Store) Version() uint64 { return s.order }
-
-// Selection is the messages that a filter selected, oldest first. It keeps none
-// of them alive: one that is replaced or removed meanwhile is left out.
-type Selection struct {
-	entries []*entry
-	timers  *deadline.Schedule
-}
-
-// Select finds what filter selects among the messages as of a version. It gives
-// up, and returns nil, if that means looking at more than limit of them.
-func (s *Store) Select(filter string, version uint64, limit int) *Selection {
-	found := &Selection{timers: s.timers}
-	wildcard := strings.IndexAny(filter, "+#")
-	prefix := filter
-	if wildcard >= 0 {
-		prefix = filter[:wildcard]
-	}
-	consider := func(e *entry) {
-		if e != nil && e.order <= version && topic.Match(filter, e.Topic) {
-			found.entries = append(found.entries, e)
-		}
-	}
-	if exact := strings.TrimSuffix(prefix, "/"); wildcard < 0 {
-		consider(s.get(filter))
-		return found
-	} else if exact != "" {
-		consider(s.get(exact)) // a/# selects a
-	}
-	s.probe.Topic = prefix
-	s.byTopic.Ascend(&s.probe, func(e *entry) bool {
-		if !strings.HasPrefix(e.Topic, prefix) {
-			return false
-		}
-		consider(e)
-		limit--
-		return limit >= 0
-	})
-	if limit < 0 {
-		return nil
-	}
-	slices.SortFunc(found.entries, func(x, y *entry) int { return cmp.Compare(x.order, y.order) })
-	return found
-}
-
-// Memory returns what the selection takes.
-func (f *Selection) Memory() int64 { return 8 * int64(cap(f.entries)) }
-
-// Next returns the next message, or nil.
-func (f *Selection) Next() *kept.Message {
-	for len(f.entries) > 0 {
-		m := f.entries[0].Message
-		f.entries[0], f.entries = nil, f.entries[1:]
-		if m != nil && !m.Expired(f.timers) {
-			return m
-		}
-	}
-	return nil
 }

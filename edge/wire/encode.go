@@ -5,17 +5,10 @@ import (
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
-
-	"github.com/pulsegate/pulsegate/buffer/message/packet"
 )
 
 // Pingresp is the whole PINGRESP packet.
 const Pingresp = "\xd0\x00"
-
-// AppendPublish encodes p, unless it would be larger than limit.
-func AppendPublish(dst []byte, v Version, p *Publish, limit int) (_ []byte, fits bool) {
-	return packet.AppendPublish(dst, v, p, limit)
-}
 
 // AppendAck encodes a PUBACK, PUBREC, PUBREL or PUBCOMP.
 func AppendAck(dst []byte, v Version, packetType byte, id uint16, reason byte) []byte {

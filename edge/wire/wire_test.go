@@ -63,7 +63,7 @@ func roundTrip(t *testing.T, v Version, want Publish) {
 	if want.Properties != nil && reflect.DeepEqual(*want.Properties, message.Properties{}) {
 		want.Properties = nil // they all had their default
 	}
-	encoded, _ := AppendPublish(nil, v, &want, packet.MaxSize)
+	encoded, _ := packet.AppendPublish(nil, v, &want, packet.MaxSize)
 	frame, size, err := Split(encoded, v)
 	var got Publish
 	if err == nil {
@@ -72,10 +72,10 @@ func roundTrip(t *testing.T, v Version, want Publish) {
 	if err != nil || size != len(encoded) || !reflect.DeepEqual(got, want) {
 		t.Fatalf("%.200v came back as %.200v (%v)", want, got, err)
 	}
-	if _, fits := AppendPublish(nil, v, &want, size-1); fits {
+	if _, fits := packet.AppendPublish(nil, v, &want, size-1); fits {
 		t.Fatalf("%d bytes fit in one less", size)
 	}
-	if _, fits := AppendPublish(nil, v, &want, size); !fits {
+	if _, fits := packet.AppendPublish(nil, v, &want, size); !fits {
 		t.Fatalf("%d bytes do not fit in as many", size)
 	}
 }
