@@ -1,6 +1,6 @@
 // Package alert tells people of the problems that have lasted long enough to
 // matter, and of their end. It works from what is wrong now and what each receiver
-// was last told, so a receiver that was out of reach gets the present, not a replay.
+// was last told, so a receiver that was out of reach gets one summary, not a replay.
 package alert
 
 import (

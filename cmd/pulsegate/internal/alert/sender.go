@@ -58,23 +58,28 @@ func (s *Sender) Run(ctx context.Context, problems func(time.Time) []Problem) {
 	for interval := min(max(s.tracker.gather(), 50*time.Millisecond), 2*time.Second); wake.After(ctx, interval); {
 		now := time.Now()
 		s.tracker.observe(problems(now), now)
-		if now.Before(notBefore) {
-			continue
-		}
-		err := s.update(ctx, now)
-		s.failure.Store(&err)
-		if err == nil {
-			retry.Reset()
-		} else if ctx.Err() == nil {
+		n, due := s.tracker.notice(now)
+		if now.After(notBefore) {
+			err := s.update(ctx, n, due, now)
+			s.failure.Store(&err)
+			if err == nil {
+				retry.Reset()
+				continue
+			}
 			refusal, _ := errors.AsType[hook.Refusal](err)
 			notBefore = time.Now().Add(max(refusal.RetryAfter, retry.Next()))
-			s.log.Warn("an alert was not delivered; retrying", "error", err)
+			if ctx.Err() == nil {
+				s.log.Warn("an alert was not delivered; retrying", "error", err)
+			}
+		}
+		news := due && s.tracker.missed(n)
+		if news {
+			s.save()
 		}
 	}
 }
 
-func (s *Sender) update(ctx context.Context, now time.Time) error {
-	n, due := s.tracker.notice(now)
+func (s *Sender) update(ctx context.Context, n Notice, due bool, now time.Time) error {
 	if !due {
 		return s.repeat(ctx, n, now)
 	}
@@ -83,11 +88,15 @@ func (s *Sender) update(ctx context.Context, now time.Time) error {
 	}
 	s.repeated = now
 	s.tracker.delivered(n, now)
-	told, _ := json.Marshal(s.tracker.told()) // cannot fail on this type
-	if err := textfile.Write(s.file, filepath.Dir(s.file), told); err != nil {
+	s.save()
+	return nil
+}
+
+func (s *Sender) save() {
+	lasting, _ := json.Marshal(s.tracker.lasting()) // cannot fail on this type
+	if err := textfile.Write(s.file, filepath.Dir(s.file), lasting); err != nil {
 		s.log.Warn("a restart will repeat the last alert", "error", err)
 	}
-	return nil
 }
 
 // repeat renews what Alertmanager already knows. News renews it too, soon enough.

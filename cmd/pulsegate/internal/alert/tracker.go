@@ -20,9 +20,17 @@ func (n Notice) isEmpty() bool { return len(n.Began)+len(n.Ended) == 0 }
 type tracked struct {
 	Problem
 	Told bool `json:"told"`
+	// Missed says that it was due while calls failed. Its end is told, even if its start never is.
+	Missed bool `json:"missed,omitempty"`
 	// Repeat says that it was silenced after it was told, and is to be told again afterwards.
 	Repeat bool `json:"repeat,omitempty"`
 }
+
+// endMatters is true of one that the receiver knows of, or should.
+func (p *tracked) endMatters() bool { return p.Told || p.Missed }
+
+// A receiver may be down for months. Past this many problems, it is told only of those that last until it is back.
+const maxMissed = 10_000
 
 // tracker decides what one receiver is told, and when. It reads no clock.
 type tracker struct {
@@ -49,7 +57,7 @@ func (t *tracker) observe(problems []Problem, now time.Time) {
 	for _, p := range problems {
 		known := t.problems[p.ID]
 		switch {
-		case p.Hidden && (known == nil || !known.Told):
+		case p.Hidden && (known == nil || !known.endMatters()):
 			continue
 		case p.Hidden:
 			known.Ended, known.Silenced = time.Time{}, p.Silenced
@@ -67,7 +75,7 @@ func (t *tracker) observe(problems []Problem, now time.Time) {
 		case open[id]:
 		case known.Ended.IsZero():
 			known.Ended = now
-		case !known.Told && t.isOver(known, now):
+		case !known.endMatters() && t.isOver(known, now):
 			delete(t.problems, id)
 		}
 	}
@@ -82,7 +90,7 @@ func (t *tracker) notice(now time.Time) (n Notice, due bool) {
 	for _, p := range t.problems {
 		matters := p.Ended.IsZero() && !p.Silenced && now.Sub(p.Since) >= t.after
 		switch {
-		case p.Told && t.isOver(p, now):
+		case p.endMatters() && t.isOver(p, now):
 			n.Ended = append(n.Ended, p.Problem)
 		case matters && (!p.Told || p.Repeat):
 			n.Began, n.Open = append(n.Began, p.Problem), append(n.Open, p.Problem)
@@ -114,7 +122,17 @@ func (t *tracker) delivered(n Notice, now time.Time) {
 	t.dueSince, t.lastCall = time.Time{}, now
 }
 
-// told returns what must outlast a restart.
-func (t *tracker) told() []*tracked {
-	return slices.DeleteFunc(slices.Collect(maps.Values(t.problems)), func(p *tracked) bool { return !p.Told })
+// missed notes that the receiver may not have taken n, and reports whether that is news.
+func (t *tracker) missed(n Notice) (news bool) {
+	for _, p := range n.Began {
+		if known := t.problems[p.ID]; !known.endMatters() && len(t.problems) <= maxMissed {
+			known.Missed, news = true, true
+		}
+	}
+	return news
+}
+
+// lasting returns what must outlast a restart.
+func (t *tracker) lasting() []*tracked {
+	return slices.DeleteFunc(slices.Collect(maps.Values(t.problems)), func(p *tracked) bool { return !p.endMatters() })
 }

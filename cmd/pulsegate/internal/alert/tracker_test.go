@@ -104,3 +104,26 @@ func TestNoAlertEndsBeforeItStarts(t *testing.T) {
 		t.Errorf("%+v", a)
 	}
 }
+
+func TestAProblemThatCameAndWentWhileCallsFailedIsToldAsEnded(t *testing.T) {
+	tr := tracker{after: 2 * time.Minute, problems: map[ID]*tracked{}}
+	var n Notice
+	for second := range 3600 {
+		now := noon.Add(time.Duration(second) * time.Second)
+		var problems []Problem
+		for site, length := range map[string]int{"long": 600, "short": 60} {
+			if second < length {
+				problems = append(problems, Problem{ID: ID{Site: site, Kind: Gateway}, Cause: "stopped", Since: noon})
+			}
+		}
+		tr.observe(problems, now)
+		var due bool
+		n, due = tr.notice(now)
+		if due {
+			tr.missed(n)
+		}
+	}
+	if _, text := n.text(noon); text != "Ended after 10m: long: stopped" || len(tr.lasting()) != 1 {
+		t.Errorf("when it is back, the receiver is told %q", text)
+	}
+}
