@@ -40,13 +40,18 @@ func TestVerdictHabitCrashLoop(t *testing.T) {
 	t.Parallel()
 	s := newPathSite(t, "")
 	cable, _ := s.host(s.lan)
+	other, _ := s.host(s.lan)
 	for range 7 {
 		c := s.connect(cable.Host, mqtt.Options{ClientID: "loop"})
 		s.publish(c, mqtt.HeartbeatTopic("loop"), "1")
+		quick := s.connect(other.Host, mqtt.Options{ClientID: "quick"})
+		s.publish(quick, mqtt.HeartbeatTopic("quick"), "1")
+		rig.Check(t, quick.Close())
 		time.Sleep(time.Second)
 		rig.Check(t, c.Close())
 	}
 	s.want("loop", "online failed/crash_loop")
+	s.want("quick", "online failed/crash_loop")
 }
 
 func TestVerdictHabitOfRealProducts(t *testing.T) {

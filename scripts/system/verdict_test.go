@@ -232,7 +232,7 @@ func TestVerdictRestartOfAHealthyFleetIsNoNews(t *testing.T) {
 
 func TestVerdictBlamesNeitherAToolNorARevokedKey(t *testing.T) {
 	t.Parallel()
-	s := newVerdictSite(t, "[[liveness.period]]\ndevices = [\"meter\"]\nevery = \"3s\"")
+	s := newVerdictSite(t, "[[liveness.period]]\ndevices = [\"meter\", \"app\"]\nevery = \"3s\"")
 	s.g.Options.Identities = []string{"meter"}
 	s.g.WriteKeys()
 	s.g.Reload()
@@ -244,13 +244,16 @@ func TestVerdictBlamesNeitherAToolNorARevokedKey(t *testing.T) {
 	s.want("actuator", "online")
 	for range 2 {
 		time.Sleep(verdictPeriod)
-		s.box.Run("mosquitto_pub", "-p", s.g.PSK.String(), "--psk", rig.KeyHex("meter"), "--psk-identity", "meter",
-			"-t", mqtt.HeartbeatTopic("meter"), "-m", "1", "-q", "1")
+		for name, identity := range map[string]string{"meter": "meter", "app": "apm"} {
+			s.box.Run("mosquitto_pub", "-p", s.g.PSK.String(), "--psk", rig.KeyHex(identity), "--psk-identity", identity,
+				"-i", name, "-t", mqtt.HeartbeatTopic(name), "-m", "1", "-q", "1")
+		}
 	}
-	s.g.Run("key", "revoke", "meter")
+	s.g.Run("key", "revoke", "meter", "apm")
 	person.Kill()
 	actuator.Kill()
 	s.want("actuator", "online failed/crashed")
 	s.wantEvidence("meter", "online unknown/revoked", "was revoked")
+	s.want("app", "online unknown/revoked")
 	s.want("person", "")
 }
