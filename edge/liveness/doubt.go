@@ -141,3 +141,8 @@ func (d *device) nextDue() clock.Instant {
 	}
 	return d.finding.late
 }
+
+// needsCensus reports whether the device is in doubt, or has yet to clear its host.
+func (d *device) needsCensus() bool {
+	return d.finding.overdue || d.probe() != nil || d.source != nil && d.source.doubt.quiet && !d.status.Gone()
+}

@@ -295,3 +295,29 @@ func TestDeviceThatDropsItsFirstConnectionsIsNoSleeper(t *testing.T) {
 	w.Run(time.Hour)
 	w.want("online", n)
 }
+
+func TestLastNightsBlackoutDoesNotUpsetTonights(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.Device("d", 30*second).Connect()
+	w.redial(n)
+	for range 6 {
+		w.Run(14 * time.Hour)
+		n.Unpowered = true
+		w.Run(10 * time.Hour)
+		n.Revive()
+	}
+	w.want("online silent online", n)
+}
+
+func TestJitterOfAThirdDrawsNoProbes(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.Device("d", time.Minute)
+	n.Gap = func() time.Duration { return 42*second + w.UpTo(36*second) }
+	n.Connect()
+	w.Run(day)
+	n.Probed = 0
+	w.Run(7 * day)
+	if n.Probed > 0 {
+		t.Fatalf("it was probed %d times", n.Probed)
+	}
+}

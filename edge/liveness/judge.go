@@ -91,7 +91,7 @@ func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 	troubled := len(j.incidents.open) > 0 || j.census.doubted
 	for _, d := range j.roster.all {
 		d.finding = j.examiner.examine(d, now)
-		troubled = troubled || d.finding.overdue || d.probe() != nil
+		troubled = troubled || d.needsCensus()
 	}
 	if troubled {
 		j.census.take(now)

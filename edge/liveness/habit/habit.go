@@ -206,8 +206,8 @@ func (h *Habit) due() seconds {
 	case h.Irregular():
 		return max(h.period, h.longestUsual(), h.widestOfFew())
 	}
-	// Even jitter reaches twice its mean.
-	return h.period + 2*h.jitter
+	// Even jitter reaches twice its mean, and both averages wander.
+	return h.period + 2.5*h.jitter
 }
 
 // widestOfFew covers the gaps that came before the device was known to be irregular.
