@@ -77,7 +77,7 @@ func (r *retrier) try(step aside.Step, now time.Time) (yield, more bool, err err
 	}
 	e := new(r.encoder.entry(record[0]))
 	later := step.Kind == aside.TryLater
-	alone := step.Refusal.Closes && !(step.Refusal.Foreseen && later)
+	alone := step.Refusal.Closes && (!later || !step.Refusal.Foreseen)
 	switch {
 	case e.isExpired(r.env.Clock):
 		r.env.Store.RemoveAside(step.Queue, e.Position-1, e.Position)

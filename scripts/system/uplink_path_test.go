@@ -275,7 +275,8 @@ func BenchmarkUplinkPath(b *testing.B) {
 					time.Sleep(2 * time.Second) // or the link would count as flapping
 					before := strings.Count(s.Output(), "the uplink is down")
 					began := time.Now()
-					if cut(); cause == "timeout" {
+					cut()
+					if cause == "timeout" {
 						s.send(1, 1) // silence shows only against a message
 					}
 					for strings.Count(s.Output(), "the uplink is down") == before && time.Since(began) < rig.Patience {
