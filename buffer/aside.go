@@ -64,8 +64,8 @@ func (l *deadLetters) thin(sender Sender) bool {
 	return found && err == nil // after an error, the next call tries again
 }
 
-// thinAll makes dead letters give way to a backlog that grows, as in an outage.
-func (l *deadLetters) thinAll() {
+// thinDeadLetters makes dead letters give way to a backlog that grows, as in an outage.
+func (l *deadLetters) thinDeadLetters() {
 	const atOnce = 16 // rows, so that the next commit is not late
 	var senders []Sender
 	l.memory.locked(func() { senders = l.memory.sendersInExcess(atOnce) })
@@ -82,8 +82,8 @@ func (l *deadLetters) thinAll() {
 	}
 }
 
-// load reads the queues' keys, and takes in the dead letters of format 1.
-func (l *deadLetters) load() error {
+// loadDeadLetters reads the queues' keys, and takes in the dead letters of format 1.
+func (l *deadLetters) loadDeadLetters() error {
 	err := l.tables.scan(asideTable, false, func(key string, _ []byte) error {
 		queue, chunk := l.queues.Load(key)
 		l.memory.locked(func() { l.memory.chargeAside(queue, chunk, 1) })

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -246,5 +247,8 @@ func TestDeadLettersOnAFilesystemThatOthersFillHoldUpNobodyElse(t *testing.T) {
 	image.Payload = image.Payload[:100<<10]
 	if err := b.offer("camera", image); !errors.Is(err, ErrFull) {
 		t.Errorf("the camera got %v", err)
+	}
+	if advice := fmt.Sprint(b.Warnings()); !strings.Contains(advice, "`pulsegate buffer dead` lists, or free some space") {
+		t.Errorf("the advice is %s", advice)
 	}
 }

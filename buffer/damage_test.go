@@ -162,12 +162,17 @@ func TestRandomDamageIsNeverDeliveredNorHidden(t *testing.T) {
 func TestRowsThatABadPageHidesFromTheSearchAreSaved(t *testing.T) {
 	t.Parallel()
 	b := openBox(t, Options{})
-	b.store(1500, 100, 1)
+	b.store(6000, 300, 1)
+	b.NoteDropped("", "expired", 1, b.clock.Stamp(), b.clock.Stamp()) // which left no gap
+	b.drain(Priority)
 	must(t, b.close())
 	const logRoot, cellCount = 5, 4
-	b.spoil("buffer.db", func(c []byte) []byte { c[logRoot*disk.PageSize+cellCount] = 0; return c }) // only its last child is left
+	b.spoil("buffer.db", func(c []byte) []byte { c[logRoot*disk.PageSize+cellCount] = 1; return c }) // only its first and last children are left
 	b.open()
-	wantRun(t, b.drain(Normal), 0, 1500)
+	wantRun(t, b.drain(Normal), 0, 6000)
+	if !b.warns("buffer_damaged") {
+		t.Error("no damage was found")
+	}
 }
 
 func TestDamagedFileGivesWayToTheBacklog(t *testing.T) {

@@ -31,7 +31,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		err = other.committer.resume(found)
 	}
 	if err == nil {
-		err = other.deadLetters.load()
+		err = other.loadDeadLetters()
 	}
 	if err != nil {
 		return 0, fmt.Errorf("import %s: %w", path, err)

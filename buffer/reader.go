@@ -92,8 +92,8 @@ func (r *Reader) fetch() (b batch.Batch, err error) {
 			b = l.Read(r.position, &r.place)
 			break
 		}
-		// Thinning and earlier damage leave gaps. Without those, a gap means that a bad page hides sound rows.
-		gapless := m.drops.Total == 0
+		// Thinning and earlier damage leave gaps. If the count shows none, a gap means that a bad page hides sound rows.
+		gapless := l.Waiting == int64(l.Last-l.Acked)
 		m.mu.Unlock()
 		err = r.store.committer.read(func(source disk.Source) (err error) {
 			b, err = disk.RecordsAfter(source, uint8(r.lane), r.position)

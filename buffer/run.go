@@ -28,8 +28,8 @@ func (s *Store) Run(ctx context.Context) error {
 	})
 	for {
 		c.step()
-		s.deadLetters.thinAll()
-		s.deadLetters.copyReferred()
+		s.thinDeadLetters()
+		s.copyReferred()
 		s.announce()
 		select {
 		case <-m.wake:

@@ -84,7 +84,7 @@ func (s *Store) open() error {
 	epochs, err := s.storedEpochs()
 	s.clock.Restore(epochs)
 	loadDrops := func(_ string, value []byte) error { return m.drops.Load(value) }
-	if err := errors.Join(err, s.deadLetters.load(), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
+	if err := errors.Join(err, s.loadDeadLetters(), s.Scan(dropsTable, loadDrops), s.Scan(damageTable, m.loadDamage)); err != nil {
 		return err
 	}
 	c.findOldest()

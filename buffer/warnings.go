@@ -22,7 +22,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 	warn := func(code, format string, args ...any) {
 		warnings = append(warnings, report.Warning{Code: code, Message: fmt.Sprintf(format, args...)})
 	}
-	capacity := humanize.IBytes(uint64(stats.Capacity))
+	capacity, remedy := humanize.IBytes(uint64(stats.Capacity)), m.remedy()
 	refusing := time.Since(m.health.lastFull) < time.Minute && stats.Messages > 0
 	switch {
 	case m.failure != nil:
@@ -30,9 +30,9 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 			m.failure, s.options.Dir)
 	case time.Since(m.health.heldBackAt) < time.Minute && stats.FillPercent >= fillingPercent:
 		warn("buffer_full", "The buffer is full (%s), so the heaviest senders give way, most lately %s: their oldest QoS 0 is dropped, and their QoS 1 and 2 are refused. "+
-			"`pulsegate buffer` lists them. Restore the uplink, or raise buffer.max_size.", capacity, describe(m.health.heldBack))
+			"`pulsegate buffer` lists them. %s", capacity, describe(m.health.heldBack), remedy)
 	case stats.FillPercent >= 98 || refusing && stats.FillPercent >= fillingPercent:
-		warn("buffer_full", "The buffer is full (%s): the oldest QoS 0 is dropped, and then QoS 1 and 2 are refused. Restore the uplink, or raise buffer.max_size.", capacity)
+		warn("buffer_full", "The buffer is full (%s): the oldest QoS 0 is dropped, and then QoS 1 and 2 are refused. %s", capacity, remedy)
 	case time.Since(m.health.lastFull) < time.Minute && m.health.unmet > 0 && m.logBytes()+m.health.unmet > stats.Capacity:
 		warn("buffer_full", "The buffer (%s) had no room for a message of %s. Raise buffer.max_size.", capacity, humanize.IBytes(uint64(m.health.unmet)))
 	case stats.FillPercent >= fillingPercent || stats.FillPercent >= fillingPercent/2 && stats.RoomSeconds > 0 && stats.RoomSeconds < 3600:
@@ -41,7 +41,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 			now := time.Now()
 			lasts = ", with room for about " + humanize.RelTime(now, now.Add(time.Duration(min(stats.RoomSeconds, 1e9))*time.Second), "more", "")
 		}
-		warn("buffer_filling", "The buffer is %d%% full%s. Restore the uplink, or raise buffer.max_size.", stats.FillPercent, lasts)
+		warn("buffer_filling", "The buffer is %d%% full%s. %s", stats.FillPercent, lasts, remedy)
 	}
 	if m.quota.Room < m.quota.Log {
 		m.wakeCommitter() // to look at the filesystem again
@@ -63,4 +63,16 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 		warn("buffer_set_aside", "%s was set aside, and its messages are not being sent. Upgrade if it is from a newer version, then run `pulsegate buffer import`.", path)
 	}
 	return warnings
+}
+
+// remedy says how to empty a backlog that is filling, or else how to give it more room.
+func (m *memory) remedy() string {
+	empty, enlarge := "Restore the uplink", "raise buffer.max_size"
+	if m.aside.bytes > m.logBytes()/2 {
+		empty = "Mend what makes the upstream refuse the messages that `pulsegate buffer dead` lists"
+	}
+	if m.quota.Room < m.quota.Log {
+		enlarge = "free some space on the disk"
+	}
+	return empty + ", or " + enlarge + "."
 }
