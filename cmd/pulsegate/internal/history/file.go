@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"time"
 
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
@@ -61,20 +62,22 @@ func walSize(maxSize int64) int64 { return min(maxSize/4, 4<<20) }
 // openFile opens the database at path, or with no path one in memory.
 func openFile(path string, options Options) (*file, error) {
 	// A command that reads a stopped gateway's history is worth waiting for.
-	flag, busyTimeout := os.O_RDWR|os.O_CREATE, 20_000
+	flag, wait := os.O_RDWR|os.O_CREATE, 20*time.Second
 	if options.ReadOnly {
-		flag, busyTimeout = os.O_RDONLY, 3_000
+		flag, wait = os.O_RDONLY, 3*time.Second
 	}
-	pool, err := sqlfile.Open(path, flag,
-		fmt.Sprintf("busy_timeout(%d)", busyTimeout), "temp_store(MEMORY)",
-		fmt.Sprintf("cache_size(-%d)", min(max(options.MaxSize>>17, 128), 8<<10)),
-		fmt.Sprintf("wal_autocheckpoint(%d)", walSize(options.MaxSize)/2/pageSize),
-		fmt.Sprintf("journal_size_limit(%d)", walSize(options.MaxSize)))
+	pool, err := sqlfile.Open(path, flag, wait)
 	if err != nil {
 		return nil, err
 	}
 	f := &file{pool: pool, prepared: map[string]*sql.Stmt{}}
 	f.conn, err = pool.Conn(context.Background())
+	if err == nil {
+		wal := walSize(options.MaxSize)
+		_, err = f.conn.ExecContext(context.Background(), fmt.Sprintf(
+			"PRAGMA temp_store = MEMORY; PRAGMA cache_size = -%d; PRAGMA wal_autocheckpoint = %d; PRAGMA journal_size_limit = %d",
+			min(max(options.MaxSize>>17, 128), 8<<10), wal/2/pageSize, wal))
+	}
 	if err == nil {
 		err = f.prepareTables(options)
 	}

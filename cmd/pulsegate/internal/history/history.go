@@ -160,7 +160,8 @@ func (h *History) Resize(maxSize int64) {
 	}
 }
 
-// apply brings the open transaction up to date. It needs disk.
+// apply brings the open transaction up to date. A burst takes several, so that the
+// write-ahead log stays near its share of the size. It needs disk.
 func (h *History) apply() error {
 	changes := h.queue.after(h.applied)
 	for i, c := range changes {
@@ -173,6 +174,12 @@ func (h *History) apply() error {
 		h.applied++
 		if i%trimEvery == trimEvery-1 || i == len(changes)-1 {
 			if err := h.trim(); err != nil {
+				return err
+			}
+		}
+		if int64(h.applied) > h.maxSize.Load()/pageSize {
+			p, _ := h.queue.state()
+			if err := h.endTransaction(p.committed); err != nil {
 				return err
 			}
 		}
@@ -211,6 +218,11 @@ func (h *History) commit() error {
 	if err := h.apply(); err != nil {
 		return err
 	}
+	return h.endTransaction(now)
+}
+
+// endTransaction commits what has been applied, and that the owner was alive until now.
+func (h *History) endTransaction(now moment) error {
 	if err := h.file.begin(); err != nil {
 		return err
 	}

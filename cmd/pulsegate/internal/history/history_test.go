@@ -523,3 +523,29 @@ func TestASpanThatHoldsNoTimeIsRefused(t *testing.T) {
 		}
 	})
 }
+
+// jffs2 cannot map a file, and the history would be kept only in memory there.
+func TestTheFileIsOpenedWithNoSharedMemory(t *testing.T) {
+	inBox(t, func(b *box) {
+		b.stop()
+		b.start()
+		rig.Check(t, b.Commit())
+		if _, err := os.Stat(b.path() + "-shm"); err == nil {
+			t.Error("it has a -shm file")
+		}
+	})
+}
+
+func TestABurstIsWrittenInSeveralTransactions(t *testing.T) {
+	inBox(t, func(b *box) {
+		for i := range 2000 {
+			b.judge(fmt.Sprint("d", i), report.Online, "", 0)
+		}
+		b.wait(time.Minute)
+		b.expect("d1999", time.Minute, Seconds{Online: 60})
+		wal, err := os.Stat(b.path() + "-wal")
+		if err != nil || wal.Size() > walSize(b.options.MaxSize) {
+			t.Errorf("the write-ahead log is %+v: %v", wal, err)
+		}
+	})
+}

@@ -74,17 +74,18 @@ type trimRound struct {
 func (h *History) trim() error {
 	f, room := h.file, h.maxSize.Load()-walSize(h.maxSize.Load())
 	for work := trimWork; work > 0; {
-		used, err := f.used()
-		if err != nil || f.round == nil && used < max(room-room/8, f.irreducible+room/8) {
-			return err
-		}
 		if f.round == nil {
+			used, err := f.used()
+			if err != nil || used < max(room-room/8, f.irreducible+room/8) {
+				return err
+			}
 			first := track{kind: -1}
 			f.round = &trimRound{
 				now: h.boots.now(), expiry: h.boots.calendar().moment(h.Now().Add(-Retention).UnixMilli()),
 				log: census{table: logTable, last: first}, tracks: census{table: tracksTable, last: first},
 			}
 		}
+		var err error
 		switch r := f.round; {
 		case !r.log.done:
 			work, err = r.count(f, &r.log, work)
@@ -99,7 +100,8 @@ func (h *History) trim() error {
 		case r.dropped:
 			f.round, f.irreducible = nil, 0
 		default:
-			f.round, f.irreducible = nil, used // the latest row of each track is kept, whatever it takes
+			f.round = nil
+			f.irreducible, err = f.used() // the latest row of each track is kept, whatever it takes
 		}
 		if err != nil {
 			return err

@@ -43,7 +43,7 @@ func openStore(path string) (*store, error) {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return nil, err
 	}
-	db, err := sqlfile.Open(path, os.O_RDWR|os.O_CREATE)
+	db, err := sqlfile.Open(path, os.O_RDWR|os.O_CREATE, 0)
 	if err != nil {
 		return nil, err
 	}

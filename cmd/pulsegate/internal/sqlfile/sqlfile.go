@@ -5,16 +5,18 @@ package sqlfile
 import (
 	"database/sql"
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
+	"time"
 
 	"modernc.org/sqlite"
 )
 
 // Open returns the database at path, or with no path one in memory. Every commit
-// is synced. The flag is that of os.OpenFile.
-func Open(path string, flag int, pragmas ...string) (*sql.DB, error) {
+// is synced. The flag is that of os.OpenFile. It waits so long for another process to let go.
+func Open(path string, flag int, wait time.Duration) (*sql.DB, error) {
 	name := ":memory:"
 	if path != "" {
 		path, err := filepath.Abs(path)
@@ -27,8 +29,9 @@ func Open(path string, flag int, pragmas ...string) (*sql.DB, error) {
 			return nil, errors.Unwrap(err)
 		}
 		probe.Close()
-		// An exclusive lock needs no shared memory, which jffs2 cannot map.
-		settings := url.Values{"_pragma": append(pragmas, "locking_mode(EXCLUSIVE)", "synchronous(FULL)")}
+		// An exclusive lock needs no shared memory, which jffs2 cannot map. It must be
+		// asked for before anything is read, and the driver runs these in order of name.
+		settings := url.Values{"_pragma": {fmt.Sprintf("busy_timeout(%d)", wait.Milliseconds()), "locking_mode(EXCLUSIVE)", "synchronous(FULL)"}}
 		name = (&url.URL{Scheme: "file", Path: path, RawQuery: settings.Encode()}).String()
 	}
 	db, err := sql.Open("sqlite", name)
