@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
-	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
@@ -56,7 +56,13 @@ func describeListener(l control.Listener) string {
 	return fmt.Sprintf("%s (%s)", place, cmp.Or(how, "TLS"))
 }
 
-func (s pageSource) Devices(yield func(web.Verdict) bool) { slices.Values(s.Verdicts())(yield) }
+func (s pageSource) Devices(yield func(web.Verdict) bool) {
+	for _, verdict := range s.watcher.Verdicts() {
+		if !yield(report.DateVerdict(s.Clock, verdict, report.Origin{Gateway: s.name})) {
+			return
+		}
+	}
+}
 
 func (s pageSource) History(gateway, device string) []web.Verdict {
 	if gateway != s.name {

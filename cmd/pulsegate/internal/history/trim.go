@@ -28,7 +28,7 @@ type table struct {
 
 var (
 	logTable = table{
-		count: `SELECT site, 0, subject, count(*), count(*), sum(at < ?4), min(at) FROM log
+		count: `SELECT site, 0, subject, count(*), sum(at < ?4), min(at) FROM log
 			WHERE (site, subject) > (?1, ?3) GROUP BY site, subject`,
 		// The newest entry stays, so that its number is not given out again.
 		drop: `DELETE FROM log WHERE n IN (SELECT n FROM log WHERE site = ?1 AND subject = ?3 AND +n < (SELECT max(n) FROM log)
@@ -36,8 +36,8 @@ var (
 		cut: "log_cut",
 	}
 	tracksTable = table{
-		count: `SELECT site, kind, device, count(*), sum(until < ?5), sum(until < ?4), min(until) FROM tracks
-			WHERE (site, kind, device) > (?1, ?2, ?3) GROUP BY site, kind, device`,
+		count: `SELECT site, kind, device, count(*), sum(until < ?4), min(until) FROM tracks
+			WHERE (site, kind, device) > (?1, ?2, ?3) AND until < ?5 GROUP BY site, kind, device`,
 		drop: `DELETE FROM tracks WHERE site = ?1 AND kind = ?2 AND device = ?3 AND until < ?5 AND start IN (
 			SELECT start FROM tracks WHERE site = ?1 AND kind = ?2 AND device = ?3 ORDER BY start LIMIT ?4) RETURNING until`,
 		cut: "tracks_cut",
@@ -116,15 +116,12 @@ var errEnough = errors.New("enough for now")
 func (r *trimRound) count(f *file, c *census, work int) (int, error) {
 	err := f.each(func(row *sql.Rows) error {
 		var s series
-		var read int
-		if err := row.Scan(&s.site, &s.kind, &s.device, &read, &s.rows, &s.expired, &s.oldest); err != nil {
+		if err := row.Scan(&s.site, &s.kind, &s.device, &s.rows, &s.expired, &s.oldest); err != nil {
 			return err
 		}
-		if s.rows > 0 {
-			c.series = append(c.series, s)
-		}
+		c.series = append(c.series, s)
 		c.last, c.rows, c.expired = s.track, c.rows+s.rows, c.expired+s.expired
-		work -= read + workToDrop/8 // handing a series over costs more than counting a row
+		work -= s.rows + workToDrop/8 // handing a series over costs more than counting a row
 		if work <= 0 {
 			return errEnough
 		}
