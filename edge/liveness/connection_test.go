@@ -20,7 +20,8 @@ func TestCrashIsFoundWhetherOrNotThePeriodIsKnown(t *testing.T) {
 			died := w.Now
 			w.Run(time.Minute)
 			w.want("online crashed", n)
-			if w.wantDecided(n, died, 4500*time.Millisecond); last(n).Since.At != died {
+			w.wantDecided(n, died, 4500*time.Millisecond)
+			if last(n).Since.At != died {
 				t.Fatalf("the crash is dated %v off", last(n).Since.At.Sub(died))
 			}
 		}
@@ -48,7 +49,8 @@ func TestQuickReconnectAndTakeoverAreNoNews(t *testing.T) {
 		n.Connect()
 		w.Run(37 * second)
 	}
-	if w.want("online", n); w.Writes != writes || present(n).PeriodMS != 10_000 {
+	w.want("online", n)
+	if w.Writes != writes || present(n).PeriodMS != 10_000 {
 		t.Fatalf("%d writes, and the period is %d ms", w.Writes-writes, present(n).PeriodMS)
 	}
 }
@@ -252,7 +254,8 @@ func TestClientWithoutHeartbeatsIsJudgedByItsConnection(t *testing.T) {
 	for _, n := range clients {
 		n.Connect()
 	}
-	if w.Run(time.Minute); w.Judge.Counts()[report.Online] != len(clients) {
+	w.Run(time.Minute)
+	if w.Judge.Counts()[report.Online] != len(clients) {
 		t.Fatalf("after their return: %v", w.Judge.Counts())
 	}
 }
@@ -263,11 +266,13 @@ func TestAllIsWellCostsLittle(t *testing.T) {
 	w.Run(time.Minute)
 	sweeps, writes := w.Sweeps, w.Writes
 	w.Run(1000 * second)
-	if sweeps = w.Sweeps - sweeps; sweeps > 1000 || w.Writes != writes || w.Probes != 0 {
+	sweeps = w.Sweeps - sweeps
+	if sweeps > 1000 || w.Writes != writes || w.Probes != 0 {
 		t.Fatalf("in 1,000 s: %d sweeps, %d writes, %d probes", sweeps, w.Writes-writes, w.Probes)
 	}
 	idle := newWorld(t, Config{})
-	if idle.Run(24 * time.Hour); idle.Sweeps > 1 {
+	idle.Run(24 * time.Hour)
+	if idle.Sweeps > 1 {
 		t.Fatalf("an empty roster was swept %d times", idle.Sweeps)
 	}
 }

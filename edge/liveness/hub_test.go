@@ -151,10 +151,10 @@ func TestMassVerdictIsSpreadOverSweeps(t *testing.T) {
 	w.Run(second)
 	hub.Kill()
 	w.Run(4 * second)
-	if cutOff := w.Judge.Counts()[report.Unreachable]; cutOff > 1000 {
+	if cutOff := w.Judge.Counts()[report.Unreachable]; cutOff > 500 {
 		t.Fatalf("%d verdicts came at once", cutOff)
 	}
-	w.Run(second / 2)
+	w.Run(second)
 	w.wantOf("x2499", "online hub_down")
 	w.Run(10 * second)
 	w.wantIncidents("hub_down hub 2500")

@@ -31,7 +31,7 @@ const (
 	// An observation that may have moved a deadline is looked at within this time.
 	soon = 250 * time.Millisecond
 	// The broker waits for a sweep, and each report takes memory until it is stored.
-	reportsPerSweep = 1000
+	reportsPerSweep = 500
 )
 
 // Judge keeps the roster. It is not safe for concurrent use.

@@ -59,7 +59,8 @@ func TestLongDowntimeAllowsForBackoff(t *testing.T) {
 	w.Run(9 * time.Minute)
 	fleet[2].Connect()
 	w.Run(time.Minute)
-	if w.want("online gateway_restart online", fleet[2]); w.Forgotten != nil {
+	w.want("online gateway_restart online", fleet[2])
+	if w.Forgotten != nil {
 		t.Fatalf("forgotten: %v", w.Forgotten)
 	}
 }
@@ -104,7 +105,8 @@ func TestFleetThatReturnsSlowlyFailsNobody(t *testing.T) {
 	w.Restart(second)
 	for _, n := range fleet {
 		n.Connect()
-		if w.Run(second); w.Judge.Counts()[report.Failed] != 0 {
+		w.Run(second)
+		if w.Judge.Counts()[report.Failed] != 0 {
 			t.Fatalf("while they wait their turn: %v", w.Judge.Counts())
 		}
 	}

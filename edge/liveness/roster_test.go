@@ -23,7 +23,8 @@ func TestExpectedDeviceThatNeverAppearsIsNoticed(t *testing.T) {
 	w.want("never_seen", absent)
 
 	w.Judge.Configure(Config{}, w.Now)
-	if w.Run(second); !slices.Equal(w.Forgotten, []string{"absent"}) {
+	w.Run(second)
+	if !slices.Equal(w.Forgotten, []string{"absent"}) {
 		t.Fatalf("forgotten: %v", w.Forgotten)
 	}
 }
@@ -46,7 +47,8 @@ func TestForgettingClearsTheVerdictAndTheRecord(t *testing.T) {
 	if !w.Judge.Forget("d0", w.Now) || !w.Judge.Forget("d2", w.Now) || w.Judge.Forget("nobody", w.Now) {
 		t.Fatal("Forget is wrong about who is in the roster")
 	}
-	if w.Run(23 * time.Hour); !slices.Equal(w.Forgotten, []string{"d0", "d2"}) {
+	w.Run(23 * time.Hour)
+	if !slices.Equal(w.Forgotten, []string{"d0", "d2"}) {
 		t.Fatalf("forgotten: %v", w.Forgotten)
 	}
 	w.Run(2 * time.Hour)
@@ -67,7 +69,8 @@ func TestRosterIsBoundedAndKeepsItsAlarms(t *testing.T) {
 		t.Fatalf("%d devices, %d records, %v, %v", len(w.Judge.Names()), len(w.Stored), present(dead), w.Judge.Warnings(w.Now))
 	}
 	w.fleet("crowd", 60, 10*second)
-	if w.Run(time.Minute); len(w.Judge.Names()) != 40 || len(w.Judge.Warnings(w.Now)) != 1 {
+	w.Run(time.Minute)
+	if len(w.Judge.Names()) != 40 || len(w.Judge.Warnings(w.Now)) != 1 {
 		t.Fatalf("%d devices, warnings %v", len(w.Judge.Names()), w.Judge.Warnings(w.Now))
 	}
 }

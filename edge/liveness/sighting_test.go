@@ -38,7 +38,8 @@ func TestOneOffToolsRaiseNoAlarm(t *testing.T) {
 	w.Run(time.Hour)
 	w.want("online left", pub, loop)
 	w.want("", brief, sub)
-	if w.Run(3 * 24 * time.Hour); len(w.Judge.Names()) != 0 || len(w.Stored) != 0 {
+	w.Run(3 * 24 * time.Hour)
+	if len(w.Judge.Names()) != 0 || len(w.Stored) != 0 {
 		t.Fatalf("%d devices and %d records remain", len(w.Judge.Names()), len(w.Stored))
 	}
 }
@@ -70,7 +71,8 @@ func TestDeviceThatConnectsForEachHeartbeatIsJudgedByItsPeriod(t *testing.T) {
 			}
 			w.Run(2 * period)
 			reports, writes := len(w.Told["d0"]), w.Writes
-			if w.Run(50 * period); len(w.Told["d0"]) != reports || w.Writes != writes || reports > 3 {
+			w.Run(50 * period)
+			if len(w.Told["d0"]) != reports || w.Writes != writes || reports > 3 {
 				t.Fatalf("ending %d, period %v: %d writes, and %q", ending, period, w.Writes-writes, w.Story("d0"))
 			}
 			fleet[0].Unpowered = true
@@ -146,7 +148,8 @@ func TestNameMustBeFitToPublish(t *testing.T) {
 	w.publishAs("bell\a")
 	w.publishAs(strings.Repeat("x", 1025))
 	w.Device("a/#", second).Connect()
-	if w.Run(time.Minute); len(w.Told) != 0 {
+	w.Run(time.Minute)
+	if len(w.Told) != 0 {
 		t.Fatalf("reported: %v", w.Told)
 	}
 }

@@ -66,7 +66,8 @@ func TestPowerLossIsSilent(t *testing.T) {
 			t.Fatalf("the onset is dated %v after the fault", off)
 		}
 		probes := w.Probes
-		if w.Run(bound); w.Probes != probes {
+		w.Run(bound)
+		if w.Probes != probes {
 			t.Fatal("probing goes on after the verdict")
 		}
 	})
@@ -231,11 +232,13 @@ func TestLoopSlowerThanItsKeepaliveGetsNoLastingVerdict(t *testing.T) {
 		var early int
 		for i := range 20 {
 			n.Connect().Frozen = true
-			if w.Run(100 * second); i == 2 {
+			w.Run(100 * second)
+			if i == 2 {
 				early = len(w.Told["slow"])
 			}
 		}
-		if n.Connect(); len(w.Told["slow"]) != early || present(n).State != report.Online {
+		n.Connect()
+		if len(w.Told["slow"]) != early || present(n).State != report.Online {
 			t.Fatalf("period %v: it was reported %q", period, w.Story("slow"))
 		}
 	}
@@ -298,7 +301,8 @@ func TestWitnessThatDiesIsJudgedNoLater(t *testing.T) {
 	fleet[0].Unpowered = true
 	w.Run(16 * second)
 	witness := fleet[8]
-	if witness.Unpowered = true; witness.Probed == 0 {
+	witness.Unpowered = true
+	if witness.Probed == 0 {
 		t.Fatal("it was not called as a witness")
 	}
 	w.Run(30 * second)

@@ -283,7 +283,8 @@ func TestHealthyDeviceIsSmallAndAllocatesNothing(t *testing.T) {
 	before := heapInUse()
 	clients, at := b.crowd(devices)
 	each := (heapInUse()-before)/devices - testsOwn
-	if t.Logf("%d bytes a device", each); each > 1300 {
+	t.Logf("%d bytes a device", each)
+	if each > 1300 {
 		t.Errorf("a device takes %d bytes", each)
 	}
 	if allocs := testing.AllocsPerRun(100, func() {
