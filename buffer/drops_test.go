@@ -62,3 +62,28 @@ func TestDropEventsStopGrowingWhenReportsHaveNoRoom(t *testing.T) {
 		}
 	})
 }
+
+func TestDropsThatACrashLeavesUnreportedStillNameTheirDevice(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		for _, cause := range []string{"buffer_full", "queue_full"} {
+			b.NoteDropped("camera", cause, 3, b.clock.Stamp(), b.clock.Stamp())
+			b.NoteDropped("meter", cause, 1, b.clock.Stamp(), b.clock.Stamp())
+		}
+		b.store(1, 1, 1)
+		b.crash()
+		b.reports = nil // of the stop that ends a simulated crash
+		b.open()
+		b.run()
+		pass(time.Minute)
+		events := b.events(report.Dropped)
+		if len(events) != 2 || b.Stats().Dropped != 8 {
+			t.Fatalf("%+v, with %+v", events, b.Stats())
+		}
+		for _, e := range events {
+			if e.Device != "camera" || e.Count != 4 {
+				t.Errorf("%+v", e)
+			}
+		}
+	})
+}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
@@ -94,10 +95,8 @@ func (c *Counter) Events() (events []*report.Event[clock.Stamp]) {
 			Type: report.Dropped, Time: c.Clock.Stamp(), From: d.From, To: d.To, Cause: cause, Count: d.Count,
 			Message: fmt.Sprintf("%s: %d in all", cmp.Or(words[cause], "messages were dropped ("+cause+")"), d.Count),
 		}
-		for device, count := range c.devices[cause] {
-			if count > d.Count/2 {
-				event.Device, event.Message = device, fmt.Sprintf("%s, at least %d of them from %s", event.Message, count, device)
-			}
+		if device, count := c.mostOf(cause); device != "" {
+			event.Device, event.Message = device, fmt.Sprintf("%s, at least %d of them from %s", event.Message, count, device)
 		}
 		events = append(events, event)
 		c.reported, c.Unsaved = time.Now(), true
@@ -106,13 +105,32 @@ func (c *Counter) Events() (events []*report.Event[clock.Stamp]) {
 	return events
 }
 
-// Save returns the stored form of the unreported drops. Those of a full buffer
-// go in the ledger instead, which thinning amends within its own transaction.
+// mostOf returns the device that has more than half of a cause's unreported drops, if one has.
+func (c *Counter) mostOf(cause string) (device string, count int64) {
+	for device, count := range c.devices[cause] {
+		if count > c.Unreported[cause].Count/2 {
+			return device, count
+		}
+	}
+	return "", 0
+}
+
+// deviceMark joins a cause and a device in the name of a stored count.
+const deviceMark = "\x00"
+
+// Save returns the stored form of the unreported drops. The total of a full buffer's
+// goes in the ledger instead, which thinning amends within its own transaction.
 func (c *Counter) Save() (value []byte) {
 	c.Unsaved = false
+	add := func(name string, d disk.Drops) {
+		value, _ = binary.Append(field.AppendBytes(value, name), binary.BigEndian, d) // its size is fixed
+	}
 	for _, cause := range slices.Sorted(maps.Keys(c.Unreported)) {
 		if cause != Full {
-			value, _ = binary.Append(field.AppendBytes(value, cause), binary.BigEndian, c.Unreported[cause]) // its size is fixed
+			add(cause, c.Unreported[cause])
+		}
+		if device, count := c.mostOf(cause); device != "" {
+			add(cause+deviceMark+device, disk.Drops{Count: count})
 		}
 	}
 	return value
@@ -122,12 +140,16 @@ func (c *Counter) Save() (value []byte) {
 func (c *Counter) Load(value []byte) error {
 	for r := (field.Reader{Rest: value}); len(r.Rest) > 0; {
 		var d disk.Drops
-		cause := string(r.Bytes())
+		cause, device, named := strings.Cut(string(r.Bytes()), deviceMark)
 		if _, err := binary.Decode(r.Take(uint64(binary.Size(d))), binary.BigEndian, &d); err != nil {
 			return fmt.Errorf("read the unreported drops: %w", err)
 		}
-		c.Add(cause, "", d)
-		c.Total -= d.Count // the ledger has counted them
+		if !named {
+			c.Add(cause, "", d)
+			c.Total -= d.Count // the ledger has counted them
+		} else if devices := c.devices[cause]; devices != nil {
+			devices.add(device, d.Count)
+		}
 	}
 	return nil
 }
