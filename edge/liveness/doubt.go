@@ -84,9 +84,10 @@ func (s *source) countMissedBeat(d *device, now clock.Instant) {
 	if d.habit.Loses() {
 		more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)
 	}
-	quiet := now >= late.Add(more)
+	quietAt := min(late.Add(more), d.finding.deadline) // what is enough to blame it is enough to doubt its path
+	quiet := now >= quietAt
 	if !quiet {
-		s.doubt.nextDue = min(s.doubt.nextDue, late.Add(more))
+		s.doubt.nextDue = min(s.doubt.nextDue, quietAt)
 	}
 	s.addSilence(d, d.dueBy(), latest, quiet, now)
 }

@@ -97,8 +97,9 @@ type source struct {
 	host *host
 	hub  *hub
 
-	path    []*hop // from the gateway down; a hub has none, since its own device does
-	version uint8  // of its host's route, when the path was built
+	notAlone bool   // others have fallen silent with it
+	version  uint8  // of its host's route, when the path was built
+	path     []*hop // from the gateway down; a hub has none, since its own device does
 
 	names       int // enrolled devices that are not gone
 	rows        int // and all of them
@@ -106,7 +107,6 @@ type source struct {
 
 	doubt    doubt
 	programs programs
-	notAlone bool // others have fallen silent with it
 	// From when it was missed in a group until that group came back. Another
 	// that fell silent meanwhile, and still is, has some other cause.
 	inGroup span

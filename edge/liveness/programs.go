@@ -11,9 +11,9 @@ type programs struct {
 	heard   clock.Instant // the last word from any
 	nextDue clock.Instant
 	missed  clock.Instant // when the latest of those that are overdue became so
-	overdue int           // since heard
-	closed  int           // their connections, at about the time of heard
-	open    int
+	overdue int32         // since heard
+	closed  int32         // their connections, at about the time of heard
+	open    int32
 	dark    bool // they have all stopped
 }
 
@@ -52,7 +52,7 @@ func (p *programs) mayShare(d *device) bool {
 
 // allStopped reports whether enough of a source's devices have stopped to speak for the rest.
 func (s *source) allStopped(now clock.Instant) bool {
-	p, closed := &s.programs, 0
+	p, closed := &s.programs, int32(0)
 	if p.open == 0 {
 		closed = p.closed
 	}

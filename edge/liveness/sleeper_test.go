@@ -1,6 +1,7 @@
 package liveness_test
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
@@ -149,4 +150,22 @@ func TestRestartDoesNotEndAnIncidentThatHasASleeper(t *testing.T) {
 	w.Run(time.Hour)
 	w.want("online host_down", sleeper)
 	w.wantIncidents("host_down " + proxy.Address.String() + " 4")
+}
+
+func TestSleepersWhoseHeartbeatsWanderJoinTheirGroup(t *testing.T) {
+	w := newWorld(t, Config{})
+	ap, _ := w.apWithSleeper(time.Minute)
+	for i := range 30 {
+		n := w.Device(fmt.Sprint("wanders", i), 5*time.Minute)
+		n.Behind, n.Visits, n.Gap = ap, edge.EndedByDisconnect, func() time.Duration { return 210*second + w.UpTo(180*second) }
+	}
+	w.Run(5 * time.Hour)
+	ap.Dead = true
+	w.Run(time.Hour)
+	w.wantIncidents("group_silent lan0 35")
+	for _, n := range w.Devices {
+		if w.alarms(n, w.Now.Add(-time.Hour)) > 0 {
+			t.Fatal(w.details(n.Name))
+		}
+	}
 }
