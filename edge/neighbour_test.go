@@ -211,7 +211,7 @@ func TestFleetThatIsAwayForTheFirstTimeKeepsItsSessions(t *testing.T) {
 	g, long := startGateway(t, withLimits(Limits{Memory: MinMemory})), strings.Repeat("x", 6000)
 	var fleet []client
 	for g.used(ledger.SessionMemory) < MinMemory/3 {
-		fleet = append(fleet, g.persistent(fmt.Sprint(len(fleet))).subscribe(fmt.Sprint(len(fleet), long), 1))
+		fleet = append(fleet, g.persistent(fmt.Sprint(len(fleet))).subscribe(long, 1))
 	}
 	for _, c := range fleet {
 		c.leave()

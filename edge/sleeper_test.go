@@ -12,21 +12,17 @@ import (
 )
 
 // Unpacked, so many take well over a quarter of MinMemory.
-const sleepers = 150
+const sleepers = 130
 
 func sleeperFilter(i int) string { return fmt.Sprint("cmd/", i, strings.Repeat("/+", 60), "/#") }
 
 func sleeperTopic(i int) string { return fmt.Sprint("cmd/", i, strings.Repeat("/x", 60)) }
 
 // startWithSleepers has each connect once, one after the other.
-func startWithSleepers(t *testing.T, common ...string) *gateway {
+func startWithSleepers(t *testing.T, visit func(g *gateway, i int) client) *gateway {
 	g := startGateway(t, withLimits(Limits{Memory: MinMemory * 3 / 4}))
 	for i := range sleepers {
-		c := g.connect(lasting(fmt.Sprint(i), 7200)).subscribe(sleeperFilter(i), 1)
-		for _, filter := range common {
-			c.subscribe(filter, 1)
-		}
-		c.leave()
+		visit(g, i).subscribe(sleeperFilter(i), 1).leave()
 		g.skip(time.Second)
 	}
 	return g
@@ -34,11 +30,15 @@ func startWithSleepers(t *testing.T, common ...string) *gateway {
 
 func TestFirstTimeSleepersKeepTheirSessions(t *testing.T) {
 	t.Parallel()
-	for name, common := range map[string][]string{"own topics": nil, "and a common one": {"all"}} {
+	for name, visit := range map[string]func(*gateway, int) client{
+		"their topics name them": func(g *gateway, i int) client { return g.persistent(fmt.Sprint(i)) },
+		"their topics do not":    func(g *gateway, i int) client { return g.persistent(fmt.Sprint("sensor-", i)) },
+		"one topic is in common": func(g *gateway, i int) client { return g.persistent(fmt.Sprint(i)).subscribe("all", 1) },
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			g := startWithSleepers(t, common...)
-			equal(t, "subscriptions", g.Stats().Subscriptions, sleepers*(1+len(common)))
+			g := startWithSleepers(t, visit)
+			equal(t, "sessions", g.Stats().Sessions, sleepers)
 			for i := range sleepers {
 				if i == sleepers/2 {
 					g.crash()
@@ -47,7 +47,7 @@ func TestFirstTimeSleepersKeepTheirSessions(t *testing.T) {
 			}
 			g.restart()
 			for i := range sleepers {
-				g.connect(lasting(fmt.Sprint(i), 7200)).expect(fmt.Sprint(i)).leave()
+				visit(g, i).expect(fmt.Sprint(i)).leave()
 			}
 		})
 	}
@@ -55,7 +55,7 @@ func TestFirstTimeSleepersKeepTheirSessions(t *testing.T) {
 
 func TestPackedSessionsAreSmallAndEndAsOthersDo(t *testing.T) {
 	t.Parallel()
-	g := startWithSleepers(t)
+	g := startWithSleepers(t, func(g *gateway, i int) client { return g.connect(lasting(fmt.Sprint(i), 7200)) })
 	for range 2 {
 		if held := g.used(ledger.Memory); held > MinMemory/12 {
 			t.Errorf("the sessions hold %d bytes", held)
@@ -73,4 +73,12 @@ func TestPackedSessionsAreSmallAndEndAsOthersDo(t *testing.T) {
 	g.skip(time.Hour)
 	equal(t, "rows", g.rows(buffer.Sessions), nil)
 	equal(t, "memory", g.used(ledger.Memory), 0)
+}
+
+func TestPackedSessionsGoWithTheirKey(t *testing.T) {
+	t.Parallel()
+	g := startWithSleepers(t, func(g *gateway, i int) client { return g.connectOver(g.dialPSK("apm"), lasting(fmt.Sprint(i), 7200)) })
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"plc": keyOf("plc")} })
+	equal(t, "sessions", g.Stats().Sessions, 0)
+	equal(t, "rows", g.rows(buffer.Sessions), nil)
 }

@@ -3,8 +3,6 @@ package session
 import (
 	"container/list"
 	"iter"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge/ledger"
@@ -15,12 +13,12 @@ import (
 const notableAbsence = time.Hour
 
 // prospect says how likely an absent session is to be wanted again. The least likely give way first.
-// Nobody returns to an invented client id, and nobody sends to a topic that is named after one.
+// A client that invents an id at each connect never returns to one, and takes the same filters each time.
 type prospect uint8
 
 const (
 	noTopics     prospect = iota
-	commonTopics          // none of its filters names its device
+	commonTopics          // others have each of its filters too
 	ownTopics
 	resumedBefore
 )
@@ -52,32 +50,29 @@ func (t *Table) absentees(upTo prospect) iter.Seq2[*list.Element, absentee] {
 	}
 }
 
-// ownFilters counts the subscriptions that are s's alone, and have its device's name for a level.
-func (s *Session) ownFilters() (count int) {
-	for _, sub := range s.subscriptions {
-		if !sub.group.shared && slices.Contains(strings.Split(sub.group.filter, "/"), s.Device) {
-			count++
-		}
-	}
-	return count
-}
-
-// beginAbsence lists s among the absent: at place, or with nil as the latest.
-func (s *Session) beginAbsence(place *list.Element) {
+func (s *Session) judgeProspect() prospect {
 	switch {
 	case s.resumed:
-		s.prospect = resumedBefore
+		return resumedBefore
 	case len(s.subscriptions) == 0:
-		s.prospect = noTopics
-	case s.ownFilters() == 0:
-		s.prospect = commonTopics
-	default:
-		s.prospect = ownTopics
+		return noTopics
 	}
-	if place == nil {
-		place = s.table.absent[s.prospect].PushBack(nil)
+	for _, sub := range s.subscriptions {
+		if len(sub.group.members) == 1 {
+			return ownTopics
+		}
 	}
-	s.absent, place.Value = place, s
+	return commonTopics
+}
+
+// beginAbsence lists s as the latest among the absent.
+func (s *Session) beginAbsence() {
+	prospect := s.judgeProspect()
+	s.takePlace(s.table.absent[prospect].PushBack(nil), prospect)
+}
+
+func (s *Session) takePlace(place *list.Element, prospect prospect) {
+	s.absent, s.prospect, place.Value = place, prospect, s
 	s.chargeLeaked(s.memory)
 	s.scheduleCheck()
 }

@@ -67,7 +67,7 @@ func (l *loader) finishSession() {
 		return
 	}
 	l.current = nil
-	s.beginAbsence(nil)
+	s.beginAbsence()
 	l.byNumber[s.number] = &loaded{place: s.absent, among: &l.absent[s.prospect], number: s.number, away: s.absentFor(), sentBelow: s.queue.nextSequence}
 	if s.shouldPack() {
 		s.pack()

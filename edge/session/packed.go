@@ -3,6 +3,7 @@ package session
 import (
 	"bytes"
 	"container/list"
+	"slices"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
@@ -11,22 +12,27 @@ import (
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
-// A packed session takes this much beside its name and data.
-const packedMemory = 216
+const (
+	packedMemory, nameMemory = 168, 48 // beside the bytes of its data, and of each name
+	// Packing is charged to no device's turn, so it must be quick.
+	largestToPack = 32 << 10
+)
 
 // packed is an absent session in a fifth of the memory. A fleet that sleeps on a shared
 // key looks the same as a device that invents a client id at each connect. Packed, as
 // many sessions as limits.max_sessions allows fit in one device's share, so the fleet
 // keeps them and the faulty device takes no more than any other could.
 //
-// Its filters are not in the index. Each has the device's name for a level, so a
-// topic's levels are enough to find the sessions that it may be for.
+// Its filters are not in the index. It goes by some names instead: its device's, and a
+// level of each filter. So a topic's levels are enough to find the sessions that it may be for.
 type packed struct {
-	table   *Table
-	account *ledger.Account // its group's pool
-	place   *list.Element   // among the absent
-	data    []byte
-	timer   deadline.Timer
+	table    *Table
+	account  *ledger.Account // its group's pool
+	place    *list.Element   // among the absent
+	data     []byte
+	timer    deadline.Timer
+	memory   int32
+	prospect prospect
 }
 
 func (p *packed) Account() *ledger.Account { return p.account }
@@ -36,9 +42,28 @@ func (p *packed) hasMessages() bool        { return false }
 // shouldPack is false on a site so small that packing would only cost time.
 func (s *Session) shouldPack() bool {
 	t := s.table
-	return s.account.Shared && s.account.Group().Used(ledger.SessionMemory) > t.Ledger.Share()/4 && t.packed[s.Device] == nil &&
-		s.Stored() && !s.hasMessages() && len(s.received) == 0 && s.Will == nil && s.Refused == (Refusal{}) &&
-		s.ownFilters() == len(s.subscriptions)
+	crowded := s.account.Shared && s.account.Group().Used(ledger.SessionMemory) > t.Ledger.Share()/4
+	idle := !s.hasMessages() && len(s.received) == 0 && s.Will == nil && s.Refused == Refusal{}
+	return crowded && idle && s.Stored() && s.memory <= largestToPack && s.packedNames() != nil
+}
+
+// packedNames returns nil if a name that s needs is another's, as with a filter that many have.
+func (s *Session) packedNames() []string {
+	free := func(name string) bool { return name != "+" && name != "#" && s.table.packed[name] == nil }
+	if !free(s.Device) {
+		return nil
+	}
+	names := []string{s.Device}
+	for _, sub := range s.subscriptions {
+		levels := strings.Split(sub.group.filter, "/")
+		switch i := slices.IndexFunc(levels, free); {
+		case i < 0 || sub.group.shared:
+			return nil
+		case !slices.ContainsFunc(names, func(name string) bool { return slices.Contains(levels, name) }):
+			names = append(names, levels[i])
+		}
+	}
+	return names
 }
 
 // pack replaces s, which must not be used afterwards. Its rows stay as they are.
@@ -51,10 +76,14 @@ func (s *Session) pack() {
 	data = journal.AppendNumbers(data, s.number, uint64(s.subscribed), flagIf(s.absenceStored, 1))
 	t.row = s.appendRow(data, s.queue.nextSequence)
 
-	p := &packed{table: t, account: s.account.Pool(), place: s.absent, data: bytes.Clone(t.row)}
+	p := &packed{table: t, account: s.account.Pool(), place: s.absent, prospect: s.prospect, data: bytes.Clone(t.row)}
 	p.timer.Fire = func() { p.unpack().checkAbsence() }
 	t.Timers.After(&p.timer, s.nextCheck())
-	t.packed[strings.Clone(s.Device)], p.place.Value = p, p
+	p.place.Value, p.memory = p, int32(packedMemory+cap(p.data))
+	for _, name := range s.packedNames() {
+		t.packed[strings.Clone(name)] = p
+		p.memory += int32(nameMemory + len(name))
+	}
 	p.charge(s, 1)
 
 	s.charge(0, -s.disk)
@@ -65,7 +94,7 @@ func (s *Session) pack() {
 // charge adds p, which stands for s, to the totals, or with -1 takes it out.
 func (p *packed) charge(s *Session, sign int64) {
 	p.account.Add(ledger.Sessions, sign)
-	p.account.Add(ledger.SessionMemory, sign*int64(packedMemory+len(s.Device)+cap(p.data)))
+	p.account.Add(ledger.SessionMemory, sign*int64(p.memory))
 	p.account.Add(ledger.SessionDisk, sign*s.disk)
 	p.table.counts.Subscriptions += int(sign) * len(s.subscriptions)
 }
@@ -95,11 +124,16 @@ func (p *packed) unpackInto(accountOf func(ledger.Owner) *ledger.Account) *Sessi
 	s.subscribed, s.absenceStored = journal.SyncPoint(subscribed), absenceStored == 1
 	for filter, options := range subscriptions {
 		s.addSubscription(filter).setOptions(options)
+		for level := range strings.SplitSeq(filter, "/") {
+			if t.packed[level] == p {
+				delete(t.packed, level)
+			}
+		}
 	}
 	p.charge(s, -1)
 	t.Timers.Stop(&p.timer)
 	delete(t.packed, s.Device)
-	s.beginAbsence(p.place)
+	s.takePlace(p.place, p.prospect)
 	return s
 }
 

@@ -199,7 +199,7 @@ func (s *Session) Detach(forced bool) {
 	}
 	s.Shrink()
 	s.account.Leaving()
-	s.beginAbsence(nil)
+	s.beginAbsence()
 }
 
 func (s *Session) setCertified(certified bool) {

@@ -90,16 +90,18 @@ func (f fixture) checkTotals(t *testing.T) {
 		if s, ok := absentee.(*Session); ok && s.prospect < ownTopics {
 			leaked += s.memory
 		}
+		if p, ok := absentee.(*packed); ok {
+			filters, rest := p.subscriptions()
+			_, _, _ = rest.Number(), rest.Number(), rest.Number()
+			row, _ := readSessionRow(rest, nil)
+			absent, rows = absent+1, rows+row.key.rowSize()
+			for filter := range filters {
+				counts.Subscriptions, rows = counts.Subscriptions+1, rows+subscriptionRowSize(filter)
+			}
+		}
 	}
 	if charged := f.Ledger.Used(ledger.Leaked); charged != leaked {
 		t.Fatalf("sessions that look leaked hold %d, and are charged %d", leaked, charged)
-	}
-	for device, p := range f.packed {
-		absent, rows = absent+1, rows+Key{Device: device}.rowSize()
-		filters, _ := p.subscriptions()
-		for filter := range filters {
-			counts.Subscriptions, rows = counts.Subscriptions+1, rows+subscriptionRowSize(filter)
-		}
 	}
 	if got, want := fmt.Sprint(f.Counts(), absent, f.Ledger.Used(ledger.SessionDisk)), fmt.Sprint(counts, 0, rows); got != want {
 		t.Fatalf("the totals are %s, and a count gives %s", got, want)
@@ -168,20 +170,20 @@ func TestTotalsStayRightAndSurviveALoad(t *testing.T) {
 	}
 	defer store.Close()
 	random := rand.New(rand.NewPCG(1, 2))
-	packed := 0
+	everPacked := 0
 	for range 10 {
 		f := load(t, store, clock)
 		for range 1000 {
 			f.checkTotals(t)
 			f.step(random)
-			packed += len(f.packed)
+			everPacked += len(f.packed)
 		}
 		f.Journal.Seal(0)
 		if err := store.Flush(); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if packed == 0 {
+	if everPacked == 0 {
 		t.Error("no session was ever packed")
 	}
 }

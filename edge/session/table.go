@@ -53,7 +53,7 @@ type Table struct {
 	certified map[string]int        // sessions of each device that has a certificate
 	wills     willRows
 	restored  map[string][]*Session        // those whose will outlived a crash, by its topic
-	packed    map[string]*packed           // by device; these are not among sessions
+	packed    map[string]*packed           // by each of their names; these are not among sessions
 	absent    [resumedBefore + 1]list.List // by prospect, longest absent first
 	groups    *index.Index[*group]
 
@@ -161,12 +161,11 @@ func (t *Table) remove(s *Session) {
 // WriteAll writes what was put off, for a shutdown.
 func (t *Table) WriteAll() {
 	t.wills.removeLingering(func(*ledger.Account) bool { return true })
-	for _, s := range t.sessions {
+	for _, absent := range t.absentees(resumedBefore) {
+		s := absent.unpackToEnd()
 		s.storeAbsence()
-	}
-	for _, p := range slices.Collect(maps.Values(t.packed)) {
-		s := p.unpackToEnd()
-		s.storeAbsence()
-		s.pack()
+		if absent != s {
+			s.pack()
+		}
 	}
 }

@@ -172,7 +172,7 @@ func (l *loader) connectedWill(rowKey string, value *journal.Fields) bool {
 	if s == nil {
 		s = l.add(key, 0, l.Ledger.Account(owner))
 		s.client, s.left, s.absenceStored = client, l.Timers.Stamp(), true
-		s.beginAbsence(nil)
+		s.beginAbsence()
 	}
 	s.setWill(&Will{Message: m, Delay: s.absentFor() + grace, restored: true})
 	s.Expiry = max(s.Expiry, s.Will.Delay) // or its end would publish the will sooner

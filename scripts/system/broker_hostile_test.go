@@ -72,6 +72,7 @@ func startBesideHostile(t rig.T, wrapper ...string) *rig.Gateway {
 	rig.RaiseFileLimit(t, 16_000)
 	return rig.StartGateway(t, rig.GatewayOptions{
 		Identities: []string{"good", "bad"}, Shared: []string{"fleet"}, Upstream: []string{"mqtt://127.0.0.1:1"}, Wrapper: wrapper,
+		Config: "[[access]]\nusers = [\"fleet\"]\nsubscribe = [\"site/#\"]",
 	})
 }
 
@@ -241,6 +242,10 @@ func BenchmarkLeakedClientIDs(b *testing.B) {
 		{"0 filters", 60_000, subscribeAndLeave(0)},
 		{"1 filter", 60_000, subscribeAndLeave(1)},
 		{"6 filters", 10_000, subscribeAndLeave(6)},
+		{"common filter", 30_000, func(c *mqtt.Client, _ string) error { return errors.Join(c.Subscribe("site/all", 1), c.Disconnect()) }},
+		{"unnamed filter", 30_000, func(c *mqtt.Client, id string) error {
+			return errors.Join(c.Subscribe("site/of-"+id, 1), c.Disconnect())
+		}},
 		{"queues", 4000, func(c *mqtt.Client, id string) error {
 			own := mqtt.Message{Topic: "gate/" + id + "/x", Payload: make([]byte, 20_000), QoS: 1}
 			err := c.Subscribe(own.Topic, 1)
