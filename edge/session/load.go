@@ -191,7 +191,7 @@ func (l *loader) subscription(s *Session, filter string, value *journal.Fields) 
 	return true
 }
 
-// readOptions undoes Options.append.
+// readOptions undoes appendTo.
 func readOptions(value *journal.Fields) (Options, bool) {
 	flags, qos, id := value.Number(), value.Number(), value.Number()
 	o := Options{ID: uint32(id), QoS: byte(qos), NoLocal: flags&noLocalFlag != 0, RetainAsPublished: flags&retainAsPublishedFlag != 0}

@@ -71,7 +71,7 @@ func (s *Session) pack() {
 	t := s.table
 	data := journal.AppendNumbers(t.row[:0], uint64(len(s.subscriptions)))
 	for key, sub := range s.subscriptions {
-		data = sub.Options.append(journal.AppendText(data, key))
+		data = sub.appendTo(journal.AppendText(data, key))
 	}
 	data = journal.AppendNumbers(data, s.number, uint64(s.subscribed), flagIf(s.absenceStored, 1))
 	t.row = s.appendRow(data, s.queue.nextSequence)

@@ -149,7 +149,7 @@ func (s *Session) deleteRow(key string, size int64) {
 	}
 }
 
-func (o Options) append(dst []byte) []byte {
+func (o Options) appendTo(dst []byte) []byte {
 	return journal.AppendNumbers(dst, flagIf(o.NoLocal, noLocalFlag)|flagIf(o.RetainAsPublished, retainAsPublishedFlag), uint64(o.QoS), uint64(o.ID))
 }
 
@@ -157,7 +157,7 @@ func (sub *Subscription) store() {
 	if s := sub.session; s.Stored() {
 		s.subscribed = s.table.Journal.Open()
 		s.account.AddUnwritten(1, len(sub.group.key))
-		s.table.row = sub.Options.append(s.table.row[:0])
+		s.table.row = sub.appendTo(s.table.row[:0])
 		s.table.Journal.State.Put(buffer.Sessions, subscriptionRow(s.number, sub.group.key), s.table.row)
 	}
 }
