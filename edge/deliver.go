@@ -8,6 +8,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/packet"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
@@ -110,10 +111,19 @@ func (b *Broker) handleAck(c *conn, f wire.Frame) error {
 		s.MarkReleased(d)
 		b.reply(c, reply{kind: packets.Pubrel, id: id, after: s.AwaitSync()})
 	default:
+		b.journal.AwaitIf(s.Stored() && b.isCommand(d.Kept)) // until that is on disk, a crash would run it again
 		s.Complete(place)
 		if s.HasUnsent() {
 			b.conns.writable.add(c)
 		}
 	}
 	return nil
+}
+
+// isCommand reports whether m came from the upstream. After a restart, only its topic can tell.
+func (b *Broker) isCommand(m *kept.Message) bool {
+	if m.Sender != 0 {
+		return m.Sender == senderOf(upstreamOwner.Device)
+	}
+	return b.settings.ComesDown != nil && b.settings.ComesDown(m.Topic)
 }

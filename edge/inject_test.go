@@ -44,6 +44,20 @@ func TestCommandsAreSafeBeforeTheirReceiptAndKeepTheirOrder(t *testing.T) {
 	equal(t, "the bridge's records", slices.Contains(g.rows(buffer.Meta), "ran/second"), true)
 }
 
+func TestDeliveryOfACommandIsSyncedAtOnce(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.persistent("device").subscribe("cmd/device/#", 1).leave()
+	var receipts transcript
+	g.command("cmd/device/x", "dose", &receipts)
+	receipts.await(t, "dose:<nil> ")
+	device := g.persistent("device")
+	eventually(t, "all is on disk", func() bool { return !g.inspect(g.journal.Syncing) })
+	defer g.stallDisk()()
+	check(t, device.expect("dose").Flush())
+	eventually(t, "a sync is asked for", func() bool { return g.inspect(g.journal.Syncing) })
+}
+
 func TestCommandsWaitForTheCleanSessionsThatARestartCutOff(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, func(g *gateway) { g.config.ComesDown = func(string) bool { return true } })

@@ -34,6 +34,8 @@ type outcome struct {
 
 var senderSeed = maphash.MakeSeed()
 
+func senderOf(device string) uint32 { return uint32(maphash.String(senderSeed, device)) | 1 }
+
 func (b *Broker) upstreamRoute(name string) topicRoute {
 	route := topicRoute{name: name}
 	if b.settings.Route != nil {
@@ -69,7 +71,7 @@ func (b *Broker) publish(m *message.Message, route *topicRoute, from origin) (ou
 			copied = kept.New(m, b.timers.Stamp())
 		}
 		if copied.Sender == 0 && from.account != nil {
-			copied.Sender = uint32(maphash.String(senderSeed, from.account.Device)) | 1
+			copied.Sender = senderOf(from.account.Device)
 		}
 		return copied
 	}
