@@ -109,7 +109,7 @@ func New(config Config, deps Deps) *Bridge {
 	b := &Bridge{config: config.withDefaults(), state: newState(deps), restart: func(error) {}}
 	b.env = &environment{
 		Deps: deps, instance: rand.Text()[:10], timing: realTiming, started: time.Now(),
-		warnings: &status.Warnings{Log: deps.Log, Changed: b.HealthChanged}, restorer: restorer{store: deps.Store},
+		warnings: &status.Warnings{Changed: b.HealthChanged}, restorer: restorer{store: deps.Store},
 		networkChanged: deps.Network.Subscribe(), healthChanged: make(chan struct{}, 1),
 	}
 	b.env.inbox = command.NewInbox(command.Deps{Local: deps.Local, Store: deps.Store, Clock: deps.Clock, Warnings: b.env.warnings})

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"log/slog"
 	"net"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/pulsegate/pulsegate/bridge/dial"
+	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
@@ -134,6 +136,25 @@ func TestOurOwnStatusIsNoDuplicate(t *testing.T) {
 	}
 	equal(t, "it looked", broker.Log().Unsubscribed[0], statusTopic)
 	equal(t, "warning", f.warning(status.DuplicateID), "")
+}
+
+func TestOurOwnLateConnectIsNoDuplicate(t *testing.T) {
+	t.Parallel()
+	takeovers := 0
+	broker := mock.Start(t, mock.Script{
+		Connect: func(c *mock.Conn) mock.Answer { return when(c.Number == 1, mock.Hang) },
+		Publish: func(c *mock.Conn, _ mqtt.Message) mock.Answer {
+			takeovers++
+			if takeovers <= 3 {
+				c.Send(mqtt.TypeDisconnect, []byte{byte(link.TakenOver), 0})
+			}
+			return when(takeovers <= 3, mock.Close)
+		},
+	})
+	f := newFixture(t, Config{Protocol: dial.MQTT5}, broker.Address)
+	f.env.timing.dial, f.env.timing.firstYield = 200*time.Millisecond, time.Millisecond
+	f.start().waitUp()
+	equal(t, "blamed on a duplicate", strings.Contains(f.output()+f.warning(status.DuplicateID), "another"), false)
 }
 
 func TestOurLastRunsStatusAtAFallbackIsNoDuplicate(t *testing.T) {

@@ -202,6 +202,9 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 		return 0
 	}
 	f, url := dial.Explain(err, u.env.Clock), conn.URL.String()
+	if f.Cause == dial.DuplicateID && u.dialer.MayTakeOver() && !u.duplicate.seen.Load() {
+		f = dial.Failed(dial.Closed, "the session was taken over, most likely by an earlier attempt of this gateway's that reached the broker late")
+	}
 	how := endingOf(err, f)
 	isolated := blame(s, how)
 	if f.Cause == dial.TimedOut && (how == silent || !isolated) {

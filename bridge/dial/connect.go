@@ -40,11 +40,12 @@ type Dialer struct {
 	resolver *resolver
 	passed   func(stage transport.Stage, detail string)
 
-	brokers  map[transport.URL]*broker
-	probes   backoff.Backoff
-	firstURL int  // where the next round of attempts begins
-	failed   bool // the last round did
-	waits    waits
+	brokers   map[transport.URL]*broker
+	probes    backoff.Backoff
+	firstURL  int  // where the next round of attempts begins
+	failed    bool // the last round did
+	waits     waits
+	abandoned time.Time // when an attempt last ended that may have sent its CONNECT
 }
 
 // broker is what has been learned about one URL.
@@ -71,6 +72,9 @@ func New(config Config, deps Deps, timing Timing) *Dialer {
 
 // PathGained reports whether the broker or a name server has a working path that it lacked when last asked.
 func (d *Dialer) PathGained() bool { return d.paths.gained() }
+
+// MayTakeOver reports whether an attempt that was given up can still reach the broker, and end a later connection.
+func (d *Dialer) MayTakeOver() bool { return time.Since(d.abandoned) < time.Minute }
 
 // SkipOnce makes the next Dial begin with the URL after c's.
 func (d *Dialer) SkipOnce(c *Conn) { d.firstURL = c.urlIndex + 1 }
@@ -141,6 +145,9 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 	conn := &Conn{URL: url, dialer: d}
 	var err error
 	conn.Link, err = b.versions.Connect(ctx, o, func() (net.Conn, error) { return d.open(ctx, conn) })
+	if err != nil && conn.tcp != nil && (ctx.Err() != nil || d.mayBeSlow(err)) {
+		d.abandoned = time.Now()
+	}
 	if err != nil && ctx.Err() == nil {
 		d.noteFailure(conn, err)
 	}

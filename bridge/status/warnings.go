@@ -2,7 +2,6 @@ package status
 
 import (
 	"fmt"
-	"log/slog"
 	"slices"
 	"sync"
 
@@ -23,9 +22,8 @@ const (
 	DuplicateID      = "duplicate_id"
 )
 
-// Warnings are the problems that need a person. They are safe for concurrent use.
+// Warnings are the problems that need a person. The gateway logs them. They are safe for concurrent use.
 type Warnings struct {
-	Log     *slog.Logger
 	Changed func()
 
 	mu     sync.Mutex
@@ -42,7 +40,6 @@ func (w *Warnings) Raise(code, format string, args ...any) {
 		return
 	}
 	w.raised = append(w.raised, warning)
-	w.Log.Warn("the uplink needs attention", "code", code, "problem", warning.Message)
 	w.Changed()
 }
 
