@@ -7,8 +7,8 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/packet"
-	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/kept"
+	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
