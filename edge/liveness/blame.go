@@ -143,7 +143,7 @@ func (in *incidents) blameGroup(d *device, now clock.Instant) (*incident, bool) 
 func (in *incidents) blameHost(d *device, now clock.Instant) (*incident, bool) {
 	s, p, closed := d.source, &d.source.programs, d.hasClosed()
 	switch {
-	case d.relayed() || s.names < 2 || s.isGateway() && !(closed && p.dark):
+	case d.relayed() || s.names < 2 || s.isGateway() && (!closed || !p.dark):
 	case s.doubt.names >= 2:
 		return in.hostIncident(d, evidence.HostMute, now), false
 	case closed && p.dark && p.closed >= 2:
