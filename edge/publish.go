@@ -100,10 +100,16 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 // An MQTT 3 client then sends it again, and that copy is only for the upstream.
 func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error) {
 	s := c.session
-	refusal := func() session.Refusal { return session.Refusal{PacketID: p.ID, Sum: crc32.ChecksumIEEE(p.Payload)} }
 	from := origin{session: s, account: c.account, packetID: p.ID}
-	from.upstreamOnly = dup && s.Refused.PacketID == p.ID && s.Refused == refusal()
+	from.upstreamOnly = dup && s.Refused.PacketID == p.ID && s.Refused.Sum == crc32.ChecksumIEEE(p.Payload)
+	needsDisk := from.upstreamOnly && !b.journal.Synced(s.Refused.Local)
+	if needsDisk && b.journal.Failing() {
+		return outcome{}, buffer.ErrUnavailable
+	}
 	result, err := b.publish(&p.Message, &c.lastTopic, from)
+	if needsDisk {
+		result.unsynced, result.receipt = true, buffer.Receipt{}
+	}
 	switch {
 	case err == nil && s.Refused.PacketID == p.ID:
 		s.Refused = session.Refusal{}
@@ -111,12 +117,15 @@ func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error
 	case errors.Is(err, buffer.ErrFull), errors.Is(err, buffer.ErrUnavailable):
 		local := c.lastTopic
 		local.upstream = false
-		_, localErr := b.publish(&p.Message, &local, origin{session: s, account: c.account})
+		copies, localErr := b.publish(&p.Message, &local, origin{session: s, account: c.account})
 		if errors.Is(localErr, buffer.ErrBusy) {
 			return result, localErr
 		}
 		if localErr == nil && c.version != wire.V5 {
-			s.Refused = refusal()
+			s.Refused = session.Refusal{PacketID: p.ID, Sum: crc32.ChecksumIEEE(p.Payload)}
+			if copies.unsynced {
+				s.Refused.Local = b.journal.Open()
+			}
 		}
 	}
 	return result, err

@@ -334,3 +334,38 @@ func TestFailingDiskAcknowledgesWhatTheUpstreamTakes(t *testing.T) {
 	g.store.Ack(buffer.Normal, record.Position)
 	p.expectEnd("e0 02 80 00")
 }
+
+func TestFailingDiskRefusesAResendWhoseLocalCopyIsOnlyInMemory(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		first, again, filter string
+		acknowledged         bool
+	}{
+		"retained":              {"33", "3b", "other", false},
+		"queued":                {"32", "3a", "gate/x", false},
+		"only for the upstream": {"32", "3a", "other", true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			g := startGateway(t)
+			g.persistent("sleeper").subscribe(c.filter, 1).leave()
+			p := g.persistent("p")
+			g.diskFails.Store(true)
+			g.v3("finder").write("32 0a 0006'gate/y' 0001").expectEnd("")
+			p.write(c.first + " 0b 0006'gate/x' 0001 'v'").expectEnd("")
+
+			upstream := g.store.NewReader(buffer.Normal)
+			p = g.persistent("p").write(c.again + " 0b 0006'gate/x' 0001 'v'")
+			t.Cleanup(func() { g.diskFails.Store(false) })
+			eventually(t, "it is handled", func() bool { return g.inspect(func() bool { return g.stats.PublishesReceived == 3 }) })
+			var records [2]buffer.Record
+			n := must(upstream.Next(records[:]))
+			g.store.Ack(buffer.Normal, records[n-1].Position)
+			if c.acknowledged {
+				p.read("40 02 0001")
+			} else {
+				p.expectEnd("")
+			}
+		})
+	}
+}

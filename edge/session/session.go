@@ -77,7 +77,8 @@ type Session struct {
 // upstream. If the client sends it again, they must not get it twice.
 type Refusal struct {
 	PacketID uint16
-	Sum      uint32 // of its payload
+	Sum      uint32            // of its payload
+	Local    journal.SyncPoint // that makes their copies safe
 }
 
 // Account returns who is charged for s.
