@@ -28,6 +28,9 @@ func (s *Store) SetPriority(version string, hasPriority func(topic string) bool,
 	}
 	p := &promoted{version: version, hasPriority: hasPriority, last: map[uint64]uint64{}}
 	m.locked(func() {
+		if earlier := m.promoted; earlier != nil { // publishers follow its routes until apply
+			p.last, p.end = earlier.last, earlier.end
+		}
 		m.promoted = p
 		m.edit(tables.Put, Meta, priorityKey, []byte("?")) // no version, so that a restart looks again
 	})

@@ -49,3 +49,20 @@ func TestTopicThatGainsPriorityDoesNotPassItsOwnBacklog(t *testing.T) {
 		return false
 	}, func() {}))
 }
+
+func TestPromotedTopicStaysBehindItsBacklogWhileTheRoutesChangeAgain(t *testing.T) {
+	t.Parallel()
+	b := runBox(t, Options{})
+	send := func(lane Lane) {
+		b.edit(func(c *Change) {
+			c.Append(lane, Sender{Device: "d"}, b.clock.Now(), &message.Message{Topic: "alarm", QoS: 1})
+		})
+	}
+	send(Normal)
+	must(t, b.SetPriority("first", func(string) bool { return true }, func() {}))
+	// The publishers follow the first routes until the second are applied.
+	must(t, b.SetPriority("second", func(string) bool { return false }, func() { send(Priority) }))
+	if passed := len(b.drain(Priority)); passed > 0 {
+		t.Errorf("%d passed the topic's backlog", passed)
+	}
+}
