@@ -74,8 +74,11 @@ func blame(s *session, how ending) (isolated bool) {
 	}
 	switch owner := oldest.Of.owner.(type) {
 	case *retrier:
+		restarted := how == silent && !suspect && owner.policy.Restart()
 		if pointed && w.Count == 1 {
-			owner.tryAnswered(&refusal, time.Now())
+			if !restarted {
+				owner.tryAnswered(&refusal, time.Now())
+			}
 			s.sender.refusals.explained = true
 			return true
 		}

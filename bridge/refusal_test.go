@@ -462,3 +462,30 @@ func TestManyQueuesThatAreTriedAloneDoNotHoldUpTheBacklog(t *testing.T) {
 		t.Errorf("the heartbeat waited for %d other publishes", place)
 	}
 }
+
+func TestOutageThatMeetsARetryKeepsTheTopicsOrder(t *testing.T) {
+	t.Parallel()
+	var answer atomic.Int32
+	answer.Store(0x87)
+	broker := mock.Start(t, onData(func(mqtt.Message) mock.Answer {
+		died := answer.CompareAndSwap(int32(mock.Hang), int32(mock.Accept)) // and it comes back mended
+		if died {
+			return mock.Hang
+		}
+		return mock.Answer(answer.Load())
+	}))
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.silence, f.env.timing.stable, f.env.timing.aside.Retry = 300*time.Millisecond, 100*time.Millisecond, time.Hour
+	f.beats(3)
+	f.start().waitSetAside(3)
+	time.Sleep(f.env.timing.stable)
+	answer.Store(int32(mock.Hang))
+	retry := func() {
+		_, err := f.store.RetryDeadLetters()
+		must(t, err)
+	}
+	eventually(t, "a retry meets the outage", func() bool { retry(); return answer.Load() == int32(mock.Accept) })
+	f.beats(1)
+	eventually(t, "they arrive", func() bool { retry(); return len(firstArrivals(payloads(taken(broker, beatTopic)))) == 4 })
+	equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(4))
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/aside"
+	"github.com/pulsegate/pulsegate/bridge/route"
 	"github.com/pulsegate/pulsegate/buffer"
 )
 
@@ -21,6 +22,8 @@ type restorer struct {
 	filled  string     // the target that has them all; empty if that is not known
 	target  string     // being filled
 	sources [2]*source // by lane; nil when there is nothing to do
+	uploads string     // the routes by which sources were filled
+	again   func()     // set if sources were begun for a broker that has since lost them, or for another
 }
 
 func (r *restorer) load() error {
@@ -36,26 +39,47 @@ func (r *restorer) setFilled(target string) {
 	}
 }
 
-// connected begins a restoration, if the broker at url needs one.
+// connected begins a restoration, if the broker at url needs one. One that is under way goes on first.
+// Starting over on each connection could keep the backlog waiting for good.
 func (r *restorer) connected(url string, sessionPresent bool, config Config, retained func() []buffer.Record) {
-	target := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %q", url, config.Routes.Uploads())))[:16]
+	uploads := fmt.Sprintf("%q", config.Routes.Uploads())
+	target := fmt.Sprintf("%x", sha256.Sum256([]byte(url+" "+uploads)))[:16]
 	if sessionPresent && r.filled == "" {
 		r.setFilled(target) // a release that did not note it has filled it
 	}
 	if retained == nil || sessionPresent && (target == r.filled || target == r.target) {
 		return
 	}
-	var values [2][]buffer.Record
-	for i, record := range retained() {
-		record.Position = buffer.Position(i + 1)
-		values[record.Lane] = append(values[record.Lane], record)
+	r.target, r.again = target, func() { r.begin(config.Routes, retained()) }
+	if r.sources == [2]*source{} || uploads != r.uploads {
+		r.uploads = uploads
+		r.again()
 	}
-	r.target, r.sources = target, [2]*source{restoreSource(values[0]), restoreSource(values[1])}
+}
+
+func (r *restorer) begin(routes *route.Table, retained []buffer.Record) {
+	var values [2][]buffer.Record
+	for i, record := range retained {
+		lane, _ := routes.Up(record.Topic)
+		lane = min(lane, record.Lane) // if its topic has gained priority, newer values take that lane
+		record.Position = buffer.Position(i + 1)
+		values[lane] = append(values[lane], record)
+	}
+	r.sources, r.again = [2]*source{restoreSource(values[0]), restoreSource(values[1])}, nil
 	r.noteProgress()
 }
 
+// repeat begins the restoration that was put off, if there is one and the last has ended.
+func (r *restorer) repeat() (begun bool) {
+	begun = r.again != nil && r.sources == [2]*source{}
+	if begun {
+		r.again()
+	}
+	return begun
+}
+
 func (r *restorer) noteProgress() {
-	if r.sources == [2]*source{} {
+	if r.sources == [2]*source{} && r.again == nil {
 		r.setFilled(r.target)
 		r.target = ""
 	} else {

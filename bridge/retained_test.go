@@ -344,3 +344,56 @@ func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
 	}
 	equal(t, "run once it is meant", len(f.commandsRun()), 2)
 }
+
+func TestRestoredValueThatEndsConnectionsDoesNotStopTheBacklog(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		brokers int
+		answer  mock.Answer
+	}{"a broker that keeps no session": {1, mock.Close}, "two brokers": {2, mock.Hang}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			var brokers []*mock.Broker
+			var addresses []string
+			for i := range c.brokers {
+				brokers = append(brokers, mock.Start(t, mock.Script{NoSessions: c.brokers == 1, Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer {
+					return when(m.Topic == "gate/d/denied", c.answer)
+				}}))
+				addresses = append(addresses, brokers[i].Address)
+			}
+			f := newFixture(t, Config{}, addresses...)
+			f.env.timing.silence, f.env.timing.goodbye, f.env.timing.aside.ClosingRetry = 100*time.Millisecond, 100*time.Millisecond, time.Hour
+			f.env.Retained = func() (values []buffer.Record) {
+				for _, name := range []string{"gate/d/first", "gate/d/denied", "gate/d/last"} {
+					values = append(values, buffer.Record{Message: message.Message{Topic: name, Payload: []byte("v"), Retain: true}, Lane: buffer.Normal, Device: "d", Received: f.clock.Stamp()})
+				}
+				return values
+			}
+			f.beats(3)
+			f.start().waitDrained()
+			eventually(t, "one connection has had both the other values", func() bool {
+				return slices.ContainsFunc(brokers, func(b *mock.Broker) bool {
+					first, last := taken(b, "gate/d/first"), taken(b, "gate/d/last")
+					return len(first) > 0 && len(last) > 0 && first[len(first)-1].Conn == last[len(last)-1].Conn
+				})
+			})
+		})
+	}
+}
+
+func TestRestoredValueOfATopicThatGainedPriorityDoesNotReplaceANewerOne(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{})
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Up, Filter: "gate/#", Priority: true}})
+	must(t, err)
+	f := newFixture(t, Config{Routes: routes}, broker.Address)
+	f.env.Retained = func() []buffer.Record {
+		var change buffer.Change // the device publishes just after the values were listed
+		change.Append(buffer.Priority, buffer.Sender{Device: "d"}, f.clock.Now(), &message.Message{Topic: beatTopic, Payload: []byte("new"), Retain: true})
+		_, err := f.store.Submit(&change)
+		must(t, err)
+		return []buffer.Record{{Message: message.Message{Topic: beatTopic, Payload: []byte("old"), Retain: true}, Lane: buffer.Normal, Received: f.clock.Stamp()}}
+	}
+	f.start()
+	equal(t, "arrivals", payloads(waitTaken(t, broker, beatTopic, 2)), []string{"old", "new"})
+}

@@ -62,6 +62,9 @@ func newSender(env *environment, config Config, memory *senderMemory, out *publi
 		env: env, memory: memory, out: out, caughtUp: !inOutage && waiting[buffer.Priority]+waiting[buffer.Normal] == 0,
 		refusals: &refusals{env: env, gateway: config.Gateway, alarm: out.alarm, memory: &memory.refusals, policy: memory.refusals.policy},
 	}
+	if inOutage {
+		memory.refusals.policy.Restart()
+	}
 	encoder := newEncoder(config, env.Clock, out)
 	s.batches = &batcher{env: env, config: config, memory: &memory.batches, out: out}
 	open := func(from *source) *stream {
@@ -111,6 +114,9 @@ func (s *sender) pump(now time.Time) (welcome bool) {
 	s.restUntil = s.batches.recountAt
 	s.out.endTurn(welcome && restored, now)
 	s.noteProgress(now)
+	if s.caughtUp && s.env.restorer.repeat() {
+		s.out.alarm.Set(now)
+	}
 	return welcome
 }
 

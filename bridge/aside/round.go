@@ -38,11 +38,12 @@ type Step struct {
 
 type round struct {
 	Step
-	queue    *queue
-	tries    int             // of later messages that are left
-	accepted buffer.Position // a later message, while the oldest is tried once more
-	retried  bool            // the oldest was refused
-	closed   bool
+	queue     *queue
+	tries     int             // of later messages that are left
+	accepted  buffer.Position // a later message, while the oldest is tried once more
+	retried   bool            // the oldest was refused
+	closed    bool
+	restarted bool
 }
 
 // Step returns the present step, if a round is under way.
@@ -162,6 +163,20 @@ func (p *Policy) Skipped(at buffer.Position, now time.Time) {
 
 // Interrupted follows a close with other publishes in flight beside a try. The next goes alone.
 func (p *Policy) Interrupted() { p.round.queue.refusal.Closes = true }
+
+// Restart follows what may have been an outage, in which the broker may have been mended. The oldest
+// message is then tried before any later one. It reports false if the round has had its one restart.
+func (p *Policy) Restart() bool {
+	r := p.round
+	if r == nil || r.restarted {
+		return false
+	}
+	r.restarted = true
+	if r.Kind == TryLater {
+		r.Kind, r.Position = TryOldest, 0
+	}
+	return true
+}
 
 // Moved ends an Overtake step.
 func (p *Policy) Moved(now time.Time) {

@@ -31,6 +31,8 @@ type Script struct {
 	Publish   func(*Conn, mqtt.Message) Answer
 	Subscribe func(c *Conn, filter string) Answer
 	AckDelay  time.Duration
+
+	NoSessions bool // each ends with its connection
 }
 
 // Publish is a message that reached the broker.
@@ -249,7 +251,7 @@ func (b *Broker) connect(c *Conn, body []byte) (result Answer) {
 		if b.sessions[c.ClientID] && !c.Clean {
 			connack[0] = 1
 		}
-		b.sessions[c.ClientID] = !c.Clean
+		b.sessions[c.ClientID] = !c.Clean && !b.script.NoSessions
 	}
 	if c.V5 && (result == Accept || result >= 0x80) {
 		connack = append(append(connack, byte(len(b.script.Connack))), b.script.Connack...)
