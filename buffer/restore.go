@@ -4,6 +4,9 @@ import (
 	"fmt"
 	"hash/fnv"
 	"slices"
+	"time"
+
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Restorable takes retained values, each with the ID and Lane of its Receipt, or
@@ -35,7 +38,9 @@ func (s *Store) Restorable(values []Record) []Record {
 	}
 	values = slices.DeleteFunc(values, func(r Record) bool { return waiting[r.Topic] })
 	for i := range values {
-		if r := &values[i]; r.ID == (ID{}) {
+		r := &values[i]
+		r.Received.At -= r.Received.At % clock.Instant(time.Microsecond) // as in the log, or its time could round otherwise
+		if r.ID == (ID{}) {
 			hash := fnv.New64a()
 			fmt.Fprint(hash, r.Received, r.Topic)
 			r.ID = ID{Stream: hash.Sum64(), N: 1}
