@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
@@ -21,7 +21,7 @@ import (
 func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 	s.importing.Lock()
 	defer s.importing.Unlock()
-	if sameFile(path, s.committer.files.Database()) {
+	if osfile.Same(path, s.committer.files.Database()) {
 		return 0, fmt.Errorf("%s is the buffer that is in use", path)
 	}
 	other := newStore(Options{Gateway: s.options.Gateway, Clock: s.clock, ReadOnly: true})
@@ -52,7 +52,7 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		s.Report(report.Report{Event: &event})
 	}
 	aside := s.AsideDatabases()
-	if i := slices.IndexFunc(aside, func(p string) bool { return sameFile(path, p) }); i >= 0 {
+	if i := slices.IndexFunc(aside, func(p string) bool { return osfile.Same(path, p) }); i >= 0 {
 		err = s.committer.files.MarkImported(aside[i])
 		aside = s.committer.files.Aside()
 		s.memory.locked(func() { s.memory.health.aside = aside })
@@ -61,12 +61,6 @@ func (s *Store) Import(ctx context.Context, path string) (int64, error) {
 		err = errors.Join(err, fmt.Errorf("import %s: only what could be read was imported: %s", path, damage.Message))
 	}
 	return count, err
-}
-
-func sameFile(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err error) {

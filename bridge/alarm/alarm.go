@@ -26,11 +26,3 @@ func (a *Alarm) Set(deadline time.Time) {
 
 // Rang forgets the deadline that has passed.
 func (a *Alarm) Rang() { a.At = time.Time{} }
-
-// Later returns the later of two times.
-func Later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}

@@ -4,8 +4,8 @@ import (
 	"container/heap"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/alarm"
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // A round tries this many later messages, or one if that costs the connection.
@@ -68,7 +68,7 @@ func (p *Policy) Start(now time.Time) {
 	for p.round == nil && len(p.due) > 0 && !p.due[0].due.After(now) {
 		q := heap.Pop(&p.due).(*queue)
 		if q.refusal.Closes && !q.exempt {
-			q.retryAt = alarm.Later(q.retryAt, alarm.Later(q.device.closes.until, p.closes.until))
+			q.retryAt = clock.Later(q.retryAt, clock.Later(q.device.closes.until, p.closes.until))
 		}
 		early := now.Before(q.retryAt)
 		r := &round{Step: Step{Queue: q.name}, queue: q, tries: laterTries}

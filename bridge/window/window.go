@@ -6,9 +6,9 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/alarm"
 	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
@@ -197,10 +197,10 @@ func (w *Window[T]) NoteStall(now, due time.Time) {
 // the broker has ignored it, if later publishes were answered or the ping sent with it was.
 func (w *Window[T]) Deadline(heard time.Time, pingAnswered bool) (deadline time.Time, ignored bool) {
 	oldest := w.sent.Front()
-	timeout, since := w.Timeout(oldest.Size), alarm.Later(oldest.Sent, w.advanced)
+	timeout, since := w.Timeout(oldest.Size), clock.Later(oldest.Sent, w.advanced)
 	ignored = w.sent.Len() > w.Count || pingAnswered
 	if !ignored && heard.Sub(since) < 20*timeout {
-		since = alarm.Later(since, heard) // the answer may be behind a long command
+		since = clock.Later(since, heard) // the answer may be behind a long command
 	}
 	return since.Add(timeout), ignored
 }

@@ -4,9 +4,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/alarm"
 	"github.com/pulsegate/pulsegate/bridge/cloud"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // simulate drains messages of one size over a link with an endless queue. It
@@ -43,7 +43,7 @@ func simulate(t *testing.T, limits Options, rtt time.Duration, bytesPerSecond, s
 				length = 400 // the status
 			}
 			id++
-			free = alarm.Later(free, now).Add(time.Duration(length) * time.Second / time.Duration(bytesPerSecond))
+			free = clock.Later(free, now).Add(time.Duration(length) * time.Second / time.Duration(bytesPerSecond))
 			w.Add(id, struct{}{}, length, now)
 			onTheWay.Push(arrival{id, now, free.Add(rtt)})
 		}

@@ -10,6 +10,9 @@ import (
 // The zero Time is null.
 type Time struct{ time.Time }
 
+// UnixMilli returns the Time that many milliseconds after 1970.
+func UnixMilli(ms int64) Time { return Time{time.UnixMilli(ms)} }
+
 // String returns the published form.
 func (t Time) String() string { return string(t.appendTo(nil)) }
 

@@ -13,12 +13,12 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/term"
 
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/backup"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/gateway"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
 
 type backupCommand struct {
@@ -54,7 +54,7 @@ func (c backupCommand) Run(ctx context.Context, path configPath) error {
 		return err
 	}
 	size, _ := file.Seek(0, io.SeekCurrent)
-	if err := errors.Join(file.CloseAtomicallyReplace(), textfile.SyncDir(filepath.Dir(c.File))); err != nil {
+	if err := errors.Join(file.CloseAtomicallyReplace(), osfile.SyncDir(filepath.Dir(c.File))); err != nil {
 		return err
 	}
 	fmt.Printf("Wrote %s (%s). It holds every key, so keep it private.\n", words.Safe(c.File), words.Bytes(size))

@@ -226,3 +226,11 @@ func (c *Clock) Restore(epochs []Epoch) {
 	c.mu.Unlock()
 	c.Refresh()
 }
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -11,6 +11,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 )
 
 const (
@@ -91,7 +93,7 @@ func (d *Dir) Lock() error {
 		if err := os.MkdirAll(d.Path, 0o700); err != nil {
 			return err
 		}
-		if err := syncDir(filepath.Dir(filepath.Clean(d.Path))); err != nil {
+		if err := osfile.SyncDir(filepath.Dir(filepath.Clean(d.Path))); err != nil {
 			return err
 		}
 	}
@@ -170,16 +172,7 @@ func checkRegular(path string) error {
 }
 
 // Sync makes the directory's entries durable.
-func (d *Dir) Sync() error { return syncDir(d.Path) }
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
-}
+func (d *Dir) Sync() error { return osfile.SyncDir(d.Path) }
 
 // NoteCommit records outside the database that a commit was synced. SQLite
 // passes over a damaged WAL in silence, and this is how the loss is noticed.

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"os"
 	"syscall"
+
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 )
 
 // Rebuild makes a new database from what s found beyond the trimmed positions,
@@ -92,7 +94,7 @@ func (d *Dir) FinishRebuild() error {
 	if !exists(d.file(rebuiltName)) {
 		return nil
 	}
-	err := syncDir(d.Path)
+	err := osfile.SyncDir(d.Path)
 	if err == nil && exists(d.Database()) {
 		err = d.rename(d.Database(), d.file(damagedName), walSuffix) // the tail holds what the new one lacks
 	} else if err == nil {

@@ -12,7 +12,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/field"
-	"github.com/pulsegate/pulsegate/buffer/internal/schedule"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -84,7 +83,7 @@ func (c *Counter) Due(online bool) time.Time {
 	if online {
 		every = 10 * time.Second
 	}
-	return schedule.Later(c.since.Add(time.Second), c.reported.Add(every))
+	return clock.Later(c.since.Add(time.Second), c.reported.Add(every))
 }
 
 // Events takes the unreported drops.

@@ -2,7 +2,11 @@
 // Throughout, a zero time is never.
 package schedule
 
-import "time"
+import (
+	"time"
+
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
 
 const (
 	// flushDelay is how long a write waits for others, or for the upstream to
@@ -82,14 +86,14 @@ func (s *Schedule) acknowledge(load Load, now time.Time) time.Time {
 	}
 	due := load.Awaited.Add(MaxWait - s.slowest)
 	if load.Budgeted {
-		due = Earlier(due, Later(now, s.refill.Add(-burst*MaxWait)))
+		due = Earlier(due, clock.Later(now, s.refill.Add(-burst*MaxWait)))
 	}
 	if load.Hurried && load.Unacked < s.GroupTarget {
-		due = Earlier(due, Later(now, s.linger))
+		due = Earlier(due, clock.Later(now, s.linger))
 	} else if load.Hurried {
 		due = now
 	}
-	return Later(due, s.began.Add(s.AckDelay))
+	return clock.Later(due, s.began.Add(s.AckDelay))
 }
 
 // Begin notes a commit's start, and says what it should do besides the writes that wait.
@@ -108,7 +112,7 @@ func (s *Schedule) Begin(now, lazySince time.Time, writes, everything bool) (laz
 // Wrote charges the commit that has begun to the budget. Those that could not
 // wait for it leave no debt.
 func (s *Schedule) Wrote(now time.Time) {
-	s.refill = Earlier(Later(s.refill, s.began).Add(MaxWait), s.began.Add((burst+1)*MaxWait))
+	s.refill = Earlier(clock.Later(s.refill, s.began).Add(MaxWait), s.began.Add((burst+1)*MaxWait))
 	// The memory is long, for the slow commits are the few that fill the database.
 	s.slowest = min(max(now.Sub(s.began), s.slowest-s.slowest/256), MaxWait*3/4)
 }
@@ -146,7 +150,7 @@ func (s *Schedule) Acked(now time.Time, rows, urgent bool) bool {
 	if urgent {
 		*plan = Earlier(before, now.Add(cleanupUrgent))
 	} else if before.IsZero() {
-		*plan = Later(now.Add(saveDelay), s.saved.Add(saveEvery))
+		*plan = clock.Later(now.Add(saveDelay), s.saved.Add(saveEvery))
 	}
 	return !plan.Equal(before)
 }
@@ -160,14 +164,6 @@ func Earlier(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-// Later returns the greater of a and b.
-func Later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 func after(t time.Time, d time.Duration) time.Time {

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 )
 
 // staging holds files that are written beside their places, and not yet in them.
@@ -68,7 +68,7 @@ func (s *staging) commit(leftovers []string) (setAside []string, err error) {
 		}
 	}
 	for destination, temporary := range s.temporary {
-		if err := errors.Join(os.Rename(temporary, destination), textfile.SyncDir(filepath.Dir(destination))); err != nil {
+		if err := errors.Join(os.Rename(temporary, destination), osfile.SyncDir(filepath.Dir(destination))); err != nil {
 			return nil, unfinished(err)
 		}
 	}

@@ -2,11 +2,11 @@ package gateway
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
 )
@@ -96,7 +96,7 @@ func (g *Gateway) ReloadCredentials(path string) error {
 	defer g.wake()
 	next := *g.applied.Load()
 	before, inUse := next.Config, next.File.CredentialFiles()
-	if !slices.ContainsFunc(inUse, func(used string) bool { return sameFile(used, path) }) {
+	if !slices.ContainsFunc(inUse, func(used string) bool { return osfile.Same(used, path) }) {
 		return fmt.Errorf("the config in force names only %s", strings.Join(inUse, " and "))
 	}
 	var err error
@@ -109,10 +109,4 @@ func (g *Gateway) ReloadCredentials(path string) error {
 	changes, _ := before.Changes(next.Config)
 	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
 	return nil
-}
-
-func sameFile(a, b string) bool {
-	first, errFirst := os.Stat(a)
-	second, errSecond := os.Stat(b)
-	return a == b || errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }

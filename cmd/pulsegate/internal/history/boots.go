@@ -203,7 +203,7 @@ func (c calendar) time(m moment) report.Time {
 	if m == 0 {
 		return report.Time{}
 	}
-	return unixTime(c.wall(m))
+	return report.UnixMilli(c.wall(m))
 }
 
 func (c calendar) moment(wall int64) moment {
@@ -214,5 +214,3 @@ func (c calendar) moment(wall int64) moment {
 	after = max(after, 1)
 	return momentIn(c.first+int64(after-1), wall-c.starts[after-1])
 }
-
-func unixTime(ms int64) report.Time { return report.Time{Time: time.UnixMilli(ms)} }

@@ -119,7 +119,7 @@ func (h *History) Report(q Query) (Report, error) {
 		if err != nil {
 			return err
 		}
-		result.From, result.To = unixTime(from), unixTime(to)
+		result.From, result.To = report.UnixMilli(from), report.UnixMilli(to)
 		result.Began, result.Cut, err = r.limits()
 		if err != nil {
 			return err

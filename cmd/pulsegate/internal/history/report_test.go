@@ -365,7 +365,7 @@ func fillYear(b testing.TB, s *server, sites, devices int, interval time.Duratio
 	labels := []*Label{newLabel(report.Online, ""), newLabel(report.Failed, "hung"), newLabel(report.Online, ""), newLabel(report.Unreachable, "lan_down")}
 	for site := range sites {
 		name := fmt.Sprint("site-", site)
-		s.Site(name).Presence(unixTime(int64(start)), Running, "")
+		s.Site(name).Presence(report.UnixMilli(int64(start)), Running, "")
 		for week := range 52 {
 			s.Site(name).Event(Event{Type: report.Restart, Time: s.ago(week * 7 * 86400), From: s.ago(week*7*86400 + 60), To: s.ago(week * 7 * 86400)})
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
@@ -97,7 +98,7 @@ func LoadRetained(stateDir string, seed func(messages []message.Message, stored 
 		return
 	}
 	seed(messages, func() {
-		err := errors.Join(os.Remove(path), textfile.SyncDir(stateDir))
+		err := errors.Join(os.Remove(path), osfile.SyncDir(stateDir))
 		if err != nil {
 			log.Error("remove this file, or the next start brings the old values back", "error", err)
 		}

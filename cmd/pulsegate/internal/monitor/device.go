@@ -58,14 +58,12 @@ func (d *device) state() report.State {
 
 var outOfReach = []string{"Its gateway is out of reach, so nothing can be said until that returns."}
 
-func unixTime(millis int64) report.Time { return report.Time{Time: time.UnixMilli(millis)} }
-
 // judged returns what d's gateway last said of it.
 func (d *device) judged() verdict {
 	return verdict{
 		Origin: report.Origin{Gateway: d.gateway.name}, Device: d.name, State: d.present.state, Cause: d.present.cause,
 		Via: d.present.via, Incident: d.present.incident,
-		Since: unixTime(d.present.since), Decided: unixTime(d.present.decided), LastSeen: unixTime(d.present.lastSeen), Evidence: []string{},
+		Since: report.UnixMilli(d.present.since), Decided: report.UnixMilli(d.present.decided), LastSeen: report.UnixMilli(d.present.lastSeen), Evidence: []string{},
 	}
 }
 
@@ -83,7 +81,7 @@ func (d *device) shown() verdict {
 		unknown(report.GatewayReplaced, d.gateway.Unheard[d.name], replaced)
 	}
 	if v.State == report.Unknown && d.present.isGood() {
-		v.LastSeen = unixTime(d.lastHeard())
+		v.LastSeen = report.UnixMilli(d.lastHeard())
 	}
 	return v
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
@@ -39,7 +40,7 @@ func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
 	}
 	var pinged time.Time
 	for next := time.Now(); ; {
-		deliveries, err := receiveUntil(ctx, c, earlier(next, later(c.Heard(), pinged).Add(pingAfter)))
+		deliveries, err := receiveUntil(ctx, c, earlier(next, clock.Later(c.Heard(), pinged).Add(pingAfter)))
 		if err == nil && len(deliveries) == 0 {
 			pinged, err = ping(c, pinged)
 		}
@@ -55,7 +56,7 @@ func (m *Monitor) follow(ctx context.Context, c *client.Client) error {
 // ping asks a quiet broker for a sign of life, and returns when it last did.
 func ping(c *client.Client, pinged time.Time) (time.Time, error) {
 	switch heard := c.Heard(); {
-	case time.Since(later(heard, pinged)) < pingAfter:
+	case time.Since(clock.Later(heard, pinged)) < pingAfter:
 		return pinged, nil
 	case pinged.After(heard):
 		return pinged, fmt.Errorf("the broker has not answered for %s", words.Age(time.Since(heard)))

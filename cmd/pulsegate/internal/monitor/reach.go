@@ -7,6 +7,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 const (
@@ -152,11 +153,11 @@ func (f *fleet) noteConnection(sessionKept bool, now time.Time) {
 func (f *fleet) lostAt(g *gateway) (time.Time, string) {
 	switch {
 	case !g.Will.IsZero():
-		return later(g.Will, f.connected).Add(f.grace), connectionLost
+		return clock.Later(g.Will, f.connected).Add(f.grace), connectionLost
 	case g.doubted:
 		return f.connected.Add(regathering), noStatus
 	}
-	return later(g.Heard.Add(longestSilence), f.connected.Add(regathering)), noStatus
+	return clock.Later(g.Heard.Add(longestSilence), f.connected.Add(regathering)), noStatus
 }
 
 // advance does what has come due, and returns when to call it again.
@@ -184,13 +185,6 @@ func (f *fleet) advance(now time.Time) (next time.Time, err error) {
 		}
 	}
 	return next, nil
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -12,6 +12,7 @@ import (
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 )
@@ -105,7 +106,7 @@ func (j *journal) save() error {
 	if err := file.CloseAtomicallyReplace(); err != nil {
 		return err
 	}
-	return textfile.SyncDir(j.dir)
+	return osfile.SyncDir(j.dir)
 }
 
 func (j *journal) saveKey() error {

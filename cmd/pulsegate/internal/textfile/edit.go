@@ -9,6 +9,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/pulsegate/pulsegate/buffer/osfile"
 )
 
 // Edit gives change a file's text, which is empty if there is no file, and
@@ -44,17 +46,7 @@ func Write(path, stateDir string, content []byte) error {
 	if err := replace(path, stateDir, content); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return SyncDir(filepath.Dir(path))
-}
-
-// SyncDir makes the names in a folder survive a power cut.
-func SyncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
+	return osfile.SyncDir(filepath.Dir(path))
 }
 
 func replace(path, stateDir string, content []byte) error {
