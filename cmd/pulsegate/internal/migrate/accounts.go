@@ -4,8 +4,11 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -64,23 +67,44 @@ func readOrigin(path string) (o origin) {
 	return o
 }
 
+// earlierCopy returns the path of source's copy, whichever number it got, or nothing.
+func (f *files) earlierCopy(name, source string) string {
+	origins, _ := fs.Glob(os.DirFS(f.dir), name+"*"+originSuffix) // it fails only on a bad pattern
+	for _, file := range origins {
+		path := filepath.Join(f.dir, strings.TrimSuffix(file, originSuffix))
+		_, err := os.Stat(path)
+		if err == nil && f.isUnused(path) && copyName.MatchString(file) && readOrigin(path).Source == source {
+			return path
+		}
+	}
+	return ""
+}
+
+// copyName matches the origins of the paths that unusedPaths gives.
+var copyName = regexp.MustCompile(`^(users|keys)(-[2-9]|-[1-9][0-9])?\.origin$`)
+
 // copyAccounts copies a file of users or keys, as noun says, and returns the
 // copy's path. A copy that an earlier run made is brought up to date.
 func (f *files) copyAccounts(noun, source string, wanted accounts) (path string) {
+	earlier := f.earlierCopy(noun+"s", source)
 	for path = range f.unusedPaths(noun + "s") {
 		text, err := textfile.Read(path)
+		present, last := parseAccounts(text), readOrigin(path)
+		free := err != nil || maps.Equal(present, wanted)
+		if free && earlier != "" && path != earlier {
+			continue // only the earlier copy knows who was revoked
+		}
 		if err != nil { // if that is not because it is missing, writing it fails too
 			f.create(path, wanted.String())
 			break
 		}
-		present, last := parseAccounts(text), readOrigin(path)
 		if last.Source == source {
 			if merged := f.merge(path, last.Digests, present, wanted); !maps.Equal(merged, present) {
 				f.replace(path, text, merged.String())
 			}
 			break
 		}
-		if maps.Equal(present, wanted) {
+		if free {
 			break
 		}
 		f.note("%s was not copied from %s, so it is left alone, and the new config does not use it.", path, source)

@@ -38,13 +38,17 @@ func (f *files) unusedPaths(name string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		first := filepath.Join(f.dir, name)
 		for n, path := 2, first; ; n, path = n+1, fmt.Sprint(first, "-", n) {
-			_, created := f.created[path]
-			_, copied := f.replaced[path+originSuffix]
-			if !created && !copied && !yield(path) {
+			if f.isUnused(path) && !yield(path) {
 				return
 			}
 		}
 	}
+}
+
+func (f *files) isUnused(path string) bool {
+	_, created := f.created[path]
+	_, copied := f.replaced[path+originSuffix]
+	return !created && !copied
 }
 
 func (f *files) create(path, content string) { f.created[path] = content }

@@ -190,6 +190,27 @@ func TestFileThatIsNoCopyIsLeftAloneAndNamed(t *testing.T) {
 	}
 }
 
+func TestRevocationOutlastsTheFileThatWasInTheWay(t *testing.T) {
+	dir := site(t, open+"psk_hint h\npsk_file psk", map[string]string{"state/keys": "own:01\n"})
+	run(dir)
+	rig.WriteFile(t, filepath.Join(dir, "state/keys-2"), "") // as after a revocation
+	rig.Check(t, os.Remove(filepath.Join(dir, "state/keys")))
+	if got, _ := run(dir); !strings.Contains(got, `file = "state/keys-2"`) || !strings.Contains(got, "not brought back: pump.") {
+		t.Error(got)
+	}
+}
+
+func TestEachPasswordFileKeepsItsCopyWhenListenersChange(t *testing.T) {
+	const start, second = "per_listener_settings true\n", "listener 1884\npassword_file twin\n"
+	dir := site(t, start+"listener 1883\npassword_file passwd\n"+second, map[string]string{"twin": "ann:" + hash + "\n"})
+	run(dir)
+	rig.WriteFile(t, filepath.Join(dir, "state/users-2"), "") // as after a revocation
+	rig.WriteFile(t, filepath.Join(dir, "mosquitto.conf"), start+second)
+	if got, _ := run(dir); !strings.Contains(got, `password_file = "state/users-2"`) {
+		t.Error(got)
+	}
+}
+
 func TestAuthoritiesThatTheServiceCannotReadAreCopied(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("only root can give state_dir to another user")
