@@ -41,9 +41,9 @@ type Bound struct {
 // IsZero reports whether b was left out.
 func (b Bound) IsZero() bool { return b.Ago == 0 && b.At.IsZero() }
 
-// Earlier returns the bound that lies d before b.
+// Earlier returns the bound that lies d before b, or before now if b is still to come.
 func (b Bound) Earlier(d time.Duration) Bound {
-	if b.At.IsZero() {
+	if b.At.IsZero() || b.At.After(time.Now()) {
 		return Bound{Ago: b.Ago + d}
 	}
 	return Bound{At: b.At.Add(-d)}
