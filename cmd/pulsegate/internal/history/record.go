@@ -98,6 +98,14 @@ func (r Recorder[T]) Presence(since T, state report.State, cause string) {
 	r.history.set(track{site: r.site, kind: presenceTrack}, r.moment(since), newLabel(state, cause))
 }
 
+// HasPresence reports whether Presence was ever recorded for the site.
+func (r Recorder[T]) HasPresence() (found bool, err error) {
+	err = r.history.read(func(past *reader) error {
+		return past.file.row("SELECT EXISTS (SELECT * FROM tracks WHERE site = ? AND kind = ?)", r.site, presenceTrack).Scan(&found)
+	})
+	return found, err
+}
+
 // Uplink records the state of the uplink: Up, Down, NotSet or Unobserved.
 func (r Recorder[T]) Uplink(since T, state report.State, cause string) {
 	r.history.set(track{site: r.site, kind: uplinkTrack}, r.moment(since), newLabel(state, cause))

@@ -40,10 +40,7 @@ func (m *Monitor) openHistory() (err error) {
 	if warnings := m.history.Warnings(); len(warnings) > 0 {
 		return errors.New(warnings[0].Message) // on a server, that is better mended than lived with
 	}
-	if m.history.IsNew() {
-		return m.importState()
-	}
-	return nil
+	return m.importMissing()
 }
 
 func (m *Monitor) closeHistory() (err error) {
@@ -56,36 +53,45 @@ func (m *Monitor) closeHistory() (err error) {
 	return err
 }
 
-// importState gives a new history the verdicts and outages that the state file holds.
-func (m *Monitor) importState() error {
-	now := m.history.Now()
+// importMissing gives the history the sites that it lacks: all, if it is new, or
+// the rest of an import that was cut short.
+func (m *Monitor) importMissing() error {
 	for _, g := range m.fleet.gateways {
-		site := m.history.Site(g.name)
-		for _, outage := range g.Outages {
-			site.Event(outage)
+		known, err := m.history.Site(g.name).HasPresence()
+		if err == nil && !known && (g.Announced || m.history.IsNew()) {
+			err = m.importSite(g)
 		}
-		if g.Outages != nil {
-			g.Outages = nil
-			m.fleet.unsaved.noteGateway(g)
-		}
-		recordGateway(site, g.view())
-		for _, d := range g.devices {
-			verdicts, err := m.fleet.history(d)
-			if err != nil {
-				return err
-			}
-			for _, v := range verdicts {
-				site.Verdict(g.Skew.verdict(v, now))
-			}
-			if d.unheard() {
-				site.State(d.shown())
-			}
-		}
-		if err := m.history.Commit(); err != nil { // site by site, or a whole fleet's past would wait in memory
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// importSite gives the history the verdicts and outages that the state file holds.
+func (m *Monitor) importSite(g *gateway) error {
+	site, now := m.history.Site(g.name), m.history.Now()
+	for _, outage := range g.Outages {
+		site.Event(outage)
+	}
+	if g.Outages != nil {
+		g.Outages = nil
+		m.fleet.unsaved.noteGateway(g)
+	}
+	for _, d := range g.devices {
+		verdicts, err := m.fleet.history(d)
+		if err != nil {
+			return err
+		}
+		for _, v := range verdicts {
+			site.Verdict(g.Skew.verdict(v, now))
+		}
+		if d.unheard() {
+			site.State(d.shown())
+		}
+	}
+	recordGateway(site, g.view()) // last, since it marks the site as imported
+	return m.history.Commit()     // site by site, or a whole fleet's past would wait in memory
 }
 
 // refillHistory follows the replacement of a damaged one.
@@ -95,8 +101,11 @@ func (m *Monitor) refillHistory() {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if err := m.importState(); err != nil {
-		m.config.Log.Error("the new history lacks what the state file holds", "error", err)
+	for _, g := range m.fleet.gateways {
+		if err := m.importSite(g); err != nil {
+			m.config.Log.Error("the new history lacks what the state file holds", "error", err)
+			return
+		}
 	}
 }
 

@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -207,6 +208,7 @@ func TestAClashIsAnnouncedOnceAndEndsWithItsCause(t *testing.T) {
 		w.judges("y", verdict{Device: "pump", State: report.Online})
 		w.after(5)
 		w.restart()
+		w.expectProblems("x topic_clash topic_clash false", "y topic_clash topic_clash false") // before any message
 		w.after(5)
 		w.expectProblems("x topic_clash topic_clash false", "y topic_clash topic_clash false")
 		if n := strings.Count(w.printed.String(), "gate/pump/heartbeat"); n != 2 {
@@ -287,6 +289,32 @@ func TestADeletedHistoryIsFilledFromTheState(t *testing.T) {
 		w.judges("gw", verdict{Device: "valve", State: report.Online})
 		w.after(100)
 		w.expectSeconds("gw", "pump", 60, history.Seconds{Device: 60})
+	})
+}
+
+func TestAnImportThatWasCutShortIsFinishedAtTheNextStart(t *testing.T) {
+	inMonitor(t, func(w *whole) {
+		for _, site := range []string{"x", "y"} {
+			w.says(site, report.GatewayOnline, report.Health{})
+			w.judges(site, verdict{Device: "pump", State: report.Failed})
+		}
+		rig.Check(t, w.Close())
+		rig.Check(t, os.RemoveAll(Folder(w.config.State))) // as the first release left it
+		editState := func(statement string) {
+			s, err := openStore(w.config.State)
+			rig.Check(t, err)
+			_, err = s.db.Exec(statement)
+			rig.Check(t, errors.Join(err, s.db.Close()))
+		}
+		editState("UPDATE devices SET history = json_set(CAST(history AS TEXT), '$[0].evidence', 1) WHERE gateway = 'y'")
+		if _, err := Open(w.config); err == nil {
+			t.Fatal("the import was not cut short")
+		}
+		editState("UPDATE devices SET history = json_remove(history, '$[0].evidence') WHERE gateway = 'y'")
+		w.start(w.config)
+		w.after(60)
+		w.expectSeconds("x", "pump", 60, history.Seconds{Device: 60})
+		w.expectSeconds("y", "pump", 60, history.Seconds{Device: 60})
 	})
 }
 
