@@ -152,6 +152,9 @@ func (b *Broker) finishHandshake(c *conn, err error) {
 	if err == nil {
 		err = b.settings.stillAdmits(c) // there may have been a reload meanwhile
 	}
+	if admission.IsRevocation(err) {
+		b.observer.RefusedCertificate(c.fingerprint(), b.timers.Now)
+	}
 	if err != nil {
 		b.stats.HandshakeFailures++
 		admission.LogFailure(b.log.With("from", c.socket.Remote, "listener", c.port.config.Address), err)

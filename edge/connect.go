@@ -119,7 +119,7 @@ func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
 			Device: s.Device, ClientID: s.ClientID, Keepalive: c.keepalive,
 			Local: c.socket.Local(), Remote: c.socket.Remote, Socket: c,
 			Proven: b.settings.provenName(c) != "", TTL: c.socket.FirstTTL(),
-			Credential: topic.EscapeLevel(cmp.Or(c.credential.login(), c.credential.identity)),
+			Credential: topic.EscapeLevel(cmp.Or(c.credential.login(), c.credential.identity)), Certificate: c.fingerprint(),
 		}
 		if terms.Will != nil {
 			peer.Will = &terms.Will.Message

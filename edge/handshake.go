@@ -1,7 +1,9 @@
 package edge
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
+	"encoding/binary"
 	"net"
 
 	"github.com/pulsegate/pulsegate/edge/admission"
@@ -44,6 +46,20 @@ func (c *conn) tlsConn() *tls.Conn {
 	}
 	secured, _ := stream.(*tls.Conn)
 	return secured
+}
+
+// fingerprint returns that of the client's certificate.
+func (c *conn) fingerprint() Fingerprint {
+	secured := c.tlsConn()
+	if secured == nil {
+		return 0
+	}
+	chain := secured.ConnectionState().PeerCertificates
+	if len(chain) == 0 {
+		return 0
+	}
+	sum := sha256.Sum256(chain[0].RawTBSCertificate)
+	return Fingerprint(binary.BigEndian.Uint64(sum[:]) | 1) // never zero
 }
 
 // dropStream frees the layers above c's socket.

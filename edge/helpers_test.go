@@ -295,6 +295,8 @@ func (*gateway) Refused(string, clock.Instant) {}
 
 func (*gateway) Revoked(string, clock.Instant) {}
 
+func (*gateway) RefusedCertificate(Fingerprint, clock.Instant) {}
+
 func (g *gateway) Accepted(netip.Addr, clock.Instant) {}
 
 func (g *gateway) Connected(peer Peer, _ clock.Instant) Presence {

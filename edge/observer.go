@@ -17,10 +17,15 @@ type Observer interface {
 	Refused(device string, at clock.Instant)
 	// Revoked notes that a key or password was revoked or replaced. It is named as in Peer.Credential.
 	Revoked(credential string, at clock.Instant)
+	// RefusedCertificate notes a client that proved a certificate to be its own, which is revoked.
+	RefusedCertificate(certificate Fingerprint, at clock.Instant)
 	// Connected notes an accepted CONNECT. On a takeover, the old connection
 	// has been reported closed first.
 	Connected(peer Peer, at clock.Instant) Presence
 }
+
+// Fingerprint tells apart the certificates that an authority has signed. It is zero for no certificate.
+type Fingerprint int64
 
 // Peer describes one device's connection.
 type Peer struct {
@@ -28,14 +33,15 @@ type Peer struct {
 	// Proven says that a key, certificate or login names the device. Otherwise its name is its client id.
 	Proven bool
 	// Credential is the user that it logged in as, or else its identity, escaped as a device's name is.
-	Credential string
-	ClientID   string
-	Keepalive  time.Duration
-	Local      netip.AddrPort
-	Remote     netip.AddrPort
-	Socket     Socket
-	Will       *message.Message // nil if there is none; only valid during the call
-	TTL        uint8            // of its first packet, which shows whether that passed a router; zero if unknown
+	Credential  string
+	Certificate Fingerprint
+	ClientID    string
+	Keepalive   time.Duration
+	Local       netip.AddrPort
+	Remote      netip.AddrPort
+	Socket      Socket
+	Will        *message.Message // nil if there is none; only valid during the call
+	TTL         uint8            // of its first packet, which shows whether that passed a router; zero if unknown
 }
 
 // Socket lets an observer examine a connection from any goroutine, though not
@@ -82,7 +88,8 @@ const (
 
 type noObserver struct{}
 
-func (noObserver) Accepted(netip.Addr, clock.Instant)     {}
-func (noObserver) Refused(string, clock.Instant)          {}
-func (noObserver) Revoked(string, clock.Instant)          {}
-func (noObserver) Connected(Peer, clock.Instant) Presence { return nil }
+func (noObserver) Accepted(netip.Addr, clock.Instant)            {}
+func (noObserver) Refused(string, clock.Instant)                 {}
+func (noObserver) Revoked(string, clock.Instant)                 {}
+func (noObserver) RefusedCertificate(Fingerprint, clock.Instant) {}
+func (noObserver) Connected(Peer, clock.Instant) Presence        { return nil }

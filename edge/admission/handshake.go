@@ -26,12 +26,23 @@ func HandshakePSK(socket net.Conn, minVersion uint16, keys map[string][]byte) (n
 }
 
 // HandshakeTLS returns the name in the client's certificate, if one is asked for.
+// An error for which IsRevocation holds comes only from a client that has the certificate's private key.
 func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error) {
 	var offered []uint16
 	config = config.Clone()
 	config.GetConfigForClient = func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		offered = hello.CipherSuites
 		return nil, nil
+	}
+	// crypto/tls asks before the client has proved that the certificate is its own, so a revocation waits.
+	var revoked error
+	verify := config.VerifyConnection
+	config.VerifyConnection = func(state tls.ConnectionState) error {
+		err := verify(state)
+		if IsRevocation(err) {
+			revoked, err = err, nil
+		}
+		return err
 	}
 	stream := tls.Server(socket, config)
 	err := stream.Handshake()
@@ -42,6 +53,8 @@ func HandshakeTLS(socket net.Conn, config *tls.Config) (net.Conn, string, error)
 		return stream, "", err
 	}
 	switch leaf := stream.ConnectionState().PeerCertificates[0]; {
+	case revoked != nil:
+		return stream, "", revoked
 	case leaf.Subject.CommonName != "":
 		return stream, leaf.Subject.CommonName, nil
 	case len(leaf.DNSNames) > 0:

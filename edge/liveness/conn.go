@@ -17,13 +17,14 @@ type Conn struct {
 	waiting atomic.Int64  // since when a reply to it has been waiting; zero if none is
 	conduct atomic.Uint32 // what the client has done, as the flags below
 
-	name       string  // as the broker knows the client
-	credential *string // the key or user that it has shown, unless that is its name
-	will       *rules.Will
-	device     *device
-	socket     edge.Socket
-	local      netip.Addr
-	remote     netip.AddrPort
+	name        string  // as the broker knows the client
+	credential  *string // the key or user that it has shown, unless that is its name
+	certificate edge.Fingerprint
+	will        *rules.Will
+	device      *device
+	socket      edge.Socket
+	local       netip.Addr
+	remote      netip.AddrPort
 
 	opened   clock.Instant
 	woke     clock.Instant // the first heartbeat, or the like

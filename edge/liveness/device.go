@@ -36,12 +36,13 @@ type device struct {
 	listed     clock.Instant // when it was put in the roster
 	restored   clock.Stamp   // when an earlier run last saw it
 
-	finding    finding // the latest sweep's
-	incident   *incident
-	credential *string // the key or user that it last connected with, if that is not its name
-	via        string  // what it was last said to be cut off by
-	history    record.History
-	stored     time.Duration // the limit in its stored record
+	finding     finding // the latest sweep's
+	incident    *incident
+	credential  *string          // the key or user that it last connected with, if that is not its name
+	certificate edge.Fingerprint // that it last connected with
+	via         string           // what it was last said to be cut off by
+	history     record.History
+	stored      time.Duration // the limit in its stored record
 
 	scope      uint32         // tells it from a device of the same name in another group
 	status     verdict.Status // what it shows now

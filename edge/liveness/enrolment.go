@@ -192,5 +192,13 @@ func (j *Judge) Warnings(now clock.Instant) []report.Warning {
 	if s := j.roster.heaviest; s != nil {
 		message += fmt.Sprintf("; %d of them come from %s", s.rows, s.name)
 	}
+	if s := j.roster.bounded; s != nil && j.roster.enrolled < j.config.MaxDevices {
+		kind := "host"
+		if s.hub != nil {
+			kind = "hub"
+		}
+		message = fmt.Sprintf("the %s %s has reached its own bound with %d devices, and its new ones get no verdict, though those of others do: "+
+			"forget some of them, or raise liveness.max_devices, of which it may use half", kind, s.name, s.rows)
+	}
 	return []report.Warning{{Code: "roster_full", Message: message}}
 }

@@ -247,6 +247,20 @@ func TestHubThatInventsNamesDoesNotCrowdOutOthers(t *testing.T) {
 	}
 }
 
+func TestWarningNamesTheHubThatHasUsedItsShare(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub := w.client("mast", "", "")
+	for i := range 11_000 {
+		hub.Publish(fmt.Sprint("gate/x", i, "/heartbeat"), "")
+	}
+	other := w.Device("other", second).Connect()
+	w.Run(second)
+	w.want("online", other)
+	if got := w.Judge.Warnings(w.Now); len(got) != 1 || !strings.HasPrefix(got[0].Message, "the hub mast has reached its own bound") {
+		t.Fatalf("the warnings are %v", got)
+	}
+}
+
 func TestHubHasLessRoomForLongNames(t *testing.T) {
 	w := newWorld(t, Config{})
 	hub := w.client("hub", "", "")

@@ -33,7 +33,7 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	c.name, c.socket, c.opened, c.woke, c.answered = peer.Device, peer.Socket, at, never, never
 	c.local, c.remote = peer.Local.Addr().Unmap(), netip.AddrPortFrom(peer.Remote.Addr().Unmap(), peer.Remote.Port())
 	c.keepalive, c.forwarded = uint16(peer.Keepalive/time.Second), wasForwarded(peer.TTL)
-	c.anonymous = rules.IsMadeUp(peer.ClientID)
+	c.anonymous, c.certificate = rules.IsMadeUp(peer.ClientID), peer.Certificate
 	c.Heard(at)
 	if !peer.Proven {
 		c.credential = j.roster.noteShared(peer.Credential)
@@ -76,10 +76,14 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 		d.parent = nil
 	}
 	asleep := d.sleeps() && !d.relayed()
-	d.credential = c.credential
+	renewed := d.certificate != c.certificate
+	d.credential, d.certificate = c.credential, c.certificate
 	d.conn, d.source = c, j.network.hostOf(c, d, at)
 	if d.byTopic {
 		d.source.host.byTopic = d
+	}
+	if renewed && d.told != verdict.Unjudged {
+		j.reporter.save(d, false) // or after a crash its old certificate would speak for it
 	}
 	if asleep {
 		return
@@ -248,7 +252,17 @@ func (j *Judge) Refused(name string, at clock.Instant) {
 // Revoked notes that a key or user no longer admits its devices. Those that are
 // not connected have no connection to show that the gateway shut them out.
 func (j *Judge) Revoked(credential string, at clock.Instant) {
-	for _, d := range j.roster.usersOf(credential) {
+	j.shutOut(j.roster.usersOf(credential), at)
+}
+
+// RefusedCertificate notes that the holder of a revoked certificate has tried to connect.
+// That says nothing of a device of the same name that has since used another.
+func (j *Judge) RefusedCertificate(certificate edge.Fingerprint, at clock.Instant) {
+	j.shutOut(j.roster.holdersOf(certificate), at)
+}
+
+func (j *Judge) shutOut(devices []*device, at clock.Instant) {
+	for _, d := range devices {
 		if d.enrolled && d.conn == nil && d.status != verdict.NeverSeen {
 			d.reported = verdict.Revoked
 			j.wakeBy(at.Add(soon))

@@ -79,7 +79,7 @@ func (r *reporter) save(d *device, lazy bool) {
 	kept := record.Device{
 		Beating: d.beating, Announced: d.announced, Resident: d.resident, Sleeper: d.sleeper, ByTopic: d.byTopic, Relayed: d.relayed(), Hub: d.hub != nil,
 		OneVisit: d.sleeps() && !d.sleeper && !d.relayed() || d.sleeper && d.ended.how == edge.EndedByDisconnect,
-		Seen:     r.seenStamp(d), Habit: d.habit, Scope: d.scope, History: d.history,
+		Seen:     r.seenStamp(d), Habit: d.habit, Scope: d.scope, Certificate: int64(d.certificate), History: d.history,
 	}
 	if d.source != nil && !d.relayed() {
 		h := d.source.host

@@ -47,7 +47,7 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	d.habit.Fix(j.config.periodOf(d.name).Every)
 	d.beating, d.announced, d.byTopic = r.Beating, r.Announced, r.ByTopic
 	d.sleeper, d.resident = r.Sleeper, r.Resident && !r.Sleeper
-	d.credential = j.roster.noteShared(r.Credential)
+	d.credential, d.certificate = j.roster.noteShared(r.Credential), edge.Fingerprint(r.Certificate)
 	if r.Hub {
 		j.network.makeHub(d)
 	}

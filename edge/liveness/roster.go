@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -39,6 +40,7 @@ type roster struct {
 	shared   map[string]*string // the keys and users that have admitted devices of other names
 	enrolled int
 	refused  clock.Instant // when there last was no room
+	bounded  *source       // the host or hub that was then refused, if it had used its share
 	heaviest *source       // the host or hub with more than half of the room, if there is one
 }
 
@@ -85,6 +87,16 @@ func (r *roster) usersOf(credential string) (users []*device) {
 	return users
 }
 
+// holdersOf returns the devices that last connected with a certificate. Where it is shared, alarms stand.
+func (r *roster) holdersOf(certificate edge.Fingerprint) (holders []*device) {
+	for _, d := range r.all {
+		if d.certificate == certificate && !d.relayed() && (d.credential == nil || !d.status.Gone()) {
+			holders = append(holders, d)
+		}
+	}
+	return holders
+}
+
 // hasRoomFor reports whether a device can be enrolled. One host or hub may fill
 // the roster, but the next sweep makes it give way to the others.
 func (r *roster) hasRoomFor(from *source) bool {
@@ -102,6 +114,14 @@ func (r *roster) hasUsedItsShare(s *source) bool {
 	return s.absentBytes > max(r.config.MaxDevices, DefaultMaxDevices)/2*usualName
 }
 
+// refuse notes, for the warning, that there was no room for a device.
+func (r *roster) refuse(from *source, at clock.Instant) {
+	r.refused, r.bounded = at, nil
+	if from != nil && r.hasUsedItsShare(from) {
+		r.bounded = from
+	}
+}
+
 func (s *source) countRow(d *device) {
 	s.rows++
 	if d.conn == nil {
@@ -116,7 +136,7 @@ func (r *roster) enrol(d *device, now clock.Instant) bool {
 		return false
 	}
 	if !d.expected && !r.hasRoomFor(d.source) {
-		r.refused = now
+		r.refuse(d.source, now)
 		return false
 	}
 	d.enrolled, d.listed = true, now
@@ -167,6 +187,6 @@ func (r *roster) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
 	case r.byName[sign.Device] != nil && (sign.Group == "" || len(r.all) < 2*r.config.MaxDevices):
 		return sign.Parent == "" || r.byName[sign.Parent] != nil || c.will != nil && sign.Parent == c.will.Device
 	}
-	r.refused = at
+	r.refuse(from, at)
 	return false
 }

@@ -175,6 +175,13 @@ func (w *Watcher) Revoked(identity string, at clock.Instant) {
 	w.judge.Revoked(identity, at)
 }
 
+// RefusedCertificate implements edge.Observer.
+func (w *Watcher) RefusedCertificate(certificate edge.Fingerprint, at clock.Instant) {
+	w.mu.Lock()
+	defer w.unlock()
+	w.judge.RefusedCertificate(certificate, at)
+}
+
 // Connected implements edge.Observer.
 func (w *Watcher) Connected(peer edge.Peer, at clock.Instant) edge.Presence {
 	p := &presence{watcher: w}

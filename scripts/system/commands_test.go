@@ -163,6 +163,19 @@ func TestBacklogReadsTheSameRunningAndStopped(t *testing.T) {
 	commandRefuses(t, g.Try("buffer", "drop"), "or --all")
 }
 
+// revocationList writes a list, and returns the listener's line that names it.
+func revocationList(t *testing.T, g *rig.Gateway, ca *rig.CA, revoked ...rig.Cert) string {
+	template := &x509.RevocationList{Number: ca.Leaf.SerialNumber, ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour)}
+	for _, cert := range revoked {
+		entry := x509.RevocationListEntry{SerialNumber: cert.Leaf.SerialNumber, RevocationTime: time.Now()}
+		template.RevokedCertificateEntries = append(template.RevokedCertificateEntries, entry)
+	}
+	list, err := x509.CreateRevocationList(rand.Reader, template, ca.Leaf, ca.PrivateKey.(crypto.Signer))
+	rig.Check(t, err)
+	rig.WriteFile(t, filepath.Join(g.Dir, "revoked.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list})))
+	return "crl_file = 'revoked.pem'"
+}
+
 func TestRevocationListEndsAConnectionOnReload(t *testing.T) {
 	t.Parallel()
 	ca, port := rig.NewCA(t), rig.FreePort(t)
@@ -187,13 +200,7 @@ func TestRevocationListEndsAConnectionOnReload(t *testing.T) {
 	kept, err := connect(ca.Issue("kept"))
 	rig.Check(t, err)
 
-	list, err := x509.CreateRevocationList(rand.Reader, &x509.RevocationList{
-		Number: stolenCert.Leaf.SerialNumber, ThisUpdate: time.Now(), NextUpdate: time.Now().Add(time.Hour),
-		RevokedCertificateEntries: []x509.RevocationListEntry{{SerialNumber: stolenCert.Leaf.SerialNumber, RevocationTime: time.Now()}},
-	}, ca.Leaf, ca.PrivateKey.(crypto.Signer))
-	rig.Check(t, err)
-	rig.WriteFile(t, filepath.Join(g.Dir, "revoked.pem"), string(pem.EncodeToMemory(&pem.Block{Type: "X509 CRL", Bytes: list})))
-	g.Options.Config += "crl_file = 'revoked.pem'"
+	g.Options.Config += revocationList(t, g, ca, stolenCert)
 	g.Reload()
 	rig.Check(t, kept.Ping())
 	if _, err := connect(stolenCert); err == nil || stolen.Ping() == nil {

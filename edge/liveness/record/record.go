@@ -33,6 +33,7 @@ type Device struct {
 
 	Scope              uint32
 	Parent, Credential string
+	Certificate        int64 // its fingerprint
 	History            History
 }
 
@@ -62,6 +63,7 @@ func (d *Device) Encode(seen clock.Instant) []byte {
 	w.number(int64(d.Scope))
 	w.text(d.Parent)
 	w.text(d.Credential)
+	w.number(d.Certificate)
 	return append(w, d.History...)
 }
 
@@ -100,6 +102,7 @@ func (d *Device) read(r *reader, seen clock.Instant) {
 	d.Local, d.Remote = r.address(), r.address()
 	d.Interface, d.Port, d.NextHop = r.text(), r.text(), r.address()
 	d.Scope, d.Parent, d.Credential = uint32(r.below(math.MaxUint32+1)), r.text(), r.text()
+	d.Certificate = r.number()
 }
 
 func (d *Device) readVersion1(r *reader, seen clock.Instant) {

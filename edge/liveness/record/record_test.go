@@ -22,7 +22,7 @@ func TestDeviceIsReadAsWrittenAndRefusedIfCut(t *testing.T) {
 	want := &Device{
 		Beating: true, Sleeper: true, Hub: true, Seen: clock.Stamp{Boot: 1, At: 4},
 		Local: netip.MustParseAddr("10.0.0.1"), Remote: netip.MustParseAddr("fe80::2%br0"), NextHop: netip.MustParseAddr("10.0.0.2"),
-		Interface: "br0", Port: "lan1", Scope: 1<<32 - 1, Parent: "hub", Credential: "fleet", History: History{}.With(cutOff),
+		Interface: "br0", Port: "lan1", Scope: 1<<32 - 1, Parent: "hub", Credential: "fleet", Certificate: 1<<62 - 1, History: History{}.With(cutOff),
 	}
 	value := want.Encode(4)
 	got, err := DecodeDevice(value, sameBoot)
