@@ -48,7 +48,7 @@ func (s *socket) awaitLoss(ctx context.Context, path string) {
 }
 
 // watchRemoval returns a file that is readable when path is deleted, replaced
-// or moved, or its folder is moved.
+// or moved, or a folder or link on the way to it is.
 func watchRemoval(path string) (*os.File, error) {
 	fd, err := unix.InotifyInit1(unix.IN_NONBLOCK | unix.IN_CLOEXEC)
 	if err != nil {
@@ -59,6 +59,10 @@ func watchRemoval(path string) (*os.File, error) {
 	_, folderErr := unix.InotifyAddWatch(fd, filepath.Dir(path), unix.IN_MOVE_SELF)
 	if err := errors.Join(fileErr, folderErr); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
+	}
+	for above := filepath.Dir(path); above != filepath.Dir(above); above = filepath.Dir(above) {
+		// One that this user may not read is left to the slow check.
+		_, _ = unix.InotifyAddWatch(fd, above, unix.IN_MOVE_SELF|unix.IN_DELETE_SELF|unix.IN_DONT_FOLLOW)
 	}
 	return os.NewFile(uintptr(fd), "inotify"), nil
 }

@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -27,10 +28,15 @@ func TestLostSocketIsRemade(t *testing.T) {
 		"moved":          func(_, socket string) error { return os.Rename(socket, socket+".old") },
 		"folder deleted": func(dir, _ string) error { return os.RemoveAll(dir) },
 		"folder moved":   func(dir, _ string) error { return os.Rename(dir, dir+".old") },
+		"parent moved":   func(dir, _ string) error { return os.Rename(filepath.Dir(dir), filepath.Join(t.TempDir(), "old")) },
+		"link changed": func(dir, _ string) error {
+			return errors.Join(os.Remove(filepath.Dir(dir)), os.Symlink(t.TempDir(), filepath.Dir(dir)))
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			dir := filepath.Join(t.TempDir(), "state")
+			dir := filepath.Join(t.TempDir(), "link", "state")
+			rig.Check(t, os.Symlink(t.TempDir(), filepath.Dir(dir)))
 			rig.Check(t, os.Mkdir(dir, 0o700))
 			server, err := Listen(dir)
 			rig.Check(t, err)
