@@ -12,6 +12,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/lane"
 	"github.com/pulsegate/pulsegate/buffer/internal/recovery"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
+	"github.com/pulsegate/pulsegate/buffer/internal/writer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -42,15 +43,15 @@ func (c *committer) connect() error {
 		return nil
 	}
 	m := c.memory.lock()
-	j, event := m.newJob(c.ledger), m.health.damage
+	j, event, letters := m.newJob(c.ledger), m.health.damage, m.unwrittenAside()
 	m.mu.Unlock()
 	ledger, trimmed := j.Ledger, [laneCount]uint64{j.Lanes[Priority].Trimmable, j.Lanes[Normal].Trimmable}
 	ledger.Open = false
 	// The event waits in a table until a commit puts it in the log. Otherwise a
 	// crash between the two would hide the loss.
 	rebuilt, err := c.files.Rebuild(&ledger, trimmed, func(db *disk.DB) error {
-		if event == nil {
-			return nil
+		if err := writer.Apply(db, letters); err != nil || event == nil {
+			return err
 		}
 		fields, _ := json.Marshal(event) // cannot fail on this type
 		return db.Put(uint8(damageTable), "", fields)

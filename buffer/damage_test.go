@@ -290,3 +290,24 @@ func TestCrashBeforeTheRebuiltDatabaseHasACommitStillReportsTheLoss(t *testing.T
 		b.crash()
 	}
 }
+
+func TestCrashBeforeTheRebuiltDatabaseHasACommitLosesNoDeadLetter(t *testing.T) {
+	t.Parallel()
+	b := crashedBox(t)
+	b.spoil("buffer.db", zeroPage(func(n int) int { return n / 2 }))
+	b.open()
+	b.failSyncs(syscall.EIO)
+	refused := take(t, b.NewReader(Normal), all)[:50]
+	for _, r := range refused {
+		must(t, b.SetAside("q", r, "refused"))
+		b.Ack(Normal, r.Position)
+	}
+	if err := b.Flush(); !errors.Is(err, ErrUnavailable) || b.committer.files.Salvaging() {
+		t.Fatalf("the copy should be made, and the commit after it fail: %v", err)
+	}
+	b.crash()
+	b.failSyncs(nil)
+	b.open()
+	b.run()
+	wantRun(t, append(b.readAside("q"), b.drain(Normal)...)[:len(refused)], 0, len(refused))
+}

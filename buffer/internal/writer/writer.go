@@ -81,16 +81,8 @@ func (w *Writer) fill(j *Job) error {
 			return err
 		}
 	}
-	for key, e := range j.Edits {
-		var err error
-		if e.Deleted {
-			err = j.db.Delete(key.Table, key.Name)
-		} else {
-			err = j.db.Put(key.Table, key.Name, e.Value)
-		}
-		if err != nil {
-			return err
-		}
+	if err := Apply(j.db, j.Edits); err != nil {
+		return err
 	}
 	for i := range j.Lanes {
 		for _, p := range j.Lanes[i].Pieces {
@@ -181,4 +173,20 @@ func (j *Job) releaseUnused() error {
 	}
 	j.Released = !j.Again
 	return j.db.Release(unused)
+}
+
+// Apply makes edits in the open transaction.
+func Apply(db *disk.DB, edits tables.Edits) error {
+	for key, e := range edits {
+		var err error
+		if e.Deleted {
+			err = db.Delete(key.Table, key.Name)
+		} else {
+			err = db.Put(key.Table, key.Name, e.Value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
