@@ -1,9 +1,12 @@
 package edge
 
 import (
+	"fmt"
+	"path"
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/downlink"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -37,4 +40,30 @@ func TestRestoredValuesKeepTheirIDsAndLeaveOutWhatStillWaits(t *testing.T) {
 	eventually(t, "the verdicts", func() bool { return restorable()["pulsegate/gw/devices/sent"] != buffer.ID{} })
 	equal(t, "their number", len(restorable()), 2)
 	equal(t, "the second time", restorable(), restorable())
+}
+
+func TestRestoredVerdictIsTheLatestWhileTheDiskIsSlow(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	announce := func(device, payload string) {
+		g.Announce(message.Message{Topic: "pulsegate/gw/devices/" + device, Payload: []byte(payload), Retain: true}, buffer.Receipt{})
+	}
+	announce("changed", "online")
+	announce("forgotten", "online")
+	g.stallDisk()
+	for i := range 5000 {
+		m := message.Message{Topic: fmt.Sprint("cmd/", i), Payload: []byte("x"), QoS: 1, Retain: true}
+		g.Inject(downlink.Command{Message: m, Record: func(*buffer.Change) {}, Published: func() {}, Stored: func(error) {}})
+	}
+	g.sync()
+	equal(t, "commands wait", g.inspect(func() bool { return g.injector.waiting.Len() > 0 }), true)
+	announce("changed", "late")
+	announce("forgotten", "")
+	announce("new", "online")
+	announce("changed", "failed")
+	var got []string
+	for _, r := range g.Retained() {
+		got = append(got, path.Base(r.Topic)+" "+string(r.Payload))
+	}
+	equal(t, "verdicts", got, []string{"new online", "changed failed"})
 }
