@@ -95,6 +95,7 @@ func (b *Broker) revokeAbsent(old *settings) {
 			b.observer.Revoked(topic.EscapeLevel(name), b.timers.Now)
 		}
 	}
+	b.sessions.RemoveLingeringWills() // of all, since a row does not say which key or certificate left it
 	for s := range b.sessions.All() {
 		if s.Conn != nil || s.Will == nil {
 			continue

@@ -113,3 +113,19 @@ func TestWillOfASleeperIsNotPublishedForItsSleep(t *testing.T) {
 		})
 	}
 }
+
+func TestLingeringWillGoesWhenItsKeyIsReplaced(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	for range 4 {
+		g.skip(4 * time.Minute)
+		device := g.connectOver(g.dialPSK("plc"), withWill("plc"))
+		g.rows()
+		device.leave()
+	}
+	g.reconfigure(func(c *Config) { c.Keys = map[string][]byte{"plc": keyOf("another")} })
+	g.rows()
+	g.crash()
+	g.skip(time.Hour)
+	equal(t, "wills", g.backlog(), nil)
+}

@@ -158,9 +158,14 @@ func (t *Table) remove(s *Session) {
 	}
 }
 
+// RemoveLingeringWills keeps a crash from publishing the wills of clients that have left.
+func (t *Table) RemoveLingeringWills() {
+	t.wills.removeLingering(func(*ledger.Account) bool { return true })
+}
+
 // WriteAll writes what was put off, for a shutdown.
 func (t *Table) WriteAll() {
-	t.wills.removeLingering(func(*ledger.Account) bool { return true })
+	t.RemoveLingeringWills()
 	for _, absent := range t.absentees(resumedBefore) {
 		s := absent.unpackToEnd()
 		s.storeAbsence()
