@@ -197,3 +197,22 @@ func TestRemovedRouteIsUnsubscribed(t *testing.T) {
 	broker.Last().Deliver(mqtt.Message{Topic: commandTopic, ID: 1})
 	equal(t, "cause", waitEvent(t, broker, report.CommandUndelivered).Cause, "no_route")
 }
+
+func TestSubscriptionThatIsNeverAnsweredIsAskedForAgain(t *testing.T) {
+	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
+		asked := 0
+		broker := mock.Start(t, mock.Script{Subscribe: func(c *mock.Conn, _ string) mock.Answer {
+			asked++
+			if asked > 1 {
+				c.Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("reboot"), Retain: true, ID: 1})
+			}
+			return when(asked == 1, mock.Ignore)
+		}})
+		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
+		f.env.timing.silence, f.env.timing.firstOmission, f.env.timing.stable = 200*time.Millisecond, time.Millisecond, 50*time.Millisecond
+		f.env.timing.statusGap = time.Hour
+		f.start()
+		eventually(t, "the command comes", func() bool { return len(f.commandsRun()) > 0 && f.warning(status.SubscribeRefused) == "" })
+		equal(t, "run", f.payloadsRun(), []string{"reboot"})
+	})
+}

@@ -59,6 +59,7 @@ type fixture struct {
 	close   func()
 	sent    int
 	badDisk atomic.Bool
+	unheard bool // no device subscribes
 
 	mu      sync.Mutex
 	logged  bytes.Buffer
@@ -160,6 +161,13 @@ func (f *fixture) Inject(c downlink.Command) {
 	}
 	f.mu.Unlock()
 	c.Published()
+	switch {
+	case !f.unheard || c.Quiet:
+	case c.Missed != nil:
+		c.Missed()
+	default:
+		f.store.Report(downlink.NoSubscriber(f.clock.Stamp(), c.Upstream, c.Topic))
+	}
 	if f.inject == nil {
 		c.Stored(nil)
 	} else {

@@ -18,6 +18,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -396,4 +397,19 @@ func TestRestoredValueOfATopicThatGainedPriorityDoesNotReplaceANewerOne(t *testi
 	}
 	f.start()
 	equal(t, "arrivals", payloads(waitTaken(t, broker, beatTopic, 2)), []string{"old", "new"})
+}
+
+func TestLiveSetpointWithNoSubscriberIsNotReported(t *testing.T) {
+	t.Parallel()
+	routes, err := route.NewTable("gw", []route.Route{{Direction: route.Down, Filter: "set/#"}})
+	must(t, err)
+	b := startRetaining(t)
+	f := newFixture(t, Config{Protocol: dial.MQTT311, Routes: routes}, b.Address)
+	f.unheard, f.env.timing.silence = true, 3*time.Second
+	b.connect(t, func() { f.start() })
+	b.set(b.Last(), "set/kept", "21")
+	b.set(b.Last(), "set/kept", "22")
+	b.publish(b.Last(), mqtt.Message{Topic: "set/lost", Payload: []byte("1")})
+	equal(t, "the first report", waitEvent(t, b.Broker, report.CommandUndelivered).Topic, "set/lost")
+	equal(t, "kept", f.keptValue("set/kept"), "22")
 }

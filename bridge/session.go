@@ -33,7 +33,7 @@ func newCarryOver(env *environment, config Config) *carryOver {
 	return &carryOver{
 		sender:      newSenderMemory(env),
 		statusPause: statusPause{length: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
-		subscriber:  command.NewSubscriber(filters, 4*env.timing.firstOmission, env.warnings),
+		subscriber:  command.NewSubscriber(filters, 4*env.timing.firstOmission, env.timing.stable, env.warnings),
 	}
 }
 
@@ -55,11 +55,12 @@ type session struct {
 	out      *publisher
 	sender   *sender
 	reporter *reporter
-	commands *command.Receiver
+	commands *command.Receiver // nil on a detour
 
 	up, omitsStatus bool
 	subscribed      chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
 	direct          *direct       // awaits room in the window
+	end             context.CancelCauseFunc
 	workers         sync.WaitGroup
 }
 
@@ -72,7 +73,9 @@ func newSession(env *environment, config Config, carried *carryOver, conn *dial.
 		// Each echo that is expected must come, or a later command would be taken for it.
 		s.out.commands, carried.subscribeFirst = commands, true
 	}
-	commands.Start(conn.Link)
+	if commands != nil {
+		commands.Start(conn.Link)
+	}
 	s.reporter = &reporter{
 		env: env, out: s.out, identity: identity, heard: s.statusAnswered,
 		schedule: status.NewSchedule(s.started, env.timing.statusGap, env.timing.statusRepeat, conn.KeepAlive, identity.Connection > 1),
@@ -86,6 +89,7 @@ func newSession(env *environment, config Config, carried *carryOver, conn *dial.
 // run returns why the session ended. The caller closes the link, and then calls finish.
 func (s *session) run(parent context.Context) error {
 	ctx, end := context.WithCancelCause(parent)
+	s.end = end
 	const headroom = 1024 // for a topic and the packet's header
 	out := &outbox{publishes: make(chan *direct), closed: make(chan struct{}), maxPayload: max(s.out.limits.PacketSize-headroom, 0)}
 	s.env.outbox.Store(out)
@@ -190,6 +194,10 @@ func (s *session) sendDirect(now time.Time) {
 
 func (s *session) subscribe(ctx context.Context) {
 	s.subscribed = make(chan struct{})
+	if s.commands == nil {
+		close(s.subscribed)
+		return
+	}
 	timeout := 2 * s.out.window.Timeout(0)
 	s.workers.Go(func() {
 		s.carried.subscriber.Run(ctx, s.commands, timeout, command.Progress{
@@ -198,7 +206,8 @@ func (s *session) subscribe(ctx context.Context) {
 					s.env.Connected(s.conn.SessionPresent)
 				}
 			},
-			All: func() { close(s.subscribed) },
+			All:        func() { close(s.subscribed) },
+			Unanswered: func() { s.end(errRedial) },
 		})
 	})
 }
@@ -245,7 +254,9 @@ func (s *session) sayGoodbye(stopping bool) {
 		case <-time.After(max(window.NextSend.Sub(now), 10*time.Millisecond)):
 		}
 	}
-	s.commands.Finish(ctx)
+	if s.commands != nil {
+		s.commands.Finish(ctx)
+	}
 	last, cancel := context.WithTimeout(context.Background(), limit/10+min(window.MinRTT, limit/5))
 	defer cancel()
 	if stopping && !unsaid {

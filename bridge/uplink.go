@@ -41,6 +41,7 @@ type uplink struct {
 	retry     backoff.Backoff
 	shortcuts *rate.Limiter
 	duplicate *duplicateDetector
+	detour    detour
 	// sessionLost is set by a CONNACK without a session, until a connection works and can report it.
 	sessionLost bool
 }
@@ -54,6 +55,7 @@ func newUplink(env *environment, config Config, state *state) *uplink {
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
 		duplicate: &duplicateDetector{instance: env.instance, config: config, warnings: env.warnings, yield: backoff.Backoff{First: t.firstYield, Max: 5 * time.Minute}},
 	}
+	u.detour = detour{env: env, config: config, dialer: u.dialer}
 	if config.Metered {
 		u.retry.First *= 3 // still within the time that a monitor gives a gateway to reconnect
 	}
@@ -138,6 +140,10 @@ func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Con
 			commands.Receive(d)
 		},
 	}
+	conn := u.detour.dial(ctx, options)
+	if conn != nil {
+		return conn
+	}
 	return u.dialer.Dial(ctx, options, func(url string, f *dial.Failure) {
 		u.state.down(f, url, 0)
 		u.duplicate.linkFailed()
@@ -153,10 +159,19 @@ func (u *uplink) identity(connection int64) report.Status {
 func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *command.Receiver) time.Duration {
 	u.warnOfTerms(conn.Version() == link.V5, conn.Retain)
 	away := u.state.downFor()
-	u.sessionLost = u.sessionLost || !conn.SessionPresent
+	conn.Slack = u.detour.slack(conn)
+	if u.detour.active {
+		commands = nil
+	} else {
+		u.sessionLost = u.sessionLost || !conn.SessionPresent
+	}
 	s := newSession(u.env, u.config, u.carried, conn, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
 		up: func() {
 			u.state.up(conn)
+			u.detour.up()
+			if u.detour.active {
+				return
+			}
 			noteSession(u.env.Deps, conn, u.config, u.sessionLost, away)
 			u.env.restorer.connected(conn.URL.String(), !u.sessionLost, u.config, u.env.Retained)
 			u.sessionLost = false
@@ -174,7 +189,12 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	})
 	forget := time.AfterFunc(duplicateMemory, u.duplicate.forget)
 	defer forget.Stop()
-	u.duplicate.look(ctx, conn, u.env.timing.silence+4*conn.RoundTrip)
+	if u.detour.active {
+		over := time.AfterFunc(u.detour.length, func() { end(errRedial) })
+		defer over.Stop()
+	} else {
+		u.duplicate.look(ctx, conn, u.env.timing.silence+4*conn.RoundTrip)
+	}
 
 	err := s.run(ctx)
 	if errors.Is(err, link.ErrSilent) || errors.Is(err, errIgnored) {
@@ -206,6 +226,9 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 		f = dial.Failed(dial.Closed, "the session was taken over, most likely by an earlier attempt of this gateway's that reached the broker late")
 	}
 	how := endingOf(err, f)
+	if !s.up {
+		u.detour.unanswered(conn, how)
+	}
 	isolated := blame(s, how)
 	if f.Cause == dial.TimedOut && (how == silent || !isolated) {
 		large := s.out.window.TimedOut()

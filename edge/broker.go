@@ -109,7 +109,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 	b.apply(config)
 	inRetained, retainedErr := b.retained.Load(b.ledger, b.settings.guessRetainedOwner)
 	inSessions, sessionsErr := b.sessions.Load(b.settings.guessSessionOwner)
-	b.returning = returning.List{Journal: b.journal, Timers: &b.timers, Missed: b.reportMissed}
+	b.returning = returning.List{Journal: b.journal, Timers: &b.timers, Missed: b.reportMissed, Retains: b.retained.Holds}
 	if err := errors.Join(sessionsErr, retainedErr, b.returning.Load(deps.Known)); err != nil {
 		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
 	}

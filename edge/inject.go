@@ -2,7 +2,6 @@ package edge
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/downlink"
@@ -48,7 +47,7 @@ func (b *Broker) SeedRetained(messages []message.Message, stored func()) {
 }
 
 func (b *Broker) reportMissed(upstream, local string) {
-	b.store.Report(downlink.Undelivered(b.timers.Stamp(), upstream, "no_subscriber", fmt.Sprintf("no device subscribes to %.200s", local)))
+	b.store.Report(downlink.NoSubscriber(b.timers.Stamp(), upstream, local))
 }
 
 // welcomeBack gives a new subscription the commands that have waited for it since the start.

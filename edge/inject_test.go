@@ -106,3 +106,28 @@ func TestCommandThatWaitedForItsDeviceNeedsNoDiskOnceItIsTaken(t *testing.T) {
 	g.v3("a").subscribe("cmd/a/#", 1).expect("1").expectNothing()
 	receipts.await(t, "1:<nil>")
 }
+
+func TestValueThatProvesToBeRetainedWhileItWaitsIsNotReported(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, func(g *gateway) { g.config.ComesDown = func(string) bool { return true } })
+	g.v3("a").subscribe("set/#", 1)
+	g.restart()
+	var receipts transcript
+	g.command("set/kept", "21", &receipts)
+	g.command("set/lost", "1", &receipts)
+	g.Inject(downlink.Command{
+		Message: message.Message{Topic: "set/kept", Payload: []byte("21"), QoS: 1, Retain: true}, Quiet: true,
+		Record: func(*buffer.Change) {}, Published: func() {}, Stored: func(error) {},
+	})
+	receipts.await(t, "21:<nil> 1:<nil> ")
+	g.skip(returning.Grace + time.Second)
+	g.sync()
+	g.restart()
+	var missed []string
+	for record, err := range g.store.Backlog() {
+		if err == nil && strings.Contains(string(record.Payload), "no_subscriber") {
+			missed = append(missed, regexp.MustCompile(`up/[a-z/]+`).FindString(string(record.Payload)))
+		}
+	}
+	equal(t, "reported", missed, []string{"up/set/lost"})
+}

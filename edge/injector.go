@@ -75,7 +75,11 @@ func (q *injector) commandPublished(m *injection, result outcome, err error) {
 	if err != nil {
 		return // the store has closed, and the upstream still has the command
 	}
-	if result.receivers == 0 && m.held == nil && !c.Quiet {
+	switch {
+	case result.receivers > 0 || m.held != nil || c.Quiet:
+	case c.Missed != nil:
+		c.Missed()
+	default:
 		q.missed(c.Upstream, c.Topic)
 	}
 	r := confirmation{held: m.held, kept: result.kept, stored: c.Stored}

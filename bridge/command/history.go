@@ -7,6 +7,7 @@ const (
 	retainedKey      = "bridge/retained/"
 	unconfirmedKey   = "bridge/command/"
 	packetKey        = "bridge/packet/"
+	missedKey        = "bridge/missed/"
 	replaysOwedKey   = "bridge/replays-owed"
 	echoesKey        = "bridge/echoes"
 	subscriptionsKey = "bridge/subscriptions"

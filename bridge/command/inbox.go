@@ -53,13 +53,14 @@ type Inbox struct {
 	replayed    map[digest]bool
 	connections uint64
 	cameDown    map[digest]arrival
+	missed      map[uint64]string // upstream and local topic, by the message's number in the history
 }
 
 // NewInbox returns an inbox that knows nothing until it is loaded.
 func NewInbox(deps Deps) *Inbox {
 	return &Inbox{
 		deps: deps, slots: make(chan struct{}, MaxPending), history: newHistory(),
-		echoes: echoes{awaited: map[digest]echo{}}, cameDown: map[digest]arrival{},
+		echoes: echoes{awaited: map[digest]echo{}}, cameDown: map[digest]arrival{}, missed: map[uint64]string{},
 	}
 }
 
@@ -78,6 +79,7 @@ func (in *Inbox) Load() error {
 			in.echoes.decode(value, time.Now())
 			in.storedEchoes = true
 		}
+		h.count = max(h.count, in.loadMissed(key, value))
 		for _, t := range h.tables() {
 			h.count = max(h.count, t.load(key, value))
 		}

@@ -175,7 +175,7 @@ func (r *Receiver) bringDown(d link.Delivery, to route.Destination, safe func())
 		}
 		in.cameDown[digestOf(d.Topic, nil)] = arrival{in.deps.Clock.Now(), r.number, r.received}
 	}
-	writes := in.history.take()
+	writes, number := in.history.take(), in.history.count
 	in.unlock()
 
 	if !quiet {
@@ -183,6 +183,9 @@ func (r *Receiver) bringDown(d link.Delivery, to route.Destination, safe func())
 	}
 	c := downlink.Command{Message: d.Message, Upstream: d.Topic, Quiet: quiet}
 	c.Topic, c.Retain = to.Topic, retain
+	if r.link.Version() != link.V5 && !retained && !to.Once {
+		c.Missed = func() { in.noteMissed(number, d.Topic, to.Topic) }
+	}
 	in.inject(c, writes, safe)
 }
 
@@ -283,12 +286,14 @@ func (r *Receiver) isQuiet(d time.Duration) bool {
 }
 
 // endReplay forgets what was unconfirmed before the SUBSCRIBE: it is not retained.
-func (r *Receiver) endReplay(before uint64) {
+// checked is the history's latest event at the last SUBSCRIBE, if there were several.
+func (r *Receiver) endReplay(before, checked uint64) {
 	r.inbox.mu.Lock()
 	defer r.inbox.unlock()
 	r.replays.arriving = false
 	r.inbox.setReplaysOwed(false)
 	r.inbox.history.unconfirmed.removeThrough(before)
+	r.inbox.reportMissed(checked)
 }
 
 func (r *Receiver) takeReplayed() (size int) {

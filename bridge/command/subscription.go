@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -27,13 +28,16 @@ const (
 	recheckDelay              = 100 * time.Millisecond // so that a burst of messages shares one
 )
 
+var errUnanswered = errors.New("the broker does not answer a subscription")
+
 // Subscriber asks for the routes' topics on every connection: a broker that says it has
 // our session may have lost part of it. Many brokers answer a forbidden filter by closing, so
 // it finds that one, and leaves it out for ever longer. It serves one connection at a time.
 type Subscriber struct {
 	warnings *status.Warnings
 	filters  []*filter
-	singly   bool // a request has ended a connection
+	patience time.Duration // the least further wait for an answer that is overdue
+	singly   bool          // a request has ended a connection
 	asking   atomic.Pointer[[]*filter]
 	rechecks *rate.Limiter
 }
@@ -50,18 +54,20 @@ type filter struct {
 }
 
 // NewSubscriber returns a subscriber to filters. A private topic comes first.
-func NewSubscriber(filters []string, firstRetry time.Duration, warnings *status.Warnings) *Subscriber {
-	s := &Subscriber{warnings: warnings, rechecks: rate.NewLimiter(recheckRate, recheckBurst)}
+func NewSubscriber(filters []string, firstRetry, patience time.Duration, warnings *status.Warnings) *Subscriber {
+	s := &Subscriber{warnings: warnings, patience: patience, rechecks: rate.NewLimiter(recheckRate, recheckBurst)}
 	for _, text := range filters {
 		s.filters = append(s.filters, &filter{text: text, retry: backoff.Backoff{First: firstRetry, Max: time.Hour}})
 	}
 	return s
 }
 
-// Progress is told of a connection's first requests. Both are called once, unless the connection ends.
+// Progress is told of a connection's requests. Private and All are called once, unless the connection ends.
 type Progress struct {
 	Private func() // the private topic has been asked for, if there is one
 	All     func()
+	// Unanswered asks for a new connection: only there is it safe to repeat a request that has had no answer.
+	Unanswered func()
 }
 
 // asker is a subscriber's work on one connection.
@@ -110,7 +116,11 @@ func (s *Subscriber) Run(ctx context.Context, r *Receiver, timeout time.Duration
 		return
 	}
 	progress.All()
-	a.keep(ctx, before)
+	err := a.keep(ctx, before)
+	if errors.Is(err, errUnanswered) {
+		s.singly = true // one filter may be the cause
+		progress.Unanswered()
+	}
 }
 
 func texts(filters []*filter) (texts []string) {
@@ -126,31 +136,36 @@ func (s *Subscriber) where(is func(*filter) bool) []*filter {
 
 // keep asks again for what was refused. On MQTT 3.1.1 it also subscribes again after
 // live messages, since only a replay shows which of them are retained.
-func (a *asker) keep(ctx context.Context, before uint64) {
+func (a *asker) keep(ctx context.Context, before uint64) (err error) {
 	r, asked, quiet := a.receiver, time.Now(), max(replayQuiet, a.timeout/4)
 	settled := time.After(quiet)
 	var recheck <-chan time.Time
-	for err := error(nil); err == nil; {
+	checked, checkedAt := before, asked // the history's latest event at the last recheck
+	for err == nil {
 		var retry <-chan time.Time
-		failed := a.where(func(f *filter) bool { return f.problem != "" && !f.awaited })
+		failed := a.where(func(f *filter) bool { return f.problem != "" })
 		if len(failed) > 0 {
 			retry = time.After(time.Until(slices.MinFunc(failed, func(a, b *filter) int { return a.due.Compare(b.due) }).due))
 		}
 		select {
 		case <-ctx.Done():
-			return
+			return ctx.Err()
 		case late := <-a.answers:
 			err = a.take(late)
 			asked, settled = time.Now(), time.After(quiet)
 		case <-settled:
 			settled = time.After(quiet / 2)
 			awaited := slices.ContainsFunc(a.filters, func(f *filter) bool { return f.awaited })
-			if r.isQuiet(quiet) && !awaited || time.Since(asked) >= replayLimit {
-				r.endReplay(before)
+			if r.isQuiet(quiet) && !awaited && time.Since(checkedAt) >= quiet || time.Since(asked) >= replayLimit {
+				r.endReplay(before, checked)
 				before, settled = 0, nil
 			}
 		case <-retry:
-			err = a.ask(ctx, slices.DeleteFunc(failed, func(f *filter) bool { return time.Now().Before(f.due) }))
+			due := slices.DeleteFunc(failed, func(f *filter) bool { return time.Now().Before(f.due) })
+			if slices.ContainsFunc(due, func(f *filter) bool { return f.awaited }) {
+				return errUnanswered
+			}
+			err = a.ask(ctx, due)
 		case <-r.stale:
 			if recheck == nil {
 				cost := min(r.takeReplayed()+recheckOverhead, recheckBurst)
@@ -158,16 +173,19 @@ func (a *asker) keep(ctx context.Context, before uint64) {
 			}
 		case <-recheck:
 			recheck = nil
+			checked = r.beginReplay()
 			if settled == nil {
-				before = r.beginReplay()
+				before = checked
 			}
 			unchecked := r.takeUnchecked()
 			err = a.ask(ctx, a.where(func(f *filter) bool { return f.problem == "" && slices.Contains(unchecked, f.text) }))
+			checkedAt = time.Now()
 			if settled == nil {
-				asked, settled = time.Now(), time.After(quiet)
+				asked, settled = checkedAt, time.After(quiet)
 			}
 		}
 	}
+	return err
 }
 
 // ask returns an error if the connection ends. It goes on without an answer that is overdue.
@@ -206,7 +224,7 @@ func (a *asker) await(some []*filter) error {
 			}
 		case <-overdue:
 			for _, f := range some {
-				f.closes, f.problem = 0, "has not answered"
+				f.closes, f.problem, f.due = 0, "has not answered", time.Now().Add(max(a.patience, f.retry.Next()))
 			}
 			a.warn()
 			return nil

@@ -20,14 +20,30 @@ func (d *Dialer) ProbeID() string { return d.config.ClientID + "-check" }
 // So Probe first asks to resume. If there is a session, it returns that connection,
 // with SessionPresent set: it acknowledges nothing, and the caller must not subscribe.
 func (d *Dialer) Probe(ctx context.Context, url transport.URL, receive func(link.Delivery)) (*Conn, error) {
-	o := link.Options{ClientID: d.ProbeID(), SessionExpiry: d.config.SessionExpiry}
-	conn, err := d.connect(ctx, url, o)
+	return d.probe(ctx, url, link.Options{Receive: receive})
+}
+
+// Beside is Probe at the URL of c, with the will and the other options of o.
+func (d *Dialer) Beside(ctx context.Context, c *Conn, o link.Options) (*Conn, error) {
+	conn, err := d.probe(ctx, c.URL, o)
+	if err == nil {
+		conn.urlIndex = c.urlIndex
+	}
+	return conn, err
+}
+
+func (d *Dialer) probe(ctx context.Context, url transport.URL, o link.Options) (*Conn, error) {
+	o.ClientID = d.ProbeID()
+	resume := o
+	resume.SessionExpiry, resume.Receive = d.config.SessionExpiry, nil
+	conn, err := d.connect(ctx, url, resume)
 	if err != nil || conn.SessionPresent {
 		return conn, err
 	}
 	conn.EndSession(ctx) // on MQTT 3.1.1, the clean start below does that
 	wake.After(ctx, time.Until(conn.started.Add(d.config.ConnectGap)))
-	clean, err := d.connect(ctx, url, link.Options{ClientID: d.ProbeID(), Clean: true, Receive: receive})
+	o.Clean = true
+	clean, err := d.connect(ctx, url, o)
 	if err == nil {
 		clean.SessionExpiry = conn.SessionExpiry // what the gateway would be granted
 	}

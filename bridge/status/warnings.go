@@ -17,6 +17,7 @@ const (
 	StatusRefused    = "status_refused"
 	SubscribeRefused = "subscribe_refused"
 	CommandsHeld     = "commands_held"
+	CommandsStalled  = "commands_stalled"
 	WindowLimited    = "window_limited"
 	RateLimited      = "rate_limited"
 	DuplicateID      = "duplicate_id"

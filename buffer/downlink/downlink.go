@@ -3,6 +3,8 @@
 package downlink
 
 import (
+	"fmt"
+
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -20,9 +22,16 @@ type Command struct {
 	Record func(*buffer.Change)
 	// Published is called once subscribers have it, in the order of the commands.
 	Published func()
+	// Missed, if set, is called in place of the report that no device subscribes.
+	Missed func()
 	// Stored is called with an error each time that the disk fails to take the command,
 	// and with nil once it is safe: on disk, or in the hands of all who are to get it.
 	Stored func(error)
+}
+
+// NoSubscriber is the report of a command on a local topic that no device subscribes to.
+func NoSubscriber(now clock.Stamp, upstream, local string) report.Report {
+	return Undelivered(now, upstream, "no_subscriber", fmt.Sprintf("no device subscribes to %.200s", local))
 }
 
 // Undelivered is the report of a command that nobody got.

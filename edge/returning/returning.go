@@ -40,6 +40,8 @@ type List struct {
 	Timers  *deadline.Schedule
 	// Missed is told of a command that nobody got.
 	Missed func(upstream, local string)
+	// Retains reports whether a topic has that retained value, which a later subscriber gets.
+	Retains func(topic, payload string) bool
 
 	subscribers     map[string]*subscriber
 	recent          list.List // of subscribers, the latest to subscribe last
@@ -266,7 +268,7 @@ func (l *List) release(s *subscriber, done func(*Command) bool) {
 func (l *List) remove(c *Command) {
 	l.Journal.State.Delete(buffer.Meta, c.key())
 	l.commandBytes -= c.Size + overhead
-	if !c.delivered {
+	if !c.delivered && !l.Retains(c.Topic, string(c.Payload)) {
 		l.Missed(c.upstream, c.Topic)
 	}
 }
