@@ -248,3 +248,20 @@ func TestWrongKindOfClientIsNamedInTheLog(t *testing.T) {
 	}
 	g.log.await(t, "websocket = true", "does not speak WebSocket")
 }
+
+func TestWebSocketPongsDoNotPileUpBeforeConnect(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, withUsers(Listener{Security: Plain, WebSocket: true}))
+	socket := g.dial(extraPort)
+	must(upgrade(t, socket, nil))
+	pings := bytes.Repeat(append(unhex("89 fd 00000000"), make([]byte, 125)...), 1000)
+	for range 400 {
+		if _, err := socket.Write(pings); err != nil {
+			break
+		}
+		if held := g.used(ledger.Memory); held > 1<<20 {
+			t.Fatalf("a client that has not logged in holds %d bytes", held)
+		}
+	}
+	g.log.await(t, "does not read")
+}

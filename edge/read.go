@@ -52,6 +52,8 @@ func (b *Broker) offerRead(c *conn) {
 	case c.phase == closing, c.listed&inReadLine != 0:
 	case len(c.partial) > carrySize && c.upload == 0:
 		b.startUpload(c)
+	case c.phase == awaitingConnect && c.socket.Backlog() > maxUnsentOutput: // WebSocket pongs, say
+		b.closePending(c, errors.New("it does not read what it asks for"))
 	case c.phase == awaitingConnect:
 		b.read(c, connectChunk, b.reader.scratch[0])
 	case b.unwritten.holdsUp(c.account):
