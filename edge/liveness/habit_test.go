@@ -146,6 +146,72 @@ func TestCrashLoopIsNews(t *testing.T) {
 	}
 }
 
+func TestLoopOutlastsARestartOfTheGateway(t *testing.T) {
+	for how, cause := range map[edge.Ending]string{edge.EndedByEOF: "crash_loop", edge.EndedByTakeover: "duplicate_id"} {
+		for _, cycle := range []time.Duration{3 * second, 8500 * time.Millisecond} {
+			for _, heals := range []bool{false, true} {
+				w := newWorld(t, Config{})
+				n := w.Device("d", second).Connect()
+				turn := func() {
+					for range 20 {
+						w.Run(cycle)
+						n.Close(how)
+						n.Connect()
+					}
+				}
+				turn()
+				w.Restart(5 * second)
+				n.Connect()
+				if !heals {
+					turn()
+					w.want("online "+cause, n)
+				}
+				w.Run(40 * second)
+				w.want("online "+cause+" online", n)
+			}
+		}
+	}
+}
+
+func TestCrashLoopThatKeepsNoConfiguredPeriodIsNoSleeper(t *testing.T) {
+	for _, cycle := range []time.Duration{1100 * time.Millisecond, 8500 * time.Millisecond} {
+		w := newWorld(t, Config{Periods: []Period{{Devices: []string{"*"}, Every: 2 * second}}})
+		n := w.Device("d", 2*second)
+		for range 8 {
+			n.Connect().Close(edge.EndedByEOF)
+			w.Run(cycle)
+		}
+		if present(n).Cause != report.CrashLoop {
+			t.Errorf("every %v: %s", cycle, w.details("d"))
+		}
+	}
+}
+
+func TestQuickSleeperThatVanishesIsNoDuplicate(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.Device("d", time.Hour)
+	for range 30 {
+		n.Connect()
+		w.Run(1700 * time.Millisecond)
+		n.Close(edge.EndedByTakeover)
+	}
+	w.want("online", n)
+}
+
+func TestStoppingGatewayFailsNobodyForAnOldEnding(t *testing.T) {
+	for _, how := range []edge.Ending{edge.EndedByEOF, edge.EndedByDisconnect, edge.EndedByKeepalive} {
+		w := newWorld(t, Config{})
+		n := w.Device("d", 2*second).Connect()
+		w.Run(time.Minute)
+		n.Close(how)
+		n.Connect()
+		w.Run(time.Minute)
+		n.Close(edge.EndedByShutdown)
+		w.Sweep() // the watcher outlives the broker
+		w.want("online", n)
+	}
+}
+
 func TestDeviceThatHasOnlyEverFailedStaysInTheRoster(t *testing.T) {
 	w := newWorld(t, Config{})
 	w.client("mqttjs_1", "z2m/bridge/state", "offline").Publish("z2m/door/availability", "offline")

@@ -54,6 +54,8 @@ type Judge struct {
 
 	// displaced has just been taken over by a connection that is about to be reported.
 	displaced *Conn
+	// stopping says that the broker is closing its connections, so that nobody can be judged.
+	stopping bool
 }
 
 // New returns a judge with an empty roster. The caller restores what was
@@ -117,7 +119,7 @@ func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 func (j *Judge) decideAll(mostReports int, now clock.Instant) {
 	for _, relayed := range [...]bool{false, true} {
 		for _, d := range j.roster.all {
-			if d.relayed() == relayed && len(j.out.Reports) < mostReports {
+			if d.relayed() == relayed && len(j.out.Reports) < mostReports && !j.stopping {
 				j.decide(d, now)
 			}
 		}

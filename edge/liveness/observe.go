@@ -172,6 +172,7 @@ func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 		j.Released(c, at.Sub(since), at)
 	}
 	if how == edge.EndedByShutdown {
+		j.stopping = true
 		d.seen, d.unsaved = d.lastSeen(), true
 		j.detach(c, at)
 		return

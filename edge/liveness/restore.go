@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge"
+	"github.com/pulsegate/pulsegate/edge/liveness/loop"
 	"github.com/pulsegate/pulsegate/edge/liveness/record"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -78,6 +79,9 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	}
 	if d.told.Gone() {
 		return
+	}
+	if d.told == verdict.CrashLoop || d.told == verdict.DuplicateID {
+		d.loop = loop.Resume(d.told, j.started, j.config.ReconnectWithin)
 	}
 	d.status = verdict.Restarted
 	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.config.recoveryTime(down.Length))}

@@ -62,10 +62,12 @@ func (d *device) mayHaveFallenAsleep(c *Conn) bool {
 		return false
 	case d.habit.Fixed():
 		previous, repeated := d.loop.Last()
-		return !repeated || e.at.Sub(previous) >= d.habit.Period()/2
+		cycle, period := e.at.Sub(previous), d.habit.Period()
+		return !repeated || cycle >= period*2/3 && cycle <= period*5/2
 	case e.abrupt():
 		// Only a sleeper that reports on change has a reason to wake as often as a loop turns.
 		return !e.idled && d.sleeper && d.habit.Irregular() && d.habit.Period() >= shortestSleep
 	}
-	return e.at.Sub(c.lastHeard()) >= 2*time.Second // or it leaves a dead connection for its next to take over
+	// Or it leaves a dead connection for its next to take over. A rival's library tries again after a second.
+	return e.at.Sub(c.lastHeard()) >= 1500*time.Millisecond
 }

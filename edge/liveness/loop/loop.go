@@ -27,8 +27,12 @@ var (
 	fight = limit{3, 3 * time.Minute}
 )
 
-// A loop is over after three of its cycles, and no sooner than this.
-const shortestCalm = 20 * time.Second
+const (
+	// A loop is over after three of its cycles, and no sooner than this.
+	shortestCalm = 20 * time.Second
+	// Endings that are further apart reach none of the limits.
+	slowestCycle = 90 * time.Second
+)
 
 // Ending is the end of a connection without DISCONNECT.
 type Ending struct {
@@ -48,9 +52,18 @@ type Detector struct {
 
 	ends      [10]clock.Instant // newest first
 	count     int
+	resumed   bool              // the endings that showed the loop were before a restart
 	takeovers int               // in a row
 	swaps     int               // takeovers in a row between the same two addresses
 	pair      [2]netip.AddrPort // the last to end, and who took it over
+}
+
+// Resume returns a detector for a loop that was going on when the gateway stopped.
+// The loop is over unless a connection ends badly within some time.
+func Resume(status verdict.Status, now clock.Instant, within time.Duration) *Detector {
+	l := &Detector{Status: status, Since: now, Until: now.Add(max(within, shortestCalm)), resumed: true}
+	l.ends[0] = now
+	return l
 }
 
 // Looping reports whether a loop is going on. A nil Detector has none.
@@ -80,8 +93,12 @@ func (l *Detector) Note(e Ending) bool {
 		applies = slow
 	}
 	if !l.reaches(applies) {
+		if l.resumed && l.Looping(e.At) && !e.LikeSleep {
+			l.Until = e.At.Add(max(shortestCalm, 3*min(e.At.Sub(l.ends[1]), slowestCycle)))
+		}
 		return false
 	}
+	l.resumed = false
 	first := l.ends[applies.endings-1]
 	if !l.Looping(e.At) {
 		l.Status, l.Since = verdict.CrashLoop, first
