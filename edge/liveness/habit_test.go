@@ -306,6 +306,20 @@ func TestPhoneThatIsOftenAwayRaisesNoAlarm(t *testing.T) {
 	w.wantDecided(n, died, 35*second)
 }
 
+func TestPhoneIsACrashLoopOnlyIfItTurnsFasterThanItsShortestAbsences(t *testing.T) {
+	for absence, want := range map[time.Duration]string{2 * second: "online", second: "online crash_loop"} {
+		w := newWorld(t, Config{Periods: []Period{{Devices: []string{"*"}, Away: 30 * second}}})
+		n := w.fleet("phone", 1, 2*second)[0]
+		for range 40 {
+			w.Run(second)
+			n.Kill()
+			w.Run(absence)
+			n.Connect()
+		}
+		w.want(want, n)
+	}
+}
+
 func TestDeviceWithNoKeepaliveAndNoPeriodIsStillWatched(t *testing.T) {
 	w := newWorld(t, Config{})
 	w.fleet("other", 2, 10*second)

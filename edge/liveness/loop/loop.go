@@ -21,8 +21,8 @@ var (
 	fast = limit{6, time.Minute}
 	// For a device that is known to stay connected.
 	slow = limit{10, 10 * time.Minute}
-	// For one that the operator says is often away.
-	away = limit{10, 90 * time.Second}
+	// For one that the operator says is often away. A phone may well come and go every 3 s.
+	away = limit{10, 26 * time.Second}
 	// For takeovers that go back and forth between two addresses.
 	fight = limit{3, 3 * time.Minute}
 )
