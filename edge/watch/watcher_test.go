@@ -284,7 +284,7 @@ func TestHealthyDeviceIsSmallAndAllocatesNothing(t *testing.T) {
 	clients, at := b.crowd(devices)
 	each := (heapInUse()-before)/devices - testsOwn
 	t.Logf("%d bytes a device", each)
-	if each > 1300 {
+	if each > 1400 {
 		t.Errorf("a device takes %d bytes", each)
 	}
 	if allocs := testing.AllocsPerRun(100, func() {

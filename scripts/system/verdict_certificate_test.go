@@ -54,7 +54,7 @@ func TestVerdictOnASleeperWhoseCertificateIsRevoked(t *testing.T) {
 	g.Configure()
 	g.Start()
 
-	copied.Certificate.PrivateKey = own.Certificate.PrivateKey
+	copied.PrivateKey = own.PrivateKey
 	for version, sleeper := range sleepers {
 		if wake(copied, version) || wake(replaced, version) || wake(sleeper, version) {
 			t.Fatal("a revoked certificate was admitted")
