@@ -142,6 +142,7 @@ func TestPageNeverPassesOldNewsForLive(t *testing.T) {
 	m.Kill()
 	b.await(`$("#live").textContent + $("#uplink .figure").textContent + $("#devices .verdict").textContent`, "Cut offUnknownwas online")
 	b.photograph("cut-off")
+	time.Sleep(time.Second) // the dialog leaves out shorter gaps
 	m.Start()
 	b.await(`$("#live").textContent`, "Live")
 	b.await(`$("#gateways .row").click(); $("#place").textContent`, "mill")
