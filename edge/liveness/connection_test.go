@@ -91,6 +91,15 @@ func TestHandshakeUnderWayHoldsOffTheVerdict(t *testing.T) {
 	w.wantDecided(fleet[1], died, 20*second)
 }
 
+func TestDisconnectSoonAfterShowingAPeriodIsLeft(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.Device("d", second/4).Connect()
+	w.Run(1900 * time.Millisecond)
+	n.Close(edge.EndedByDisconnect)
+	w.Run(time.Hour)
+	w.want("online left", n)
+}
+
 func TestDisconnectIsLeft(t *testing.T) {
 	w := newWorld(t, Config{})
 	n := w.Device("d", 10*second).Connect()

@@ -99,7 +99,7 @@ func (d *device) sleeps() bool {
 	const oneVisit = 2 * time.Second
 	e := &d.ended
 	return d.conn == nil && !d.resident && e.brief &&
-		(d.habit.Fixed() || e.how == edge.EndedByDisconnect && e.lasted < oneVisit && (d.beating || d.hub != nil))
+		(d.habit.Fixed() || e.how == edge.EndedByDisconnect && e.lasted < oneVisit && !d.habit.Known() && (d.beating || d.hub != nil))
 }
 
 // mayBeAsleep reports whether an open connection could be one that the device has abandoned until its next wake-up.
