@@ -27,7 +27,7 @@ check-size: ## the arm64 binary stays within MAX_BYTES
 test-arm: test-arm64 test-armv7 ## the unit tests under qemu-user-static
 
 test-arm64:
-	GOARCH=arm64 go test -short -vet=off -exec qemu-aarch64-static ./...
+	GOARCH=arm64 go test -short -vet=off -exec qemu-aarch64-static $(or $(PACKAGES),./...)
 
 test-armv7:
 	GOARCH=arm GOARM=7 go test -short -vet=off -exec qemu-arm-static ./...
