@@ -151,6 +151,7 @@ func TestBufferDiskThatFillsRefusesNothingWhileTheUplinkIsHealthy(t *testing.T) 
 	})
 	s.fleet.Burst(200)
 	s.Kill()
+	s.Start() // the disk may have had room again for the last of them
 	s.fleet.WaitArrived()
 }
 
