@@ -66,7 +66,7 @@ func (e Equipment) serves(name string, address netip.Addr) bool {
 }
 
 func (e Equipment) check() error {
-	if err := checkName(e.Name); err != nil {
+	if err := topic.CheckLevel(e.Name); err != nil {
 		return fmt.Errorf("the name %q of some equipment: %w", e.Name, err)
 	}
 	if len(e.Devices) == 0 {
@@ -97,7 +97,7 @@ func (c Config) Check() error {
 		return err
 	}
 	for _, r := range c.Rules {
-		if err := checkName(r.Parent); err != nil && r.Parent != "" {
+		if err := topic.CheckLevel(r.Parent); err != nil && r.Parent != "" {
 			return fmt.Errorf("parent %q: %w", r.Parent, err)
 		}
 	}
@@ -124,7 +124,7 @@ func (c Config) Check() error {
 		}
 	}
 	for _, name := range c.Expected {
-		if err := checkName(name); err != nil {
+		if err := topic.CheckLevel(name); err != nil {
 			return fmt.Errorf("expected device %q: %w", name, err)
 		}
 		if strings.Contains(name, "*") {
@@ -174,14 +174,4 @@ func checkPatterns(patterns []string) error {
 		}
 	}
 	return nil
-}
-
-// The broker's limit on names. One taken from a topic could be 64 KiB long.
-const longestName = 1024
-
-func checkName(name string) error {
-	if len(name) > longestName {
-		return fmt.Errorf("it is longer than %d bytes", longestName)
-	}
-	return topic.CheckLevel(name)
 }

@@ -3,6 +3,7 @@ package topic
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -31,9 +32,15 @@ func CheckFilter(filter string) error {
 	return checkText(filter)
 }
 
+// MaxLevel is the length of the longest name of a device or gateway.
+const MaxLevel = 1024
+
 // CheckLevel says why name cannot stand as one level of a topic, as the names
 // of devices and gateways do.
 func CheckLevel(name string) error {
+	if len(name) > MaxLevel {
+		return fmt.Errorf("it is longer than %d bytes", MaxLevel)
+	}
 	if strings.ContainsAny(name, "/+#") {
 		return errors.New("it cannot hold /, + or #")
 	}

@@ -2,6 +2,7 @@ package topic
 
 import (
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -63,6 +64,7 @@ func TestChecks(t *testing.T) {
 		{"a/+/#", false, true, false}, {"a/b#", false, false, false}, {"a+/b", false, false, false},
 		{"#/a", false, false, false}, {"", false, false, false}, {"a\x00", false, false, false},
 		{"\xff", false, false, false}, {"a\nb", true, true, false},
+		{strings.Repeat("x", 1024), true, true, true}, {strings.Repeat("x", 1025), true, true, false},
 	} {
 		got := [3]bool{CheckName(c.text) == nil, CheckFilter(c.text) == nil, CheckLevel(c.text) == nil}
 		if want := [3]bool{c.name, c.filter, c.level}; got != want {

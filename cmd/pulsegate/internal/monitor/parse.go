@@ -17,7 +17,7 @@ import (
 // is kept has a size. Real reports are far below each.
 const (
 	maxReport   = 32 << 10
-	maxName     = 1024
+	maxName     = topic.MaxLevel
 	maxCode     = 64
 	maxCause    = 200
 	maxSentence = 500
@@ -43,21 +43,14 @@ func parseAddress(name string) (address, error) {
 	at := address{gateway: strings.Clone(levels[1]), kind: levels[2]}
 	if len(levels) == 4 {
 		at.device = strings.Clone(levels[3])
-		if err := checkName(at.device); err != nil {
+		if err := topic.CheckLevel(at.device); err != nil {
 			return address{}, fmt.Errorf("the device's name: %w", err)
 		}
 	}
-	if err := checkName(at.gateway); err != nil {
+	if err := topic.CheckLevel(at.gateway); err != nil {
 		return address{}, fmt.Errorf("the gateway's name: %w", err)
 	}
 	return at, nil
-}
-
-func checkName(name string) error {
-	if len(name) > maxName {
-		return fmt.Errorf("it is longer than %d bytes", maxName)
-	}
-	return topic.CheckLevel(name)
 }
 
 func decode[T any](payload []byte) (decoded T, err error) {
