@@ -57,7 +57,7 @@ func (c revokeKeyCommand) Run(ctx context.Context, path configPath) error {
 	if file == nil {
 		return err
 	}
-	return finishRevocation(ctx, file, []string{file.Keys.File}, err, len(identities), "key")
+	return path.finishRevocation(ctx, file, []string{file.Keys.File}, err, len(identities), "key")
 }
 
 type importKeysCommand struct {
@@ -92,7 +92,7 @@ func (c importKeysCommand) Run(ctx context.Context, path configPath) error {
 		return nil
 	})
 	if err == nil {
-		err = applyCredentials(ctx, file, file.Keys.File)
+		err = path.applyCredentials(ctx, file, file.Keys.File)
 	}
 	if err == nil {
 		fmt.Printf("Imported %s; %s already here.\n", words.Plural(changed, "key"), words.Count(len(incoming)-changed))

@@ -48,7 +48,7 @@ func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
 		return err
 	}
 	// The keys are stored, so they are shown even if the gateway cannot be told.
-	applied := applyCredentials(ctx, file, file.Keys.File)
+	applied := path.applyCredentials(ctx, file, file.Keys.File)
 	switch {
 	case written && !c.JSON:
 		_, err = fmt.Printf("Added %s, starting with %q. %s is the only copy for the devices; delete it once they have theirs.\n",

@@ -68,7 +68,7 @@ func (c addUserCommand) Run(ctx context.Context, path configPath) error {
 		return needsRoot(err)
 	}
 	// The password is stored, so it is shown even if the gateway cannot be told.
-	applied := applyCredentials(ctx, file, c.File)
+	applied := path.applyCredentials(ctx, file, c.File)
 	return errors.Join(applied, show(c.format, view.NewUser{User: c.User, Password: generated}, view.View.NewUser))
 }
 
@@ -127,7 +127,7 @@ func (c revokeUserCommand) Run(ctx context.Context, path configPath) error {
 	}
 	users := slices.Compact(slices.Sorted(slices.Values(c.Users)))
 	err = needsRoot(passwords.Revoke(files, file.StateDir, users))
-	return finishRevocation(ctx, file, files, err, len(users), "user")
+	return path.finishRevocation(ctx, file, files, err, len(users), "user")
 }
 
 func passwordFiles(path configPath) (*config.File, []string, error) {

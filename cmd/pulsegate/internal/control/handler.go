@@ -27,9 +27,7 @@ func HandleGateway(mux *http.ServeMux, g Gateway) {
 	})
 	handle(mux, "POST /forget", func(r *http.Request) (Removed, error) { return Remove(r.URL.Query()["name"], g.Forget), nil })
 	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) { return reloaded(g.Reload()) })
-	handle(mux, "POST /reload-credentials", func(r *http.Request) (struct{}, error) {
-		return struct{}{}, g.ReloadCredentials(r.FormValue("path"))
-	})
+	handleCredentials(mux, g.ReloadCredentials)
 }
 
 func known(ok bool, r *http.Request) error {

@@ -14,14 +14,13 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 const (
 	socketName = "control.sock"
-	// How long a lost socket stays so, which lets `rm -r` finish. Commands wait for it meanwhile.
-	remakeDelay = 500 * time.Millisecond
+	// How often the gateway looks whether commands still find its socket. They wait
+	// for a lost one meanwhile. Every other look shares the status line's wake-up.
+	checkInterval = 2500 * time.Millisecond
 )
 
 // socketIn names the socket through an open folder, because a socket's address
@@ -32,9 +31,11 @@ func socketIn(dir *os.File) string { return fmt.Sprintf("/proc/self/fd/%d/%s", d
 type Server struct {
 	path   string
 	socket *socket
+	check  time.Duration
 
-	mu    sync.Mutex
-	marks []*os.File
+	mu     sync.Mutex
+	files  []string // that the gateway depends on
+	marked markedFolders
 }
 
 // socket is one listener, in the folder that state_dir was at the time.
@@ -47,20 +48,18 @@ type socket struct {
 // Listen opens the socket in dir. The caller holds dir's lock, so a socket that
 // is already there is a dead one.
 func Listen(dir string) (*Server, error) {
-	s := &Server{path: filepath.Join(dir, socketName)}
+	s := &Server{path: filepath.Join(dir, socketName), check: checkInterval}
 	var err error
 	s.socket, err = listen(s.path)
 	if err != nil {
 		return nil, fmt.Errorf("open the control socket in %s: %w", dir, err)
 	}
+	s.DependOn(nil)
 	return s, nil
 }
 
 func listen(path string) (*socket, error) {
-	dir, err := mark(path)
-	if err != nil {
-		dir, err = os.Open(filepath.Dir(path)) // a filesystem without locks
-	}
+	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +92,23 @@ func listenIn(dir *os.File) (net.Listener, fs.FileInfo, error) {
 	return listener, file, nil
 }
 
-// Serve answers requests until ctx ends, and remakes the socket if it is deleted.
+// reachable reports whether a command that looks for path finds s.
+func (s *socket) reachable(path string) bool {
+	held := s.file
+	if held == nil {
+		held, _ = s.dir.Stat()
+		path = filepath.Dir(path)
+	}
+	found, err := os.Stat(path)
+	return err == nil && os.SameFile(held, found)
+}
+
+func (s *socket) close() error {
+	s.Close() // the HTTP server may have done so
+	return s.dir.Close()
+}
+
+// Serve answers requests until ctx ends, and remakes the socket if it is lost.
 func (s *Server) Serve(ctx context.Context, handler http.Handler) error {
 	accepting, ctx := errgroup.WithContext(ctx)
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second}
@@ -106,47 +121,70 @@ func (s *Server) Serve(ctx context.Context, handler http.Handler) error {
 		})
 	}
 	accept(s.socket)
+	check := time.NewTicker(s.check)
+	defer check.Stop()
 	for {
-		s.socket.awaitLoss(ctx, s.path)
-		if !wake.After(ctx, remakeDelay) {
+		select {
+		case <-ctx.Done():
 			server.Close()
 			return accepting.Wait()
-		}
-		// If state_dir is gone too, the buffer remakes it, and a later try succeeds.
-		if fresh, err := listen(s.path); err == nil {
-			s.socket.Close()
-			s.socket.dir.Close()
-			s.socket = fresh
-			accept(fresh)
+		case <-check.C:
+			if !s.socket.reachable(s.path) && s.remake() == nil {
+				accept(s.socket)
+			}
 		}
 	}
+}
+
+// remake fails while state_dir is gone. The buffer makes that again.
+func (s *Server) remake() error {
+	fresh, err := listen(s.path)
+	if err != nil {
+		return err
+	}
+	_ = s.socket.close()
+	s.socket = fresh
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewMarks()
+	return nil
 }
 
 // DependOn marks the files whose editors must reach this gateway before they
 // report success. It replaces the earlier list.
-func (s *Server) DependOn(paths []string) {
-	var marks []*os.File
-	for _, path := range paths {
-		if folder, err := mark(path); err == nil { // the socket's own mark remains
-			marks = append(marks, folder)
-		}
-	}
+func (s *Server) DependOn(files []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, folder := range s.marks {
-		folder.Close()
-	}
-	s.marks = marks
+	s.files = files
+	s.renewMarks()
+}
+
+// renewMarks takes the new ones first, so that no moment is without.
+func (s *Server) renewMarks() {
+	old := s.marked
+	s.marked = markAll(append([]string{s.path}, s.files...))
+	old.close()
+}
+
+// Shares reports whether another gateway also depends on one of this one's files.
+func (s *Server) Shares(file string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.renewMarks() // its folder may be a new one
+	m := inFolder(file)
+	folder := s.marked[m.folder]
+	return folder != nil && m.heldByOthers(folder)
 }
 
 // Close removes the socket and the marks.
 func (s *Server) Close() error {
-	s.DependOn(nil)
 	if s.socket.file != nil && s.socket.reachable(s.path) {
 		_ = os.Remove(s.path) // one that stays is replaced at the next start
 	}
-	s.socket.Close()
-	return s.socket.dir.Close()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.marked.close()
+	return s.socket.close()
 }
 
 func dial(ctx context.Context, dir string) (net.Conn, error) {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sync/errgroup"
@@ -41,20 +42,17 @@ func TestLostSocketIsRemade(t *testing.T) {
 			server, err := Listen(dir)
 			rig.Check(t, err)
 			defer server.Close()
+			server.check = 20 * time.Millisecond
 			ctx, stop := context.WithCancel(t.Context())
 			var serving errgroup.Group
 			serving.Go(func() error { return server.Serve(ctx, statusHandler()) })
-			answers := func() bool {
-				status, _ := Client{Dir: dir}.Status(ctx)
-				return status.Gateway == "gw"
-			}
 			for range 2 {
-				rig.Eventually(t, "an answer", answers)
 				rig.Check(t, os.RemoveAll(dir+".old"))
-				rig.Check(t, lose(dir, filepath.Join(dir, socketName)))
+				rig.Eventually(t, "the loss", func() bool { return lose(dir, filepath.Join(dir, socketName)) == nil })
 				rig.Check(t, os.MkdirAll(dir, 0o700))
+				_, err := Client{Dir: dir}.Status(ctx) // it waits, and never takes the gateway for stopped
+				rig.Check(t, err)
 			}
-			rig.Eventually(t, "an answer", answers)
 			stop()
 			rig.Check(t, serving.Wait())
 		})

@@ -2,7 +2,7 @@ package gateway
 
 import (
 	"context"
-	"os"
+	"fmt"
 	"path/filepath"
 	"testing"
 	"time"
@@ -30,21 +30,6 @@ func TestKeysEditedDuringTheStartAreInForce(t *testing.T) {
 	}
 }
 
-func TestRevocationReachesAGatewayWhoseSocketWasDeleted(t *testing.T) {
-	b := newBox(t)
-	b.start(clocktest.Boot(1, time.Now()))
-	device := b.connect()
-	rig.Check(t, os.Remove(filepath.Join(b.Dir, "control.sock")))
-	rig.WriteFile(t, b.keyFile(), "")
-	rig.Check(t, b.ApplyCredentials(t.Context(), b.keyFile()))
-	if len(b.applied.Load().Edge.Keys) > 0 {
-		t.Fatal("success was reported, and the key is still in force")
-	}
-	if _, err := device.Next(); err == nil || os.IsTimeout(err) {
-		t.Errorf("the revoked device stays connected: %v", err)
-	}
-}
-
 func TestRevocationFailsWhileAGatewayOutOfReachUsesTheFile(t *testing.T) {
 	b := newBox(t)
 	b.start(clocktest.Boot(1, time.Now()))
@@ -54,7 +39,26 @@ func TestRevocationFailsWhileAGatewayOutOfReachUsesTheFile(t *testing.T) {
 	if elsewhere.ApplyCredentials(ctx, b.keyFile()) == nil {
 		t.Error("success was reported, and the gateway was not told")
 	}
-	rig.Check(t, elsewhere.ApplyCredentials(t.Context(), filepath.Join(b.Dir, "another-gateways-keys")))
+	other := filepath.Join(elsewhere.Dir, "keys")
+	ctx, cancel = context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if elsewhere.ApplyCredentials(ctx, other, b.path()) == nil {
+		t.Error("success was reported, and a gateway runs on the config with its old key file")
+	}
+	rig.Check(t, elsewhere.ApplyCredentials(t.Context(), other, filepath.Join(b.Dir, "another-gateway.toml")))
 	b.stop()
-	rig.Check(t, elsewhere.ApplyCredentials(t.Context(), b.keyFile()))
+	rig.Check(t, elsewhere.ApplyCredentials(t.Context(), b.keyFile(), b.path()))
+}
+
+func TestRevocationFailsWhileASecondGatewayKeepsTheOldKeys(t *testing.T) {
+	first, second := newBox(t), newBox(t)
+	second.configure(fmt.Sprintf("[keys]\nfile = %q", first.keyFile()))
+	first.start(clocktest.Boot(1, time.Now()))
+	second.start(clocktest.Boot(1, time.Now()))
+	rig.WriteFile(t, first.keyFile(), "")
+	if err := first.ApplyCredentials(t.Context(), first.keyFile()); err == nil || len(first.applied.Load().Edge.Keys) > 0 {
+		t.Errorf("got %v, and the first gateway has %d keys", err, len(first.applied.Load().Edge.Keys))
+	}
+	second.stop()
+	rig.Check(t, first.ApplyCredentials(t.Context(), first.keyFile()))
 }

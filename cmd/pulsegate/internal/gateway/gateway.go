@@ -148,7 +148,7 @@ func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
 		return nil, err
 	}
 	g.opened = append(g.opened, g.socket)
-	g.socket.DependOn(c.File.CredentialFiles())
+	g.dependOn(c)
 	c, err = c.WithCredentials()
 	if err != nil {
 		return nil, err

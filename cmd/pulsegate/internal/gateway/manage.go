@@ -52,8 +52,8 @@ func (m manager) RevokeUsers(users []string) (result control.Removed, err error)
 	}
 	result = control.Remove(users, func(user string) bool { return inForce.HasUser(user) || onDisk.HasUser(user) })
 	err = passwords.Revoke(inForce.File.PasswordFiles(), inForce.File.StateDir, control.Remove(users, onDisk.HasUser).Removed)
-	if err == nil {
-		err = m.ReloadCredentials(inForce.File.Keys.File)
+	for _, file := range inForce.File.PasswordFiles() {
+		err = errors.Join(err, m.ReloadCredentials(file))
 	}
 	return result, notRevoked(err)
 }

@@ -67,9 +67,14 @@ func (g *Gateway) apply(next *config.Config, refusal error) error {
 	g.setPriority(next, func() { g.broker.Reconfigure(g.edgeConfig(next)) })
 	g.remote.Authorize(next.Operators)
 	g.bridge.Reconfigure(next.Bridge)
-	g.socket.DependOn(next.File.CredentialFiles())
+	g.dependOn(next)
 	g.adopt(next, refusal)
 	return nil
+}
+
+// dependOn includes the config, so that a command knows of the gateway even if state_dir was changed there.
+func (g *Gateway) dependOn(c *config.Config) {
+	g.socket.DependOn(append(c.File.CredentialFiles(), c.Path))
 }
 
 // setPriority tells the buffer of c's routes, which apply gives to the broker.
@@ -108,5 +113,8 @@ func (g *Gateway) ReloadCredentials(path string) error {
 	g.applied.Store(&next)
 	changes, _ := before.Changes(next.Config)
 	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
+	if g.socket.Shares(path) {
+		return fmt.Errorf("gateway %s has read it, but another gateway uses %s too; reload that one", g.name, path)
+	}
 	return nil
 }
