@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/migrate"
 )
 
@@ -41,7 +44,22 @@ func (c migrateCommand) Run(ctx context.Context) error {
 		fmt.Fprintln(os.Stderr, words.Safe(note))
 	}
 	_, err = os.Stdout.WriteString(plan.Config)
-	return err
+	return errors.Join(err, tellGateway(ctx, checked.File))
+}
+
+// tellGateway puts the users and keys in force, if a gateway already runs on their copies.
+func tellGateway(ctx context.Context, file *config.File) error {
+	gateway := control.Client{Dir: file.StateDir}
+	for _, copied := range file.CredentialFiles() {
+		if !control.InUse(copied) {
+			continue
+		}
+		if err := gateway.ApplyCredentials(ctx, copied); err != nil {
+			return err
+		}
+		fmt.Fprintf(os.Stderr, "What %s now holds is in force in the running gateway.\n", words.Safe(copied))
+	}
+	return nil
 }
 
 func (c migrateCommand) fetchRetained(ctx context.Context) ([]message.Message, error) {

@@ -146,6 +146,25 @@ func TestManyRetainedMessagesAreCopiedOnce(t *testing.T) {
 	}
 }
 
+func TestSecondMigrationEndsTheUsersThatMosquittoDropped(t *testing.T) {
+	t.Parallel()
+	s, port := newMosquittoSite(t), sitePort{Port: rig.FreePort(t)}
+	s.writeUsers("users", "hub", "stolen")
+	s.writeConfig("password_file users\n" + port.lines())
+	g, _ := s.migrate()
+	g.Start()
+	connect := func(user string) *mqtt.Client {
+		return g.Endpoint(port.Port).Connect(t, mqtt.Options{ClientID: user, Username: user, Password: "pw-" + user})
+	}
+	hub, stolen := connect("hub"), connect("stolen")
+	rig.Run(t, "mosquitto_passwd", "-D", s.path("users"), "stolen")
+	result := g.Try("migrate", s.path("mosquitto.conf"), "--id", "site-7", "--state-dir", g.StateDir)
+	if result.Code != 0 || stolen.Ping() == nil || !strings.Contains(result.Stderr, "in force") || !strings.Contains(result.Stderr, "stolen") {
+		t.Errorf("the dropped user is still served, or no note says so: %+v", result)
+	}
+	rig.Check(t, hub.Ping())
+}
+
 func TestMigrationGivesTheServiceWhatItCannotRead(t *testing.T) {
 	t.Parallel()
 	const service = 65534

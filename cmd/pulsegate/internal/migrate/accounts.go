@@ -134,6 +134,10 @@ func (f *files) merge(path string, lastDigests, present, wanted accounts) accoun
 			revoked = append(revoked, name)
 		}
 	}
+	dropped := slices.DeleteFunc(differing(present, merged), func(name string) bool { return merged[name] != "" })
+	if len(dropped) > 0 {
+		f.note("Gone from Mosquitto's file, and so removed from %s: %s.", path, words.List(dropped, 0))
+	}
 	if revoked != nil {
 		f.note("Revoked in %s since an earlier migration, and not brought back: %s.", path, words.List(revoked, 0))
 	}
