@@ -11,8 +11,6 @@ import (
 	"net/http"
 	"os"
 	"slices"
-	"sync"
-	"sync/atomic"
 
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/buffer"
@@ -28,6 +26,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/watch"
 	"github.com/pulsegate/pulsegate/netwatch"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
+	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 
 // Options are what a gateway needs beside its config.
@@ -42,6 +41,8 @@ type Options struct {
 // Gateway is a whole gateway, with its ports open.
 type Gateway struct {
 	Options
+	liveConfig
+	roster
 	name    string
 	started clock.Stamp
 
@@ -55,24 +56,27 @@ type Gateway struct {
 	remote   *remote.Server
 	commands *http.ServeMux // for the socket and for remote requests
 	page     *web.Server    // nil without [http]
+	reporter reporter
 	opened   []io.Closer
 
-	wired    atomic.Bool   // reports can be handed to the parts above
-	changed  chan struct{} // wakes whoever shows the status
+	restatus chan struct{} // wakes the supervisor
 	resample chan struct{} // wakes the sampler
-
-	reloading sync.Mutex
-	applied   atomic.Pointer[applied]
 }
 
 // Open takes the state directory and opens every port, or fails and holds none.
 func Open(c *config.Config, o Options) (*Gateway, error) {
-	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), changed: make(chan struct{}, 1), resample: make(chan struct{}, 1)}
+	g := &Gateway{Options: o, name: c.File.Name(), started: o.Clock.Stamp(), restatus: make(chan struct{}, 1), resample: make(chan struct{}, 1)}
+	g.reporter = reporter{gateway: g.name, clock: o.Clock, log: o.Log, changed: g.wake}
+	g.liveConfig = liveConfig{
+		log: o.Log, level: o.Level, changed: g.wake, applyAll: g.reconfigure,
+		applyCredentials: func(c *config.Config) { g.broker.Reconfigure(g.edgeConfig(c)) },
+		shared:           func(file string) bool { return g.socket.Shares(file) },
+	}
 	g.adopt(c, nil)
 	if err := g.open(c); err != nil {
 		return nil, errors.Join(err, g.close())
 	}
-	g.wired.Store(true)
+	g.reporter.broker.Store(g.broker)
 	return g, nil
 }
 
@@ -84,14 +88,16 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	if err := g.openHistory(c.File); err != nil {
 		return err
 	}
+	g.reporter.store, g.reporter.history = g.store, g.history
 	g.network, err = netwatch.New(g.Log)
 	if err != nil {
 		return fmt.Errorf("watch the network: %w", err)
 	}
-	g.watcher, err = watch.New(c.Watch, watch.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Links: g.network, Local: g.announce})
+	g.watcher, err = watch.New(c.Watch, watch.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Links: g.network, Local: g.reporter.announce})
 	if err != nil {
 		return err
 	}
+	g.roster = roster{gateway: g.name, clock: g.Clock, log: g.Log, watcher: g.watcher, history: g.history}
 	c, err = g.openSocket(c)
 	if err != nil {
 		return err
@@ -113,8 +119,8 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	g.commands = g.newCommands()
 	g.remote = g.newRemote(c, g.commands)
 	if page := c.Web; page.Address != "" {
-		page.Log, page.Counters, page.History = g.Log, pageSource{g}.counters(), g.history
-		g.page, err = web.Listen(page, pageSource{g})
+		page.Log, page.Counters, page.History = g.Log, counters(g.broker, g.store, g.bridge), g.history
+		g.page, err = web.Listen(page, pageSource{roster: g.roster, config: &g.liveConfig, status: g.Status, ping: g.ping, bridge: g.bridge})
 		if err != nil {
 			return fmt.Errorf("open http.address: %w", err)
 		}
@@ -131,13 +137,23 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 		return fmt.Errorf("make state_dir: %w", err)
 	}
 	options := file.BufferOptions()
-	options.Clock, options.Log, options.OnReport = g.Clock, g.Log, g.reported
+	options.Clock, options.Log, options.OnReport = g.Clock, g.Log, g.reporter.reported
 	g.store, err = buffer.Open(options)
 	if err != nil {
 		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
 	}
 	g.opened = append(g.opened, g.store)
 	return g.store.IdentifyRoster()
+}
+
+func (g *Gateway) openHistory(file *config.File) (err error) {
+	g.history, err = history.Open(history.Options{
+		Dir: file.StateDir, MaxSize: file.HistorySize(), Log: g.Log, Written: g.store.NoteWritten, Clock: g.Clock, Gateway: g.name,
+	})
+	if err == nil {
+		g.opened = append(g.opened, g.history)
+	}
+	return err
 }
 
 // openSocket returns c with the credentials read again. Until now a command that
@@ -157,12 +173,6 @@ func (g *Gateway) openSocket(c *config.Config) (_ *config.Config, err error) {
 	return c, nil
 }
 
-func (g *Gateway) edgeConfig(c *config.Config) edge.Config {
-	broker := c.Edge
-	broker.Version, broker.ComesDown = g.Version, c.Bridge.Routes.ComesDown
-	return broker
-}
-
 func (g *Gateway) close() (err error) {
 	for _, part := range slices.Backward(g.opened) {
 		err = errors.Join(err, part.Close())
@@ -177,13 +187,24 @@ func (g *Gateway) Run(ctx context.Context) error {
 	}
 	g.history.Observing()
 	for _, verdict := range g.watcher.Verdicts() {
-		g.announce(report.Report{Verdict: &verdict})
+		g.reporter.announce(report.Report{Verdict: &verdict})
 	}
-	g.reportRestart()
+	g.reporter.restart(g.started)
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.SeedRetained, g.Log)
 
+	sampler := &sampler{
+		clock: g.Clock, started: g.started, history: g.history, store: g.store, uplink: g.bridge.Uplink,
+		received: func() int64 { return g.broker.Stats().PublishesReceived },
+		verdicts: g.watcher.Verdicts, report: g.reporter.event, changed: g.resample,
+	}
+	supervisor := supervisor{
+		log: g.Log, status: g.Status, ping: g.ping, healthChanged: g.bridge.HealthChanged, checkClock: g.reporter.checkClock, changed: g.restatus,
+	}
 	// Each part may use those before it for as long as it runs.
-	parts := []part{g.steerCollector, g.store.Run, g.network.Run, g.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run, (&sampler{Gateway: g}).run, g.remote.Run, g.supervise, g.serveCommands}
+	parts := []part{
+		g.steerCollector, g.store.Run, g.network.Run, g.reporter.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run,
+		sampler.run, g.remote.Run, supervisor.run, g.serveCommands,
+	}
 	if g.page != nil {
 		parts = append(parts, g.page.Run)
 	}
@@ -196,15 +217,29 @@ func (g *Gateway) newCommands() *http.ServeMux {
 	mux := http.NewServeMux()
 	control.HandleGateway(mux, g)
 	control.HandleHistory(mux, g.history)
-	control.HandleSilences(mux, history.Silencer[clock.Stamp]{Recorder: g.history.Own(), Publish: g.reportEvent})
+	control.HandleSilences(mux, history.Silencer[clock.Stamp]{Recorder: g.history.Own(), Publish: g.reporter.event})
 	control.HandleBuffer(mux, g.store, g.Clock)
-	control.HandleManager(mux, manager{g})
-	g.handleSnapshots(mux)
+	control.HandleManager(mux, manager{config: &g.liveConfig, recentLog: g.RecentLog, remoteChanges: func() []control.Change { return g.remote.Changes() }})
+	control.HandleSnapshots(mux, newSnapshots(g.applied.Load().File.StateDir, map[string]database{bufferFile: g.store, historyFile: g.history}).open)
 	return mux
 }
 
-// Ping says why the broker or the buffer is not making progress, if it is not.
-func (g *Gateway) Ping(ctx context.Context) error {
+func (g *Gateway) newRemote(c *config.Config, commands http.Handler) *remote.Server {
+	server := remote.NewServer(remote.Options{
+		Gateway: g.name, Dir: c.File.StateDir, Clock: g.Clock, Log: g.Log, Link: g.bridge, Handler: commands,
+		Report: g.reporter.event,
+	})
+	server.Authorize(c.Operators)
+	return server
+}
+
+func (g *Gateway) wake() {
+	wake.Signal(g.restatus)
+	wake.Signal(g.resample)
+}
+
+// ping says why the broker or the buffer is not making progress, if it is not.
+func (g *Gateway) ping(ctx context.Context) error {
 	if err := g.broker.Ping(ctx); err != nil {
 		return fmt.Errorf("the broker is stuck: %w", err)
 	}

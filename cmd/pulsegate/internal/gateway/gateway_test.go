@@ -118,7 +118,7 @@ func TestBootIn1970ServesDevicesAndCorrectsTheirTimes(t *testing.T) {
 	}
 
 	source.Step(noon.Sub(time.Unix(0, 0)))
-	b.checkClock()
+	b.reporter.checkClock()
 	if step := b.event(report.ClockStep); step.StepMS != noon.UnixMilli() || b.warns("clock_not_set") {
 		t.Errorf("after the step: %+v", step)
 	}

@@ -2,29 +2,40 @@ package gateway
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"net/netip"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/bridge"
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
+	"github.com/pulsegate/pulsegate/edge"
 )
 
 // pageSource shows a gateway on the status page, as a fleet of one.
-type pageSource struct{ *Gateway }
+type pageSource struct {
+	roster roster
+	config *liveConfig
+	status func() control.Status
+	ping   func(context.Context) error
+	bridge *bridge.Bridge
+}
+
+func (s pageSource) Ping(ctx context.Context) error { return s.ping(ctx) }
 
 func (s pageSource) Gateways() []web.Gateway {
-	shown := web.Gateway{Name: s.name, Uplink: s.bridge.Uplink(), Health: s.health(), Incidents: s.incidents()}
-	shown.NextSteps = s.nextSteps(shown)
-	return []web.Gateway{shown}
+	now := s.status()
+	return []web.Gateway{{Name: now.Gateway, Uplink: now.Uplink, Health: now.Health, Incidents: now.Incidents, NextSteps: s.nextSteps(now)}}
 }
 
 // nextSteps tells a new operator what the gateway still lacks.
-func (s pageSource) nextSteps(shown web.Gateway) (steps []string) {
-	c := s.applied.Load()
-	switch history.UplinkState(shown.Uplink) {
+func (s pageSource) nextSteps(status control.Status) (steps []string) {
+	c := s.config.applied.Load()
+	switch history.UplinkState(status.Uplink) {
 	case history.Down:
 		if s.bridge.Stats().Forwarded == 0 {
 			steps = append(steps, fmt.Sprintf("Nothing has gone upstream since the gateway started. The broker is set by `urls` under `[upstream]` in `%s`. "+
@@ -34,13 +45,13 @@ func (s pageSource) nextSteps(shown web.Gateway) (steps []string) {
 		steps = append(steps, fmt.Sprintf("No upstream is set, so messages stay in the buffer. Add `urls = [\"mqtts://broker.example\"]` "+
 			"under `[upstream]` in `%s`, and run `pulsegate reload`.", c.Path))
 	}
-	for _, n := range shown.Health.Devices {
+	for _, n := range status.Devices {
 		if n > 0 {
 			return steps
 		}
 	}
 	var ports []string
-	for _, l := range s.Status().Listeners {
+	for _, l := range status.Listeners {
 		ports = append(ports, describeListener(l))
 	}
 	heartbeat := strings.ReplaceAll(c.File.Liveness.HeartbeatTopic(), "{device}", "NAME")
@@ -57,37 +68,37 @@ func describeListener(l control.Listener) string {
 }
 
 func (s pageSource) Devices(yield func(web.Verdict) bool) {
-	for _, verdict := range s.watcher.Verdicts() {
-		if !yield(report.DateVerdict(s.Clock, verdict, report.Origin{Gateway: s.name})) {
+	for _, verdict := range s.roster.watcher.Verdicts() {
+		if !yield(report.DateVerdict(s.roster.clock, verdict, report.Origin{Gateway: s.roster.gateway})) {
 			return
 		}
 	}
 }
 
 func (s pageSource) History(gateway, device string) []web.Verdict {
-	if gateway != s.name {
+	if gateway != s.roster.gateway {
 		return nil
 	}
-	return s.verdictsOn(device)
+	return s.roster.verdictsOn(device)
 }
 
-func (s pageSource) counters() []web.Counter {
+func counters(broker *edge.Broker, store *buffer.Store, uplink *bridge.Bridge) []web.Counter {
 	counter := func(name, help string, value func() int64) web.Counter {
 		return web.Counter{Name: name, Help: help, Value: func() float64 { return float64(value()) }}
 	}
 	return []web.Counter{
-		counter("connections", "Open connections to the local broker.", func() int64 { return int64(s.broker.Stats().Connections) }),
-		counter("connections_max", "The limit on connections.", func() int64 { return int64(s.broker.Stats().MaxConnections) }),
-		counter("sessions", "Sessions, connected or not.", func() int64 { return int64(s.broker.Stats().Sessions) }),
-		counter("queued_messages", "Messages that wait for local subscribers.", func() int64 { return s.broker.Stats().Queued }),
-		counter("messages_received_total", "Publishes from local clients.", func() int64 { return s.broker.Stats().PublishesReceived }),
-		counter("messages_sent_total", "Publishes to local subscribers.", func() int64 { return s.broker.Stats().PublishesSent }),
-		counter("messages_refused_total", "Publishes that the buffer could not make safe.", func() int64 { return s.store.Stats().Refused }),
-		counter("messages_forwarded_total", "Messages that the upstream acknowledged.", func() int64 { return s.bridge.Stats().Forwarded }),
-		counter("uplink_bytes_total", "Bytes of IP packets on the uplink, in both directions.", func() int64 { return s.bridge.Stats().Bytes }),
-		counter("commands_total", "Messages that came down from the upstream.", func() int64 { return s.bridge.Stats().Commands }),
-		counter("access_refusals_total", "Publishes and subscriptions that no rule allows.", func() int64 { return s.broker.Stats().AccessRefusals }),
-		counter("handshake_failures_total", "TLS handshakes that failed.", func() int64 { return s.broker.Stats().HandshakeFailures }),
-		counter("disk_commits_total", "Transactions synced to disk.", func() int64 { return s.store.Stats().Commits }),
+		counter("connections", "Open connections to the local broker.", func() int64 { return int64(broker.Stats().Connections) }),
+		counter("connections_max", "The limit on connections.", func() int64 { return int64(broker.Stats().MaxConnections) }),
+		counter("sessions", "Sessions, connected or not.", func() int64 { return int64(broker.Stats().Sessions) }),
+		counter("queued_messages", "Messages that wait for local subscribers.", func() int64 { return broker.Stats().Queued }),
+		counter("messages_received_total", "Publishes from local clients.", func() int64 { return broker.Stats().PublishesReceived }),
+		counter("messages_sent_total", "Publishes to local subscribers.", func() int64 { return broker.Stats().PublishesSent }),
+		counter("messages_refused_total", "Publishes that the buffer could not make safe.", func() int64 { return store.Stats().Refused }),
+		counter("messages_forwarded_total", "Messages that the upstream acknowledged.", func() int64 { return uplink.Stats().Forwarded }),
+		counter("uplink_bytes_total", "Bytes of IP packets on the uplink, in both directions.", func() int64 { return uplink.Stats().Bytes }),
+		counter("commands_total", "Messages that came down from the upstream.", func() int64 { return uplink.Stats().Commands }),
+		counter("access_refusals_total", "Publishes and subscriptions that no rule allows.", func() int64 { return broker.Stats().AccessRefusals }),
+		counter("handshake_failures_total", "TLS handshakes that failed.", func() int64 { return broker.Stats().HandshakeFailures }),
+		counter("disk_commits_total", "Transactions synced to disk.", func() int64 { return store.Stats().Commits }),
 	}
 }

@@ -1,11 +1,14 @@
 package gateway
 
 import (
+	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 
-	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/osfile"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/logging"
@@ -18,30 +21,43 @@ type applied struct {
 	refusal error // of the last reload, if that failed
 }
 
-func (g *Gateway) adopt(c *config.Config, refusal error) {
-	g.applied.Store(&applied{Config: c, hash: c.Hash(), refusal: refusal})
-	g.Level.Set(c.LogLevel)
+// liveConfig holds the config in force, and makes each change to it, one at a time.
+type liveConfig struct {
+	log              *slog.Logger
+	level            *slog.LevelVar
+	applyAll         func(*config.Config) error // to every part, or to none
+	applyCredentials func(*config.Config)
+	shared           func(file string) bool // with another gateway
+	changed          func()
+
+	changing sync.Mutex
+	applied  atomic.Pointer[applied]
+}
+
+func (l *liveConfig) adopt(c *config.Config, refusal error) {
+	l.applied.Store(&applied{Config: c, hash: c.Hash(), refusal: refusal})
+	l.level.Set(c.LogLevel)
 }
 
 // Reload applies the config and keys as they now are on disk, all or nothing,
 // and lists what changed.
-func (g *Gateway) Reload() ([]string, error) {
-	g.reloading.Lock()
-	defer g.reloading.Unlock()
-	defer g.wake()
-	current := *g.applied.Load()
-	changes, err := g.reload(current.Config)
+func (l *liveConfig) Reload() ([]string, error) {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	defer l.changed()
+	current := *l.applied.Load()
+	changes, err := l.reload(current.Config)
 	if err != nil {
 		current.refusal = err
-		g.applied.Store(&current)
-		g.Log.Error("reload refused; the old config stays", "cause", logging.Confidential{Err: err})
+		l.applied.Store(&current)
+		l.log.Error("reload refused; the old config stays", "cause", logging.Confidential{Err: err})
 		return nil, fmt.Errorf("reload refused, and the old config stays:\n%w", err)
 	}
-	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
+	l.log.Info("reloaded", "changes", strings.Join(changes, "; "))
 	return changes, nil
 }
 
-func (g *Gateway) reload(current *config.Config) ([]string, error) {
+func (l *liveConfig) reload(current *config.Config) ([]string, error) {
 	next, err := config.Load(current.Path)
 	if err == nil {
 		err = next.OverridesErr
@@ -53,53 +69,50 @@ func (g *Gateway) reload(current *config.Config) ([]string, error) {
 	if len(needRestart) > 0 {
 		return nil, fmt.Errorf("changing %s needs a restart: systemctl restart pulsegate", strings.Join(needRestart, " and "))
 	}
-	return changes, g.apply(next, nil)
+	return changes, l.apply(next, nil)
 }
 
-func (g *Gateway) apply(next *config.Config, refusal error) error {
-	// This is the one step that can refuse, so it comes first.
-	if err := g.watcher.Reconfigure(next.Watch); err != nil {
-		return err
+func (l *liveConfig) apply(next *config.Config, refusal error) error {
+	err := l.applyAll(next)
+	if err == nil {
+		l.adopt(next, refusal)
 	}
-	options := next.File.BufferOptions()
-	g.store.Reconfigure(options.MaxSize, options.AckDelay)
-	g.history.Resize(next.File.HistorySize())
-	g.setPriority(next, func() { g.broker.Reconfigure(g.edgeConfig(next)) })
-	g.remote.Authorize(next.Operators)
-	g.bridge.Reconfigure(next.Bridge)
-	g.dependOn(next)
-	g.adopt(next, refusal)
-	return nil
+	return err
 }
 
-// dependOn includes the config, so that a command knows of the gateway even if state_dir was changed there.
-func (g *Gateway) dependOn(c *config.Config) {
-	g.socket.DependOn(append(c.File.CredentialFiles(), c.Path))
-}
-
-// setPriority tells the buffer of c's routes, which apply gives to the broker.
-func (g *Gateway) setPriority(c *config.Config, apply func()) {
-	var version string
-	if slices.ContainsFunc(c.File.Routes, func(r config.Route) bool { return r.Priority }) {
-		version = fmt.Sprintf("%s %+v", g.name, c.File.Routes)
-	}
-	err := g.store.SetPriority(version, func(topic string) bool {
-		lane, _ := c.Bridge.Routes.Up(topic)
-		return lane == buffer.Priority
-	}, apply)
+// changeOverrides stores the new ones before it applies them, so that what is in force outlasts a restart.
+func (l *liveConfig) changeOverrides(change func(config.Overrides) (config.Overrides, error)) ([]string, error) {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	defer l.changed()
+	current := l.applied.Load()
+	overrides, err := change(current.Overrides)
 	if err != nil {
-		g.Log.Warn("cannot read the backlog, so a route with priority may pass its own earlier messages", "error", err)
+		return nil, err
 	}
+	next, err := current.WithOverrides(overrides)
+	if err == nil {
+		err = next.SaveOverrides()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("nothing was changed: %w", err)
+	}
+	if err := l.apply(next, current.refusal); err != nil {
+		return nil, errors.Join(err, current.SaveOverrides())
+	}
+	changes, _ := current.Changes(next)
+	l.log.Info("settings changed by command", "changes", strings.Join(changes, "; "))
+	return changes, nil
 }
 
 // ReloadCredentials applies the key and password files alone, so that a device
 // can be revoked while the config is half edited. The caller names the file that
 // it changed.
-func (g *Gateway) ReloadCredentials(path string) error {
-	g.reloading.Lock()
-	defer g.reloading.Unlock()
-	defer g.wake()
-	next := *g.applied.Load()
+func (l *liveConfig) ReloadCredentials(path string) error {
+	l.changing.Lock()
+	defer l.changing.Unlock()
+	defer l.changed()
+	next := *l.applied.Load()
 	before, inUse := next.Config, next.File.CredentialFiles()
 	if !slices.ContainsFunc(inUse, func(used string) bool { return osfile.Same(used, path) }) {
 		return fmt.Errorf("the config in force names only %s", strings.Join(inUse, " and "))
@@ -109,12 +122,12 @@ func (g *Gateway) ReloadCredentials(path string) error {
 	if err != nil {
 		return err
 	}
-	g.broker.Reconfigure(g.edgeConfig(next.Config))
-	g.applied.Store(&next)
+	l.applyCredentials(next.Config)
+	l.applied.Store(&next)
 	changes, _ := before.Changes(next.Config)
-	g.Log.Info("reloaded", "changes", strings.Join(changes, "; "))
-	if g.socket.Shares(path) {
-		return fmt.Errorf("gateway %s has read it, but another gateway uses %s too; reload that one", g.name, path)
+	l.log.Info("reloaded", "changes", strings.Join(changes, "; "))
+	if l.shared(path) {
+		return fmt.Errorf("this gateway has read it, but another one uses %s too; reload that one", path)
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
@@ -27,7 +28,16 @@ const (
 
 // sampler writes the history, and adds to it what no report says in time: the uplink, the backlog and stalls.
 type sampler struct {
-	*Gateway
+	clock    *clock.Clock
+	started  clock.Stamp
+	history  *history.History
+	store    *buffer.Store
+	uplink   func() report.Uplink
+	received func() int64 // publishes so far
+	verdicts func() []report.Verdict[clock.Stamp]
+	report   func(report.Event[clock.Stamp])
+	changed  <-chan struct{}
+
 	last      sample
 	publishes int64
 	busyUntil clock.Instant
@@ -54,7 +64,7 @@ func (s *sampler) run(ctx context.Context) error {
 		case <-ctx.Done():
 			s.history.Stopping()
 			return nil
-		case <-s.resample:
+		case <-s.changed:
 		case <-time.After(wait):
 		}
 		s.reportStall(wait)
@@ -62,7 +72,7 @@ func (s *sampler) run(ctx context.Context) error {
 }
 
 func (s *sampler) recordPresent() {
-	for _, verdict := range s.watcher.Verdicts() {
+	for _, verdict := range s.verdicts() {
 		s.history.Own().State(verdict)
 	}
 	s.history.Observing()
@@ -70,7 +80,7 @@ func (s *sampler) recordPresent() {
 }
 
 func (s *sampler) interval() time.Duration {
-	if n := s.broker.Stats().PublishesReceived; n != s.publishes {
+	if n := s.received(); n != s.publishes {
 		s.publishes, s.busyUntil = n, s.last.at.At.Add(busyFor)
 	}
 	if s.last.at.At < s.busyUntil {
@@ -82,9 +92,9 @@ func (s *sampler) interval() time.Duration {
 // reportStall reports one if the wait since the last sample has ended far too late.
 // Nothing is known to have worked since it began.
 func (s *sampler) reportStall(wait time.Duration) {
-	now := s.Clock.Stamp()
+	now := s.clock.Stamp()
 	if late := now.At.Sub(s.last.at.At) - wait; late >= shortestStall {
-		s.reportEvent(report.Event[clock.Stamp]{
+		s.report(report.Event[clock.Stamp]{
 			Type: report.Stall, Time: now, From: s.last.at, To: now, Cause: string(report.Stall),
 			Message: fmt.Sprintf("The gateway was frozen or suspended for at least %s.", words.Age(late)),
 		})
@@ -96,14 +106,14 @@ func (s *sampler) record() {
 	if restarted {
 		last = sample{}
 	}
-	uplink, backlog := s.bridge.Uplink(), s.store.Stats().BufferHealth
-	now := sample{at: s.Clock.Stamp(), uplink: history.UplinkState(uplink), backlog: backlog.Messages}
+	uplink, backlog := s.uplink(), s.store.Stats().BufferHealth
+	now := sample{at: s.clock.Stamp(), uplink: history.UplinkState(uplink), backlog: backlog.Messages}
 	if last.uplink == history.Down && now.uplink == history.Unobserved {
 		now.uplink = history.Down // a retry is part of the outage
 	}
 	if now.uplink != last.uplink {
-		age := max(report.WallTime(s.Clock, now.at).Sub(uplink.Since.Time), 0)
-		since := s.Clock.StampAt(max(now.at.At.Add(-age), s.started.At)) // an outage may be older than this run
+		age := max(report.WallTime(s.clock, now.at).Sub(uplink.Since.Time), 0)
+		since := s.clock.StampAt(max(now.at.At.Add(-age), s.started.At)) // an outage may be older than this run
 		s.history.Own().Uplink(since, now.uplink, uplink.Cause)
 	}
 	if now.uplink == history.Up && backlog.OldestAgeSeconds < int64(backlogAge/time.Second) {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -139,9 +138,4 @@ func snapshotStopped(ctx context.Context, file *config.File, name string, add fu
 		return err
 	}
 	return add(name, info.Size(), copied)
-}
-
-func (g *Gateway) handleSnapshots(mux *http.ServeMux) {
-	all := newSnapshots(g.applied.Load().File.StateDir, map[string]database{bufferFile: g.store, historyFile: g.history})
-	control.HandleSnapshots(mux, all.open)
 }

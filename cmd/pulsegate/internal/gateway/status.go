@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -12,18 +13,20 @@ import (
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/edge"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // Status returns the gateway at a glance.
 func (g *Gateway) Status() control.Status {
+	c := g.applied.Load()
 	status := control.Status{
 		Gateway: g.name, Started: report.WallTime(g.Clock, g.started),
 		Uplink: g.bridge.Uplink(), Health: g.health(), Connections: g.broker.Stats().Connections,
+		Incidents: g.incidents(), Overrides: slices.Sorted(maps.Keys(c.Overrides)),
 	}
-	g.managedStatus(&status)
-	status.Incidents = g.incidents()
-	listeners := g.applied.Load().Edge.Listeners
+	if fingerprint, operators := g.remote.Status(); operators > 0 {
+		status.Remote = &control.Remote{Operators: operators, Fingerprint: fingerprint}
+	}
+	listeners := c.Edge.Listeners
 	for i, address := range g.broker.Addrs() {
 		status.Listeners = append(status.Listeners, control.Listener{
 			Address: address.String(), Security: string(listeners[i].Security), WebSocket: listeners[i].WebSocket,
@@ -43,12 +46,19 @@ func (g *Gateway) health() report.Health {
 	}
 }
 
-func (g *Gateway) incidents() []control.Event {
-	dated := []control.Event{}
-	for _, incident := range g.watcher.Incidents() {
-		dated = append(dated, report.DateEvent(g.Clock, incident, report.Origin{Gateway: g.name}))
+// statusSilences are for a monitor that did not hear them begin. They are dated by
+// the status's own clock, which differs from the history's while it is not set.
+func (g *Gateway) statusSilences() []report.Silence {
+	silences := g.history.Silences().At(g.name)
+	var ahead time.Duration
+	if !g.Clock.Known() {
+		ahead = report.WallTime(g.Clock, g.Clock.Stamp()).Sub(g.history.Now())
 	}
-	return dated
+	for i := range silences {
+		s := &silences[i]
+		s.Gateway, s.From.Time, s.To.Time = "", s.From.Add(ahead), s.To.Add(ahead)
+	}
+	return silences[max(len(silences)-report.MaxSilences, 0):]
 }
 
 // deviceTopics says where heartbeats land upstream or, if they stay here, what
@@ -103,19 +113,6 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 	return warnings
 }
 
-// Verdicts implements control.Gateway.
-func (g *Gateway) Verdicts() []control.Verdict { return g.date(g.watcher.Verdicts()) }
-
-// Device implements control.Gateway.
-func (g *Gateway) Device(name string) (control.Device, bool) {
-	dated := g.verdictsOn(name)
-	if dated == nil {
-		return control.Device{}, false
-	}
-	last := len(dated) - 1
-	return control.Device{Verdict: dated[last], History: dated[:last]}, true
-}
-
 // Forget implements control.Gateway.
 func (g *Gateway) Forget(name string) bool {
 	held := g.broker.Forget(name)
@@ -124,12 +121,4 @@ func (g *Gateway) Forget(name string) bool {
 		g.store.Report(report.Report{Forget: name}) // an earlier box may have left a verdict upstream
 	}
 	return known || held
-}
-
-func (g *Gateway) date(verdicts []report.Verdict[clock.Stamp]) []control.Verdict {
-	dated := make([]control.Verdict, len(verdicts))
-	for i, verdict := range verdicts {
-		dated[i] = report.DateVerdict(g.Clock, verdict, report.Origin{Gateway: g.name})
-	}
-	return dated
 }

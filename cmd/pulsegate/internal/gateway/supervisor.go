@@ -2,13 +2,14 @@ package gateway
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
-	"github.com/pulsegate/pulsegate/netwatch/wake"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 )
 
 const (
@@ -18,14 +19,18 @@ const (
 	statusGap = 250 * time.Millisecond
 )
 
-func (g *Gateway) wake() {
-	wake.Signal(g.changed)
-	wake.Signal(g.resample)
+// supervisor keeps the service manager, the log and the upstream's status up to
+// date, and feeds the watchdog for as long as the gateway makes progress.
+type supervisor struct {
+	log           *slog.Logger
+	status        func() control.Status
+	ping          func(context.Context) error
+	healthChanged func()
+	checkClock    func()
+	changed       <-chan struct{}
 }
 
-// supervise keeps the service manager, the log and the upstream's status up to
-// date, and feeds the watchdog for as long as the gateway makes progress.
-func (g *Gateway) supervise(ctx context.Context) error {
+func (s supervisor) run(ctx context.Context) error {
 	interval := statusInterval
 	watchdog, _ := daemon.SdWatchdogEnabled(false)
 	if watchdog > 0 {
@@ -36,9 +41,9 @@ func (g *Gateway) supervise(ctx context.Context) error {
 	var shown string
 	var warned map[string]bool
 	for {
-		status := g.Status()
-		g.bridge.HealthChanged()
-		warned = g.logWarnings(status.Warnings, warned)
+		status := s.status()
+		s.healthChanged()
+		warned = s.logWarnings(status.Warnings, warned)
 		if line := view.Line(status, time.Now()); line != shown {
 			shown = line
 			Notify("STATUS=" + line)
@@ -46,43 +51,43 @@ func (g *Gateway) supervise(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-g.changed:
+		case <-s.changed:
 			select {
 			case <-ctx.Done():
 			case <-time.After(statusGap):
 			}
 		case <-tick.C:
-			g.checkClock() // no event says that a time service has synchronised
+			s.checkClock() // no event says that a time service has synchronised
 			if watchdog > 0 {
-				g.feedWatchdog(ctx, watchdog)
+				s.feedWatchdog(ctx, watchdog)
 			}
 		}
 	}
 }
 
-func (g *Gateway) feedWatchdog(ctx context.Context, limit time.Duration) {
+func (s supervisor) feedWatchdog(ctx context.Context, limit time.Duration) {
 	bounded, cancel := context.WithTimeout(ctx, limit/2)
 	defer cancel()
-	if err := g.Ping(bounded); err == nil {
+	if err := s.ping(bounded); err == nil {
 		Notify(daemon.SdNotifyWatchdog)
 	} else if ctx.Err() == nil {
-		g.Log.Error("not feeding the watchdog", "cause", err)
+		s.log.Error("not feeding the watchdog", "cause", err)
 	}
 }
 
 // logWarnings logs those that have come or gone since before, and returns the
 // codes that are now in force.
-func (g *Gateway) logWarnings(warnings []report.Warning, before map[string]bool) map[string]bool {
+func (s supervisor) logWarnings(warnings []report.Warning, before map[string]bool) map[string]bool {
 	now := map[string]bool{}
 	for _, warning := range warnings {
 		now[warning.Code] = true
 		if !before[warning.Code] {
-			g.Log.Warn("needs attention", "code", warning.Code, "detail", warning.Message)
+			s.log.Warn("needs attention", "code", warning.Code, "detail", warning.Message)
 		}
 	}
 	for code := range before {
 		if !now[code] {
-			g.Log.Info("no longer needs attention", "code", code)
+			s.log.Info("no longer needs attention", "code", code)
 		}
 	}
 	return now
