@@ -33,6 +33,14 @@ type point struct {
 	label *Label
 }
 
+// until is when a track whose last point is p ends.
+func (p point) until() moment {
+	if p.label.State == forgotten {
+		return p.at
+	}
+	return forever
+}
+
 // A row holds this many points, so that a year is read in few rows and a
 // change rewrites a fraction of one page.
 const pointsPerRow = 128
@@ -40,8 +48,7 @@ const pointsPerRow = 128
 // encodePoints writes the labels once, and then each point as the time since the
 // last and the index of its label.
 func encodePoints(points []point) []byte {
-	var labels []Label
-	var body []byte
+	labels, body := make([]Label, 0, 4), make([]byte, 0, 64)
 	last := points[0].at
 	for _, p := range points {
 		index := slices.Index(labels, *p.label)
@@ -51,7 +58,7 @@ func encodePoints(points []point) []byte {
 		body = append(binary.AppendUvarint(body, uint64(p.at-last)), byte(index))
 		last = p.at
 	}
-	row := []byte{byte(len(labels))}
+	row := append(make([]byte, 0, 32+len(body)), byte(len(labels)))
 	for _, l := range labels {
 		row = append(append(row, byte(len(l.State))), l.State...)
 		row = append(append(row, byte(len(l.Cause))), l.Cause...)
@@ -115,6 +122,23 @@ func (f *file) points(t track, from moment) (points []point, starts []moment, er
 	return points, starts, err
 }
 
+// start gives t its first point, unless it has one. That takes half the time of
+// edit, and a fleet's first sight is nothing else.
+func (f *file) start(t track, p point) (started bool, err error) {
+	// A row with no start is ignored.
+	statement, err := f.statement(`INSERT OR IGNORE INTO tracks VALUES (?1, ?2, ?3,
+		iif(EXISTS (SELECT * FROM tracks WHERE site = ?1 AND kind = ?2 AND device = ?3), NULL, ?4), ?5, ?6)`)
+	if err != nil {
+		return false, err
+	}
+	result, err := statement.Exec(t.site, int64(t.kind), t.device, int64(p.at), int64(p.until()), encodePoints([]point{p}))
+	if err != nil {
+		return false, err
+	}
+	added, err := result.RowsAffected()
+	return added > 0, err
+}
+
 // edit lets revise change t from the row that holds from. It writes only if that changes something.
 func (f *file) edit(t track, from moment, revise func([]point) []point) error {
 	before, starts, err := f.points(t, from)
@@ -134,11 +158,9 @@ func (f *file) edit(t track, from moment, revise func([]point) []point) error {
 	for len(points) > 0 {
 		row := points[:min(len(points), pointsPerRow)]
 		points = points[len(row):]
-		until := forever
-		if last := row[len(row)-1]; len(points) > 0 {
+		until := row[len(row)-1].until()
+		if len(points) > 0 {
 			until = points[0].at
-		} else if last.label.State == forgotten {
-			until = last.at
 		}
 		if err := f.exec("REPLACE INTO tracks VALUES (?, ?, ?, ?, ?, ?)", t.site, t.kind, t.device, row[0].at, until, encodePoints(row)); err != nil {
 			return err
@@ -210,6 +232,10 @@ func (h *History) set(t track, since moment, label *Label) { h.decide(t, label, 
 func (h *History) decide(t track, label *Label, since, decided moment) {
 	now := h.boots.now()
 	h.queue.add(t.kind != backlogTrack, func(f *file) error {
+		started, err := f.start(t, point{min(since, now), label})
+		if started || err != nil {
+			return err
+		}
 		return f.edit(t, now, func(points []point) []point {
 			points = continued(points, label, since, decided, now)
 			if t.kind == deviceTrack {

@@ -17,7 +17,7 @@ type (
 
 // change is one line of output. Exactly one of its pointers is set.
 type change struct {
-	verdict   *verdict
+	verdict   *kept
 	event     *event
 	gateway   *gatewayView
 	forgotten *forgotten
@@ -57,30 +57,33 @@ type forgotten struct {
 	Time    report.Time `json:"time"`
 }
 
-// json returns the change as one flat object.
-func (c change) json() []byte {
+// appendJSON adds the change as one flat object.
+func (c change) appendJSON(text []byte) []byte {
 	type heading struct {
 		Kind string `json:"kind"`
 		Text string `json:"text"`
 		remarks
 	}
 	head := heading{Text: c.subject() + " " + c.predicate(), remarks: c.remarks}
-	var body any
+	var body []byte
 	switch {
 	case c.verdict != nil:
-		head.Kind, body = "verdict", c.verdict
+		head.Kind, body = "verdict", c.verdict.json()
 	case c.event != nil:
-		head.Kind, body = "event", c.event
+		head.Kind, body = "event", marshal(c.event)
 	case c.gateway != nil:
-		head.Kind, body = "gateway", c.gateway
+		head.Kind, body = "gateway", marshal(c.gateway)
 	default:
-		head.Kind, body = "forgotten", c.forgotten
+		head.Kind, body = "forgotten", marshal(c.forgotten)
 	}
-	// Marshal cannot fail on these types, and neither object is empty.
-	first, _ := json.Marshal(head)
-	second, _ := json.Marshal(body)
-	first[len(first)-1] = ','
-	return append(first, second[1:]...)
+	text = append(text, marshal(&head)...)
+	text[len(text)-1] = ',' // neither object is empty
+	return append(text, body[1:]...)
+}
+
+func marshal(value any) []byte {
+	encoded, _ := json.Marshal(value) // cannot fail on this package's types
+	return encoded
 }
 
 // line returns the change for a terminal, dated when it happened.

@@ -112,28 +112,29 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	if err != nil {
 		return err
 	}
+	k := keep(v)
 	place, known := locate(history, v, m.Retain || d.replayed, now)
 	switch {
 	case known: // a resend may bring corrected times
-		history[place] = v
+		history[place] = k
 		if place == len(history)-1 && !v.TimeUncertain && !v.Decided.After(now) {
 			d.show(v, now)
 		}
 		f.record(d, history)
 	case place == 0 && len(history) == maxHistory: // too old to tell from a resend
 	case place < len(history):
-		f.record(d, slices.Insert(history, place, v))
+		f.record(d, slices.Insert(history, place, k))
 		if place > len(history)-d.held {
 			d.held++
 		} else if !d.masked {
-			f.changes = append(f.changes, change{verdict: &v, remarks: remarks{Superseded: true}})
+			f.changes = append(f.changes, change{verdict: k, remarks: remarks{Superseded: true}})
 		}
 	default:
 		previous := d.state()
 		d.held, d.replayed = d.held+1, m.Retain
 		f.checkRoster(d, v, m.Retain, now)
 		d.show(v, now)
-		f.record(d, append(history, v))
+		f.record(d, append(history, k))
 		if !isAway(g.State) {
 			return f.release(d, previous)
 		}
@@ -148,17 +149,16 @@ func (f *fleet) addDevice(g *gateway, v verdict, retained bool, now time.Time) e
 	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
 	f.enrol(d)
 	d.show(v, now)
-	f.record(d, []verdict{v})
+	k := keep(v)
+	f.record(d, []*kept{k})
 	f.checkRoster(d, v, retained, now)
-	if d.unheard() {
-		v = d.shown()
-	} else if d.masked {
-		v = d.shown()
-		if !retained || d.present.state != report.Online {
-			d.held = 1
-		}
+	if d.masked && !d.unheard() && (!retained || v.State != report.Online) {
+		d.held = 1
 	}
-	f.announce(d, v, remarks{Initial: retained, Derived: d.masked})
+	if d.masked || d.unheard() {
+		k = keep(d.shown())
+	}
+	f.announce(d, k, remarks{Initial: retained, Derived: d.masked})
 	return nil
 }
 
@@ -172,8 +172,8 @@ func (f *fleet) enrol(d *device) {
 // locate returns where v belongs in history, and whether it is there already.
 // Within a stream the ids give the order. Between streams, messages come in
 // order unless one was a retained replay; only then are clocks believed.
-func locate(history []verdict, v verdict, replay bool, now time.Time) (place int, known bool) {
-	same := func(old verdict) bool {
+func locate(history []*kept, v verdict, replay bool, now time.Time) (place int, known bool) {
+	same := func(old *kept) bool {
 		return v.ID != "" && old.ID == v.ID || old.State == v.State && old.Cause == v.Cause && old.Since.Equal(v.Since.Time) &&
 			(v.ID == "" || old.ID == history[len(history)-1].ID)
 	}
@@ -181,7 +181,7 @@ func locate(history []verdict, v verdict, replay bool, now time.Time) (place int
 		return i, true
 	}
 	given, numbered := parseID(v.ID)
-	newer := func(old verdict) bool {
+	newer := func(old *kept) bool {
 		if kept, ok := parseID(old.ID); ok && numbered && kept.stream == given.stream {
 			return kept.n > given.n
 		}
@@ -193,14 +193,14 @@ func locate(history []verdict, v verdict, replay bool, now time.Time) (place int
 	return len(history), false
 }
 
-func (f *fleet) history(d *device) ([]verdict, error) {
+func (f *fleet) history(d *device) ([]*kept, error) {
 	if history, ok := f.unsaved.histories[d]; ok {
 		return history, nil
 	}
 	return f.store.history(d.gateway.name, d.name)
 }
 
-func (f *fleet) record(d *device, history []verdict) {
+func (f *fleet) record(d *device, history []*kept) {
 	f.unsaved.noteDevice(d, history[max(len(history)-maxHistory, 0):])
 }
 
@@ -209,7 +209,7 @@ func (f *fleet) release(d *device, previous report.State) error {
 	d.masked, d.gateway.counts = false, nil
 	if d.held == 0 || d.unheard() {
 		d.held = 0
-		f.announce(d, d.shown(), remarks{Previous: string(previous), Derived: true})
+		f.announce(d, keep(d.shown()), remarks{Previous: string(previous), Derived: true})
 		return nil
 	}
 	history, err := f.history(d)
@@ -230,7 +230,7 @@ func (f *fleet) mask(g *gateway) {
 	for _, d := range g.sortedDevices() {
 		if !d.masked {
 			d.masked = true
-			f.announce(d, d.shown(), remarks{Previous: string(d.present.state), Derived: true})
+			f.announce(d, keep(d.shown()), remarks{Previous: string(d.present.state), Derived: true})
 		}
 	}
 }

@@ -109,7 +109,7 @@ func (b *bench) expectStory(gateway, name string, want ...string) {
 	b.check(err)
 	var got []string
 	for _, v := range shown {
-		got = append(got, brief(change{verdict: &v}))
+		got = append(got, brief(change{verdict: keep(v)}))
 	}
 	if !slices.Equal(got, want) {
 		b.Fatalf("history:\n got %q\nwant %q", got, want)
@@ -247,8 +247,8 @@ func FuzzReports(f *testing.F) {
 		b.TB = t
 		_ = b.apply(client.Delivery{Message: message.Message{Topic: "pulsegate/gw/" + rest, Payload: []byte(payload)}}, b.now)
 		for _, c := range b.takeChanges() {
-			if line := c.line(false); strings.ContainsAny(line, "\n\r\x1b") || !json.Valid(c.json()) {
-				t.Fatalf("printed %q and %q", line, c.json())
+			if line := c.line(false); strings.ContainsAny(line, "\n\r\x1b") || !json.Valid(c.appendJSON(nil)) {
+				t.Fatalf("printed %q and %q", line, c.appendJSON(nil))
 			}
 		}
 		b.restart()

@@ -193,7 +193,7 @@ func (m *Monitor) announce() error {
 	for _, c := range changes {
 		m.print(c)
 		if m.webhook != nil && c.urgent() {
-			calls = append(calls, c.json())
+			calls = append(calls, c.appendJSON(nil))
 		}
 	}
 	if err := m.out.Flush(); err != nil {
@@ -216,7 +216,7 @@ func (m *Monitor) announce() error {
 func (m *Monitor) print(c change) {
 	switch {
 	case m.config.JSON:
-		_, _ = m.out.Write(append(c.json(), '\n'))
+		_, _ = m.out.Write(append(c.appendJSON(m.out.AvailableBuffer()), '\n'))
 	case !c.Derived:
 		_, _ = m.out.WriteString(c.line(m.paint) + "\n")
 	}

@@ -84,7 +84,7 @@ func (m *Monitor) importSite(g *gateway) error {
 			return err
 		}
 		for _, v := range verdicts {
-			site.Verdict(g.Skew.verdict(v, now))
+			site.Verdict(g.Skew.verdict(v.verdict, now))
 		}
 		if d.unheard() {
 			site.State(d.shown())
@@ -159,7 +159,7 @@ func (m *Monitor) record(changes []change, statuses []report.Status) {
 		case c.event != nil && c.event.Type == report.Silenced:
 			silences = m.history.Silences()
 		case c.verdict != nil:
-			c.Silenced = silences.CoverVerdict(*c.verdict)
+			c.Silenced = silences.CoverVerdict(c.verdict.verdict)
 		default:
 			c.Silenced = silences.Cover(c.names())
 		}
@@ -192,14 +192,14 @@ func recordChange(h *history.History, c change, now time.Time) {
 	case c.verdict.Cause == report.GatewayUnreachable && c.Previous != "":
 		// The gateway's own track covers its devices, until it says what they did.
 	case c.Superseded:
-		site.Superseded(c.skew.verdict(*c.verdict, now))
+		site.Superseded(c.skew.verdict(c.verdict.verdict, now))
 	case c.Derived, c.Initial && c.verdict.State == report.Online: // a healthy fleet's first sight is no news
-		site.State(c.skew.verdict(*c.verdict, now))
+		site.State(c.skew.verdict(c.verdict.verdict, now))
 	default:
-		site.Verdict(c.skew.verdict(*c.verdict, now))
+		site.Verdict(c.skew.verdict(c.verdict.verdict, now))
 	}
 	if c.movedFrom != "" {
-		v := c.skew.verdict(*c.verdict, now)
+		v := c.skew.verdict(c.verdict.verdict, now)
 		v.State, v.Cause = report.Left, "roamed"
 		h.Site(c.movedFrom).State(v)
 	}

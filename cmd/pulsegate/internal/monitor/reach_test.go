@@ -87,7 +87,7 @@ func TestAFailureBehindALostGatewayWaitsForItsReturn(t *testing.T) {
 	b.send(failed, b.status("gw", report.GatewayOnline))
 	b.wait(settle)
 	if last := b.changes[len(b.changes)-1]; !last.urgent() || len(last.verdict.Evidence) == 0 {
-		t.Errorf("the failure is announced as %s", last.json())
+		t.Errorf("the failure is announced as %s", last.appendJSON(nil))
 	}
 	b.expect("gw online", "gw/a failed silent")
 }

@@ -46,8 +46,7 @@ func (f *fleet) leaveRoamer(d *device) bool {
 	}
 	if r.holder == d {
 		r.elect()
-		v := r.holder.shown()
-		f.changes = append(f.changes, change{verdict: &v, remarks: remarks{Previous: string(d.state()), Derived: true}})
+		f.changes = append(f.changes, change{verdict: keep(r.holder.shown()), remarks: remarks{Previous: string(d.state()), Derived: true}})
 	}
 	return true
 }
@@ -77,7 +76,7 @@ func (d *device) lastHeard() int64 {
 }
 
 // announce says that v is now so of d, unless another gateway knows better.
-func (f *fleet) announce(d *device, v verdict, notes remarks) {
+func (f *fleet) announce(d *device, v *kept, notes remarks) {
 	var movedFrom string
 	if r := d.roamer; r != nil {
 		former := r.holder
@@ -89,12 +88,12 @@ func (f *fleet) announce(d *device, v verdict, notes remarks) {
 		case r.holder != d && r.holder == former:
 			return
 		case r.holder != d:
-			v = r.holder.shown()
+			v = keep(r.holder.shown())
 		case former != nil && former != d:
 			notes.Previous = string(former.state())
 		}
 	}
-	f.changes = append(f.changes, change{verdict: &v, movedFrom: movedFrom, remarks: notes})
+	f.changes = append(f.changes, change{verdict: v, movedFrom: movedFrom, remarks: notes})
 }
 
 // followRoamer merges the histories of one device at several gateways. It drops

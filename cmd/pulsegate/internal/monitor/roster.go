@@ -56,7 +56,7 @@ func (f *fleet) noteRoster(g *gateway, now time.Time) error {
 		}
 		previous, was := d.state(), d.unheard()
 		switch {
-		case !g.isForeign(verdicts[len(verdicts)-1]):
+		case !g.isForeign(verdicts[len(verdicts)-1].verdict):
 			f.setUnheard(d, time.Time{})
 		case d.masked:
 			f.setUnheard(d, g.Lost)
@@ -64,7 +64,7 @@ func (f *fleet) noteRoster(g *gateway, now time.Time) error {
 			f.setUnheard(d, now)
 		}
 		if d.unheard() != was && !d.masked {
-			f.announce(d, d.shown(), remarks{Previous: string(previous), Derived: true})
+			f.announce(d, keep(d.shown()), remarks{Previous: string(previous), Derived: true})
 		}
 	}
 	return nil

@@ -11,7 +11,8 @@ import (
 // unsaved is what has changed since the last commit.
 type unsaved struct {
 	gateways  map[string]struct{}
-	histories map[*device][]verdict // nil for one that is forgotten
+	histories map[*device][]*kept // nil for one that is forgotten
+	devices   []*device           // the keys of histories, in the order in which they changed
 }
 
 func (u *unsaved) noteGateway(g *gateway) {
@@ -21,9 +22,12 @@ func (u *unsaved) noteGateway(g *gateway) {
 	u.gateways[g.name] = struct{}{}
 }
 
-func (u *unsaved) noteDevice(d *device, history []verdict) {
+func (u *unsaved) noteDevice(d *device, history []*kept) {
 	if u.histories == nil {
-		u.histories = map[*device][]verdict{}
+		u.histories = map[*device][]*kept{}
+	}
+	if _, noted := u.histories[d]; !noted {
+		u.devices = append(u.devices, d)
 	}
 	u.histories[d] = history
 }
@@ -54,8 +58,7 @@ func (f *fleet) saveGateways(tx *sql.Tx) (err error) {
 		if g := f.gateways[name]; g == nil {
 			_, err = tx.Exec("DELETE FROM gateways WHERE name = ?", name)
 		} else {
-			record, _ := json.Marshal(g.gatewayRecord) // cannot fail on these types
-			_, err = tx.Exec("REPLACE INTO gateways VALUES (?, ?)", name, record)
+			_, err = tx.Exec("REPLACE INTO gateways VALUES (?, ?)", name, marshal(g.gatewayRecord))
 		}
 		if err != nil {
 			return err
@@ -64,26 +67,22 @@ func (f *fleet) saveGateways(tx *sql.Tx) (err error) {
 	return nil
 }
 
+// saveDevices keeps the order, as a device may have been forgotten and then come back.
 func (f *fleet) saveDevices(tx *sql.Tx) error {
-	// Removals go first: a device may have been forgotten and then come back.
-	for d, history := range f.unsaved.histories {
-		if history == nil {
-			if _, err := tx.Exec("DELETE FROM devices WHERE gateway = ? AND name = ?", d.gateway.name, d.name); err != nil {
-				return err
-			}
-		}
-	}
 	replace, err := tx.Prepare("REPLACE INTO devices VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")
 	if err != nil {
 		return err
 	}
-	for d, history := range f.unsaved.histories {
+	var encoded []byte
+	for _, d := range f.unsaved.devices {
+		history, p := f.unsaved.histories[d], d.present
 		if history == nil {
-			continue
+			_, err = tx.Exec("DELETE FROM devices WHERE gateway = ? AND name = ?", d.gateway.name, d.name)
+		} else {
+			encoded = appendHistory(encoded[:0], history)
+			_, err = replace.Exec(d.gateway.name, d.name, string(p.state), string(p.cause), p.since, p.decided, p.lastSeen, int64(d.held), encoded)
 		}
-		encoded, _ := json.Marshal(history) // cannot fail on these types
-		p := d.present
-		if _, err := replace.Exec(d.gateway.name, d.name, string(p.state), string(p.cause), p.since, p.decided, p.lastSeen, d.held, encoded); err != nil {
+		if err != nil {
 			return err
 		}
 	}

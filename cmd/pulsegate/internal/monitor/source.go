@@ -115,7 +115,9 @@ func (f *fleet) shownHistory(d *device) ([]verdict, error) {
 		if err != nil {
 			return nil, err
 		}
-		shown = append(shown, history...)
+		for _, k := range history {
+			shown = append(shown, k.verdict)
+		}
 	}
 	if len(sightings) > 1 {
 		shown = followRoamer(shown)

@@ -2,7 +2,6 @@ package monitor
 
 import (
 	"database/sql"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -77,14 +76,14 @@ func (s *store) migrate() error {
 	return s.db.QueryRow("SELECT client_id FROM identity").Scan(&s.clientID)
 }
 
-func (s *store) history(gateway, device string) ([]verdict, error) {
+func (s *store) history(gateway, device string) ([]*kept, error) {
 	var (
 		encoded []byte
-		history []verdict
+		history []*kept
 	)
 	err := s.db.QueryRow("SELECT history FROM devices WHERE gateway = ? AND name = ?", gateway, device).Scan(&encoded)
 	if err == nil {
-		err = json.Unmarshal(encoded, &history)
+		history, err = decodeHistory(encoded)
 	}
 	return history, storeFault(err)
 }

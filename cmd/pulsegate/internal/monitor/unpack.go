@@ -197,8 +197,7 @@ func (u *unpacker) save(arrived map[string]*seen) error {
 	return u.store.commit(func(tx *sql.Tx) error {
 		for gateway, ids := range arrived {
 			ids.trim(maxUnpackedRuns)
-			encoded, _ := json.Marshal(ids) // cannot fail on this type
-			if _, err := tx.Exec("REPLACE INTO unpacked VALUES (?, ?)", gateway, encoded); err != nil {
+			if _, err := tx.Exec("REPLACE INTO unpacked VALUES (?, ?)", gateway, marshal(ids)); err != nil {
 				return err
 			}
 		}
