@@ -199,6 +199,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	}
 	supervisor := supervisor{
 		log: g.Log, status: g.Status, ping: g.ping, healthChanged: g.bridge.HealthChanged, checkClock: g.reporter.checkClock, changed: g.restatus,
+		crash: func() { panic("watchdog: the gateway has stopped making progress") },
 	}
 	// Each part may use those before it for as long as it runs.
 	parts := []part{

@@ -27,14 +27,16 @@ type supervisor struct {
 	ping          func(context.Context) error
 	healthChanged func()
 	checkClock    func()
+	crash         func()
 	changed       <-chan struct{}
 }
 
 func (s supervisor) run(ctx context.Context) error {
 	interval := statusInterval
-	watchdog, _ := daemon.SdWatchdogEnabled(false)
-	if watchdog > 0 {
-		interval = min(interval, watchdog/3)
+	dog := startWatchdog(s.crash)
+	defer dog.stop()
+	if dog.limit > 0 {
+		interval = min(interval, dog.limit/3)
 	}
 	tick := time.NewTicker(interval)
 	defer tick.Stop()
@@ -58,18 +60,18 @@ func (s supervisor) run(ctx context.Context) error {
 			}
 		case <-tick.C:
 			s.checkClock() // no event says that a time service has synchronised
-			if watchdog > 0 {
-				s.feedWatchdog(ctx, watchdog)
+			if dog.limit > 0 {
+				s.feed(ctx, dog)
 			}
 		}
 	}
 }
 
-func (s supervisor) feedWatchdog(ctx context.Context, limit time.Duration) {
-	bounded, cancel := context.WithTimeout(ctx, limit/2)
+func (s supervisor) feed(ctx context.Context, dog watchdog) {
+	bounded, cancel := context.WithTimeout(ctx, dog.limit/2)
 	defer cancel()
 	if err := s.ping(bounded); err == nil {
-		Notify(daemon.SdNotifyWatchdog)
+		dog.feed()
 	} else if ctx.Err() == nil {
 		s.log.Error("not feeding the watchdog", "cause", err)
 	}
