@@ -67,8 +67,11 @@ type restoreCommand struct {
 	Replace  bool     `help:"Go on even if this box has devices of its own. Its files are set aside."`
 }
 
-func (c restoreCommand) Run(path configPath) error {
-	restored, err := backup.Restore(c.File, backup.Target{Config: string(path), StateDir: c.StateDir, Replace: c.Replace})
+func (c restoreCommand) Run(ctx context.Context, path configPath) error {
+	restored, err := backup.Restore(interruptibleStream(ctx, c.File), backup.Target{Config: string(path), StateDir: c.StateDir, Replace: c.Replace})
+	if err != nil && ctx.Err() != nil {
+		return errInterrupted
+	}
 	if err != nil {
 		return needsRoot(err)
 	}

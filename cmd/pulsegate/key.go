@@ -66,7 +66,7 @@ type importKeysCommand struct {
 }
 
 func (c importKeysCommand) Run(ctx context.Context, path configPath) error {
-	incoming, err := keys.Read(c.File)
+	incoming, err := interruptible(ctx, func() (keys.Set, error) { return keys.Read(c.File) })
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ type addKeyCommand struct {
 }
 
 func (c addKeyCommand) Run(ctx context.Context, path configPath) error {
-	added, err := c.generate()
+	added, err := interruptible(ctx, c.generate)
 	if err != nil {
 		return err
 	}

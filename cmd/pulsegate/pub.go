@@ -44,15 +44,11 @@ func (c *pubCommand) Run(ctx context.Context) error {
 	if err := topic.CheckName(m.Topic); err != nil {
 		return fmt.Errorf("the topic (-t): %w", err)
 	}
-	// Standard input cannot be interrupted, so the work is left behind on a signal.
-	done := make(chan error, 1)
-	go func() { done <- c.publish(ctx, options, m) }()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return errors.New("interrupted before all was sent")
+	_, err = interruptible(ctx, func() (struct{}, error) { return struct{}{}, c.publish(ctx, options, m) })
+	if errors.Is(err, errInterrupted) {
+		return fmt.Errorf("%w before all was sent", err)
 	}
+	return err
 }
 
 func (c *pubCommand) publish(ctx context.Context, options client.Options, m message.Message) (err error) {

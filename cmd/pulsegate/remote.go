@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
-	"golang.org/x/term"
 
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/arguments"
@@ -83,28 +82,31 @@ func onlyOnTheBox(line *kong.Context) error {
 // relay runs the chosen command on each gateway. It runs it once to learn its
 // request, and then once on each answer, to print it as it would on the box.
 func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
-	run := func(client control.Client) error {
+	run := func(ctx context.Context, client control.Client) error {
 		return invocation{
 			line: line, gateway: func() (control.Client, error) { return client, nil },
 			buffer: func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) },
-		}.run(context.WithoutCancel(ctx))
+		}.run(ctx)
 	}
 	for _, name := range []string{"follow", "fleet", "state", "site"} {
 		if arguments.Given(line, name) {
 			return fmt.Errorf("--%s works only on the box or at a monitor, and not through `remote`", name)
 		}
 	}
-	route, query, err := remote.Capture(run)
+	route, query, err := remote.Capture(func(client control.Client) error { return run(ctx, client) })
 	if err != nil {
 		return err
 	}
-	call, err := c.call()
+	call, err := c.call(ctx)
 	if err != nil {
 		return err
 	}
 	call.Route, call.Query = route, query
-	printer := &answerPrinter{run: run, json: arguments.Given(line, "json"), csv: arguments.Given(line, "csv"), changes: call.Changes(), found: map[string]bool{}}
-	printer.mayBeAbsent = arguments.Given(line, "force")
+	printer := &answerPrinter{
+		run:  func(client control.Client) error { return run(context.WithoutCancel(ctx), client) }, // what has come is printed after an interrupt too
+		json: arguments.Given(line, "json"), csv: arguments.Given(line, "csv"), mayBeAbsent: arguments.Given(line, "force"),
+		changes: call.Changes(), found: map[string]bool{},
+	}
 	call.Answered = printer.print
 	silent, err := call.Run(ctx)
 	if err := call.Known.Save(); err != nil {
@@ -113,7 +115,7 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	return printer.finish(silent, err, c.Gateway)
 }
 
-func (c *remoteCommand) call() (call remote.Call, err error) {
+func (c *remoteCommand) call(ctx context.Context) (call remote.Call, err error) {
 	call = remote.Call{Patterns: c.Gateway, TrustNew: c.TrustNewKey, Wait: time.Duration(c.Wait), Expires: time.Duration(c.Expires)}
 	for _, pattern := range c.Gateway {
 		if err := remote.CheckPattern(pattern); err != nil {
@@ -129,7 +131,7 @@ func (c *remoteCommand) call() (call remote.Call, err error) {
 		return call, err
 	}
 	call.Broker.Clean, call.Broker.ClientID = true, cmp.Or(c.ID, "pulsegate-remote-"+rand.Text()[:6])
-	call.Signer, err = remote.LoadSigner(c.SignWith, c.askPassphrase)
+	call.Signer, err = remote.LoadSigner(c.SignWith, func() ([]byte, error) { return c.askPassphrase(ctx) })
 	if err != nil {
 		return call, fmt.Errorf("--sign-with: %w", err)
 	}
@@ -138,13 +140,11 @@ func (c *remoteCommand) call() (call remote.Call, err error) {
 	return call, err
 }
 
-func (c *remoteCommand) askPassphrase() ([]byte, error) {
+func (c *remoteCommand) askPassphrase(ctx context.Context) ([]byte, error) {
 	terminal, err := os.OpenFile("/dev/tty", os.O_RDWR, 0)
 	if err != nil {
 		return nil, errors.New("it has a passphrase, and there is no terminal to ask on; add it to the agent with ssh-add")
 	}
 	defer terminal.Close()
-	fmt.Fprintf(terminal, "Passphrase for %s: ", c.SignWith)
-	defer fmt.Fprintln(terminal)
-	return term.ReadPassword(int(terminal.Fd()))
+	return askSecret(ctx, terminal, terminal, "Passphrase for "+c.SignWith+": ")
 }

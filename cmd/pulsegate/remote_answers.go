@@ -182,7 +182,7 @@ func (p *answerPrinter) finish(silent []remote.Silent, err error, patterns []str
 	case len(silent) > 0:
 		return fmt.Errorf("%w by %s of %s", errUnanswered, words.Count(len(silent)), total)
 	case len(nowhere) > 0 && !p.mayBeAbsent:
-		return fmt.Errorf("no gateway has %q", nowhere)
+		return fmt.Errorf("no gateway has %s", words.List(nowhere, 0))
 	case p.answered > 1 && !p.json:
 		fmt.Fprintf(os.Stderr, "\nAll %s answered.\n", total)
 	}

@@ -57,7 +57,7 @@ func (c *setSettingsCommand) read() (_ config.Overrides, err error) {
 
 func (c *setSettingsCommand) Run(ctx context.Context, gateway control.Client) (err error) {
 	if c.overrides == nil {
-		c.overrides, err = c.read()
+		c.overrides, err = interruptible(ctx, c.read)
 		if err != nil {
 			return err
 		}

@@ -51,7 +51,7 @@ func (c addUserCommand) Run(ctx context.Context, path configPath) error {
 	if !slices.Contains(files, c.File) {
 		return fmt.Errorf("give --file with one of the listeners' password files: %s", strings.Join(files, ", "))
 	}
-	generated, hash, err := c.password()
+	generated, hash, err := c.password(ctx)
 	if err != nil {
 		return err
 	}
@@ -73,26 +73,24 @@ func (c addUserCommand) Run(ctx context.Context, path configPath) error {
 }
 
 // password returns no text for one that the operator has chosen.
-func (c addUserCommand) password() (generated string, hash login.Hash, err error) {
+func (c addUserCommand) password(ctx context.Context) (generated string, hash login.Hash, err error) {
 	if !c.PasswordStdin {
 		return passwords.Generate()
 	}
-	chosen, err := readSecret("Password: ")
+	chosen, err := readPassword(ctx)
 	if err == nil {
 		hash, err = passwords.Hash(chosen)
 	}
 	return "", hash, err
 }
 
-// readSecret takes all of standard input, or on a terminal one line, unseen.
-func readSecret(prompt string) (string, error) {
-	if input := int(os.Stdin.Fd()); term.IsTerminal(input) {
-		fmt.Fprint(os.Stderr, prompt)
-		defer fmt.Fprintln(os.Stderr)
-		typed, err := term.ReadPassword(input)
+// readPassword takes all of standard input, or on a terminal one line.
+func readPassword(ctx context.Context) (string, error) {
+	if term.IsTerminal(int(os.Stdin.Fd())) {
+		typed, err := askSecret(ctx, os.Stdin, os.Stderr, "Password: ")
 		return string(typed), err
 	}
-	piped, err := io.ReadAll(io.LimitReader(os.Stdin, math.MaxUint16)) // all that CONNECT can carry
+	piped, err := io.ReadAll(io.LimitReader(interruptibleStream(ctx, os.Stdin), math.MaxUint16)) // all that CONNECT can carry
 	return textfile.SecretIn(strings.TrimPrefix(string(piped), "\ufeff")), err
 }
 

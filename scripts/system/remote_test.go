@@ -117,7 +117,7 @@ func TestRemoteRevokesAcrossAFleetWithOneGatewayOffline(t *testing.T) {
 		online.Start()
 	}
 
-	o.expect(1, "site-*", "key revoke pmup-3", `no gateway has ["pmup-3"]`)
+	o.expect(1, "site-*", "key revoke pmup-3", "no gateway has pmup-3")
 	o.expect(1, "plant-*", "status", "no gateway on this broker matches")
 	o.expect(3, "site-9", "status --wait 1s", "will not run later")
 	o.expect(1, "site-9", "key revoke pump-3 --wait 1s", "will not run later")
