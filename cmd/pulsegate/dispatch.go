@@ -30,8 +30,6 @@ func (in invocation) bind(node *kong.Node) func(context.Context) error {
 	switch command := node.Target.Addr().Interface().(type) {
 	case interface{ Run(context.Context) error }:
 		return command.Run
-	case interface{ Run(configPath) error }:
-		return func(context.Context) error { return command.Run(in.path) }
 	case interface{ Run(*kong.Context) error }:
 		return func(context.Context) error { return command.Run(in.line) }
 	case runsWith[configPath]:

@@ -23,7 +23,7 @@ type keyCommand struct {
 
 type listKeysCommand struct{ format }
 
-func (c listKeysCommand) Run(path configPath) error {
+func (c listKeysCommand) Run(_ context.Context, path configPath) error {
 	file, err := config.Locate(string(path))
 	if err != nil {
 		return err

@@ -96,7 +96,7 @@ func readPassword(ctx context.Context) (string, error) {
 
 type listUsersCommand struct{ format }
 
-func (c listUsersCommand) Run(path configPath) error {
+func (c listUsersCommand) Run(_ context.Context, path configPath) error {
 	_, files, err := passwordFiles(path)
 	if err != nil {
 		return err

@@ -47,8 +47,8 @@ type Manifest struct {
 	Files    map[string]string `json:"files"` // by entry
 }
 
-// smallState lists the files in state_dir that are replaced whole, and so can simply be copied.
-var smallState = []string{"keys", "retained.migrated", config.OverridesName, remote.KeyName}
+// copiedState matches the files in state_dir that are replaced whole or never change, and so can simply be copied.
+var copiedState = []string{"keys", "*.origin", "retained.migrated", config.OverridesName, remote.KeyName, "buffer.aside-*"}
 
 // Snapshot passes a consistent copy of each database to add.
 type Snapshot func(add func(name string, size int64, content io.Reader) error) error
@@ -63,11 +63,10 @@ func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) e
 	for _, dropIn := range c.DropIns {
 		sources[path.Join(dropInDir, filepath.Base(dropIn))] = dropIn
 	}
-	for _, name := range smallState {
-		sources[path.Join(stateDir, name)] = filepath.Join(c.File.StateDir, name)
-	}
-	for _, path := range setAside(c.File.StateDir) {
-		sources[stateDir+"/"+filepath.Base(path)] = path
+	for _, file := range filesIn(c.File.StateDir, copiedState...) {
+		if name := filepath.Base(file); !strings.Contains(name, ".imported") {
+			sources[path.Join(stateDir, name)] = file
+		}
 	}
 	for written, resolved := range c.Named {
 		names := []string{""}
@@ -100,12 +99,15 @@ func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) e
 	return errors.Join(w.Close(), compressor.Close())
 }
 
-// setAside lists the files of the databases that wait for `buffer import`. They never change.
-func setAside(state string) (paths []string) {
-	names, _ := fs.Glob(os.DirFS(state), "buffer.aside-*") // it fails only on a bad pattern
-	for _, name := range names {
-		if !strings.Contains(name, ".imported") {
-			paths = append(paths, filepath.Join(state, name))
+// filesIn returns the paths of the files in dir whose names match a pattern.
+func filesIn(dir string, patterns ...string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // then there are none
+	for _, entry := range entries {
+		if !entry.IsDir() && slices.ContainsFunc(patterns, func(pattern string) bool {
+			matches, _ := path.Match(pattern, entry.Name()) // it fails only on a bad pattern
+			return matches
+		}) {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
 	return paths

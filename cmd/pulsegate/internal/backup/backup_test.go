@@ -48,6 +48,7 @@ var oldBox = tree{
 	"state/keys":           "pump:00112233445566778899aabbccddeeff",
 	"state/overrides.toml": "limits.max_sessions = 20000",
 	"state/remote.key":     "key",
+	"state/keys.origin":    "who was migrated, and so who has been revoked since",
 
 	"state/buffer.aside-2.db":     "waits for import",
 	"state/buffer.aside-2.db-wal": "its log",

@@ -232,18 +232,7 @@ func (r *restoration) stagePin(pin map[string]any) error {
 }
 
 // leftovers returns the spare's own files that would mix with the restored ones.
-func (r *restoration) leftovers() (paths []string) {
-	in := func(dir string, ours func(name string) bool) {
-		entries, _ := os.ReadDir(dir) // then there are none
-		for _, entry := range entries {
-			if !entry.IsDir() && ours(entry.Name()) {
-				paths = append(paths, filepath.Join(dir, entry.Name()))
-			}
-		}
-	}
-	in(config.DropInDir(r.Config), func(name string) bool { return strings.HasSuffix(name, ".toml") })
-	in(r.state, func(name string) bool {
-		return slices.Contains(smallState, name) || name == remote.JournalName || strings.HasPrefix(name, "buffer.") || strings.HasPrefix(name, "history.")
-	})
-	return paths
+func (r *restoration) leftovers() []string {
+	state := append([]string{remote.JournalName, "buffer.*", "history.*"}, copiedState...)
+	return slices.Concat(filesIn(config.DropInDir(r.Config), "*.toml"), filesIn(r.state, state...))
 }
