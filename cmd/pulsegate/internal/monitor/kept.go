@@ -1,10 +1,6 @@
 package monitor
 
-import "encoding/json"
-
-// kept is a verdict that keeps its JSON once that is made or read. Encoding is
-// most of what a change costs, and both the output and each save of the device
-// need the same bytes.
+// kept is a verdict that is encoded once, though both the output and the state file take its JSON.
 type kept struct {
 	verdict // never changed
 	encoded []byte
@@ -30,20 +26,4 @@ func appendHistory(text []byte, history []*kept) []byte {
 		text = append(text, k.json()...)
 	}
 	return append(text, ']')
-}
-
-func decodeHistory(array []byte) ([]*kept, error) {
-	elements, err := decode[[]json.RawMessage](array)
-	if err != nil {
-		return nil, err
-	}
-	history := make([]*kept, len(elements))
-	for i, encoded := range elements {
-		v, err := decode[verdict](encoded)
-		if err != nil {
-			return nil, err
-		}
-		history[i] = &kept{v, encoded}
-	}
-	return history, nil
 }

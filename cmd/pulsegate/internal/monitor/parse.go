@@ -2,13 +2,11 @@ package monitor
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -55,11 +53,8 @@ func parseAddress(name string) (address, error) {
 	return at, nil
 }
 
-// As with encoding/json, which takes over twice as long, a report is not refused for these.
-var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-
 func decode[T any](payload []byte) (decoded T, err error) {
-	err = json.Unmarshal(payload, &decoded, lenient)
+	err = json.Unmarshal(payload, &decoded)
 	return decoded, err
 }
 

@@ -83,7 +83,7 @@ func (s *store) history(gateway, device string) ([]*kept, error) {
 	)
 	err := s.db.QueryRow("SELECT history FROM devices WHERE gateway = ? AND name = ?", gateway, device).Scan(&encoded)
 	if err == nil {
-		history, err = decodeHistory(encoded)
+		history, err = decode[[]*kept](encoded)
 	}
 	return history, storeFault(err)
 }
