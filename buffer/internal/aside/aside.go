@@ -193,7 +193,7 @@ func (q *Queues) entries(queue string, c Chunk) (entries []Entry, err error) {
 	if value == nil {
 		return nil, err
 	}
-	b, err := batch.Unpack(value)
+	b, err := batch.Unpack(value, nil)
 	for e := range b.All {
 		entries = append(entries, readEntry(e))
 	}

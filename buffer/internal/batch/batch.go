@@ -140,17 +140,17 @@ func (b Batch) Pack(dst []byte, codec Codec) []byte {
 	return dst[:len(dst)+len(s2.EncodeSnappy(dst[len(dst):cap(dst)], b.Data))]
 }
 
-// Unpack reads what Pack wrote. The result shares no memory with packed.
-func Unpack(packed []byte) (Batch, error) {
+// Unpack reads what Pack wrote. The records go into scratch if they fit, and share no memory with packed.
+func Unpack(packed, scratch []byte) (Batch, error) {
 	r := field.Reader{Rest: packed}
 	codec := Codec(r.Byte())
 	b := ReadHeader(&r)
 	var err error
 	switch n, _ := s2.DecodedLen(r.Rest); {
 	case codec == Tight && !r.Failed:
-		b.Data, err = decoder().DecodeAll(r.Rest, nil)
+		b.Data, err = decoder().DecodeAll(r.Rest, scratch[:0])
 	case codec == Quick && n <= largest:
-		b.Data, err = s2.Decode(nil, r.Rest)
+		b.Data, err = s2.Decode(scratch, r.Rest)
 	default:
 		err = fmt.Errorf("it is cut short, too long, or has the unknown codec %d", codec)
 	}

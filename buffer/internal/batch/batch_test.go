@@ -24,7 +24,7 @@ func sample() Batch {
 
 func TestPackedBatchComesBack(t *testing.T) {
 	for _, codec := range []Codec{Quick, Tight} {
-		got, err := Unpack(sample().Pack(nil, codec))
+		got, err := Unpack(sample().Pack(nil, codec), nil)
 		if err != nil || !reflect.DeepEqual(got, sample()) || !reflect.DeepEqual(slices.Collect(got.All), entries) {
 			t.Errorf("codec %d: %+v, %v", codec, got, err)
 		}
@@ -43,7 +43,7 @@ func FuzzUnpack(f *testing.F) {
 	f.Add(sample().Pack(nil, Quick))
 	f.Add(sample().Pack(nil, Tight))
 	f.Fuzz(func(t *testing.T, packed []byte) {
-		b, _ := Unpack(packed)
+		b, _ := Unpack(packed, nil)
 		size := 0
 		for e := range b.All {
 			size += len(e.Body)

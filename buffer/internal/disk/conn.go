@@ -105,17 +105,17 @@ func (c *conn) number(query string) (n int64, err error) {
 }
 
 // row returns the first row of the log with an id in (after, upTo] and at
-// least qos0 records that may be thinned.
-func (c *conn) row(lane uint8, after, upTo uint64, qos0 int64) (row Row, ok bool, err error) {
+// least qos0 records that may be thinned. Its batch is appended to dst.
+func (c *conn) row(lane uint8, after, upTo uint64, qos0 int64, dst []byte) (row Row, ok bool, err error) {
 	var id, first int64
-	var sealed []byte
+	var sealed sql.RawBytes
 	err = c.each(`SELECT id, first, qos0, batch FROM log WHERE id > ? AND id <= ? AND qos0 >= ? ORDER BY id LIMIT 1`,
 		[]any{rowID(lane, after), rowID(lane, upTo), qos0}, []any{&id, &first, &qos0, &sealed}, func() (err error) {
 			row, err = openRow(id, first, qos0, sealed)
 			if err == nil && (row.Lane != lane || row.Last <= after) {
 				err = fmt.Errorf("%w: the log is out of order", ErrDamaged)
 			}
-			ok = err == nil
+			row.Batch, ok = append(dst, row.Batch...), err == nil
 			return err
 		})
 	return row, ok, err

@@ -198,11 +198,6 @@ func (db *DB) Remove(lane uint8, after, upTo uint64, enough int64) (freed int64,
 	return freed, db.write(`DELETE FROM log WHERE id > ? AND id <= ?`, rowID(lane, after), min(id, rowID(lane, upTo)))
 }
 
-// Next returns the first row that ends in (after, upTo] and holds at least so much QoS 0.
-func (db *DB) Next(lane uint8, after, upTo uint64, qos0 int64) (Row, bool, error) {
-	return db.conn.row(lane, after, upTo, qos0)
-}
-
 // Put sets a key. Setting the value that it has already is no change.
 func (db *DB) Put(table uint8, key string, value []byte) error {
 	label := stateKey(table, key)

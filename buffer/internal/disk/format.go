@@ -96,20 +96,14 @@ func openRow(id, first, qos0 int64, sealed []byte) (row Row, err error) {
 	return row, err
 }
 
-// Records returns those of r beyond position. It fails only on a fault of ours
-// or of the memory, since the checksum was right.
-func (r Row) Records(position uint64) (batch.Batch, error) {
-	b, err := batch.Unpack(r.Batch)
-	return b.After(position), err
-}
-
 // RecordsAfter returns the stored records that come next after position, if any.
 func RecordsAfter(source Source, lane uint8, position uint64) (batch.Batch, error) {
 	row, ok, err := source.After(lane, position)
 	if !ok {
 		return batch.Batch{}, err
 	}
-	return row.Records(position)
+	b, err := batch.Unpack(row.Batch, nil)
+	return b.After(position), err
 }
 
 // Cost estimates the part of the file that r takes, erring on the high side.

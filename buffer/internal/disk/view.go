@@ -97,7 +97,7 @@ func (v *View) Check() error {
 func (v *View) After(lane uint8, position uint64) (Row, bool, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.conn.row(lane, position, End, -1<<63)
+	return v.conn.row(lane, position, End, -1<<63, nil)
 }
 
 // Pairs implements Source.

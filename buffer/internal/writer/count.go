@@ -10,23 +10,14 @@ import (
 // by sender only while the log is about half full or more. Then each row that
 // is written or deleted is also read, and those from before are read once.
 
-// bytesPerStep bounds the records that one commit reads for the count.
-const bytesPerStep = 4 << 20
+// bytesPerStep bounds the records that one commit reads for the count. It is
+// twice what a commit adds, so the count catches up with a flood.
+const bytesPerStep = 2 << 20
 
 // census is the count of the rows by sender.
 type census struct {
 	share.Ledger
 	upTo [disk.Lanes]uint64 // rows that end here or before are counted; disk.End once all are
-}
-
-// charge adds a row to the count, or with a negative sign takes it out. It returns the bytes that it read.
-func (c *census) charge(row disk.Row, sign int64) (int, error) {
-	if row.Last > c.upTo[row.Lane] {
-		return 0, nil
-	}
-	b, err := row.Records(0)
-	c.Charge(int(row.Lane), b, sign*row.Cost())
-	return len(b.Data), err
 }
 
 // count starts, continues or ends the census.
@@ -42,7 +33,7 @@ func (w *Writer) count(j *Job) error {
 			j.Again = true
 			break
 		}
-		row, ok, err := j.db.Next(uint8(i), w.census.upTo[i], disk.End, 0)
+		row, records, ok, err := j.rows.Next(uint8(i), w.census.upTo[i], disk.End, 0)
 		if err != nil {
 			return err
 		}
@@ -51,11 +42,8 @@ func (w *Writer) count(j *Job) error {
 			continue
 		}
 		w.census.upTo[i] = row.Last
-		n, err := w.census.charge(row, 1)
-		if err != nil {
-			return err
-		}
-		read += n
+		w.census.Charge(i, records, row.Cost())
+		read += len(records.Data)
 	}
 	return nil
 }
@@ -63,14 +51,14 @@ func (w *Writer) count(j *Job) error {
 // uncount takes rows that end in (after, upTo] out of the census, until it has read enough. It returns how far it got.
 func (w *Writer) uncount(j *Job, i int, after, upTo uint64, enough int) (uint64, error) {
 	for read := 0; w.census != nil; {
-		row, ok, err := j.db.Next(uint8(i), after, min(upTo, w.census.upTo[i]), 0)
+		row, records, ok, err := j.rows.Next(uint8(i), after, min(upTo, w.census.upTo[i]), 0)
 		if !ok {
 			return upTo, err
 		}
-		n, err := w.census.charge(row, -1)
-		after, read = row.Last, read+n
-		if err != nil || read >= enough {
-			return after, err
+		w.census.Charge(i, records, -row.Cost())
+		after, read = row.Last, read+len(records.Data)
+		if read >= enough {
+			return after, nil
 		}
 	}
 	return upTo, nil

@@ -101,7 +101,7 @@ func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int6
 		}
 	}
 	for rows := 0; rows < rowsPerChoice && rewritten <= j.Quota.Memory/4 && j.used()+j.Wanted > j.Quota.ThinTo(); rows++ {
-		row, ok, err := j.db.Next(uint8(i), max(after, j.Ledger.Lanes[i].Acked), j.Lanes[i].ThinUpTo, 1)
+		row, records, ok, err := j.rows.Next(uint8(i), max(after, j.Ledger.Lanes[i].Acked), j.Lanes[i].ThinUpTo, 1)
 		if err != nil {
 			return 0, err
 		}
@@ -111,7 +111,7 @@ func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int6
 		}
 		after = row.Last
 		w.thinners[i].passed = max(w.thinners[i].passed, after)
-		n, err := w.thinRow(j, i, row, victims)
+		n, err := w.thinRow(j, i, row, records.After(j.Lanes[i].Trimmable), victims)
 		if err != nil {
 			return 0, err
 		}
@@ -125,11 +125,7 @@ func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int6
 
 // thinRow returns about how many bytes it wrote. It counts the drops in the
 // ledger of the same transaction, so that a crash cannot hide them.
-func (w *Writer) thinRow(j *Job, i int, row disk.Row, victims map[*share.Usage]bool) (int64, error) {
-	b, err := row.Records(j.Lanes[i].Trimmable)
-	if err != nil {
-		return 0, err
-	}
+func (w *Writer) thinRow(j *Job, i int, row disk.Row, b batch.Batch, victims map[*share.Usage]bool) (int64, error) {
 	t := &w.thinners[i]
 	for e := range b.All {
 		_, topic := batch.Peek(e.Body)

@@ -32,7 +32,8 @@ type Job struct {
 	Dropped   disk.Drops
 	DroppedOf map[string]int64 // by device
 
-	db *disk.DB
+	db   *disk.DB
+	rows disk.Scanner
 }
 
 func (j *Job) used() int64 { return j.Ledger.Lanes[0].Bytes + j.Ledger.Lanes[1].Bytes + j.Aside }
@@ -53,7 +54,7 @@ func (w *Writer) Write(db *disk.DB, j *Job) error {
 	if len(j.Lanes[0].Pieces)+len(j.Lanes[1].Pieces)+len(j.Edits) == 0 && !j.Force && !j.Cleanup && j.Wanted == 0 {
 		return nil
 	}
-	j.db = db
+	j.db, j.rows = db, disk.Scanner{DB: db}
 	err := errors.Join(db.LimitWAL(j.Quota.WAL), db.Begin())
 	if err == nil {
 		err = w.fill(j)
