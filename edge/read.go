@@ -90,11 +90,10 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		return
 	}
 	c.partial = append(c.partial[:0], rest...)
-	if len(rest) == 0 {
-		c.partial = nil
-	}
 	if c.upload > 0 && len(rest) < len(data)+n {
-		c.partial, c.upload = slices.Clone(c.partial), 0
+		c.endUpload()
+	} else if len(rest) == 0 {
+		c.partial = nil
 	}
 	c.unhandled = err != nil
 	switch {

@@ -3,6 +3,7 @@ package edge
 import (
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/pulsegate/pulsegate/edge/deadline"
@@ -44,9 +45,27 @@ func (b *Broker) startUpload(c *conn) {
 		b.timers.Ensure(&t.timer, time.Second)
 		return
 	}
-	c.upload, c.partial = size, append(make([]byte, 0, size+readChunk), c.partial...)
+	c.upload, c.partial = size, append(uploadBuffer(size+readChunk), c.partial...)
 	b.recharge(c)
 	b.offerRead(c)
+}
+
+// uploadBuffers are used again, or a stream of images would make garbage faster than it is collected.
+var uploadBuffers sync.Pool
+
+// uploadBuffer passes over one that is much too large, since its connection is charged for all of it.
+func uploadBuffer(size int) []byte {
+	if used, ok := uploadBuffers.Get().(*[]byte); ok && cap(*used) >= size && cap(*used) <= size+size/4 {
+		return (*used)[:0]
+	}
+	return slices.Grow([]byte(nil), size)
+}
+
+// endUpload keeps what followed the large packet.
+func (c *conn) endUpload() {
+	used := c.partial
+	c.partial, c.upload = append([]byte(nil), used...), 0
+	uploadBuffers.Put(&used)
 }
 
 // awaitOutputRoom is for a connection whose next message is too large for now.

@@ -17,9 +17,9 @@ import (
 // than the work that makes the garbage.
 const leastGarbage, leastGarbagePercent = 4 << 20, 15
 
-// softLimit holds the runtime to 9/16 of the budget, for as long as what is live allows that.
+// softLimit holds the runtime to half of the budget, for as long as what is live allows that.
 func softLimit(budget, live, overhead int64) int64 {
-	return max(budget*9/16, overhead+live+max(leastGarbage, live*leastGarbagePercent/100))
+	return max(budget/2, overhead+live+max(leastGarbage, live*leastGarbagePercent/100))
 }
 
 // runtimeMemory returns the live heap, and what the runtime holds beside objects and free pages.
