@@ -152,7 +152,7 @@ func TestReloadIsAllOrNothing(t *testing.T) {
 		"[limits]\nmax_connections = 7\n[http]\naddress = 'localhost:0'": "changing http.address needs a restart",
 	} {
 		b.configure(bad)
-		if _, err := b.Client.Reload(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := b.Reload(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 		if limit := b.broker.Stats().MaxConnections; limit == 7 || !b.warns("reload_refused") {
@@ -160,7 +160,7 @@ func TestReloadIsAllOrNothing(t *testing.T) {
 		}
 	}
 	b.configure("[limits]\nmax_connections = 7")
-	reloaded, err := b.Client.Reload(t.Context())
+	reloaded, err := b.Reload(t.Context())
 	if got := fmt.Sprint(reloaded.Changes, err); got != "[limits.max_connections: 10000 -> 7] <nil>" || b.warns("reload_refused") {
 		t.Error(got)
 	}

@@ -46,7 +46,7 @@ func TestBufferOfTheFirstReleaseOpensWhole(t *testing.T) {
 	}
 
 	for _, name := range []string{"boiler", "pump"} {
-		device, err := b.Client.Device(t.Context(), name)
+		device, err := b.Device(t.Context(), name)
 		rig.Check(t, err)
 		failed := func(v control.Verdict) bool { return v.State == "failed" && v.Cause == "silent" }
 		if !slices.ContainsFunc(append(device.History, device.Verdict), failed) {
