@@ -64,6 +64,23 @@ func BenchmarkMonitor(b *testing.B) {
 	}
 }
 
+// BenchmarkMonitorOnAStockBroker times a first start that has to ask again for most verdicts.
+func BenchmarkMonitorOnAStockBroker(b *testing.B) {
+	for _, devices := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprint(devices), func(b *testing.B) {
+			m := rig.StartMosquitto(b, rig.MosquittoOptions{Config: monitorStockBroker})
+			for i := range devices / 100 {
+				monitorConnectSite(b, m, fmt.Sprint("gw-", i), 100)
+			}
+			for b.Loop() {
+				monitor := monitorStart(b, m)
+				rig.Eventually(b, "every verdict", func() bool { return strings.Count(monitor.Stdout(), "\n") >= devices+devices/100 })
+				monitor.Terminate()
+			}
+		})
+	}
+}
+
 // BenchmarkPubSub sends lines at QoS 1 from pub, through Mosquitto, to sub.
 func BenchmarkPubSub(b *testing.B) {
 	for _, lines := range []int{10_000, 100_000} {

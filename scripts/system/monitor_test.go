@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -159,12 +160,14 @@ func TestMonitorPrintsTextAndATable(t *testing.T) {
 }
 
 // As it is installed, Mosquitto drops what does not fit a queue of 1,000.
+const monitorStockBroker = "max_inflight_messages 20\nmax_queued_messages 1000\nset_tcp_nodelay false"
+
 func TestMonitorGetsALargeFleetFromAStockBroker(t *testing.T) {
 	t.Parallel()
 	for _, program := range []string{rig.MosquittoDebian, rig.Mosquitto20} {
-		m := rig.StartMosquitto(t, rig.MosquittoOptions{Program: program, Config: "max_inflight_messages 20\nmax_queued_messages 1000"})
-		for i := range 10 {
-			monitorConnectSite(t, m, fmt.Sprint("gw-", i), 500)
+		m := rig.StartMosquitto(t, rig.MosquittoOptions{Program: program, Config: monitorStockBroker})
+		for i, devices := range append(slices.Repeat([]int{10, 90}, 20), 400, 500, 600, 700, 800) {
+			monitorConnectSite(t, m, fmt.Sprint("gw-", i), devices)
 		}
 		for _, version := range []string{"5", "311"} {
 			table := rig.Run(t, rig.Binary(t), "monitor", "--url", m.Port.URL(), "--table", "--json", "-V", version)

@@ -6,7 +6,6 @@ import (
 	"time"
 	"unique"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -86,34 +85,30 @@ func (d *device) shown() verdict {
 	return v
 }
 
-func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error {
-	v, err := parseVerdict(at, m.Payload, report.Time{Time: now})
+func (f *fleet) applyVerdict(k *kept, retained bool, now time.Time) error {
+	v := k.verdict
+	g, err := f.gateway(v.Gateway, now)
 	if err != nil {
 		return err
 	}
-	g, err := f.gateway(at.gateway, now)
-	if err != nil {
-		return err
-	}
-	if m.Retain {
+	if retained {
 		g.replayed++
 		g.doubted = g.doubted || !g.Announced // its status was cleared, and its verdicts left
 	} else {
 		f.noteReport(g, now)
 	}
-	d := g.devices[at.device]
+	d := g.devices[v.Device]
 	if d == nil {
-		return f.addDevice(g, v, m.Retain, now)
+		return f.addDevice(g, k, retained, now)
 	}
-	if m.Retain && summarise(v) == d.present {
+	if retained && summarise(v) == d.present {
 		return nil // every subscription replays the whole fleet; this spares the store
 	}
 	history, err := f.history(d)
 	if err != nil {
 		return err
 	}
-	k := keep(v)
-	place, known := locate(history, v, m.Retain || d.replayed, now)
+	place, known := locate(history, v, retained || d.replayed, now)
 	switch {
 	case known: // a resend may bring corrected times
 		history[place] = k
@@ -131,8 +126,8 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 		}
 	default:
 		previous := d.state()
-		d.held, d.replayed = d.held+1, m.Retain
-		f.checkRoster(d, v, m.Retain, now)
+		d.held, d.replayed = d.held+1, retained
+		f.checkRoster(d, v, retained, now)
 		d.show(v, now)
 		f.record(d, append(history, k))
 		if !isAway(g.State) {
@@ -142,14 +137,14 @@ func (f *fleet) applyVerdict(at address, m message.Message, now time.Time) error
 	return nil
 }
 
-func (f *fleet) addDevice(g *gateway, v verdict, retained bool, now time.Time) error {
+func (f *fleet) addDevice(g *gateway, k *kept, retained bool, now time.Time) error {
+	v := k.verdict
 	if f.devices >= f.maxDevices {
 		return fmt.Errorf("the monitor already follows %d devices; raise --max-devices", f.maxDevices)
 	}
 	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
 	f.enrol(d)
 	d.show(v, now)
-	k := keep(v)
 	f.record(d, []*kept{k})
 	f.checkRoster(d, v, retained, now)
 	if d.masked && !d.unheard() && (!retained || v.State != report.Online) {

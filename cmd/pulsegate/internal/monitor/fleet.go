@@ -5,9 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
 
 // fleet turns reports into changes. It holds each device's present verdict in
@@ -42,35 +40,6 @@ func newFleet(store *store, config Config) fleet {
 // errStore marks a fault of the state file, as against one of a message.
 var errStore = errors.New("the state file cannot be used")
 
-// apply takes one message from the broker. An error other than errStore says
-// why the message was ignored.
-func (f *fleet) apply(delivery client.Delivery, now time.Time) error {
-	if delivery.Oversize > 0 { // its payload was skipped, and must not pass for a clearing
-		return fmt.Errorf("it is larger than %d KiB", maxReport>>10)
-	}
-	m := delivery.Message
-	at, err := parseAddress(m.Topic)
-	if err != nil {
-		return err
-	}
-	cleared := len(m.Payload) == 0
-	switch {
-	case m.Topic == report.StatusTopic(at.gateway) && cleared:
-		f.forgetGateway(at.gateway, now)
-		return nil
-	case m.Topic == report.StatusTopic(at.gateway):
-		return f.applyStatus(at, m, now)
-	case m.Topic == report.EventsTopic(at.gateway):
-		return f.applyEvent(at, m, now)
-	case m.Topic != report.DeviceTopic(at.gateway, at.device):
-		return errors.New("it is not on a report's topic")
-	case cleared:
-		f.forgetDevice(at, now)
-		return nil
-	}
-	return f.applyVerdict(at, m, now)
-}
-
 // gateway finds or adds a gateway. One that speaks is taken to be in reach
 // until its status says otherwise.
 func (f *fleet) gateway(name string, now time.Time) (*gateway, error) {
@@ -87,12 +56,8 @@ func (f *fleet) gateway(name string, now time.Time) (*gateway, error) {
 	return g, nil
 }
 
-func (f *fleet) applyEvent(at address, m message.Message, now time.Time) error {
-	e, err := parseEvent(at, m.Payload, report.Time{Time: now})
-	if err != nil {
-		return err
-	}
-	g, err := f.gateway(at.gateway, now)
+func (f *fleet) applyEvent(e event, now time.Time) error {
+	g, err := f.gateway(e.Gateway, now)
 	if err != nil {
 		return err
 	}

@@ -65,6 +65,10 @@ func (b *bench) wait(d time.Duration) {
 	b.check(err)
 }
 
+func (b *bench) apply(delivery client.Delivery, now time.Time) error {
+	return updateOf(delivery, now)(&b.fleet)
+}
+
 func (b *bench) send(messages ...message.Message) {
 	b.Helper()
 	for _, m := range messages {

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -72,7 +70,8 @@ func (m *Monitor) catchUp(ctx context.Context, c *client.Client) error {
 	m.fleet.noteConnection(c.SessionPresent(), time.Now())
 	m.mu.Unlock()
 	anyRetained := false
-	err := replay(ctx, c, m.reports, func(deliveries []client.Delivery) error {
+	inForce := func() bool { return m.reports.Problem() == nil }
+	err := replay(ctx, c, inForce, func(deliveries []client.Delivery) error {
 		anyRetained = anyRetained || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain })
 		_, err := m.take(c, deliveries)
 		return err
@@ -93,33 +92,14 @@ func (m *Monitor) catchUp(ctx context.Context, c *client.Client) error {
 	return nil
 }
 
-// refetch asks for the verdicts that did not fit the broker's queue: gateway by
-// gateway, at QoS 0, on a connection whose overflow costs no live message.
-func (m *Monitor) refetch(ctx context.Context) error {
-	again := client.Subscription{Broker: m.refetcher(), Log: slog.New(slog.DiscardHandler)}
-	m.mu.Lock()
-	for _, g := range m.fleet.gateways {
-		if g.missing() > 0 || g.replayed < g.expected {
-			again.Filters = append(again.Filters, report.DeviceTopic(g.name, "+"))
-		}
-	}
-	m.mu.Unlock()
-	if again.Filters == nil {
-		return nil
-	}
-	return again.Once(ctx, func(ctx context.Context, c *client.Client) error {
-		return replay(ctx, c, &again, func(deliveries []client.Delivery) error { return m.applyAndAnnounce(onlyRetained(deliveries)) })
-	})
-}
-
-// replay hands over what comes until s is in force and its retained messages have stopped.
-func replay(ctx context.Context, c *client.Client, s *client.Subscription, take func([]client.Delivery) error) error {
+// replay hands over what comes until the subscriptions are in force and their retained messages have stopped.
+func replay(ctx context.Context, c *client.Client, inForce func() bool, take func([]client.Delivery) error) error {
 	for end := time.Now().Add(replayPause); time.Now().Before(end); {
 		deliveries, err := receiveUntil(ctx, c, end)
 		if err != nil {
 			return err
 		}
-		replaying := s.Problem() != nil || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain })
+		replaying := !inForce() || slices.ContainsFunc(deliveries, func(d client.Delivery) bool { return d.Retain })
 		if err := take(deliveries); err != nil {
 			return err
 		}
@@ -162,12 +142,13 @@ func (m *Monitor) take(c *client.Client, deliveries []client.Delivery) (next tim
 }
 
 func (m *Monitor) apply(deliveries []client.Delivery) error {
+	updates := updatesOf(deliveries, time.Now())
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	now := time.Now()
 	m.received.Add(int64(len(deliveries)))
-	for _, delivery := range deliveries {
-		if err := m.fleet.apply(delivery, now); errors.Is(err, errStore) {
+	for i, delivery := range deliveries {
+		err := updates[i](&m.fleet)
+		if errors.Is(err, errStore) {
 			return client.Fatal(err)
 		} else if err != nil {
 			m.ignored.Add(1)

@@ -30,7 +30,6 @@ const (
 // topic and not the payload, so it is the topic that is believed.
 type address struct {
 	gateway string
-	kind    string // the third level
 	device  string
 }
 
@@ -40,7 +39,7 @@ func parseAddress(name string) (address, error) {
 		return address{}, errors.New("it is not on a report's topic")
 	}
 	// A clone does not keep the rest of the packet alive.
-	at := address{gateway: strings.Clone(levels[1]), kind: levels[2]}
+	at := address{gateway: strings.Clone(levels[1])}
 	if len(levels) == 4 {
 		at.device = strings.Clone(levels[3])
 		if err := topic.CheckLevel(at.device); err != nil {
@@ -98,7 +97,7 @@ func parseEvent(at address, payload []byte, now report.Time) (event, error) {
 	return e, nil
 }
 
-func parseStatus(payload []byte) (report.Status, error) {
+func parseStatus(at address, payload []byte) (report.Status, error) {
 	status, err := decode[report.Status](payload)
 	if err != nil {
 		return status, err
@@ -106,7 +105,7 @@ func parseStatus(payload []byte) (report.Status, error) {
 	if !isAway(status.State) && status.State != report.GatewayOnline && status.State != report.GatewayCatchingUp {
 		return status, errors.New("it has no known state")
 	}
-	status.Time, status.Instance = plausible(status.Time), clip(status.Instance, maxCode)
+	status.Gateway, status.Time, status.Instance = at.gateway, plausible(status.Time), clip(status.Instance, maxCode)
 	if h := status.Health; h != nil {
 		h.Version, h.ConfigHash = clip(h.Version, maxCode), clip(h.ConfigHash, maxCode)
 		h.CertificateExpiry = plausible(h.CertificateExpiry)

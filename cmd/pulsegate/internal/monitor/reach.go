@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -28,12 +27,8 @@ const (
 	noStatus       = "no_status"
 )
 
-func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error {
-	status, err := parseStatus(m.Payload)
-	if err != nil {
-		return err
-	}
-	g, err := f.gateway(at.gateway, now)
+func (f *fleet) applyStatus(status report.Status, retained bool, now time.Time) error {
+	g, err := f.gateway(status.Gateway, now)
 	if err != nil {
 		return err
 	}
@@ -41,19 +36,19 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 	g.doubted = false
 	from := connection{status.Instance, status.Connection}
 	if status.State == report.GatewayLost {
-		f.applyWill(g, from, m.Retain, now)
+		f.applyWill(g, from, retained, now)
 		return nil
 	}
 	g.Connections = append(slices.DeleteFunc(g.Connections, func(c connection) bool { return c == from }), from)
 	g.Connections = slices.Delete(g.Connections, 0, max(len(g.Connections)-maxConnections, 0))
-	repeated := m.Retain && g.Announced && status.Time.Equal(g.Reported.Time)
+	repeated := retained && g.Announced && status.Time.Equal(g.Reported.Time)
 	if repeated && g.Cause == noStatus {
 		return nil // it is the very status that went stale
 	}
 	if !repeated {
 		g.Heard, g.Forgotten = now, 0
 	}
-	if !m.Retain {
+	if !retained {
 		g.Skew = skewOf(status, now)
 	}
 	news := !g.Announced || status.State != g.State || status.Health != nil && differs(g.Health, status.Health)
@@ -61,7 +56,7 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 	g.Will, g.Reported, g.Health = time.Time{}, status.Time, cmp.Or(status.Health, g.Health)
 	if news {
 		since := now
-		if m.Retain && !status.Time.IsZero() && status.Time.Before(now) {
+		if retained && !status.Time.IsZero() && status.Time.Before(now) {
 			since = status.Time.Time
 		}
 		f.setState(g, status.State, "", since, now)
@@ -69,7 +64,6 @@ func (f *fleet) applyStatus(at address, m message.Message, now time.Time) error 
 	if status.Health == nil || repeated {
 		return nil
 	}
-	status.Gateway = g.name
 	f.statuses = append(f.statuses, status)
 	f.clashes.stale = f.clashes.stale || before == nil || !slices.Equal(before.DeviceTopics, g.Health.DeviceTopics)
 	if before == nil || before.Roster != g.Health.Roster {
