@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -368,4 +369,18 @@ func TestFailingDiskRefusesAResendWhoseLocalCopyIsOnlyInMemory(t *testing.T) {
 			}
 		})
 	}
+}
+
+// On a slow card, a sleeper's SUBACK comes long after its CONNACK.
+func TestFirstPublishAfterALateSubackIsHurried(t *testing.T) {
+	g := startGateway(t)
+	c := g.persistent("sleeper")
+	g.skip(time.Second)
+	c.subscribe("cmd/sleeper/#", 1)
+	equal(t, "it waits for its answer", g.inspect(func() bool {
+		sleeper := g.conns.byFD[slices.IndexFunc(g.conns.byFD, func(c *conn) bool { return c != nil })]
+		g.journal.AwaitPublish(true, &sleeper.pace, 0, sleeper.lastWrote)
+		g.journal.Seal(g.timers.Now)
+		return g.journal.Hurrying()
+	}), true)
 }

@@ -98,7 +98,7 @@ func (b *Broker) send(c *conn, r reply) {
 	} else {
 		out.bytes = wire.AppendAck(out.bytes, c.version, r.kind, r.id, r.reason)
 	}
-	if r.kind == packets.Connack || r.kind == packets.Puback || r.kind == packets.Pubrec || r.kind == packets.Pubcomp {
+	if r.kind != packets.Pingresp && r.kind != packets.Pubrel {
 		c.pace.Answered(b.timers.Now)
 	}
 	if r.frees {

@@ -33,7 +33,7 @@ type Pace struct {
 	turn                    time.Duration // how long it then took to send more
 }
 
-// Answered notes a CONNACK, or the acknowledgement of a publish.
+// Answered notes the answer to a CONNECT, a publish or a change of subscriptions.
 func (p *Pace) Answered(now clock.Instant) { p.answeredAt, p.answered = now, true }
 
 // observe notes a publish, and returns how long it came after the answers to all before it, if it did.
