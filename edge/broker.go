@@ -17,6 +17,7 @@ import (
 	"sync"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -24,7 +25,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/login"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/retained"
-	"github.com/pulsegate/pulsegate/edge/returning"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/throttle"
 )
@@ -62,10 +63,9 @@ type Broker struct {
 	flow      flowControl
 	coalescer coalescer
 	reader    reader
-	change    buffer.Change // of the message being published
-	injector  injector
-	wills     wills
-	returning returning.List
+	router    *router.Router
+	injector  *router.Injector
+	wills     *router.Wills
 	sys       sysTopics
 }
 
@@ -82,20 +82,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
 	}
-	b.limited = limitedDevices{log: b.log, store: b.store, timers: &b.timers}
-	b.ledger, b.retained = ledger.New(b.limited.noteShortage), retained.New(b.journal, &b.timers)
-	b.sessions = session.NewTable(session.Deps{
-		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
-		Overflowed:  func(a *ledger.Account) { b.limited.note(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
-		PublishWill: b.wills.add,
-	})
-	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger}
-	b.injector = injector{journal: b.journal, try: b.tryInjection, missed: b.reportMissed}
-	b.wills = newWills(&b.injector, b.sessions)
-	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
-	b.flow.backpressureTimer.Fire = b.releaseBackpressure
-	b.flow.transfers.timer.Fire = b.evictStalledTransfers
-	b.sys = sysTopics{started: b.timers.Now, timer: deadline.Timer{Fire: b.refreshSys}}
+	b.assemble(config.Version)
 	if len(config.Listeners) == 0 {
 		config.Listeners = []Listener{{}}
 	}
@@ -107,22 +94,57 @@ func New(config Config, deps Deps) (*Broker, error) {
 		b.ports = append(b.ports, &port{config: ready})
 	}
 	b.apply(config)
+	if err := b.load(deps.Known); err != nil {
+		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
+	}
+	return b, nil
+}
+
+// assemble makes the parts that call each other.
+func (b *Broker) assemble(version string) {
+	b.limited = limitedDevices{log: b.log, store: b.store, timers: &b.timers}
+	b.ledger, b.retained = ledger.New(b.limited.noteShortage), retained.New(b.journal, &b.timers)
+	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger}
+	b.sessions = session.NewTable(session.Deps{
+		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
+		Overflowed:  func(a *ledger.Account) { b.limited.note(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
+		PublishWill: func(s *session.Session, m message.Message) { b.wills.Add(s, m) },
+	})
+	b.router = &router.Router{
+		Journal: b.journal, Retained: b.retained, Sessions: b.sessions, Timers: &b.timers, Log: b.log,
+		SendAtOnce: b.sendAtOnce, Congested: b.needsBackpressure, NotRetained: func() { b.stats.noRetainedRoom = b.timers.Now },
+	}
+	b.injector = &router.Injector{
+		Router: b.router, Store: b.store, Ledger: b.ledger, HoldsUp: b.unwritten.holdsUp, Dropped: b.noteDropped,
+		Admits: func(topic string) bool { return b.settings.admitsCommand(topic) },
+	}
+	b.wills = router.NewWills(b.injector)
+	b.sys = sysTopics{
+		router: b.router, version: version, started: b.timers.Now, timer: deadline.Timer{Fire: b.sys.refresh},
+		counts: func() counters { b.takeSnapshot(); return b.stats },
+	}
+	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
+	b.flow.backpressureTimer.Fire = b.releaseBackpressure
+	b.flow.transfers.timer.Fire = b.evictStalledTransfers
+}
+
+// load reads the stored state, and frees that of keys and users which have gone since.
+func (b *Broker) load(known []string) error {
 	inRetained, retainedErr := b.retained.Load(b.ledger, b.settings.guessRetainedOwner)
 	inSessions, sessionsErr := b.sessions.Load(b.settings.guessSessionOwner)
-	b.returning = returning.List{Journal: b.journal, Timers: &b.timers, Missed: b.reportMissed, Retains: b.retained.Holds}
-	if err := errors.Join(sessionsErr, retainedErr, b.returning.Load(deps.Known)); err != nil {
-		return nil, fmt.Errorf("load sessions and retained messages: %w", err)
+	if err := errors.Join(sessionsErr, retainedErr, b.injector.Load(known)); err != nil {
+		return err
 	}
 	if damaged := inSessions + inRetained; damaged > 0 {
 		b.log.Warn("removed stored rows of sessions or retained messages that cannot be read", "rows", damaged)
 	}
 	// With no keys at all, the key file is likelier to be lost than to have been emptied.
 	b.free(func(a *ledger.Account) bool {
-		return b.settings.withdrawn(a) && (len(config.Keys) > 0 || !strings.HasPrefix(a.Source, identitySource))
+		return b.settings.withdrawn(a) && (len(b.settings.Keys) > 0 || !strings.HasPrefix(a.Source, identitySource))
 	})
 	b.ledger.Tolerate()
 	b.takeSnapshot()
-	return b, nil
+	return nil
 }
 
 // Listen opens every port, or none. Run closes them.

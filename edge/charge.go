@@ -50,8 +50,8 @@ func (c *conn) charges() charges {
 		now.memory += c.aliases.memory
 	}
 	now.memory += now.output + now.readAhead + max(now.upload, int64(cap(c.partial))) + c.streamMemory() +
-		int64(c.replies.memory()+len(c.lastTopic.name)+len(c.credential.username)+cap(c.filters.reasons)) +
-		c.lastTopic.matches.Memory()
+		int64(c.replies.memory()+len(c.credential.username)+cap(c.filters.reasons)) +
+		c.lastTopic.Memory()
 	return now
 }
 

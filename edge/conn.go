@@ -15,6 +15,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/throttle"
 	"github.com/pulsegate/pulsegate/edge/wire"
@@ -75,7 +76,7 @@ type conn struct {
 	congestingBytes  int
 	lastHeard        clock.Instant
 	keepalive        time.Duration
-	lastTopic        topicRoute
+	lastTopic        router.Route
 	aliases          *aliases
 	unreleased       int // its QoS 2 publishes that count against our Receive Maximum
 

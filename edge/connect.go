@@ -63,7 +63,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	} else if err := account.Check(ledger.Connections, 1); err != nil {
 		return b.refuseConnect(key, err)
 	}
-	if b.wills.mustWait(account) {
+	if b.wills.MustWait(account) {
 		return errTurnOver
 	}
 	s, resumed, safe, err := b.sessions.Open(session.Request{

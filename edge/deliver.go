@@ -7,7 +7,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/packet"
-	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
@@ -22,14 +21,14 @@ func (c *conn) holdsMessages() bool { return c.replies.blocking > 0 || c.filters
 
 // sendAtOnce writes a QoS 0 message straight to a subscriber that is keeping up,
 // with no copy and no queue.
-func (b *Broker) sendAtOnce(s *session.Session, m *message.Message, d *session.Delivery) bool {
+func (b *Broker) sendAtOnce(s *session.Session, m message.Message, d *session.Delivery) bool {
 	c := connOf(s)
 	if s.HasUnsent() || c.holdsMessages() || c.unwritten() >= writeChunk || b.conns.sentAtOnce >= maxSentAtOnce ||
 		c.socket.Backlog() > 0 || b.settings.Limits.OutgoingRate > 0 {
 		return false
 	}
 	before := c.unwritten()
-	fits := b.encode(c, m, d)
+	fits := b.encode(c, &m, d)
 	b.conns.sentAtOnce += c.unwritten() - before
 	if !fits {
 		b.noteDropped(session.DroppedTooLarge, s.Device, b.timers.Stamp())
@@ -111,19 +110,11 @@ func (b *Broker) handleAck(c *conn, f wire.Frame) error {
 		s.MarkReleased(d)
 		b.reply(c, reply{kind: packets.Pubrel, id: id, after: s.AwaitSync()})
 	default:
-		b.journal.AwaitIf(s.Stored() && b.isCommand(d.Kept)) // until that is on disk, a crash would run it again
+		b.journal.AwaitIf(s.Stored() && b.router.IsCommand(d.Kept)) // until that is on disk, a crash would run it again
 		s.Complete(place)
 		if s.HasUnsent() {
 			b.conns.writable.add(c)
 		}
 	}
 	return nil
-}
-
-// isCommand reports whether m came from the upstream. After a restart, only its topic can tell.
-func (b *Broker) isCommand(m *kept.Message) bool {
-	if m.Sender != 0 {
-		return m.Sender == senderOf(upstreamOwner.Device)
-	}
-	return b.settings.ComesDown != nil && b.settings.ComesDown(m.Topic)
 }

@@ -134,5 +134,5 @@ func (b *Broker) resumeAfterRows(waiting []*conn) {
 	for _, c := range waiting {
 		b.resumeRead(c)
 	}
-	b.injector.publish()
+	b.injector.Resume()
 }

@@ -33,7 +33,7 @@ func (b *Broker) loop(ctx context.Context) {
 
 		b.round(events)
 
-		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0 || b.wills.haveLate()
+		busy := len(b.conns.readable.conns)+len(b.conns.writable.conns) > 0 || b.wills.HaveLate()
 		if next, ok := b.nextWork(); !ok {
 			planned, wakeAt = 0, time.Time{}
 		} else if next != planned || !wakeAt.After(runtimeNow) {
@@ -66,7 +66,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
-	b.wills.publishLate()
+	b.wills.PublishLate()
 	b.enforce()
 	b.unwritten.settle(b.resumeAfterRows)
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
@@ -159,7 +159,7 @@ func (b *Broker) settle() {
 		return
 	}
 	b.conns.awaitingSync.drain(b.releaseReplies)
-	b.injector.publish()
+	b.injector.Resume()
 	if !b.journal.Busy() {
 		b.resumeAfterStore()
 	}
@@ -168,8 +168,8 @@ func (b *Broker) settle() {
 // flushJournal syncs everything and waits, whether or not the store still runs.
 func (b *Broker) flushJournal() error {
 	for {
-		for b.wills.haveLate() {
-			b.wills.publishLate()
+		for b.wills.HaveLate() {
+			b.wills.PublishLate()
 			b.enforce()
 		}
 		b.journal.AwaitIf(true)
@@ -178,10 +178,10 @@ func (b *Broker) flushJournal() error {
 		b.settle()
 		b.unwritten.settle(b.resumeAfterRows)
 		if err != nil || b.journal.Failing() {
-			b.injector.abandon()
+			b.injector.Abandon()
 			return err
 		}
-		if !b.journal.Pending() && b.injector.waiting.Len()+len(b.wills.late) == 0 {
+		if !b.journal.Pending() && !b.injector.Waiting() && !b.wills.Waiting() {
 			return nil
 		}
 	}

@@ -20,9 +20,6 @@ const (
 	unknownSource = "clients from before the upgrade"
 )
 
-// upstreamOwner is charged for the commands that are retained.
-var upstreamOwner = ledger.Owner{Source: "the upstream"}
-
 // owner says who is charged for a client whose device has that name.
 func (s *settings) owner(c *conn, device string) ledger.Owner {
 	proof, o := &c.credential, ledger.Owner{Device: device, Shared: s.provenName(c) == ""}

@@ -11,18 +11,10 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
-
-// topicRoute is where a topic's messages go. Each connection remembers its last
-// one, so a heartbeat is not checked, copied or looked up again.
-type topicRoute struct {
-	name     string
-	matches  session.Matches
-	lane     buffer.Lane
-	upstream bool
-}
 
 func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	var p wire.Publish
@@ -59,71 +51,72 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		}
 	}
 
-	if p.Topic != c.lastTopic.name {
+	if p.Topic != c.lastTopic.Topic {
 		if err := checkTopicName(p.Topic); err != nil {
 			return err
 		}
 		if err := b.authorise(c, s.Client(), access.Publish, p.Topic); err != nil {
 			return b.refuse(c, &p, err)
 		}
-		c.lastTopic = b.upstreamRoute(strings.Clone(p.Topic))
+		c.lastTopic = b.router.RouteOf(strings.Clone(p.Topic))
 	}
-	p.Topic = c.lastTopic.name
+	p.Topic = c.lastTopic.Topic
 	result, err := b.publishFrom(c, &p, f.Dup)
+	b.reader.work += result.Visited
 	if errors.Is(err, buffer.ErrBusy) {
 		return err
 	}
 	b.stats.PublishesReceived++
-	if result.congested != nil {
+	if result.Congested != nil {
 		c.congestingBytes += len(f.Body)
 		if c.congestingBytes >= backpressureBytes {
-			c.congests = result.congested
+			c.congests = result.Congested
 		}
 	}
 	if c.presence != nil {
-		c.presence.Published(c.lastTopic.name, p.Payload, b.timers.Now)
+		c.presence.Published(c.lastTopic.Topic, p.Payload, b.timers.Now)
 	}
 	switch {
 	case err != nil:
-		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.name, "reason", err)
+		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.Topic, "reason", err)
 		return b.refuse(c, &p, noRoom(err))
 	case p.QoS == 1:
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.receipt, after: b.awaitCustody(c, result.unsynced)})
+		b.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
 	case p.QoS == 2:
 		b.awaitRelease(c, p.ID)
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.receipt, after: b.awaitCustody(c, result.unsynced)})
+		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
 	}
 	return nil
 }
 
 // publishFrom lets local subscribers have a message even if the buffer refuses it.
 // An MQTT 3 client then sends it again, and that copy is only for the upstream.
-func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (outcome, error) {
+func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (router.Outcome, error) {
 	s := c.session
-	from := origin{session: s, account: c.account, packetID: p.ID}
-	from.upstreamOnly = dup && s.Refused.PacketID == p.ID && s.Refused.Sum == crc32.ChecksumIEEE(p.Payload)
-	needsDisk := from.upstreamOnly && !b.journal.Synced(s.Refused.Local)
+	from := router.Origin{Session: s, Account: c.account, PacketID: p.ID}
+	from.UpstreamOnly = dup && s.Refused.PacketID == p.ID && s.Refused.Sum == crc32.ChecksumIEEE(p.Payload)
+	needsDisk := from.UpstreamOnly && !b.journal.Synced(s.Refused.Local)
 	if needsDisk && b.journal.Failing() {
-		return outcome{}, buffer.ErrUnavailable
+		return router.Outcome{}, buffer.ErrUnavailable
 	}
-	result, err := b.publish(&p.Message, &c.lastTopic, from)
+	result, err := b.router.Publish(&p.Message, &c.lastTopic, from)
 	if needsDisk {
-		result.unsynced, result.receipt = true, buffer.Receipt{}
+		result.Unsynced, result.Receipt = true, buffer.Receipt{}
 	}
 	switch {
 	case err == nil && s.Refused.PacketID == p.ID:
 		s.Refused = session.Refusal{}
-	case !c.lastTopic.upstream || from.upstreamOnly:
+	case !c.lastTopic.Upstream || from.UpstreamOnly:
 	case errors.Is(err, buffer.ErrFull), errors.Is(err, buffer.ErrUnavailable):
 		local := c.lastTopic
-		local.upstream = false
-		copies, localErr := b.publish(&p.Message, &local, origin{session: s, account: c.account})
+		local.Upstream = false
+		copies, localErr := b.router.Publish(&p.Message, &local, router.Origin{Session: s, Account: c.account})
 		if errors.Is(localErr, buffer.ErrBusy) {
 			return result, localErr
 		}
 		if localErr == nil && c.version != wire.V5 {
 			s.Refused = session.Refusal{PacketID: p.ID, Sum: crc32.ChecksumIEEE(p.Payload)}
-			if copies.unsynced {
+			if copies.Unsynced {
 				s.Refused.Local = b.journal.Open()
 			}
 		}

@@ -89,6 +89,10 @@ func (s *settings) tooDeep(name string) bool {
 	return strings.Count(name, "/") >= s.Limits.MaxTopicLevels
 }
 
+func (s *settings) admitsCommand(name string) bool {
+	return checkTopicName(name) == nil && !s.tooDeep(name) && !s.policy.Reserved(name)
+}
+
 // noteRefusal logs what was refused, and what would allow it.
 func (b *Broker) noteRefusal(c *conn, who *access.Client, action access.Action, wanted string) {
 	b.stats.AccessRefusals++

@@ -56,7 +56,7 @@ func TestRestoredVerdictIsTheLatestWhileTheDiskIsSlow(t *testing.T) {
 		g.Inject(downlink.Command{Message: m, Record: func(*buffer.Change) {}, Published: func() {}, Stored: func(error) {}})
 	}
 	g.sync()
-	equal(t, "commands wait", g.inspect(func() bool { return g.injector.waiting.Len() > 0 }), true)
+	equal(t, "commands wait", g.inspect(func() bool { return g.injector.Waiting() }), true)
 	announce("changed", "late")
 	announce("forgotten", "")
 	announce("new", "online")

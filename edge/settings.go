@@ -10,6 +10,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/admission"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -54,7 +55,7 @@ func (b *Broker) Reconfigure(config Config) {
 		if err != nil {
 			b.revoke(c, err)
 		} else if c.session != nil {
-			c.lastTopic = topicRoute{}
+			c.lastTopic = router.Route{}
 			b.applyDeviceRate(c)
 		}
 	}
@@ -116,6 +117,7 @@ func (b *Broker) apply(config Config) {
 	b.sessions.Config = session.Config{
 		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
 	}
+	b.router.Config = router.Config{GoesUp: config.Route, ComesDown: config.ComesDown}
 	b.ledger.SetLimits(ledger.Limits{
 		Connections: limits.MaxConnections, Sessions: limits.MaxSessions, RetainedTopics: limits.MaxRetained,
 		RetainedBytes: limits.MaxRetainedBytes, Memory: limits.Memory, Disk: b.store.StateRoom(),

@@ -30,9 +30,11 @@ type Stats struct {
 	HandshakeFailures                int64
 }
 
-// counters are the Stats and what warnings are made from.
+// counters are the Stats and what warnings and $SYS are made from.
 type counters struct {
 	Stats
+	mostConnections               int
+	retainedBytes                 int64
 	warnPercent                   int
 	noDescriptors, noRetainedRoom clock.Instant // when that last happened
 }
@@ -50,7 +52,7 @@ func (b *Broker) takeSnapshot() {
 	s.Subscriptions, s.Queued, s.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
 	s.Memory, s.MaxMemory = b.ledger.Used(ledger.Memory), limits.Memory
 	s.MaxConnections, s.warnPercent = limits.MaxConnections, limits.WarnConnectionsPercent
-	b.sys.mostConnections = max(b.sys.mostConnections, s.Connections)
+	s.mostConnections, s.retainedBytes = max(s.mostConnections, s.Connections), b.ledger.Used(ledger.RetainedDisk)
 	b.snapshot.mu.Lock()
 	b.snapshot.counters = *s
 	b.snapshot.mu.Unlock()

@@ -101,13 +101,13 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) (reason byte) 
 		if err := s.CheckSubscribe(request.Filter); err != nil {
 			return wire.ReasonOf(b.refuseSubscription(c, err))
 		}
-		b.prepareSys(filter)
+		b.sys.prepare(filter)
 	}
 	sub := s.Subscribe(request.Filter, session.Options{
 		ID: uint32(request.Identifier), QoS: request.Qos,
 		NoLocal: request.NoLocal || c.bridge, RetainAsPublished: request.RetainAsPublished || c.bridge,
 	})
-	b.welcomeBack(s, sub, request.Filter, filter)
+	b.injector.Subscribed(s, sub, request.Filter, filter)
 	if !shared && (request.RetainHandling == retainedAlways || request.RetainHandling == retainedIfNew && isNew) {
 		sub.SendRetained()
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/deadline"
-	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -19,34 +19,34 @@ const (
 
 // sysTopics publishes Mosquitto's counters, but only while someone subscribes.
 type sysTopics struct {
-	started         clock.Instant
-	timer           deadline.Timer
-	mostConnections int
+	router  *router.Router
+	counts  func() counters // as of now
+	version string
+	started clock.Instant
+	timer   deadline.Timer
 }
 
-// prepareSys brings the counters up to date for a subscriber that is about to
+// prepare brings the counters up to date for a subscriber that is about to
 // be sent their retained values.
-func (b *Broker) prepareSys(filter string) {
+func (s *sysTopics) prepare(filter string) {
 	if strings.HasPrefix(filter, "$SYS/") {
-		b.refreshSys()
-		b.timers.Ensure(&b.sys.timer, sysInterval)
+		s.refresh()
+		s.router.Timers.Ensure(&s.timer, sysInterval)
 	}
 }
 
-func (b *Broker) refreshSys() {
-	b.takeSnapshot()
-	wanted := false
+func (s *sysTopics) refresh() {
+	stats, wanted := s.counts(), false
 	set := func(name, value string) {
 		name = sysRoot + name
-		wanted = wanted || b.sessions.Subscribers(name) > 0
-		if !b.retained.Holds(name, value) {
+		wanted = wanted || s.router.Sessions.Subscribers(name) > 0
+		if !s.router.Retained.Holds(name, value) {
 			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
-			_, _ = b.publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &topicRoute{name: name}, origin{})
+			_, _ = s.router.Publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &router.Route{Topic: name}, router.Origin{})
 		}
 	}
-	stats := b.stats
-	set("version", strings.TrimSpace("pulsegate version "+b.settings.Version))
-	set("uptime", fmt.Sprintf("%d seconds", b.timers.Now.Sub(b.sys.started)/time.Second))
+	set("version", strings.TrimSpace("pulsegate version "+s.version))
+	set("uptime", fmt.Sprintf("%d seconds", s.router.Timers.Now.Sub(s.started)/time.Second))
 	for _, counter := range []struct {
 		name  string
 		value int64
@@ -56,12 +56,12 @@ func (b *Broker) refreshSys() {
 		{"clients/disconnected", int64(stats.Sessions - stats.Connections)},
 		{"clients/inactive", int64(stats.Sessions - stats.Connections)},
 		{"clients/total", int64(stats.Sessions)},
-		{"clients/maximum", int64(b.sys.mostConnections)},
+		{"clients/maximum", int64(stats.mostConnections)},
 		{"subscriptions/count", int64(stats.Subscriptions)},
 		{"retained messages/count", int64(stats.Retained)},
 		{"messages/stored", stats.Queued + int64(stats.Retained)},
 		{"store/messages/count", stats.Queued + int64(stats.Retained)},
-		{"store/messages/bytes", stats.QueuedBytes + b.ledger.Used(ledger.RetainedDisk)},
+		{"store/messages/bytes", stats.QueuedBytes + stats.retainedBytes},
 		{"messages/received", stats.PacketsReceived},
 		{"messages/sent", stats.PacketsSent},
 		{"publish/messages/received", stats.PublishesReceived},
@@ -73,6 +73,6 @@ func (b *Broker) refreshSys() {
 		set(counter.name, strconv.FormatInt(counter.value, 10))
 	}
 	if wanted {
-		b.timers.Ensure(&b.sys.timer, sysInterval)
+		s.router.Timers.Ensure(&s.timer, sysInterval)
 	}
 }

@@ -1,7 +1,6 @@
-package edge
+package router
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -12,19 +11,16 @@ import (
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
-// Retained returns, oldest first, the verdicts and the local clients' retained messages
-// that an upstream which has lost them needs again. Each has the id with which it first
-// went up. They share the broker's memory, and must not be changed. It waits for a round of Run.
-func (b *Broker) Retained() []buffer.Record {
-	_ = b.Ping(context.Background()) // it takes in what was announced; a stopped broker has done so
+// Restorable returns the verdicts and the local clients' retained messages that an
+// upstream which has lost them needs again. They share the retained store's memory.
+func (q *Injector) Restorable() []buffer.Record {
 	var records []buffer.Record
-	b.mu.Lock()
-	b.retained.Each(func(m *kept.Message, account *ledger.Account, receipt buffer.Receipt) {
+	q.Router.Retained.Each(func(m *kept.Message, account *ledger.Account, receipt buffer.Receipt) {
 		record := buffer.Record{Message: m.Message, Received: m.Received, ID: receipt.ID, Lane: receipt.Lane}
-		switch route := b.upstreamRoute(m.Topic); {
+		switch route := q.Router.RouteOf(m.Topic); {
 		case account == nil && strings.HasPrefix(m.Topic, report.Root+"/"):
 			record.Own, record.Lane = true, buffer.Priority
-		case account == nil || account.Source == upstreamOwner.Source || !route.upstream:
+		case account == nil || account.Source == upstreamOwner.Source || !route.Upstream:
 			return
 		case receipt == buffer.Receipt{}:
 			record.Device, record.Lane = account.Device, route.lane
@@ -33,23 +29,21 @@ func (b *Broker) Retained() []buffer.Record {
 		}
 		records = append(records, record)
 	})
-	records = b.withWaitingVerdicts(records)
-	b.mu.Unlock()
-	return b.store.Restorable(records)
+	return q.withWaitingVerdicts(records)
 }
 
 // withWaitingVerdicts replaces the verdicts whose successors wait for a slow disk. The upstream may have those already.
-func (b *Broker) withWaitingVerdicts(records []buffer.Record) []buffer.Record {
-	waiting, latest := b.injector.waiting.Items(), map[string]int{}
+func (q *Injector) withWaitingVerdicts(records []buffer.Record) []buffer.Record {
+	waiting, latest := q.waiting.Items(), map[string]int{}
 	for i, m := range waiting {
-		if m.report && m.Retain {
+		if m.isReport() && m.Retain {
 			latest[m.Topic] = i
 		}
 	}
 	records = slices.DeleteFunc(records, func(r buffer.Record) bool { _, replaced := latest[r.Topic]; return replaced })
 	for _, i := range slices.Sorted(maps.Values(latest)) {
 		if m := &waiting[i]; len(m.Payload) > 0 {
-			records = append(records, buffer.Record{Message: m.Message, Received: b.timers.Stamp(), ID: m.receipt.ID, Lane: buffer.Priority, Own: true})
+			records = append(records, buffer.Record{Message: m.Message, Received: q.Router.Timers.Stamp(), ID: m.report.ID, Lane: buffer.Priority, Own: true})
 		}
 	}
 	return records

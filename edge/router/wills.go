@@ -1,4 +1,4 @@
-package edge
+package router
 
 import (
 	"github.com/pulsegate/pulsegate/buffer/fifo"
@@ -13,33 +13,34 @@ import (
 // group reach about this many, and the rest follow in later rounds.
 const willWorkPerRound = 8192
 
-// wills spreads those of each device or group over rounds.
-type wills struct {
-	injector *injector
-	sessions *session.Table
+// Wills spreads those of each device or group over rounds.
+type Wills struct {
+	injector *Injector
 	work     map[*ledger.Account]int // in this round, by group
 	late     map[*ledger.Account]*fifo.Queue[injection]
 	ofDevice map[*ledger.Account]int // how many are late
 }
 
-func newWills(injector *injector, sessions *session.Table) wills {
-	return wills{injector, sessions, map[*ledger.Account]int{}, map[*ledger.Account]*fifo.Queue[injection]{}, map[*ledger.Account]int{}}
+// NewWills publishes through injector.
+func NewWills(injector *Injector) *Wills {
+	return &Wills{injector, map[*ledger.Account]int{}, map[*ledger.Account]*fifo.Queue[injection]{}, map[*ledger.Account]int{}}
 }
 
-// mustWait reports whether a device's next will would be late. Its CONNECT then
+// MustWait reports whether a device's next will would be late. Its CONNECT then
 // waits too, so that nothing from a connection overtakes the will of the last.
-func (w *wills) mustWait(a *ledger.Account) bool {
+func (w *Wills) MustWait(a *ledger.Account) bool {
 	return w.ofDevice[a] > 0 || w.work[a.Group()] >= willWorkPerRound
 }
 
 // A will that waits keeps its session in memory too.
 func waitingWillMemory(m *message.Message) int64 { return kept.MemoryOf(m) + 1<<10 }
 
-func (w *wills) add(s *session.Session, m message.Message) {
+// Add publishes the will of s, now or in a later round.
+func (w *Wills) Add(s *session.Session, m message.Message) {
 	a := s.Account()
 	a.Add(ledger.SessionMemory, waitingWillMemory(&m))
-	will := injection{Message: m, willOf: s, account: a}
-	if !w.mustWait(a) {
+	will := injection{Message: m, Origin: Origin{Session: s, Account: a}}
+	if !w.MustWait(a) {
 		w.publish(will)
 		return
 	}
@@ -51,19 +52,19 @@ func (w *wills) add(s *session.Session, m message.Message) {
 }
 
 // publish counts the work beforehand, since a busy store may put it off.
-func (w *wills) publish(will injection) {
-	w.work[will.account.Group()] += w.sessions.Subscribers(will.Topic)
+func (w *Wills) publish(will injection) {
+	w.work[will.Account.Group()] += w.injector.Router.Sessions.Subscribers(will.Topic)
 	w.injector.add(will)
 }
 
-// publishLate ends a round's wills, and gives the next its own allowance.
-func (w *wills) publishLate() {
+// PublishLate ends a round's wills, and gives the next its own allowance.
+func (w *Wills) PublishLate() {
 	for group, late := range w.late {
-		for late.Len() > 0 && w.work[group] < willWorkPerRound && !w.injector.journal.Busy() {
+		for late.Len() > 0 && w.work[group] < willWorkPerRound && !w.injector.Router.Journal.Busy() {
 			will := late.Pop()
-			w.ofDevice[will.account]--
-			if w.ofDevice[will.account] == 0 {
-				delete(w.ofDevice, will.account)
+			w.ofDevice[will.Account]--
+			if w.ofDevice[will.Account] == 0 {
+				delete(w.ofDevice, will.Account)
 			}
 			w.publish(will)
 		}
@@ -74,5 +75,8 @@ func (w *wills) publishLate() {
 	clear(w.work)
 }
 
-// haveLate reports whether publishLate has work that it can do now.
-func (w *wills) haveLate() bool { return len(w.late) > 0 && !w.injector.journal.Busy() }
+// HaveLate reports whether PublishLate has work that it can do now.
+func (w *Wills) HaveLate() bool { return w.Waiting() && !w.injector.Router.Journal.Busy() }
+
+// Waiting reports whether any will is late.
+func (w *Wills) Waiting() bool { return len(w.late) > 0 }
