@@ -3,6 +3,7 @@ package bridge
 import (
 	"bytes"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -28,9 +29,8 @@ func items(t testing.TB, f Format, b *mock.Broker) (all []format.Item) {
 		it := format.Item{Time: time.UnixMilli(ms), Uncertain: p.Properties.User(format.PropertyUncertain) == "1"}
 		it.Payload = p.Payload
 		if f == Envelope {
-			var err error
-			_, it, err = format.ParseEnvelope(p.Payload)
-			must(t, err)
+			e := mock.ReadEnvelope(t, p.Payload)
+			it.Payload, it.Time, it.Uncertain = []byte(e.Payload), e.Time, e.Uncertain
 		}
 		all = append(all, it)
 	}
@@ -115,9 +115,8 @@ func TestEnvelopeKeepsBinaryAndStillClearsRetained(t *testing.T) {
 	f.put(message.Message{Topic: beatTopic, Payload: []byte{0, 0xFF}, Retain: true}, message.Message{Topic: beatTopic, Retain: true})
 	f.start()
 	all := waitTaken(t, broker, beatTopic, 2)
-	gateway, it, err := format.ParseEnvelope(all[0].Payload)
-	must(t, err)
-	equal(t, "envelope", []any{gateway, it.Payload, it.N, all[0].Retain}, []any{"gw", []byte{0, 0xFF}, 1, true})
+	e := mock.ReadEnvelope(t, all[0].Payload)
+	equal(t, "envelope", []any{e.Gateway, e.Binary, strings.HasSuffix(e.ID, ":1"), all[0].Retain}, []any{"gw", []byte{0, 0xFF}, true, true})
 	equal(t, "clearing", []any{len(all[1].Payload), all[1].Retain}, []any{0, true})
 	equal(t, "warning", f.warning(status.NoTimestamps), "")
 }

@@ -3,10 +3,6 @@ package format
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"strconv"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -64,24 +60,4 @@ func writeJSONLine[T envelope | batchHeader](out *bytes.Buffer, value *T) {
 	encoder := json.NewEncoder(out)
 	encoder.SetEscapeHTML(false)
 	_ = encoder.Encode(value) // neither these types nor a bytes.Buffer can fail
-}
-
-// ParseEnvelope reads what AppendEnvelope wrote.
-func ParseEnvelope(data []byte) (gateway string, it Item, err error) {
-	var e envelope
-	if err := json.Unmarshal(data, &e); err != nil {
-		return "", Item{}, fmt.Errorf("not an envelope: %w", err)
-	}
-	stream, number, _ := strings.Cut(e.ID, ":")
-	n, err := strconv.ParseUint(number, 10, 64)
-	if err != nil {
-		return "", Item{}, errors.New("not an envelope: its id is not <stream>:<n>")
-	}
-	it = Item{Stream: stream, N: n, Time: e.Time.Time}
-	it.Topic, it.Payload, it.QoS = e.Topic, e.Binary, 1
-	if e.Text != nil {
-		it.Payload = []byte(*e.Text)
-	}
-	e.apply(&it)
-	return e.Gateway, it, nil
 }

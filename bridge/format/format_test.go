@@ -3,6 +3,7 @@ package format
 import (
 	"bytes"
 	"compress/gzip"
+	"encoding/json"
 	"fmt"
 	"reflect"
 	"runtime"
@@ -39,10 +40,16 @@ func same(t *testing.T, got, want Item) {
 
 func TestEnvelopeRoundTrip(t *testing.T) {
 	for _, want := range samples() {
-		gateway, got, err := ParseEnvelope(AppendEnvelope(nil, "gw", &want))
-		if err != nil || gateway != "gw" {
-			t.Fatal(gateway, err)
+		var e envelope
+		err := json.Unmarshal(AppendEnvelope(nil, "gw", &want), &e)
+		if err != nil || e.Gateway != "gw" || e.ID != want.ID() {
+			t.Fatal(e, err)
 		}
+		got := Item{Message: message.Message{Topic: e.Topic, Payload: e.Binary, QoS: 1}, Stream: want.Stream, N: want.N, Time: e.Time.Time}
+		if e.Text != nil {
+			got.Payload = []byte(*e.Text)
+		}
+		e.apply(&got)
 		same(t, got, want)
 	}
 	const contract = `{"id":"s:9","gateway":"gw","time":"2027-01-02T09:00:00.123Z","topic":"gate/b/\n","payload_base64":"/woA","retain":true,"time_uncertain":true}`
@@ -144,9 +151,7 @@ func TestFullestBatchIsReadable(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add([]byte(oneMessage))
-	f.Add(AppendEnvelope(nil, "gw", &samples()[2]))
 	f.Fuzz(func(t *testing.T, plain []byte) {
-		_, _, _ = ParseEnvelope(plain)
 		_, items, _ := ParseBatch(zipped(plain))
 		size := 0
 		for _, it := range items {

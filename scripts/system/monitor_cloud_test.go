@@ -78,9 +78,9 @@ func TestMonitorUnpacksWithinACloudsLimits(t *testing.T) {
 			}
 			rig.Eventually(t, "all are republished", func() bool { return len(broker.Log().Publishes) >= count })
 			for n, p := range broker.Log().Publishes {
-				gateway, it, err := format.ParseEnvelope(p.Payload)
-				if err != nil || gateway != "gw" || it.N != uint64(n) || it.Time.UnixMilli() != int64(n+1) || n == count-1 && !p.Retain {
-					t.Fatalf("message %d: %.150s, retained %v, %v", n, p.Payload, p.Retain, err)
+				e := mock.ReadEnvelope(t, p.Payload)
+				if e.Gateway != "gw" || e.ID != fmt.Sprint("s:", n) || e.Time.UnixMilli() != int64(n+1) || n == count-1 && !p.Retain {
+					t.Fatalf("message %d: %.150s, retained %v", n, p.Payload, p.Retain)
 				}
 			}
 		})

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
+	"github.com/pulsegate/pulsegate/scripts/rig/mock"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
@@ -71,9 +71,8 @@ func TestUplinkNATSClusterLosesNothingWhenANodeIsKilled(t *testing.T) {
 		if err != nil {
 			t.Fatalf("after %d of %d: %v", len(arrived), gateways*each, err)
 		}
-		gateway, it, err := format.ParseEnvelope(m.Payload)
-		rig.Check(t, err)
-		arrived[gateway+" "+string(it.Payload)] = true
+		e := mock.ReadEnvelope(t, m.Payload)
+		arrived[e.Gateway+" "+e.Payload] = true
 	}
 	for _, g := range fleet {
 		if s := g.WaitStatus("it drains", func(s rig.Status) bool { return s.Buffer.Messages == 0 }); s.Buffer.DeadLetters > 0 {
