@@ -167,7 +167,7 @@ func (c *committer) recount(source disk.Source, cause error, lost int64, uncount
 		}
 	}
 	kept := m.lanes[Priority].Waiting + m.lanes[Normal].Waiting
-	event.Message = fmt.Sprintf("the buffer was %s: %d messages were saved, and %d are known to be lost", event.Cause, kept, event.Count)
+	event.Message = fmt.Sprintf("the buffer was %s; messages saved: %d; known to be lost: %d", event.Cause, kept, event.Count)
 	if uncounted {
 		event.Message += "; the totals were " + event.Cause + " too, so there may be more"
 	}

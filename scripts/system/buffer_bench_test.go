@@ -3,6 +3,8 @@
 package system
 
 import (
+	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"testing"
@@ -58,6 +60,42 @@ func BenchmarkBufferBacklog(b *testing.B) {
 			}
 		})
 	}
+}
+
+// BenchmarkBufferPriority gives a route priority beside a long backlog, which the reload then reads.
+// Meanwhile a device publishes at QoS 1, and its slowest acknowledgement counts.
+func BenchmarkBufferPriority(b *testing.B) {
+	const devices, each = 100, 20000
+	g := rig.StartGateway(b, rig.GatewayOptions{Shared: []string{"apm"}})
+	fleet := rig.NewFleet(b, 1, devices, 1)
+	fleet.Connect(g.As("apm"), mqtt.Options{Window: 16})
+	fleet.Burst(each)
+	for range 50 { // until the gateway knows that this one now waits for each acknowledgement
+		rig.Check(b, fleet.Devices[0].Burst(1))
+	}
+	var slowest time.Duration
+	reloaded, done := make(chan struct{}), make(chan error)
+	go func() {
+		for err := error(nil); ; {
+			select {
+			case <-reloaded:
+				done <- err
+				return
+			default:
+				began := time.Now()
+				err = cmp.Or(err, fleet.Devices[0].Burst(1))
+				slowest = max(slowest, time.Since(began))
+			}
+		}
+	}()
+	for n := 0; b.Loop(); n++ {
+		g.Options.Config = fmt.Sprintf("[[route]]\ndirection = 'up'\nfilter = 'gate/+/alarm%d'\npriority = true\n[[route]]\ndirection = 'up'\nfilter = 'gate/#'", n)
+		g.Reload()
+	}
+	close(reloaded)
+	rig.Check(b, <-done)
+	b.ReportMetric(b.Elapsed().Seconds()/float64(b.N)/(devices*each/1e6), "s/million")
+	b.ReportMetric(slowest.Seconds()*1000, "slowest-ack-ms")
 }
 
 // BenchmarkBufferWear counts what the real gateway sends to its disk, while 100
