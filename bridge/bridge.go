@@ -74,6 +74,10 @@ type environment struct {
 
 func (e *environment) maxIncoming() int { return max(int(e.maxCommand.Load()), maxPrivateRequest) }
 
+func (e *environment) newDialer(config Config) *dial.Dialer {
+	return dial.New(config.dial(), dial.Deps{Network: e.Network, Clock: e.Clock, Log: e.Log, Meter: &e.meter, Lookup: e.lookup}, e.timing.ofDialer())
+}
+
 func (e *environment) newReceiver(config Config) *command.Receiver {
 	o := command.Options{Routes: config.Routes, MaxSize: func() int { return int(e.maxCommand.Load()) }, Private: e.Private}
 	if config.Private {

@@ -42,7 +42,7 @@ const (
 var testTiming = timing{
 	firstRetry: 10 * time.Millisecond, stable: time.Minute, dial: 30 * time.Second, silence: 30 * time.Second,
 	goodbye: 10 * time.Second, settle: 10 * time.Millisecond, firstProbe: 20 * time.Millisecond, resendGap: 2 * time.Millisecond,
-	firstOmission: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute,
+	firstOmission: time.Minute, firstYield: time.Minute, statusGap: time.Millisecond, statusRepeat: time.Minute, replayQuiet: time.Minute,
 	limitedAfter: 20 * time.Millisecond, aside: aside.Timing{Retry: 20 * time.Millisecond, ClosingRetry: 50 * time.Millisecond},
 }
 

@@ -52,6 +52,8 @@ type publisher struct {
 	retained *cloud.Pacer
 	commands *command.Receiver // nil unless something that goes up may come down
 	accepted func()            // is told of each publish that the broker accepts
+	// refuse, if set, is asked about each record before it is sent.
+	refuse func(upstream string, version link.Version) *link.Refusal
 
 	acks      []link.Ack
 	delivered bool // the broker has accepted a device's message
@@ -83,7 +85,11 @@ func (p *publisher) publish(m *message.Message, record *buffer.Record, from orig
 		p.env.Log.Warn("changed a message's properties, since a broker may close the connection on them", "topic", m.Topic)
 	}
 	size := p.conn.PacketSize(m)
-	if refusal := vet(m, size, &p.limits); refusal != nil {
+	refusal := vet(m, size, &p.limits)
+	if refusal == nil && p.refuse != nil && record != nil {
+		refusal = p.refuse(m.Topic, p.conn.Version())
+	}
+	if refusal != nil {
 		return refusal
 	}
 	from.ofDevice = record != nil && !record.Own

@@ -270,7 +270,10 @@ func TestPropertiesThatABrokerMayCloseOnAreMended(t *testing.T) {
 func TestClosingOnEveryPublishIsDownAndLosesNothing(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, protocol dial.Protocol) {
 		var mended atomic.Bool
-		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(!mended.Load(), mock.Close) }})
+		broker := mock.Start(t, mock.Script{
+			Publish: func(*mock.Conn, mqtt.Message) mock.Answer { return when(!mended.Load(), mock.Close) },
+			Connect: func(c *mock.Conn) mock.Answer { return when(isSecond(c), mock.Close) },
+		})
 		f := newFixture(t, Config{Protocol: protocol}, broker.Address)
 		f.beats(10)
 		f.start()

@@ -24,6 +24,7 @@ type restorer struct {
 	sources [2]*source // by lane; nil when there is nothing to do
 	uploads string     // the routes by which sources were filled
 	again   func()     // set if sources were begun for a broker that has since lost them, or for another
+	partial bool       // a detour has left values out, so the next connection begins again
 }
 
 func (r *restorer) load() error {
@@ -47,7 +48,7 @@ func (r *restorer) connected(url string, sessionPresent bool, config Config, ret
 	if sessionPresent && r.filled == "" {
 		r.setFilled(target) // a release that did not note it has filled it
 	}
-	if retained == nil || sessionPresent && (target == r.filled || target == r.target) {
+	if retained == nil || sessionPresent && !r.partial && (target == r.filled || target == r.target) {
 		return
 	}
 	r.target, r.again = target, func() { r.begin(config.Routes, retained()) }
@@ -65,7 +66,7 @@ func (r *restorer) begin(routes *route.Table, retained []buffer.Record) {
 		record.Position = buffer.Position(i + 1)
 		values[lane] = append(values[lane], record)
 	}
-	r.sources, r.again = [2]*source{restoreSource(values[0]), restoreSource(values[1])}, nil
+	r.sources, r.again, r.partial = [2]*source{restoreSource(values[0]), restoreSource(values[1])}, nil, false
 	r.noteProgress()
 }
 
@@ -79,7 +80,7 @@ func (r *restorer) repeat() (begun bool) {
 }
 
 func (r *restorer) noteProgress() {
-	if r.sources == [2]*source{} && r.again == nil {
+	if r.sources == [2]*source{} && r.again == nil && !r.partial {
 		r.setFilled(r.target)
 		r.target = ""
 	} else {
@@ -144,6 +145,10 @@ func (r *restoration) send(id buffer.Lane, now time.Time) (done bool) {
 // admit leaves out a value that has a successor: among the dead letters or, on a topic that also comes down, at the broker.
 func (r *restoration) admit(e *entry) fate {
 	if r.policy.Holds(e.Topic) || e.isExpired(r.out.env.Clock) {
+		return omitIt
+	}
+	if r.out.refuse != nil && r.out.refuse(e.upstreamTopic(), r.out.conn.Version()) != nil {
+		r.restorer.partial = true
 		return omitIt
 	}
 	if r.out.commands == nil || !r.out.commands.ComesDown(e.upstreamTopic()) {

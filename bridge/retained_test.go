@@ -320,7 +320,7 @@ func TestReplayThatOutlastsItsConnectionDoesNotRun(t *testing.T) {
 		return mock.Accept
 	}})
 	f := newFixture(t, Config{}, broker.Address)
-	f.env.timing.silence = 2 * time.Second // so that the wait for quiet is at its shortest
+	f.env.timing.replayQuiet = time.Second
 	f.start()
 	owed := func() (found bool) {
 		must(t, errors.Join(f.store.Flush(), f.store.Scan(buffer.Meta, func(key string, _ []byte) error {
@@ -405,11 +405,41 @@ func TestLiveSetpointWithNoSubscriberIsNotReported(t *testing.T) {
 	must(t, err)
 	b := startRetaining(t)
 	f := newFixture(t, Config{Protocol: dial.MQTT311, Routes: routes}, b.Address)
-	f.unheard, f.env.timing.silence = true, 3*time.Second
+	f.unheard, f.env.timing.replayQuiet = true, 200*time.Millisecond
 	b.connect(t, func() { f.start() })
 	b.set(b.Last(), "set/kept", "21")
 	b.set(b.Last(), "set/kept", "22")
 	b.publish(b.Last(), mqtt.Message{Topic: "set/lost", Payload: []byte("1")})
 	equal(t, "the first report", waitEvent(t, b.Broker, report.CommandUndelivered).Topic, "set/lost")
 	equal(t, "kept", f.keptValue("set/kept"), "22")
+}
+
+func TestReplayBehindAStallDoesNotRun(t *testing.T) {
+	t.Parallel()
+	reboot := mqtt.Message{Topic: commandTopic, Payload: []byte("reboot"), Retain: true}
+	// The second connection goes silent after its SUBACK, so its replay comes on the third.
+	times := []int{1, 0, 2}
+	broker := mock.Start(t, mock.Script{
+		Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+			for n := 0; filter != statusTopic && n < times[c.Number-1]; n++ {
+				reboot.ID++
+				c.Deliver(reboot)
+			}
+			if c.Number == 2 {
+				c.Send(mqtt.TypeSubscribe&0xF0+0x10, []byte{0, 1, 0, 1})
+				return mock.Hang
+			}
+			return mock.Accept
+		},
+	})
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.replayQuiet = 250 * time.Millisecond
+	f.start()
+	waitAcked(t, broker, 1)
+	broker.Last().Close()
+	eventually(t, "it has subscribed again", func() bool { return len(broker.Log().Subscribed) == 2 })
+	time.Sleep(3 * f.env.timing.replayQuiet)
+	broker.Last().Close()
+	waitAcked(t, broker, 1, 2, 3)
+	equal(t, "run", len(f.commandsRun()), 1)
 }

@@ -33,7 +33,7 @@ func newCarryOver(env *environment, config Config) *carryOver {
 	return &carryOver{
 		sender:      newSenderMemory(env),
 		statusPause: statusPause{length: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
-		subscriber:  command.NewSubscriber(filters, 4*env.timing.firstOmission, env.timing.stable, env.warnings),
+		subscriber:  command.NewSubscriber(filters, command.Timing{FirstRetry: 4 * env.timing.firstOmission, Patience: env.timing.stable, Quiet: env.timing.replayQuiet}, env.warnings),
 	}
 }
 
@@ -41,6 +41,7 @@ func newCarryOver(env *environment, config Config) *carryOver {
 type sessionEvents struct {
 	up             func() // the broker has answered a first publish
 	statusAccepted func()
+	askedPrivate   func()
 }
 
 // session is the traffic of one connection. One goroutine does all the sending and all the accounting.
@@ -59,6 +60,7 @@ type session struct {
 
 	up, omitsStatus bool
 	subscribed      chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
+	replayed        bool          // all that the broker held has come down; for reading after finish
 	direct          *direct       // awaits room in the window
 	end             context.CancelCauseFunc
 	workers         sync.WaitGroup
@@ -201,13 +203,13 @@ func (s *session) subscribe(ctx context.Context) {
 	timeout := 2 * s.out.window.Timeout(0)
 	s.workers.Go(func() {
 		s.carried.subscriber.Run(ctx, s.commands, timeout, command.Progress{
-			Private: func() {
-				if s.env.Connected != nil {
-					s.env.Connected(s.conn.SessionPresent)
-				}
-			},
+			Private:    s.events.askedPrivate,
 			All:        func() { close(s.subscribed) },
 			Unanswered: func() { s.end(errRedial) },
+			Replayed: func() {
+				s.replayed = true
+				s.env.warnings.Clear(status.CommandsStalled)
+			},
 		})
 	})
 }

@@ -23,6 +23,7 @@ type timing struct {
 	statusGap     time.Duration // between two statuses that only bring news
 	statusRepeat  time.Duration // for a will that the broker publishes after the takeover
 	limitedAfter  time.Duration // at a limit, before status says so
+	replayQuiet   time.Duration // with no message, before a replay may be over
 	aside         aside.Timing
 }
 
@@ -30,7 +31,7 @@ var realTiming = timing{
 	firstRetry: time.Second, stable: 10 * time.Second, dial: 10 * time.Second, silence: 3 * time.Second,
 	goodbye: 1500 * time.Millisecond, settle: time.Second, firstProbe: 5 * time.Second, resendGap: 100 * time.Millisecond,
 	firstOmission: 5 * time.Second, firstYield: 30 * time.Second, clockGrace: 15 * time.Second,
-	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second,
+	statusGap: time.Second, statusRepeat: 3 * time.Second, limitedAfter: time.Second, replayQuiet: time.Second,
 	aside: aside.Timing{Retry: 2 * time.Second, ClosingRetry: 20 * time.Second},
 }
 

@@ -50,12 +50,12 @@ func newUplink(env *environment, config Config, state *state) *uplink {
 	t := env.timing
 	u := &uplink{
 		env: env, config: config, state: state, carried: newCarryOver(env, config),
-		dialer:    dial.New(config.dial(), dial.Deps{Network: env.Network, Clock: env.Clock, Log: env.Log, Meter: &env.meter, Lookup: env.lookup}, t.ofDialer()),
+		dialer:    env.newDialer(config),
 		retry:     backoff.Backoff{First: t.firstRetry, Max: config.MaxBackoff},
 		shortcuts: rate.NewLimiter(rate.Every(shortcutEvery), shortcutBurst),
 		duplicate: &duplicateDetector{instance: env.instance, config: config, warnings: env.warnings, yield: backoff.Backoff{First: t.firstYield, Max: 5 * time.Minute}},
 	}
-	u.detour = detour{env: env, config: config, dialer: u.dialer}
+	u.detour = detour{env: env, config: config, dialer: u.dialer, subscriber: u.carried.subscriber}
 	if config.Metered {
 		u.retry.First *= 3 // still within the time that a monitor gives a gateway to reconnect
 	}
@@ -159,24 +159,29 @@ func (u *uplink) identity(connection int64) report.Status {
 func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *command.Receiver) time.Duration {
 	u.warnOfTerms(conn.Version() == link.V5, conn.Retain)
 	away := u.state.downFor()
-	conn.Slack = u.detour.slack(conn)
 	if u.detour.active {
 		commands = nil
+		u.carried.statusPause.clear() // the closes were most likely over a command
 	} else {
-		u.sessionLost = u.sessionLost || !conn.SessionPresent
+		u.sessionLost = u.sessionLost || u.detour.sessionLost || !conn.SessionPresent
 	}
+	resumed := !u.sessionLost
 	s := newSession(u.env, u.config, u.carried, conn, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
 		up: func() {
 			u.state.up(conn)
-			u.detour.up()
 			if u.detour.active {
 				return
 			}
 			noteSession(u.env.Deps, conn, u.config, u.sessionLost, away)
 			u.env.restorer.connected(conn.URL.String(), !u.sessionLost, u.config, u.env.Retained)
-			u.sessionLost = false
+			u.sessionLost, u.detour.sessionLost = false, false
 		},
 		statusAccepted: func() { u.duplicate.announced.Store(true) },
+		askedPrivate: func() {
+			if u.env.Connected != nil {
+				u.env.Connected(resumed)
+			}
+		},
 	})
 	ctx, end := context.WithCancelCause(parent)
 	var watcher sync.WaitGroup
@@ -190,8 +195,11 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	forget := time.AfterFunc(duplicateMemory, u.duplicate.forget)
 	defer forget.Stop()
 	if u.detour.active {
-		over := time.AfterFunc(u.detour.length, func() { end(errRedial) })
-		defer over.Stop()
+		s.out.refuse = u.detour.refusal
+		watcher.Go(func() {
+			u.detour.awaitSession(ctx, conn.URL, conn.SessionExpiry)
+			end(errRedial)
+		})
 	} else {
 		u.duplicate.look(ctx, conn, u.env.timing.silence+4*conn.RoundTrip)
 	}
@@ -204,6 +212,11 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	conn.Close()
 	watcher.Wait()
 	s.finish()
+	if u.detour.active {
+		policy := u.carried.sender.refusals.policy // for what the detour has refused
+		policy.Restart()
+		policy.RetryAll(time.Now())
+	}
 	if parent.Err() != nil {
 		err = errRedial
 	}
@@ -226,14 +239,12 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 		f = dial.Failed(dial.Closed, "the session was taken over, most likely by an earlier attempt of this gateway's that reached the broker late")
 	}
 	how := endingOf(err, f)
-	if !s.up {
-		u.detour.unanswered(conn, how)
-	}
-	isolated := blame(s, how)
+	isolated, large := blame(s, how), false
 	if f.Cause == dial.TimedOut && (how == silent || !isolated) {
-		large := s.out.window.TimedOut()
+		large = s.out.window.TimedOut()
 		u.dialer.Stalled(conn, s.out.delivered, large || isolated)
 	}
+	u.detour.ended(s, how, large)
 	if stable || s.sender.refusals.explained && s.up {
 		u.retry.Reset()
 	} else if s.out.delivered {

@@ -20,8 +20,8 @@ import (
 const (
 	// AWS IoT Core takes no more in one SUBSCRIBE.
 	filtersPerRequest = 8
-	// A replay is taken to be over after this long with no message, and at the latest after the second.
-	replayQuiet, replayLimit = 2 * time.Second, 10 * time.Minute
+	// A replay is taken to be over after this long, however busy the connection.
+	replayLimit = 10 * time.Minute
 	// Reading retained messages again may cost this many bytes at once, and then this many a second.
 	recheckBurst, recheckRate = 256 << 10, 20
 	recheckOverhead           = 200
@@ -36,10 +36,19 @@ var errUnanswered = errors.New("the broker does not answer a subscription")
 type Subscriber struct {
 	warnings *status.Warnings
 	filters  []*filter
-	patience time.Duration // the least further wait for an answer that is overdue
-	singly   bool          // a request has ended a connection
+	timing   Timing
+	singly   bool // a request has ended a connection
 	asking   atomic.Pointer[[]*filter]
 	rechecks *rate.Limiter
+}
+
+// Timing holds a subscriber's waits.
+type Timing struct {
+	FirstRetry time.Duration // of a filter that has failed
+	Patience   time.Duration // the least further wait for an answer that is overdue
+	// A replay is over after two such times with no message, if a ping between them
+	// is answered. A connection that has stalled is quiet too.
+	Quiet time.Duration
 }
 
 type filter struct {
@@ -54,10 +63,10 @@ type filter struct {
 }
 
 // NewSubscriber returns a subscriber to filters. A private topic comes first.
-func NewSubscriber(filters []string, firstRetry, patience time.Duration, warnings *status.Warnings) *Subscriber {
-	s := &Subscriber{warnings: warnings, patience: patience, rechecks: rate.NewLimiter(recheckRate, recheckBurst)}
+func NewSubscriber(filters []string, timing Timing, warnings *status.Warnings) *Subscriber {
+	s := &Subscriber{warnings: warnings, timing: timing, rechecks: rate.NewLimiter(recheckRate, recheckBurst)}
 	for _, text := range filters {
-		s.filters = append(s.filters, &filter{text: text, retry: backoff.Backoff{First: firstRetry, Max: time.Hour}})
+		s.filters = append(s.filters, &filter{text: text, retry: backoff.Backoff{First: timing.FirstRetry, Max: time.Hour}})
 	}
 	return s
 }
@@ -66,6 +75,8 @@ func NewSubscriber(filters []string, firstRetry, patience time.Duration, warning
 type Progress struct {
 	Private func() // the private topic has been asked for, if there is one
 	All     func()
+	// Replayed is called whenever all that the broker held has come.
+	Replayed func()
 	// Unanswered asks for a new connection: only there is it safe to repeat a request that has had no answer.
 	Unanswered func()
 }
@@ -116,7 +127,7 @@ func (s *Subscriber) Run(ctx context.Context, r *Receiver, timeout time.Duration
 		return
 	}
 	progress.All()
-	err := a.keep(ctx, before)
+	err := a.keep(ctx, before, progress.Replayed)
 	if errors.Is(err, errUnanswered) {
 		s.singly = true // one filter may be the cause
 		progress.Unanswered()
@@ -136,9 +147,10 @@ func (s *Subscriber) where(is func(*filter) bool) []*filter {
 
 // keep asks again for what was refused. On MQTT 3.1.1 it also subscribes again after
 // live messages, since only a replay shows which of them are retained.
-func (a *asker) keep(ctx context.Context, before uint64) (err error) {
-	r, asked, quiet := a.receiver, time.Now(), max(replayQuiet, a.timeout/4)
+func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err error) {
+	r, asked, quiet := a.receiver, time.Now(), a.timing.Quiet
 	settled := time.After(quiet)
+	var pinged time.Time // in the present quiet
 	var recheck <-chan time.Time
 	checked, checkedAt := before, asked // the history's latest event at the last recheck
 	for err == nil {
@@ -154,11 +166,19 @@ func (a *asker) keep(ctx context.Context, before uint64) (err error) {
 			err = a.take(late)
 			asked, settled = time.Now(), time.After(quiet)
 		case <-settled:
-			settled = time.After(quiet / 2)
+			settled = time.After(quiet)
 			awaited := slices.ContainsFunc(a.filters, func(f *filter) bool { return f.awaited })
-			if r.isQuiet(quiet) && !awaited && time.Since(checkedAt) >= quiet || time.Since(asked) >= replayLimit {
+			idle := r.isQuiet(quiet) && !awaited && time.Since(checkedAt) >= quiet
+			switch {
+			case idle && !pinged.IsZero() && r.link.PingAnswered().After(pinged), time.Since(asked) >= replayLimit:
 				r.endReplay(before, checked)
-				before, settled = 0, nil
+				before, settled, pinged = 0, nil, time.Time{}
+				replayed()
+			case !idle:
+				pinged = time.Time{}
+			case pinged.IsZero():
+				pinged = time.Now()
+				r.link.Ping()
 			}
 		case <-retry:
 			due := slices.DeleteFunc(failed, func(f *filter) bool { return time.Now().Before(f.due) })
@@ -224,7 +244,7 @@ func (a *asker) await(some []*filter) error {
 			}
 		case <-overdue:
 			for _, f := range some {
-				f.closes, f.problem, f.due = 0, "has not answered", time.Now().Add(max(a.patience, f.retry.Next()))
+				f.closes, f.problem, f.due = 0, "has not answered", time.Now().Add(max(a.timing.Patience, f.retry.Next()))
 			}
 			a.warn()
 			return nil
