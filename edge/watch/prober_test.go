@@ -2,6 +2,7 @@ package watch
 
 import (
 	"net"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -39,7 +40,7 @@ func (b *box) eventually(what string, holds func() bool) {
 	b.t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			b.t.Fatalf("waited a minute for %s; the verdicts are %+v", what, b.Verdicts())
+			b.t.Fatalf("waited a minute for %s; the verdicts are %+v", what, slices.Collect(b.Verdicts))
 		}
 	}
 }
@@ -66,7 +67,7 @@ func TestRealSocketOfAFrozenProgram(t *testing.T) {
 				want = "failed/silent"
 			}
 			if !strings.HasSuffix(b.story("d"), want) {
-				t.Fatalf("want %s; got %+v", want, b.Verdicts())
+				t.Fatalf("want %s; got %+v", want, slices.Collect(b.Verdicts))
 			}
 			b.eventually("the socket to be as it was", func() bool {
 				return s.option(unix.SOL_SOCKET, unix.SO_KEEPALIVE) == 0 && s.option(unix.IPPROTO_TCP, unix.TCP_USER_TIMEOUT) == 0

@@ -96,15 +96,16 @@ func (w *Watcher) unlock() {
 	w.mu.Unlock()
 }
 
-// Verdicts returns the present verdict on every device, in order of name.
-func (w *Watcher) Verdicts() []report.Verdict[clock.Stamp] {
+// Verdicts yields the present verdict on every device, in order of name.
+func (w *Watcher) Verdicts(yield func(report.Verdict[clock.Stamp]) bool) {
 	w.mu.Lock()
 	names := w.judge.Names()
 	w.mu.Unlock()
 	slices.Sort(names)
-	verdicts := make([]report.Verdict[clock.Stamp], 0, len(names))
+	var verdicts []report.Verdict[clock.Stamp]
 	// A few at a time, because the broker waits for the same lock.
 	for some := range slices.Chunk(names, 64) {
+		verdicts = verdicts[:0]
 		w.mu.Lock()
 		now := w.deps.Clock.Now()
 		for _, name := range some {
@@ -113,8 +114,12 @@ func (w *Watcher) Verdicts() []report.Verdict[clock.Stamp] {
 			}
 		}
 		w.mu.Unlock()
+		for _, verdict := range verdicts {
+			if !yield(verdict) {
+				return
+			}
+		}
 	}
-	return verdicts
 }
 
 // History returns a device's last verdicts, oldest first, and whether it is in

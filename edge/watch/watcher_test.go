@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -225,7 +226,7 @@ func TestRosterSurvivesARebootWithTrueTimes(t *testing.T) {
 		b.beat(8, b.connect("a"), b.connect("b"))
 		b.want("a", "")
 		b.want("died", "unknown/gateway_restart failed/silent")
-		v := report.DateVerdict(b.clock, b.Verdicts()[2], report.Origin{})
+		v := report.DateVerdict(b.clock, slices.Collect(b.Verdicts)[2], report.Origin{})
 		if seen := today.Add(40 * time.Second); !v.LastSeen.Equal(seen) || !v.Since.Equal(seen) || v.PeriodMS != 10_000 {
 			t.Fatalf("want it last seen at %v: %+v", seen, v)
 		}
@@ -245,7 +246,7 @@ func TestHeartbeatTopicChangesOnReload(t *testing.T) {
 		c.Published("alive/hall/plc", nil, b.clock.Now())
 		c.Published("gate/other/heartbeat", nil, b.clock.Now())
 		time.Sleep(time.Minute)
-		if verdicts := b.Verdicts(); len(verdicts) != 1 || verdicts[0].Device != "plc" {
+		if verdicts := slices.Collect(b.Verdicts); len(verdicts) != 1 || verdicts[0].Device != "plc" {
 			t.Fatalf("verdicts: %+v", verdicts)
 		}
 	})

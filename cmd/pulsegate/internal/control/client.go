@@ -43,7 +43,15 @@ func (c Client) Status(ctx context.Context) (Status, error) {
 
 // Verdicts returns every device's verdict, by name.
 func (c Client) Verdicts(ctx context.Context) ([]Verdict, error) {
-	return ask[[]Verdict](ctx, c, "GET /devices", nil)
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	response, err := c.send(ctx, "GET /devices", nil)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	verdicts, err := readArray[Verdict](response.Body)
+	return verdicts, c.explain(err)
 }
 
 // Device returns one device with its history.
@@ -109,6 +117,21 @@ func await[T any](ctx context.Context, c Client, route string, query url.Values)
 	}
 	defer response.Body.Close()
 	return answer, c.explain(json.NewDecoder(response.Body).Decode(&answer))
+}
+
+// readArray decodes each element as it comes, while the gateway encodes the next.
+func readArray[T any](r io.Reader) ([]T, error) {
+	decoder, elements := json.NewDecoder(bufio.NewReaderSize(r, 64<<10)), []T{}
+	_, err := decoder.Token() // [
+	for err == nil && decoder.More() {
+		var element T
+		err = decoder.Decode(&element)
+		elements = append(elements, element)
+	}
+	if err == nil {
+		_, err = decoder.Token() // ]
+	}
+	return elements, err
 }
 
 func (c Client) lines(ctx context.Context, route string, query url.Values, line func([]byte) error) error {

@@ -1,16 +1,19 @@
 package control
 
 import (
+	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"iter"
 	"net/http"
 )
 
 // Gateway is what the control socket exposes.
 type Gateway interface {
 	Status() Status
-	Verdicts() []Verdict
+	Verdicts(yield func(Verdict) bool)
 	Device(name string) (Device, bool)
 	Forget(name string) bool
 	Reload() ([]string, error)
@@ -20,7 +23,7 @@ type Gateway interface {
 // HandleGateway adds the gateway's requests to mux.
 func HandleGateway(mux *http.ServeMux, g Gateway) {
 	handle(mux, "GET /status", func(*http.Request) (Status, error) { return g.Status(), nil })
-	handle(mux, "GET /devices", func(*http.Request) ([]Verdict, error) { return g.Verdicts(), nil })
+	mux.HandleFunc("GET /devices", func(w http.ResponseWriter, _ *http.Request) { writeArray(w, g.Verdicts) })
 	handle(mux, "GET /device", func(r *http.Request) (Device, error) {
 		device, ok := g.Device(r.FormValue("name"))
 		return device, known(ok, r)
@@ -46,6 +49,22 @@ func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request
 		}
 		_ = json.NewEncoder(w).Encode(value) // the client notices a short answer
 	})
+}
+
+// writeArray holds little in memory however long the array, and its reader can begin at once.
+func writeArray[T any](w io.Writer, elements iter.Seq[T]) {
+	out := bufio.NewWriterSize(w, 64<<10)
+	encoder, separator := json.NewEncoder(out), ""
+	_ = out.WriteByte('[') // the client notices a short answer
+	for element := range elements {
+		_, _ = out.WriteString(separator)
+		if encoder.Encode(&element) != nil {
+			return
+		}
+		separator = ","
+	}
+	_ = out.WriteByte(']')
+	_ = out.Flush()
 }
 
 // An error in mid-stream comes too late for the status line.

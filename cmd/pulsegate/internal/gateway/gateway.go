@@ -104,7 +104,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 	}
 	g.setPriority(c, func() {})
 	var known []string
-	for _, verdict := range g.watcher.Verdicts() {
+	for verdict := range g.watcher.Verdicts {
 		known = append(known, verdict.Device)
 	}
 	g.broker, err = edge.New(g.edgeConfig(c), edge.Deps{Store: g.store, Clock: g.Clock, Log: g.Log, Observer: g.watcher, Known: known})
@@ -186,7 +186,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.importVerdicts()
 	}
 	g.history.Observing()
-	for _, verdict := range g.watcher.Verdicts() {
+	for verdict := range g.watcher.Verdicts {
 		g.reporter.announce(report.Report{Verdict: &verdict})
 	}
 	g.reporter.restart(g.started)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
@@ -67,13 +66,7 @@ func describeListener(l control.Listener) string {
 	return fmt.Sprintf("%s (%s)", place, cmp.Or(how, "TLS"))
 }
 
-func (s pageSource) Devices(yield func(web.Verdict) bool) {
-	for _, verdict := range s.roster.watcher.Verdicts() {
-		if !yield(report.DateVerdict(s.roster.clock, verdict, report.Origin{Gateway: s.roster.gateway})) {
-			return
-		}
-	}
-}
+func (s pageSource) Devices(yield func(web.Verdict) bool) { s.roster.Verdicts(yield) }
 
 func (s pageSource) History(gateway, device string) []web.Verdict {
 	if gateway != s.roster.gateway {

@@ -24,7 +24,9 @@ type roster struct {
 }
 
 // Verdicts implements control.Gateway.
-func (r roster) Verdicts() []control.Verdict { return r.date(r.watcher.Verdicts()) }
+func (r roster) Verdicts(yield func(control.Verdict) bool) {
+	r.watcher.Verdicts(func(v report.Verdict[clock.Stamp]) bool { return yield(r.date(v)) })
+}
 
 // Device implements control.Gateway.
 func (r roster) Device(name string) (control.Device, bool) {
@@ -42,7 +44,7 @@ func (r roster) verdictsOn(device string) []control.Verdict {
 	if !ok {
 		return nil
 	}
-	present := r.date(recent[len(recent)-1:])[0]
+	present := r.date(recent[len(recent)-1])
 	past, err := r.history.Verdicts(r.gateway, device, shownVerdicts)
 	if err != nil {
 		r.log.Error("cannot read a device's history", "error", err)
@@ -61,17 +63,13 @@ func (r roster) incidents() []control.Event {
 	return dated
 }
 
-func (r roster) date(verdicts []report.Verdict[clock.Stamp]) []control.Verdict {
-	dated := make([]control.Verdict, len(verdicts))
-	for i, verdict := range verdicts {
-		dated[i] = report.DateVerdict(r.clock, verdict, report.Origin{Gateway: r.gateway})
-	}
-	return dated
+func (r roster) date(v report.Verdict[clock.Stamp]) control.Verdict {
+	return report.DateVerdict(r.clock, v, report.Origin{Gateway: r.gateway})
 }
 
 // importVerdicts gives a new history the few verdicts that the roster keeps of each device.
 func (r roster) importVerdicts() {
-	for _, present := range r.watcher.Verdicts() {
+	for present := range r.watcher.Verdicts {
 		past, _ := r.watcher.History(present.Device)
 		for _, verdict := range past {
 			if verdict.Cause != report.GatewayRestart { // that is this start's, and no news

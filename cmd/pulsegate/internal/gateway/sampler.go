@@ -3,6 +3,7 @@ package gateway
 import (
 	"context"
 	"fmt"
+	"iter"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,7 +35,7 @@ type sampler struct {
 	store    *buffer.Store
 	uplink   func() report.Uplink
 	received func() int64 // publishes so far
-	verdicts func() []report.Verdict[clock.Stamp]
+	verdicts iter.Seq[report.Verdict[clock.Stamp]]
 	report   func(report.Event[clock.Stamp])
 	changed  <-chan struct{}
 
@@ -72,7 +73,7 @@ func (s *sampler) run(ctx context.Context) error {
 }
 
 func (s *sampler) recordPresent() {
-	for _, verdict := range s.verdicts() {
+	for verdict := range s.verdicts {
 		s.history.Own().State(verdict)
 	}
 	s.history.Observing()

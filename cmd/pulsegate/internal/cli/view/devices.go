@@ -39,7 +39,12 @@ func (v View) Devices(verdicts []control.Verdict) {
 
 // incidents writes a line for each, from verdicts that are in order of incident.
 func (v View) incidents(verdicts []control.Verdict) {
-	members := slices.DeleteFunc(slices.Clone(verdicts), func(d control.Verdict) bool { return d.State != report.Unreachable || d.Incident == "" })
+	var members []control.Verdict
+	for _, d := range verdicts {
+		if d.State == report.Unreachable && d.Incident != "" {
+			members = append(members, d)
+		}
+	}
 	if len(members) > 0 {
 		fmt.Fprintln(v.out)
 	}
