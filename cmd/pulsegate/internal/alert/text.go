@@ -81,10 +81,4 @@ func list(problems []Problem, describe func(Problem) string) (lines []string) {
 }
 
 // oneLine keeps a device's name from adding lines of its own, or filling the message.
-func oneLine(text string) string {
-	text = words.Safe(text)
-	if len(text) > maxLineBytes {
-		return strings.ToValidUTF8(text[:maxLineBytes], "") + "…"
-	}
-	return text
-}
+func oneLine(text string) string { return words.Clip(words.Safe(text), maxLineBytes) }

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/access"
 	"github.com/pulsegate/pulsegate/edge/login"
@@ -98,23 +99,23 @@ func (l *loader) access() (rules []edge.Rule) {
 // OpenToTheNetwork returns the addresses, beyond loopback, at which anyone is admitted.
 func (c *Config) OpenToTheNetwork() (addresses []string) {
 	for _, listener := range c.Edge.Listeners {
-		if listener.AdmitsAnyone() && !isLoopback(listener.Address) {
+		if listener.AdmitsAnyone() && !listensOnLoopback(listener.Address) {
 			addresses = append(addresses, listener.Address)
 		}
 	}
 	return addresses
 }
 
-func isLoopback(address string) bool {
+func listensOnLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
+	return web.IsLoopback(host)
 }
 
 // LoginNotes says which listeners let in more, or less, than one might think.
 func (c *Config) LoginNotes() (notes []string) {
 	note := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	for _, listener := range c.Edge.Listeners {
-		local := isLoopback(listener.Address)
+		local := listensOnLoopback(listener.Address)
 		switch {
 		case listener.AdmitsAnyone() && local:
 			note("%s admits anyone on this box, with no key or password.", listener.Address)

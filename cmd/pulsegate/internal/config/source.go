@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
+
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
 const (
@@ -87,13 +89,7 @@ func (s *source) decode(file *File, next layer) error {
 	return nil
 }
 
-func clip(key string) string {
-	const most = 80
-	if len(key) <= most {
-		return key
-	}
-	return strings.ToValidUTF8(key[:most], "") + "..."
-}
+func clip(key string) string { return words.Clip(key, words.Width) }
 
 func (l layer) explain(err error) error {
 	e, ok := errors.AsType[*toml.DecodeError](err)

@@ -16,6 +16,7 @@ import (
 	"github.com/pulsegate/pulsegate/bridge/transport"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/certs"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/keys"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge/tlspsk"
 )
 
@@ -81,8 +82,7 @@ func (c *Config) upstreamNotes(note func(format string, args ...any)) {
 		if service := cloud.FixedTopics(url.Host); service != "" {
 			note("%s is %s, which takes only its own topics and cannot be an upstream.", url.Host, service)
 		}
-		local := url.Host == "localhost" || net.ParseIP(url.Host).IsLoopback()
-		if url.Secure() || local && !someSecure {
+		if url.Secure() || web.IsLoopback(url.Host) && !someSecure {
 			continue
 		}
 		if b.Password+url.Password != "" {

@@ -152,7 +152,7 @@ func (m *Monitor) apply(deliveries []client.Delivery) error {
 			return client.Fatal(err)
 		} else if err != nil {
 			m.ignored.Add(1)
-			m.config.Log.Warn("ignored a message", "topic", clip(delivery.Topic, maxSentence), "reason", clip(err.Error(), maxSentence))
+			m.config.Log.Warn("ignored a message", "topic", words.Clip(delivery.Topic, maxSentence), "reason", words.Clip(err.Error(), maxSentence))
 		}
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
 )
 
@@ -69,11 +70,11 @@ func parseVerdict(at address, payload []byte, now report.Time) (verdict, error) 
 	case v.Device != "" && v.Device != at.device:
 		return v, errors.New("it names another device than its topic does")
 	}
-	v.Gateway, v.Device, v.ID = at.gateway, at.device, clip(v.ID, maxCode)
+	v.Gateway, v.Device, v.ID = at.gateway, at.device, words.Clip(v.ID, maxCode)
 	v.Decided = cmp.Or(plausible(v.Decided), plausible(v.Since), now)
 	v.Since, v.LastSeen = cmp.Or(plausible(v.Since), v.Decided), plausible(v.LastSeen)
 	v.Evidence = clipAll(v.Evidence, maxEvidence, maxSentence)
-	v.Via, v.Incident, v.Roster = clip(v.Via, maxName), clip(v.Incident, maxCode), clip(v.Roster, maxCode)
+	v.Via, v.Incident, v.Roster = words.Clip(v.Via, maxName), words.Clip(v.Incident, maxCode), words.Clip(v.Roster, maxCode)
 	if v.State == report.Online {
 		v.Via, v.Incident = "", ""
 	}
@@ -88,12 +89,12 @@ func parseEvent(at address, payload []byte, now report.Time) (event, error) {
 	case e.Type == "" || !isCode(e.Type):
 		return e, errors.New("its type is not a code")
 	}
-	e.Gateway, e.ID, e.Cause = at.gateway, clip(e.ID, maxCode), clip(e.Cause, maxCause)
+	e.Gateway, e.ID, e.Cause = at.gateway, words.Clip(e.ID, maxCode), words.Clip(e.Cause, maxCause)
 	e.From, e.To = plausible(e.From), plausible(e.To)
 	e.Time = cmp.Or(plausible(e.Time), e.To, now)
-	e.Device, e.Topic, e.Message = clip(e.Device, maxName), clip(e.Topic, maxName), clip(e.Message, 2*maxSentence)
-	e.Incident, e.Via, e.Evidence = clip(e.Incident, maxCode), clip(e.Via, maxName), clipAll(e.Evidence, maxEvidence, maxSentence)
-	e.Silence, e.Reason = clip(e.Silence, maxCode), clip(e.Reason, history.MaxSilenceText)
+	e.Device, e.Topic, e.Message = words.Clip(e.Device, maxName), words.Clip(e.Topic, maxName), words.Clip(e.Message, 2*maxSentence)
+	e.Incident, e.Via, e.Evidence = words.Clip(e.Incident, maxCode), words.Clip(e.Via, maxName), clipAll(e.Evidence, maxEvidence, maxSentence)
+	e.Silence, e.Reason = words.Clip(e.Silence, maxCode), words.Clip(e.Reason, history.MaxSilenceText)
 	return e, nil
 }
 
@@ -105,9 +106,9 @@ func parseStatus(at address, payload []byte) (report.Status, error) {
 	if !isAway(status.State) && status.State != report.GatewayOnline && status.State != report.GatewayCatchingUp {
 		return status, errors.New("it has no known state")
 	}
-	status.Gateway, status.Time, status.Instance = at.gateway, plausible(status.Time), clip(status.Instance, maxCode)
+	status.Gateway, status.Time, status.Instance = at.gateway, plausible(status.Time), words.Clip(status.Instance, maxCode)
 	if h := status.Health; h != nil {
-		h.Version, h.ConfigHash = clip(h.Version, maxCode), clip(h.ConfigHash, maxCode)
+		h.Version, h.ConfigHash = words.Clip(h.Version, maxCode), words.Clip(h.ConfigHash, maxCode)
 		h.CertificateExpiry = plausible(h.CertificateExpiry)
 		counts := map[report.State]int{}
 		for _, state := range report.States {
@@ -117,14 +118,14 @@ func parseStatus(at address, payload []byte) (report.Status, error) {
 		}
 		warnings := []report.Warning{}
 		for _, w := range h.Warnings[:min(len(h.Warnings), maxWarnings)] {
-			warnings = append(warnings, report.Warning{Code: clip(w.Code, maxCode), Message: clip(w.Message, maxSentence)})
+			warnings = append(warnings, report.Warning{Code: words.Clip(w.Code, maxCode), Message: words.Clip(w.Message, maxSentence)})
 		}
 		h.Devices, h.Warnings = counts, warnings
-		h.Roster, h.DeviceTopics = clip(h.Roster, maxCode), clipAll(h.DeviceTopics, maxTopics, maxName)
+		h.Roster, h.DeviceTopics = words.Clip(h.Roster, maxCode), clipAll(h.DeviceTopics, maxTopics, maxName)
 		h.Silences = h.Silences[:min(len(h.Silences), report.MaxSilences)]
 		for i, s := range h.Silences {
 			h.Silences[i] = report.Silence{
-				ID: clip(s.ID, maxCode), Pattern: clip(s.Pattern, history.MaxSilenceText), Reason: clip(s.Reason, history.MaxSilenceText),
+				ID: words.Clip(s.ID, maxCode), Pattern: words.Clip(s.Pattern, history.MaxSilenceText), Reason: words.Clip(s.Reason, history.MaxSilenceText),
 				From: plausible(s.From), To: plausible(s.To),
 			}
 		}
@@ -144,17 +145,10 @@ func plausible(t report.Time) report.Time {
 	return report.Time{Time: t.UTC()}
 }
 
-func clip(text string, size int) string {
-	if len(text) <= size {
-		return text
-	}
-	return strings.ToValidUTF8(text[:size], "") + "…"
-}
-
 func clipAll(texts []string, most, size int) []string {
 	clipped := []string{}
 	for _, text := range texts[:min(len(texts), most)] {
-		clipped = append(clipped, clip(text, size))
+		clipped = append(clipped, words.Clip(text, size))
 	}
 	return clipped
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge/format"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
 )
 
@@ -116,7 +117,7 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 	}
 	if err != nil {
 		r.skipped.Add(1)
-		r.log.Warn("ignored a batch", "topic", clip(batch.Topic, maxSentence), "reason", clip(err.Error(), maxSentence))
+		r.log.Warn("ignored a batch", "topic", words.Clip(batch.Topic, maxSentence), "reason", words.Clip(err.Error(), maxSentence))
 		return nil
 	}
 	if err := r.load(at.gateway); err != nil {
@@ -130,13 +131,13 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 	}
 	for i := range items {
 		item := &items[i]
-		id := messageID{clip(item.Stream, maxCode), item.N}
+		id := messageID{words.Clip(item.Stream, maxCode), item.N}
 		if r.sent[at.gateway].has(id) {
 			continue
 		}
 		if !r.allows(at.gateway, item.Topic) || r.publisher.Limits.CheckTopic(item.Topic) != nil {
 			r.skipped.Add(1)
-			r.log.Warn("passed over a message whose topic may not be unpacked", "gateway", at.gateway, "topic", clip(item.Topic, maxSentence))
+			r.log.Warn("passed over a message whose topic may not be unpacked", "gateway", at.gateway, "topic", words.Clip(item.Topic, maxSentence))
 			continue
 		}
 		var m message.Message

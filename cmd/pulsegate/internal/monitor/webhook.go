@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/pulsegate/pulsegate/bridge/backoff"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/hook"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
@@ -151,7 +152,7 @@ func (w *webhook) post(ctx context.Context, c call) error {
 	if refusal, _ := errors.AsType[hook.Refusal](err); refusal.BlamesCall() {
 		// One call must not hold up the rest for ever.
 		w.dropped.Add(1)
-		w.log.Error("the webhook rejected a call, which is dropped", "status", refusal.Status, "call", clip(string(c.body), maxSentence))
+		w.log.Error("the webhook rejected a call, which is dropped", "status", refusal.Status, "call", words.Clip(string(c.body), maxSentence))
 		return nil
 	}
 	return err

@@ -69,7 +69,7 @@ func (g *guard) judge(r *http.Request) (status int) {
 	if g.open {
 		// Any web site can point its own name at 127.0.0.1 and then read this
 		// server through a visitor's browser. The Host header gives that away.
-		if r.Host != "" && !isLoopback((&url.URL{Host: r.Host}).Hostname()) {
+		if r.Host != "" && !IsLoopback((&url.URL{Host: r.Host}).Hostname()) {
 			return http.StatusForbidden
 		}
 		return http.StatusOK
@@ -102,7 +102,8 @@ func (g *guard) allowance(remote string) *rate.Limiter {
 	return g.guesses[slot]
 }
 
-func isLoopback(host string) bool {
+// IsLoopback reports whether a host, as it is written, can only be this machine.
+func IsLoopback(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
 }

@@ -66,7 +66,7 @@ func Check(config Config) error {
 	if err != nil {
 		return fmt.Errorf("%w; write it as 127.0.0.1:9883", err)
 	}
-	if config.Password == "" && !isLoopback(host) {
+	if config.Password == "" && !IsLoopback(host) {
 		return fmt.Errorf("%s: %w", config.Address, ErrNeedsPassword)
 	}
 	return nil

@@ -57,6 +57,14 @@ func Safe(s string) string {
 	return quoted[1 : len(quoted)-1]
 }
 
+// Clip cuts text that is longer than size bytes, and marks the cut.
+func Clip(text string, size int) string {
+	if len(text) <= size {
+		return text
+	}
+	return strings.ToValidUTF8(text[:size], "") + "…"
+}
+
 // SafeLines is Safe for text whose own line breaks are meant.
 func SafeLines(s string) string {
 	lines := strings.Split(s, "\n")
