@@ -119,9 +119,6 @@ func (c *Conn) Close() error {
 	return c.conn.Close()
 }
 
-// NetConn returns the underlying connection. Reading or writing it corrupts the session.
-func (c *Conn) NetConn() net.Conn { return c.conn }
-
 // LocalAddr implements net.Conn.
 func (c *Conn) LocalAddr() net.Addr { return c.conn.LocalAddr() }
 

@@ -47,17 +47,6 @@ func (c *Conn) Read(b []byte) (int, error) {
 	}
 }
 
-// Buffered reports whether Read has work to do without the socket: data, a
-// whole record or an error. It waits for a Read that is under way.
-func (c *Conn) Buffered() bool {
-	if !c.established.Load() {
-		return false
-	}
-	c.in.Lock()
-	defer c.in.Unlock()
-	return len(c.plaintext) > 0 || c.in.err != nil || c.recordBuffered()
-}
-
 func (c *Conn) recordBuffered() bool {
 	raw := c.inbox.unread()
 	return len(raw) >= recordHeaderLen && len(raw) >= recordHeaderLen+recordLength(raw)

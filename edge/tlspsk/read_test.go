@@ -32,35 +32,14 @@ func TestTimeoutKeepsAPartialRecord(t *testing.T) {
 	})
 }
 
-func TestBuffered(t *testing.T) {
-	p := newPair(gcm12).establish(t)
-	for _, text := range []string{"ab", "c", "d"} {
-		must(p.client.Write([]byte(text)))
-	}
-	p.up.data.Truncate(p.up.data.Len() - 1)
-	expect := func(want bool, when string) {
-		t.Helper()
-		if p.server.Buffered() != want {
-			t.Fatalf("Buffered is %t %s", !want, when)
-		}
-	}
-	expect(false, "before any read")
-	expectData(t, p.server, []byte("a"))
-	expect(true, "with plaintext left")
-	expectData(t, p.server, []byte("b"))
-	expect(true, "with a whole record left")
-	expectData(t, p.server, []byte("c"))
-	expect(false, "with part of a record left")
-}
-
 func TestDataComesBeforeTheErrorBehindIt(t *testing.T) {
 	p := newPair(gcm13).establish(t)
 	must(p.client.Write([]byte("one")))
 	must(p.client.Write([]byte("two")))
 	expectError(t, p.client.Close(), nil)
 	b := make([]byte, 4096)
-	if n, err := p.server.Read(b); string(b[:n]) != "onetwo" || err != nil || !p.server.Buffered() {
-		t.Fatalf("Read = %q, %v; Buffered = %t", b[:n], err, p.server.Buffered())
+	if n, err := p.server.Read(b); string(b[:n]) != "onetwo" || err != nil {
+		t.Fatalf("Read = %q, %v", b[:n], err)
 	}
 	_, err := p.server.Read(b)
 	expectError(t, err, io.EOF)

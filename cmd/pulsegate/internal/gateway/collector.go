@@ -37,7 +37,6 @@ func runtimeMemory() (live, overhead int64) {
 // has its own settings.
 func followBudget(ctx context.Context, budget func() int64) {
 	if os.Getenv("GOGC")+os.Getenv("GOMEMLIMIT") != "" {
-		<-ctx.Done()
 		return
 	}
 	defer debug.SetMemoryLimit(math.MaxInt64) // one that no longer follows the heap would thrash
@@ -57,15 +56,29 @@ func followBudget(ctx context.Context, budget func() int64) {
 	}
 }
 
-func (g *Gateway) steerCollector(ctx context.Context) error {
-	followBudget(ctx, func() int64 { return g.broker.Stats().MaxMemory })
+// steering runs followBudget from before the state is loaded until after it is
+// closed, since a start and a stop make garbage too.
+type steering struct {
+	cancel  context.CancelFunc
+	running sync.WaitGroup
+}
+
+func steerCollector(budget func() int64) *steering {
+	ctx, cancel := context.WithCancel(context.Background())
+	s := &steering{cancel: cancel}
+	s.running.Go(func() { followBudget(ctx, budget) })
+	return s
+}
+
+func (s *steering) Close() error {
+	s.cancel()
+	s.running.Wait()
 	return nil
 }
 
-// steerWhileLoading keeps a start from taking more memory than the last run did.
-func steerWhileLoading(budget int64) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var steering sync.WaitGroup
-	steering.Go(func() { followBudget(ctx, func() int64 { return budget }) })
-	return func() { cancel(); steering.Wait() }
+func (g *Gateway) memoryBudget() int64 {
+	if broker := g.reporter.broker.Load(); broker != nil {
+		return broker.Stats().MaxMemory
+	}
+	return g.applied.Load().Edge.Limits.WithDefaults().Memory
 }

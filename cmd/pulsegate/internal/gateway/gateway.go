@@ -81,7 +81,7 @@ func Open(c *config.Config, o Options) (*Gateway, error) {
 }
 
 func (g *Gateway) open(c *config.Config) (err error) {
-	defer steerWhileLoading(c.Edge.Limits.WithDefaults().Memory)()
+	g.opened = append(g.opened, steerCollector(g.memoryBudget))
 	if err := g.openStore(c.File); err != nil {
 		return err
 	}
@@ -203,7 +203,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 	}
 	// Each part may use those before it for as long as it runs.
 	parts := []part{
-		g.steerCollector, g.store.Run, g.network.Run, g.reporter.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run,
+		g.store.Run, g.network.Run, g.reporter.watchClock, g.watcher.Run, g.broker.Run, g.bridge.Run,
 		sampler.run, g.remote.Run, supervisor.run, g.serveCommands,
 	}
 	if g.page != nil {
