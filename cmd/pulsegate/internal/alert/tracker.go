@@ -64,6 +64,8 @@ func (t *tracker) observe(problems []Problem, now time.Time) {
 		case known == nil:
 			known = &tracked{Problem: p}
 			t.problems[p.ID] = known
+		case !known.Told && known.Since.After(now): // the clock has been set back
+			known.Problem = p
 		default:
 			p.Since = known.Since
 			known.Problem = p

@@ -127,3 +127,13 @@ func TestAProblemThatCameAndWentWhileCallsFailedIsToldAsEnded(t *testing.T) {
 		t.Errorf("when it is back, the receiver is told %q", text)
 	}
 }
+
+func TestAClockThatIsSetBackHoldsNoAlertUp(t *testing.T) {
+	tr := tracker{after: 2 * time.Minute, problems: map[ID]*tracked{}}
+	tr.observe([]Problem{{Since: noon}}, noon)
+	setBack := noon.Add(-time.Hour)
+	tr.observe([]Problem{{Since: setBack}}, setBack)
+	if n, _ := tr.notice(setBack.Add(tr.after)); len(n.Began) != 1 {
+		t.Errorf("the notice is %+v", n)
+	}
+}

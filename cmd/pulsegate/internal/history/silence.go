@@ -73,7 +73,7 @@ func (h *History) keepSilence(s silence) {
 	}
 	list = slices.Clone(list)
 	if known >= 0 {
-		list[known].to = s.to
+		list[known].from, list[known].to = min(list[known].from, h.boots.now()), s.to
 		s = list[known]
 	} else {
 		list = append(list, s)
@@ -99,6 +99,20 @@ func (h *History) keepSilence(s silence) {
 		})
 	}
 	h.silences.list = list
+}
+
+// StoodStill says that d has passed and a monitor's time has not. Silences run out all the same.
+func (h *History) StoodStill(d time.Duration) { h.shorten(h.Silences().list, d) }
+
+// SetBack says that a time service has taken d off a monitor's time. The
+// gateways' silences have the true dates already.
+func (h *History) SetBack(d time.Duration) { h.shorten(h.Silences().own(), d) }
+
+func (h *History) shorten(silences []silence, by time.Duration) {
+	for _, s := range silences {
+		s.to = max(s.to-moment(by.Milliseconds()), h.boots.now())
+		h.keepSilence(s)
+	}
 }
 
 // A status can be put together just before a silence begins, and be dated after.

@@ -116,7 +116,7 @@ func (m *Monitor) keepHistory(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	writer.Go(func() { m.history.Run(ctx, m.refillHistory) })
-	writer.Go(func() { m.noteAlive(ctx) })
+	writer.Go(func() { m.watchClock(ctx) })
 	if m.socket == nil {
 		<-ctx.Done()
 		return nil
@@ -131,17 +131,27 @@ func (m *Monitor) keepHistory(ctx context.Context) error {
 	return m.socket.Serve(ctx, mux)
 }
 
-// A pause of the monitor itself that is longer than this is time that nobody observed.
-const longestPause = 5 * time.Second
+const (
+	// A pause of the monitor itself that is longer than this is time that nobody observed.
+	longestPause = 5 * time.Second
+	// Two clocks that are read one after the other may differ by this much.
+	clockJitter = 250 * time.Millisecond
+)
 
-func (m *Monitor) noteAlive(ctx context.Context) {
-	for last := m.history.Now(); wake.After(ctx, time.Second); {
-		now := m.history.Now()
-		if now.Sub(last) > longestPause {
+// watchClock notes that the monitor is alive, and whether the history's time has kept pace.
+func (m *Monitor) watchClock(ctx context.Context) {
+	for last, woke := m.history.Now(), time.Now(); wake.After(ctx, time.Second); {
+		now, elapsed := m.history.Now(), time.Since(woke)
+		switch advanced := now.Sub(last); {
+		case advanced > longestPause:
 			m.history.Missed(last)
+		case advanced < 0:
+			m.history.SetBack(elapsed - advanced)
+		case elapsed-advanced > clockJitter:
+			m.history.StoodStill(elapsed - advanced)
 		}
 		m.history.NoteAlive()
-		last = now
+		last, woke = now, woke.Add(elapsed)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -332,4 +333,54 @@ func TestABacklogFromAnUnsetClockKeepsItsLengths(t *testing.T) {
 		w.judges("gw", verdict{Origin: unset, Device: "pump", State: report.Online, Since: at(400), Decided: at(400)})
 		w.expectSeconds("gw", "pump", 1000, history.Seconds{Online: 700, Device: 300})
 	})
+}
+
+func TestSilencesLastTheirTimeWhenTheClockIsSetBack(t *testing.T) {
+	for _, synced := range []bool{false, true} {
+		inMonitor(t, func(w *whole) {
+			var setBack atomic.Int64
+			h, err := history.Open(history.Options{
+				Now: func() time.Time { return time.Now().Add(-time.Duration(setBack.Load())) }, Synced: func() bool { return synced },
+			})
+			rig.Check(t, errors.Join(err, w.history.Close()))
+			w.history = h
+			ctx, stop := context.WithCancel(context.Background())
+			var watcher sync.WaitGroup
+			watcher.Go(func() { w.watchClock(ctx) })
+			defer watcher.Wait()
+			defer stop()
+			silence := func(device string) {
+				own := history.Silencer[report.Time]{Recorder: h.Site(""), Publish: h.Site("").Event}
+				_, err := own.Begin(history.SilenceRequest{Gateways: "gw", Pattern: device, For: time.Minute})
+				rig.Check(t, err)
+			}
+			expectAfter := func(seconds int, want ...string) {
+				t.Helper()
+				w.after(seconds)
+				var got []string
+				for _, s := range h.Silences().At("gw") {
+					got = append(got, s.Pattern)
+				}
+				if slices.Sort(got); !slices.Equal(got, want) {
+					t.Errorf("synced %t: %q are in force, not %q", synced, got, want)
+				}
+			}
+			silence("before")
+			w.after(20)
+			setBack.Store(int64(time.Hour))
+			w.after(10)
+			silence("since")
+			at := time.Now()
+			if synced { // the earlier time is the true one, so the gateway has it too
+				at = h.Now()
+			}
+			w.after(0, encode(report.StatusTopic("gw"), report.Status{State: report.GatewayOnline, Time: report.Time{Time: at}, Health: &report.Health{
+				Silences: []report.Silence{{ID: "a", Pattern: "site's", From: report.Time{Time: at}, To: report.Time{Time: at.Add(time.Minute)}}},
+			}}))
+			expectAfter(28, "before", "since", "site's")
+			expectAfter(4, "since", "site's")
+			expectAfter(26, "since", "site's")
+			expectAfter(4)
+		})
+	}
 }
