@@ -443,3 +443,32 @@ func TestReplayBehindAStallDoesNotRun(t *testing.T) {
 	waitAcked(t, broker, 1, 2, 3)
 	equal(t, "run", len(f.commandsRun()), 1)
 }
+
+func TestReplayOfALateSubscriptionDoesNotRun(t *testing.T) {
+	t.Parallel()
+	reboot := mqtt.Message{Topic: commandTopic, Payload: []byte("reboot"), Retain: true}
+	deliver := func(c *mock.Conn) {
+		reboot.ID++
+		c.Deliver(reboot)
+	}
+	// Two closes leave the filter out of the third connection for a while, but the session has it.
+	broker := mock.Start(t, mock.Script{
+		Publish: func(c *mock.Conn, _ mqtt.Message) mock.Answer {
+			if c.Number == 3 && reboot.ID == 0 {
+				deliver(c)
+			}
+			return mock.Accept
+		},
+		Subscribe: func(c *mock.Conn, filter string) mock.Answer {
+			if c.Number == 3 && filter != statusTopic {
+				deliver(c)
+			}
+			return when(c.Number < 3, mock.Close)
+		},
+	})
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.firstOmission, f.env.timing.replayQuiet = 150*time.Millisecond, 10*time.Millisecond
+	f.start()
+	waitAcked(t, broker, 1, 2)
+	equal(t, "run", len(f.commandsRun()), 1)
+}

@@ -67,7 +67,7 @@ func (r *Receiver) Start(l *link.Link) {
 	in := r.inbox
 	in.mu.Lock()
 	defer in.unlock()
-	r.link, r.replays = l, replays{seen: map[digest]replay{}, arriving: l.SessionPresent, leftOver: in.replaysOwed, settled: in.replayed}
+	r.link, r.replays = l, replays{asked: map[string]bool{}, seen: map[digest]replay{}, arriving: l.SessionPresent, leftOver: in.replaysOwed, settled: in.replayed}
 	in.connections++
 	r.number = in.connections
 	if !l.SessionPresent {
@@ -233,7 +233,7 @@ func (r *Receiver) classify(d *link.Delivery, now time.Time) (news novelty, reta
 	}
 	r.replayed += len(d.Topic) + len(d.Payload)
 	news = h.isRetained(topic, message)
-	meant := r.replays.note(topic, news)
+	meant := r.replays.note(r.options.Routes.Subscription(d.Topic), topic, news)
 	if v5 && meant {
 		news = fresh
 	}
@@ -277,6 +277,16 @@ func (r *Receiver) beginReplay() uint64 {
 	r.subscribed = true
 	r.inbox.setReplaysOwed(r.link.Version() == link.V5 && len(r.options.Routes.Subscriptions()) > 0)
 	return r.inbox.history.count
+}
+
+// follow subscribes to filters, and returns those that the broker refuses.
+func (r *Receiver) follow(ctx context.Context, filters []string) (refused []string, err error) {
+	r.inbox.mu.Lock()
+	for _, filter := range filters {
+		r.replays.asked[filter] = true
+	}
+	r.inbox.mu.Unlock()
+	return r.link.Follow(ctx, filters...)
 }
 
 func (r *Receiver) isQuiet(d time.Duration) bool {

@@ -4,7 +4,8 @@ package command
 // payload. On MQTT 5 they look alike. A SUBSCRIBE brings one replay of each topic, so on a
 // connection the first repeat is that, and any other was meant.
 type replays struct {
-	seen map[digest]replay // by topic
+	asked map[string]bool   // by filter
+	seen  map[digest]replay // by topic
 	// arriving is set until all that waited in the broker's session, and the replays behind it, have come.
 	arriving bool
 	// leftOver is set if an earlier connection ended before its replays had all come. They
@@ -22,8 +23,11 @@ const (
 	replaySeen
 )
 
-// note takes a retained message, and reports whether a repeat would be meant.
-func (r *replays) note(topic digest, news novelty) (meant bool) {
+// note takes a retained message that a filter selects, and reports whether a repeat would be meant.
+func (r *replays) note(filter string, topic digest, news novelty) (meant bool) {
+	if !r.asked[filter] { // it comes by the session's subscription, and the replay is still to come
+		return !r.arriving || !r.leftOver || r.settled[topic]
+	}
 	before := r.seen[topic]
 	meant = r.isComplete(topic)
 	switch {

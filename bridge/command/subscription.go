@@ -164,7 +164,7 @@ func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err e
 			return ctx.Err()
 		case late := <-a.answers:
 			err = a.take(late)
-			asked, settled = time.Now(), time.After(quiet)
+			asked, settled, pinged = time.Now(), time.After(quiet), time.Time{}
 		case <-settled:
 			settled = time.After(quiet)
 			awaited := slices.ContainsFunc(a.filters, func(f *filter) bool { return f.awaited })
@@ -185,7 +185,9 @@ func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err e
 			if slices.ContainsFunc(due, func(f *filter) bool { return f.awaited }) {
 				return errUnanswered
 			}
+			r.beginReplay()
 			err = a.ask(ctx, due)
+			asked, settled, pinged = time.Now(), time.After(quiet), time.Time{}
 		case <-r.stale:
 			if recheck == nil {
 				cost := min(r.takeReplayed()+recheckOverhead, recheckBurst)
@@ -223,7 +225,7 @@ func (a *asker) ask(ctx context.Context, filters []*filter) error {
 			f.awaited = true
 		}
 		a.requests.Go(func() {
-			refused, err := a.receiver.link.Follow(ctx, texts(some)...)
+			refused, err := a.receiver.follow(ctx, texts(some))
 			a.answers <- answer{some, refused, cmp.Or(ctx.Err(), err)}
 		})
 		if err := a.await(some); err != nil {
