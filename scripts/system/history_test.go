@@ -6,6 +6,7 @@ import (
 	"encoding/csv"
 	"math"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -103,6 +104,23 @@ func TestHistoryOutlastsCrashesAndSaysWhoseTheTimeWas(t *testing.T) {
 		}
 	}
 	g.Stop()
+}
+
+// The service has $RUNTIME_DIRECTORY, and an operator's shell has not.
+func TestHistoryDatesTheCrashOfAServiceForAnOperator(t *testing.T) {
+	t.Parallel()
+	run := rig.TempDir(t)
+	rig.Check(t, os.Mkdir(filepath.Join(run, "pulsegate"), 0o755))
+	g := rig.StartGateway(t, rig.GatewayOptions{Identities: []string{"pump"}, Env: []string{"RUNTIME_DIRECTORY=" + filepath.Join(run, "pulsegate")}})
+	began := time.Now()
+	pageBeat(t, nil, g.PSK.Addr(), "pump")
+	historyAwait(t, g, "pump", report.Online)
+	time.Sleep(6 * time.Second) // nothing is written to disk meanwhile
+	g.Kill()
+	shell := g.Command("report", "--json")
+	shell.Env = append(shell.Env, "RUNTIME_DIRECTORY=")
+	shell.Args = append([]string{"unshare", "--mount", "--propagation=private", "sh", "-c", `mount --bind "$0" /run && exec "$@"`, run}, shell.Args...)
+	historyFind(t, rig.Must(t, shell), "pump").want(t, "online", 3*time.Second, time.Since(began))
 }
 
 func TestHistoryOutlastsAFullDiskAndAPowerCut(t *testing.T) {

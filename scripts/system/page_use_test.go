@@ -118,6 +118,15 @@ func TestPageCanBeUsedByKeyboardAndTouch(t *testing.T) {
 	b.await(`$("#availability h2").textContent + $$("#devices bdi").slice(0, 3).map((n) => n.textContent).sort()`, "Availability, last yearplc-1,plc-2,plc-5")
 	b.await(`fetch($("#csv").href).then((r) => r.text()).then((text) => text.split("\n").length)`, "12")
 	b.photograph("year")
+
+	// Summer time began there on the 28th.
+	b.call("Emulation.setTimezoneOverride", pageParams{"timezoneId": "Europe/Berlin"})
+	b.await(`import("./timeline.js").then(({ drawAxis }) => new Promise((drawn) =>
+		drawAxis({ clientWidth: 700, replaceChildren: (...labels) => drawn(labels.map((n) => n.textContent.match(/\d+/)).join()) },
+			{ end: Date.parse("2027-03-30T10:00Z"), span: 7 * 86400 })))`, "30,29,28,27,26,25,24")
+
+	monitor.run("silence", "plc-3", "--site", "mill", "--for", "1h", "--reason", "see `notes`")
+	b.await(pageHolds("#notices", "see `notes`"), "true")
 	b.wantNoFaults()
 }
 

@@ -300,9 +300,10 @@ func TestADeviceThatFlapsPushesOutOnlyItsOwnPast(t *testing.T) {
 		b.judge("steady", report.Failed, report.Hung, 0)
 		b.wait(time.Minute)
 		b.judge("steady", report.Online, "", 0)
-		const flaps = 3000
+		const flaps = 800
+		flapper := strings.Repeat("f", 200) // its entries would fill the history twice over
 		for i := range flaps {
-			b.judge("flapper", []report.State{report.Online, report.Failed}[i%2], "", 0)
+			b.judge(flapper, []report.State{report.Online, report.Failed}[i%2], "", 0)
 			b.wait(10 * time.Second)
 			if i%50 == 0 {
 				rig.Check(t, b.Commit())
@@ -317,7 +318,7 @@ func TestADeviceThatFlapsPushesOutOnlyItsOwnPast(t *testing.T) {
 		if size > MinSize {
 			t.Errorf("the files take %d bytes", size)
 		}
-		b.expect("flapper", flaps*10*time.Second, Seconds{Online: flaps * 5, Device: flaps * 5})
+		b.expect(flapper, flaps*10*time.Second, Seconds{Online: flaps * 5, Device: flaps * 5})
 		entries := entriesOf(t, b.History, Query{Since: Bound{Ago: day}, Devices: "steady"})
 		if len(entries) != 3 || entries[0].Event.Type != Cut || entries[1].Verdict.State != report.Failed {
 			t.Errorf("of the steady device there is %+v", entries)
@@ -400,11 +401,16 @@ func TestADeletedHistoryIsBegunAgain(t *testing.T) {
 func TestARosterTooLargeForTheHistoryKeepsItsPresentStates(t *testing.T) {
 	inBox(t, func(b *box) {
 		b.Resize(MinSize)
-		for i := range 1500 {
-			b.judge(fmt.Sprintf("%0100d", i), report.Online, "", 0)
+		const devices = 400
+		for i := range devices {
+			b.judge(fmt.Sprintf("%0800d", i), report.Online, "", 0)
 		}
 		b.wait(time.Minute)
-		b.expect(fmt.Sprintf("%0100d", 7), time.Minute, Seconds{Online: 60})
+		r, err := b.Report(Query{Since: Bound{Ago: time.Minute}})
+		used, _ := b.file.used()
+		if err != nil || r.Total.Seconds != (Seconds{Online: devices * 60}) || used <= MinSize {
+			t.Errorf("%d bytes hold %+v: %v", used, r.Total.Seconds, err)
+		}
 		if entries := entriesOf(t, b.History, Query{}); len(entries) == 0 {
 			t.Error("the newest entry was dropped")
 		}
@@ -538,11 +544,11 @@ func TestTheFileIsOpenedWithNoSharedMemory(t *testing.T) {
 
 func TestABurstIsWrittenInSeveralTransactions(t *testing.T) {
 	inBox(t, func(b *box) {
-		for i := range 2000 {
-			b.judge(fmt.Sprint("d", i), report.Online, "", 0)
+		for i := range 600 {
+			b.judge(fmt.Sprintf("%0100d", i), report.Online, "", 0)
 		}
 		b.wait(time.Minute)
-		b.expect("d1999", time.Minute, Seconds{Online: 60})
+		b.expect(fmt.Sprintf("%0100d", 599), time.Minute, Seconds{Online: 60})
 		wal, err := os.Stat(b.path() + "-wal")
 		if err != nil || wal.Size() > walSize(b.options.MaxSize) {
 			t.Errorf("the write-ahead log is %+v: %v", wal, err)

@@ -136,10 +136,10 @@ func TestAMonitorThatStartsInThePastKeepsItsHistory(t *testing.T) {
 
 func TestRoomIsMadeALittleAtATime(t *testing.T) {
 	s := newServer(t)
-	const entries = 20_000
+	const entries = 6000 // of 1,500 devices, which is more than one commit counts
 	rig.Check(t, s.file.exec(`WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < ?)
-		INSERT INTO log SELECT n, 'gw', n % 10, ? - n, 0, zeroblob(200) FROM i`, entries, dated(s.ago(0))))
-	const size = 6 << 20
+		INSERT INTO log SELECT n, 'gw', n % 1500, ? - n, 0, zeroblob(200) FROM i`, entries, dated(s.ago(0))))
+	const size = 2 << 20
 	s.Resize(size)
 	var left int
 	for before := entries; ; before = left {

@@ -137,15 +137,18 @@ func (r *trimRound) count(f *file, c *census, work int) (int, error) {
 // plan takes first what has expired; then entries of the log, down to a quarter
 // of the room; and only then the tracks, from which reports are made.
 func (r *trimRound) plan(f *file, room int64) error {
+	// An entry's names are in its row and in two indexes.
 	var entrySize float64
-	err := f.row("SELECT coalesce(avg(size), 0) FROM (SELECT octet_length(body) AS size FROM log ORDER BY n DESC LIMIT 1000)").Scan(&entrySize)
+	err := f.row(`SELECT coalesce(avg(size), 1) FROM
+		(SELECT octet_length(body) + 3 * octet_length(site || subject) AS size FROM log ORDER BY n DESC LIMIT 1000)`).Scan(&entrySize)
 	var fromLog, fromTracks int
 	switch {
 	case r.log.expired > r.log.rows/8, r.tracks.expired > r.tracks.rows/8:
 	case r.tracks.rows > 0 && entrySize*float64(r.log.rows) < float64(room/4):
 		fromTracks = r.tracks.rows/8 + 1
 	default:
-		fromLog = r.log.rows/8 + 1
+		// Where live tracks fill the room, an eighth of the log is too little to be worth a census.
+		fromLog = int(min(max(float64(r.log.rows/8), float64(room/32)/entrySize), float64(r.log.rows))) + 1
 	}
 	r.log.series, r.tracks.series, r.planned = allot(r.log.series, fromLog), allot(r.tracks.series, fromTracks), true
 	return err

@@ -53,9 +53,12 @@ func TestEachVerdictIsAnnouncedOnce(t *testing.T) {
 			case 1:
 				b.send(retained(log[n]))
 			}
-			b.expect(fmt.Sprintf("gw/%s %s", name, state))
-			if random.IntN(40) == 0 {
+			b.expectUnsaved(fmt.Sprintf("gw/%s %s", name, state))
+			switch random.IntN(40) { // as in a burst, several changes share a commit
+			case 0:
 				b.restart()
+			case 1, 2, 3, 4:
+				b.commit()
 			}
 		}
 		for _, d := range b.gateways["gw"].devices {

@@ -76,8 +76,14 @@ func (b *bench) send(messages ...message.Message) {
 	}
 }
 
-// expect compares the changes since the last call, in brief.
+// expect compares the changes since the last call, in brief, and saves them.
 func (b *bench) expect(want ...string) {
+	b.Helper()
+	b.expectUnsaved(want...)
+	b.commit()
+}
+
+func (b *bench) expectUnsaved(want ...string) {
 	b.Helper()
 	var got []string
 	for _, c := range b.takeChanges() {
@@ -86,7 +92,6 @@ func (b *bench) expect(want ...string) {
 	if !slices.Equal(got, want) {
 		b.Fatalf("changes:\n got %q\nwant %q", got, want)
 	}
-	b.commit()
 }
 
 func brief(c change) string {
