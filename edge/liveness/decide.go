@@ -85,21 +85,29 @@ func (j *Judge) clear(d *device, now clock.Instant) {
 	if !d.inGrace() {
 		d.recoveries = 0
 	}
-	p := d.probe()
-	switch {
+	var why evidence.Phrase
+	switch c, p := d.conn, d.probe(); {
 	case d.status == verdict.Late:
 		d.status = verdict.Online
+		return
 	case d.status == verdict.Online || d.finding.certain:
-	case d.status == verdict.CrashLoop || d.status == verdict.DuplicateID:
-		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LoopOver.Plain())
-	case !d.paced() && d.conn != nil && d.conn.lastHeard() > max(d.grace.began, d.seen):
-		j.sighted(d, true, d.conn.lastHeard())
-	case (d.conn == nil || d.sleeper) && d.incident != nil && !d.incident.isOver(): // as after a restart
-	case d.conn == nil || d.sleeper || p != nil && p.blind:
-		j.reporter.pronounce(d, verdict.Online, now, now, evidence.LinkBack.Plain())
+		return
+	case !d.paced() && c != nil && c.lastHeard() > max(d.grace.began, d.seen) && !d.status.Looping():
+		j.sighted(d, true, c.lastHeard())
+		return
+	case (c == nil || d.sleeper) && d.incident != nil && !d.incident.isOver(): // as after a restart
+		return
+	case c == nil || d.sleeper || p != nil && p.blind:
+		why = evidence.LinkBack
 	case p != nil && p.answering():
-		j.reporter.pronounce(d, verdict.Online, now, now, evidence.Reachable.Plain())
+		why = evidence.Reachable
+	default:
+		return
 	}
+	if d.status.Looping() {
+		why = evidence.LoopOver
+	}
+	j.reporter.pronounce(d, verdict.Online, now, now, why.Plain())
 }
 
 // suspect shows a device as late or, where the gateway is why it cannot tell, as unknown.
@@ -108,7 +116,7 @@ func (j *Judge) suspect(d *device, now clock.Instant) {
 		d.status = verdict.Late
 	}
 	g := &d.grace
-	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.Unreachable() || d.relayed() && d.status != verdict.Restarted {
+	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.Unreachable() || d.status.Looping() || d.relayed() && d.status != verdict.Restarted {
 		return
 	}
 	var at clock.Instant

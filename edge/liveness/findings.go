@@ -53,81 +53,40 @@ type examiner struct {
 	lastReturn clock.Instant
 }
 
-// findings are tried in order, and the first that applies counts. docs/verdicts.md has them as a table.
-var findings = [...]func(*examiner, *device, clock.Instant) (finding, bool){
-	(*examiner).findReported,
-	(*examiner).findLoop,
-	(*examiner).findGone,
-	(*examiner).findDeparture,
-	(*examiner).findCrash,
-	(*examiner).findBlocked,
-}
-
+// examine takes the first row that fits. docs/verdicts.md has the same table.
 func (x *examiner) examine(d *device, now clock.Instant) finding {
-	// A sleeper that used to hang up, and is still there when its next wake-up is due, was only slow to settle.
-	if p := d.probe(); d.sleeper && !d.habit.Fixed() && d.ended.byDevice() && p != nil && p.answering() {
-		d.stay(d.conn)
-	}
-	if !d.enrolled {
+	const quickReturn = time.Second
+	switch c, e := d.conn, &d.ended; {
+	case !d.enrolled:
 		return finding{late: Forever, deadline: Forever}
-	}
-	for _, find := range findings {
-		if f, ok := find(x, d, now); ok {
-			return f
-		}
-	}
-	return x.findSilence(d, now)
-}
-
-func certainly(s verdict.Status, since, deadline clock.Instant) (finding, bool) {
-	return finding{status: s, certain: true, late: Forever, since: since, deadline: deadline}, true
-}
-
-// findReported takes the broker's word that a key is revoked, and a hub's that a device is gone.
-func (x *examiner) findReported(d *device, now clock.Instant) (finding, bool) {
-	if d.reported == verdict.Unjudged {
-		return finding{}, false
-	}
-	return certainly(d.reported, now, now)
-}
-
-func (x *examiner) findLoop(d *device, now clock.Instant) (finding, bool) {
-	if !d.loop.Looping(now) {
-		return finding{}, false
-	}
-	x.wakeBy(d.loop.Until)
-	return certainly(d.loop.Status, d.loop.Since, now)
-}
-
-func (x *examiner) findGone(d *device, _ clock.Instant) (finding, bool) {
-	switch {
+	case d.reported != verdict.Unjudged: // by the broker, or by a hub
+		return certainly(d.reported, now, now)
+	case d.loop.Looping(now):
+		x.wakeBy(d.loop.Until)
+		return certainly(d.loop.Status, d.loop.Since, now)
 	case d.status == verdict.NeverSeen && d.told != verdict.NeverSeen:
 		return certainly(verdict.NeverSeen, d.grace.ended, d.grace.until)
 	case d.status.Gone():
 		return certainly(d.status, d.seen, Forever)
+	case c == nil && e.how == edge.EndedByDisconnect && !d.sleeps():
+		return certainly(verdict.Left, e.at, e.at.Add(quickReturn))
+	case c != nil && c.goodbye && !d.sleeps() && !d.mayBeAsleep():
+		return certainly(verdict.Left, d.seen, d.seen.Add(quickReturn))
+	case c == nil && e.abrupt() && !d.sleeps() && !d.gaveUp():
+		return x.findCrash(d, now)
+	case d.blocked():
+		return x.findBlocked(d, now)
 	}
-	return finding{}, false
+	return x.findSilence(d, now)
 }
 
-// findDeparture is for a device that said goodbye, and is not just going to sleep.
-func (x *examiner) findDeparture(d *device, _ clock.Instant) (finding, bool) {
-	const quickReturn = time.Second
-	switch c := d.conn; {
-	case d.sleeps():
-	case c == nil && d.ended.how == edge.EndedByDisconnect:
-		return certainly(verdict.Left, d.ended.at, d.ended.at.Add(quickReturn))
-	case c != nil && c.goodbye && !d.mayBeAsleep():
-		return certainly(verdict.Left, d.seen, d.seen.Add(quickReturn))
-	}
-	return finding{}, false
+func certainly(s verdict.Status, since, deadline clock.Instant) finding {
+	return finding{status: s, certain: true, late: Forever, since: since, deadline: deadline}
 }
 
 // findCrash is for a connection that the device's side ended without DISCONNECT.
-func (x *examiner) findCrash(d *device, now clock.Instant) (finding, bool) {
+func (x *examiner) findCrash(d *device, now clock.Instant) finding {
 	e := &d.ended
-	if d.conn != nil || !e.abrupt() || d.sleeps() || d.gaveUp() {
-		return finding{}, false
-	}
 	wait := max(margin, d.habit.Allowance(habit.Absence, e.at)+time.Second)
 	if d.away > 0 {
 		wait = max(wait, d.away+margin)
@@ -149,20 +108,16 @@ func (x *examiner) findCrash(d *device, now clock.Instant) (finding, bool) {
 	if d.inGrace() {
 		f.deadline = max(f.deadline, d.grace.until.Add(margin))
 	}
-	return f, true
+	return f
 }
 
-// findBlocked is for a device that is overdue while the gateway is not reading
-// it, or owes it a reply.
-func (x *examiner) findBlocked(d *device, now clock.Instant) (finding, bool) {
-	if !d.blocked() {
-		return finding{}, false
-	}
+// findBlocked is for a device that the gateway is not reading, or owes a reply.
+func (x *examiner) findBlocked(d *device, now clock.Instant) finding {
 	f := x.findSilence(d, now)
 	if f.overdue {
 		f.status, f.certain, f.check = verdict.Throttled, true, false
 		f.deadline = max(f.late, d.lastSeen().Add(d.limit(d.seen))).Add(margin)
 		x.wakeBy(now.Add(time.Second)) // a short hold ends without a word
 	}
-	return f, true
+	return f
 }

@@ -173,6 +173,28 @@ func TestLoopOutlastsARestartOfTheGateway(t *testing.T) {
 	}
 }
 
+func TestLoopThatEndsInADeathIsNeverCalledOver(t *testing.T) {
+	for how, cause := range map[edge.Ending]string{edge.EndedByEOF: "crash_loop", edge.EndedByTakeover: "duplicate_id"} {
+		for _, restart := range []bool{false, true} {
+			w := newWorld(t, Config{})
+			w.redial(w.fleet("other", 2, 10*second)...)
+			n := w.Device("d", time.Minute).Connect()
+			w.Run(5 * time.Minute)
+			for range 20 {
+				w.Run(3 * second)
+				n.Close(how)
+				n.Connect()
+			}
+			n.Unpowered = true
+			if restart {
+				w.Restart(5 * second)
+			}
+			w.Run(10 * time.Minute)
+			w.want("online "+cause+" silent", n)
+		}
+	}
+}
+
 func TestCrashLoopThatKeepsNoConfiguredPeriodIsNoSleeper(t *testing.T) {
 	for _, cycle := range []time.Duration{1100 * time.Millisecond, 8500 * time.Millisecond} {
 		w := newWorld(t, Config{Periods: []Period{{Devices: []string{"*"}, Every: 2 * second}}})

@@ -92,6 +92,7 @@ func (j *Judge) Advance(links Links, now clock.Instant) Outcome {
 
 	troubled := len(j.incidents.open) > 0 || j.census.doubted
 	for _, d := range j.roster.all {
+		d.noteLongStay()
 		d.finding = j.examiner.examine(d, now)
 		troubled = troubled || d.needsCensus()
 	}

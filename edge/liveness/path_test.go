@@ -332,7 +332,8 @@ func BenchmarkLongestSweep(b *testing.B) {
 					}
 				}
 				w.Run(time.Minute)
-				w.LongestSweep = 0
+				var longest time.Duration
+				w.OnSweep = func(took time.Duration) { longest = max(longest, took) }
 				for _, dead := range []bool{true, false} {
 					w.Boxes[c.dies].Dead = dead
 					w.Run(40 * second)
@@ -340,7 +341,7 @@ func BenchmarkLongestSweep(b *testing.B) {
 				if incidents := w.Incidents(); len(incidents) != 1 {
 					b.Fatalf("%d incidents", len(incidents))
 				}
-				b.ReportMetric(w.LongestSweep.Seconds()*1000, "ms/sweep")
+				b.ReportMetric(longest.Seconds()*1000, "ms/sweep")
 			}
 		})
 	}

@@ -80,7 +80,7 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	if d.told.Gone() {
 		return
 	}
-	if d.told == verdict.CrashLoop || d.told == verdict.DuplicateID {
+	if d.told.Looping() {
 		d.loop = loop.Resume(d.told, j.started, j.config.ReconnectWithin)
 	}
 	d.status = verdict.Restarted

@@ -45,6 +45,13 @@ func (d *device) noteBeatWhileAwake(c *Conn, at clock.Instant) {
 	}
 }
 
+// noteLongStay notices a device that used to hang up, and whose host still answers when its next wake-up is due.
+func (d *device) noteLongStay() {
+	if p := d.probe(); p != nil && p.answering() && d.sleeper && !d.habit.Fixed() && d.ended.byDevice() {
+		d.stay(d.conn)
+	}
+}
+
 // stay notes that a device holds its connection.
 func (d *device) stay(c *Conn) {
 	if d.sleeper {

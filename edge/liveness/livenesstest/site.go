@@ -48,7 +48,8 @@ type Site struct {
 	Stored    map[string][]byte
 
 	Sweeps, Writes, Probes, Pings int
-	LongestSweep                  time.Duration // in real time
+	// OnSweep, if set, is told how long each sweep took in real time.
+	OnSweep func(took time.Duration)
 
 	rules      *rules.Set
 	swept      clock.Instant
@@ -77,12 +78,22 @@ func (s *Site) exchangeLost() bool { return s.Loss > 0 && s.Random.Float64() >= 
 
 // Reconfigure gives the judge s.Config.
 func (s *Site) Reconfigure() {
-	var err error
-	s.rules, err = rules.New(s.Config.Rules, s.Config.HeartbeatTopics)
+	s.rules = defaultRules
+	if s.Config.Rules != nil || s.Config.HeartbeatTopics != nil {
+		s.rules = compile(s.Config)
+	}
+	s.Judge.Configure(s.Config, s.Now)
+}
+
+// defaultRules serve most sites, and take longer to compile than many take to run.
+var defaultRules = compile(liveness.Config{})
+
+func compile(c liveness.Config) *rules.Set {
+	set, err := rules.New(c.Rules, c.HeartbeatTopics)
 	if err != nil {
 		panic(err)
 	}
-	s.Judge.Configure(s.Config, s.Now)
+	return set
 }
 
 // Start makes a new judge from what is stored.
@@ -95,7 +106,7 @@ func (s *Site) Start(downtime time.Duration, crash clock.Stamp) {
 			panic(key + ": " + err.Error())
 		}
 	}
-	s.Reconfigure()
+	s.Judge.Configure(s.Config, s.Now)
 }
 
 // Restart stops the gateway for a while.
@@ -166,10 +177,14 @@ func (s *Site) Sweep() {
 	}
 	s.Sweeps++
 	s.swept = s.Now
-	began := time.Now()
-	out := s.Judge.Advance(links{s}, s.Now)
-	s.LongestSweep = max(s.LongestSweep, time.Since(began))
-	s.apply(out)
+	s.apply(s.advance())
+}
+
+func (s *Site) advance() liveness.Outcome {
+	if s.OnSweep != nil { // under an emulator, reading the clock costs as much as a sweep
+		defer func(began time.Time) { s.OnSweep(time.Since(began)) }(time.Now())
+	}
+	return s.Judge.Advance(links{s}, s.Now)
 }
 
 // socket leads from a connection back to its device.

@@ -87,6 +87,9 @@ func (s Status) Well() bool { return s == Online || s == Late }
 // Failed reports whether the device has failed, or left.
 func (s Status) Failed() bool { return s.State() == report.Failed || s == Left }
 
+// Looping reports whether the device's connections keep ending badly.
+func (s Status) Looping() bool { return s == CrashLoop || s == DuplicateID }
+
 // Unreachable reports whether something on the device's path is at fault.
 func (s Status) Unreachable() bool { return s.State() == report.Unreachable }
 
