@@ -130,7 +130,7 @@ func (in *incidents) blameGroup(d *device, now clock.Instant) (*incident, bool) 
 		return in.groupIncident(&g, d, now), false
 	}
 	switch together := g.size(); {
-	case together > 1 && d.waitsFor(g.nextDue, longWitnessWait, now):
+	case (together > 1 || together+g.asked >= smallestGroup) && d.waitsFor(g.nextDue, longWitnessWait, now):
 		return nil, true
 	case d.sleeps():
 		return nil, together+g.asked > 1 && d.waitsFor(g.nextDue, witnessWait, now)

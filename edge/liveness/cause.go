@@ -174,8 +174,9 @@ func (inc *incident) stillHolds() bool {
 		inc.peak = max(inc.peak, size)
 		return size >= smallestGroup && size*2 > inc.peak
 	case e != nil:
-		inc.mended = inc.status != verdict.SegmentSilent && e.ping.answered > inc.confirmed
-		return !inc.mended && e.contact <= inc.confirmed
+		// Its own answer does not show that it forwards again, so that alone ends no incident.
+		answers := inc.status != verdict.SegmentSilent && e.ping.answered > inc.confirmed
+		return !answers && e.contact <= inc.confirmed
 	}
 	s := inc.source
 	if s.hub != nil && (s.hub.owner.isGone() || s.hub.owner.status == verdict.Revoked) {

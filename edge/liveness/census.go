@@ -77,7 +77,11 @@ func (c *census) take(now clock.Instant) {
 
 // resetCounts keeps only what outlasts its evidence: that a host is quiet, until it is heard.
 func (c *census) resetCounts(s *source, now clock.Instant) {
-	s.programs = programs{heard: s.programs.heard, dark: s.programs.dark, nextDue: Forever, missed: never}
+	if p := &s.programs; p.doubted != never && p.heard > p.doubted && s.mayBeProxy() {
+		// If the proxy was away, so it was for the sleepers that woke meanwhile.
+		c.network.recoverSome(&s.element, c.network.config.graceAfter(verdict.HostDown, p.doubted, now), span{p.doubted, p.doubted})
+	}
+	s.programs = programs{heard: s.programs.heard, dark: s.programs.dark, nextDue: Forever, missed: never, doubted: never}
 	was := s.doubt
 	s.doubt = noDoubt
 	s.doubt.after = s.contact
@@ -172,5 +176,5 @@ func (c *census) settleSource(s *source, now clock.Instant) {
 	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||
 		s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
 	s.notAlone = others || s.notAlone && p.missed != never
-	c.doubted = c.doubted || s.notAlone
+	c.doubted = c.doubted || s.notAlone || p.doubted != never
 }

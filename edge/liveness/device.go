@@ -166,6 +166,17 @@ func (d *device) lossy(now clock.Instant) bool {
 	return now < d.lossyUntil || p != nil && p.lossy || d.source != nil && d.source.lossy(now)
 }
 
+// mayBeResending reports whether what the device sends may be waiting for TCP's timer.
+// That is still long just after an outage, however good the link.
+func (d *device) mayBeResending(now clock.Instant) bool {
+	return d.lossy(now) || d.justResumed(d.lastSeen())
+}
+
+// justResumed reports whether its connection had only just come back to life at some moment.
+func (d *device) justResumed(at clock.Instant) bool {
+	return d.resumed != never && at.Sub(d.resumed) < backlogArrives
+}
+
 // lastContact returns the last sign of the device's host.
 func (d *device) lastContact() clock.Instant {
 	if d.conn != nil {

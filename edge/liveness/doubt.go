@@ -1,6 +1,8 @@
 package liveness
 
 import (
+	"time"
+
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -74,22 +76,24 @@ func (s *source) countProbes(d *device, p *probe, now clock.Instant) {
 
 // countMissedBeat is for an overdue device that cannot be probed.
 func (s *source) countMissedBeat(d *device, now clock.Instant) {
-	late, latest := d.finding.late, d.finding.late
+	// The heartbeat that counts is the first that its habit does not allow it to lose.
+	var excused time.Duration
+	if period := d.habit.Period(); d.habit.Loses() {
+		excused = d.limit(d.seen).Truncate(period) - period
+	}
+	late := d.finding.late.Add(excused)
+	latest := late
 	if d.inGrace() { // its first miss has an excuse
 		late = max(late, d.lateAfter(d.grace.ended))
 		latest = max(latest, min(now, d.lateAfter(d.grace.until)))
 	}
-	// Where heartbeats wander or get lost, it takes longer to show anything.
-	more := (d.habit.Due() - d.habit.Period()) / 2
-	if d.habit.Loses() {
-		more = max(more, (d.limit(d.seen)-d.habit.Due()*3/2)/2)
-	}
-	quietAt := min(late.Add(more), d.finding.deadline) // what is enough to blame it is enough to doubt its path
+	// Where heartbeats wander, it takes longer to show anything. But what is enough to blame it is enough to doubt its path.
+	quietAt := min(late.Add((d.habit.Due()-d.habit.Period())/2), d.finding.deadline)
 	quiet := now >= quietAt
 	if !quiet {
 		s.doubt.nextDue = min(s.doubt.nextDue, quietAt)
 	}
-	s.addSilence(d, d.dueBy(), latest, quiet, now)
+	s.addSilence(d, d.dueBy().Add(excused), latest, quiet, now)
 }
 
 // countAbsence is for a device that should be connected and is not, so that its host is pinged.
@@ -114,7 +118,9 @@ func (s *source) addSilence(d *device, by, latest clock.Instant, quiet bool, now
 	if d.inGrace() || d.gaveUp() {
 		p := d.lastProbe()
 		by, latest = max(by, d.grace.ended), max(latest, d.grace.ended)
-		quiet = quiet && (p != nil && !p.blind || now >= d.grace.until)
+		if (p == nil || p.blind) && now < d.grace.until {
+			quiet, s.doubt.nextDue = false, min(s.doubt.nextDue, d.grace.until)
+		}
 	}
 	if by <= s.contact {
 		by = latest

@@ -163,7 +163,7 @@ func (d *device) inGrace() bool { return max(d.lastSeen(), d.rejoined) <= d.grac
 func (d *device) gaveUp() bool {
 	e, g := &d.ended, &d.grace
 	// What is read just after trouble is old, and may be followed by the close.
-	stale := d.seen < g.ended.Add(catchUp) || e.at.Sub(d.resumed) < backlogArrives
+	stale := d.seen < g.ended.Add(catchUp) || d.justResumed(e.at)
 	return d.conn == nil && e.abrupt() && g.long() && e.at >= g.began && e.at <= g.until && e.at.Add(-e.lasted) < g.ended && stale
 }
 

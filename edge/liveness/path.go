@@ -146,7 +146,7 @@ func newElement(k kind, name string, address netip.Addr) element {
 }
 
 func newSource(k kind, name string) source {
-	return source{element: newElement(k, name, netip.Addr{}), doubt: noDoubt, programs: programs{heard: never}, inGroup: span{never, never}}
+	return source{element: newElement(k, name, netip.Addr{}), doubt: noDoubt, programs: programs{heard: never, doubted: never}, inGroup: span{never, never}}
 }
 
 // isGateway reports whether the source is the gateway's own box.

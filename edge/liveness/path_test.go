@@ -390,3 +390,50 @@ func TestElementThatFailsAboveAnOpenIncidentTakesItOver(t *testing.T) {
 	w.want("online router_down segment_silent", quick...)
 	w.wantIncidents("segment_silent lan1 3")
 }
+
+func TestRouterThatAnswersAgainAndStillForwardsNothingIsOneIncident(t *testing.T) {
+	w := newWorld(t, Config{})
+	router := w.Add(sim.Router, "router", w.LAN)
+	farSide := w.Add(sim.Switch, "far side", router)
+	w.fleetBehind(farSide, "far", 2, 10*second)
+	w.fleet("near", 2, 10*second)
+	w.Run(time.Minute)
+	router.Dead, farSide.Dead = true, true // or it has only used up its allowance of ICMP errors
+	w.Run(30 * second)
+	router.Dead = false
+	w.Run(5 * time.Minute)
+	w.wantIncidents("segment_silent " + router.Address.String() + " 2")
+}
+
+func TestFirstHostBackIsNotFailedIfTheOthersMayBeCutOffAgain(t *testing.T) {
+	w := newWorld(t, Config{})
+	ap := w.Add(sim.Switch, "ap", w.LAN)
+	behind := w.fleetBehind(ap, "behind", 4, 10*second)
+	w.redial(w.fleet("other", 2, 10*second)...)
+	w.Run(time.Minute)
+	w.Carrier(w.LAN, false)
+	w.Run(3 * time.Minute)
+	w.Carrier(w.LAN, true)
+	w.Run(second)
+	behind[0].Connect()
+	ap.Dead = true
+	w.Run(time.Hour)
+	w.want("online lan_down online group_silent", behind[0])
+	w.want("online lan_down group_silent", behind[1:]...)
+}
+
+// After an outage, TCP's timer is long. If the next packet is lost too, as while ARP recovers, all waits that long again.
+func TestHeartbeatsThatStickAgainJustAfterAnOutageAreNotHung(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 3, 8*second)
+	w.redial(fleet...)
+	w.Run(time.Minute)
+	w.LAN.Dead = true
+	w.Run(time.Minute)
+	w.LAN.Dead, fleet[0].Frozen = false, true
+	fleet[0].Beat()
+	w.Run(53 * second)
+	fleet[0].Frozen = false
+	w.Run(time.Minute)
+	w.want("online segment_silent online", fleet...)
+}

@@ -11,8 +11,10 @@ type programs struct {
 	heard   clock.Instant // the last word from any
 	nextDue clock.Instant
 	missed  clock.Instant // when the latest of those that are overdue became so
-	overdue int32         // since heard
-	closed  int32         // their connections, at about the time of heard
+	// The value of heard when a device that stays connected was last found missing, with nothing heard since.
+	doubted clock.Instant
+	overdue int32 // since heard
+	closed  int32 // their connections, at about the time of heard
 	open    int32
 	dark    bool // they have all stopped
 }
@@ -28,13 +30,16 @@ func (s *source) countProgram(d *device, now clock.Instant) {
 		p.nextDue = min(p.nextDue, d.nextDue())
 	case d.hasClosed():
 		if p.closedWith(d) {
-			p.closed++
+			p.closed, p.doubted = p.closed+1, p.heard
 		}
 	default:
 		p.missed = max(p.missed, f.late)
 		notBack := d.conn == nil && !d.sleeps() && now >= d.grace.until && d.grace.ended > p.heard
 		if d.dueBy() > p.heard || notBack {
 			p.overdue++
+			if !d.sleeps() {
+				p.doubted = p.heard
+			}
 		}
 	}
 }

@@ -155,7 +155,7 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 		if p != nil && p.there(d.lossy(now)) {
 			found = verdict.Hung
 		}
-		if d.lossy(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
+		if d.mayBeResending(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
 			return found, e.at.Add(x.config.ReconnectWithin + slowestHandshake + margin)
 		}
 		if !d.habit.Known() || timedOut < deadline {
@@ -171,7 +171,7 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 
 // probed is for a device whose connection is open.
 func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant) {
-	c, p, lossy := d.conn, d.conn.probe, d.lossy(now)
+	c, p, lossy := d.conn, d.conn.probe, d.mayBeResending(now)
 	deadline := Forever
 	if limit := d.limit(d.seen); limit != 0 {
 		deadline = from.Add(limit + margin)

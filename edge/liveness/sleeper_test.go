@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge"
 	sim "github.com/pulsegate/pulsegate/edge/liveness/livenesstest"
 )
@@ -166,6 +167,44 @@ func TestSleepersWhoseHeartbeatsWanderJoinTheirGroup(t *testing.T) {
 	for _, n := range w.Devices {
 		if w.alarms(n, w.Now.Add(-time.Hour)) > 0 {
 			t.Fatal(w.details(n.Name))
+		}
+	}
+}
+
+func TestSleeperThatLosesAHeartbeatJustBeforeAnOutageIsNotFailed(t *testing.T) {
+	w := newWorld(t, Config{})
+	box, n := w.apWithSleeper(time.Minute)
+	lose := func() { n.NextBeat = n.NextBeat.Add(n.Period) }
+	for range 3 {
+		lose()
+		w.Run(10 * time.Minute)
+	}
+	learned := w.Now
+	lose()
+	w.Run(90 * second)
+	box.Dead = true
+	w.Run(time.Hour)
+	if w.alarms(n, learned) > 0 || present(n).State != report.Unreachable {
+		t.Error(w.details(n.Name))
+	}
+}
+
+func TestSleeperThatWakesWhileItsProxyIsBrieflyAwayIsNotFailed(t *testing.T) {
+	for name, strike := range map[string]func(*world, *sim.Box){
+		"killed": (*world).KillProxy, "frozen": func(_ *world, b *sim.Box) { b.Frozen = true },
+	} {
+		w := newWorld(t, Config{})
+		proxy := w.Add(sim.Proxy, "proxy", w.LAN)
+		awake := w.fleetBehind(proxy, "awake", 1, 10*second)[0]
+		awake.Redial = func() time.Duration { return second }
+		sleeper := w.sleeperBehind(proxy, 10*time.Minute)
+		w.Run(sleeper.NextBeat.Sub(w.Now) - 40*second)
+		strike(w, proxy)
+		w.Run(45 * second)
+		proxy.Killed, proxy.Frozen = false, false
+		w.Run(time.Hour)
+		if w.alarms(sleeper, 0) > 0 {
+			t.Errorf("%s:\n%s", name, w.details("sleeper"))
 		}
 	}
 }

@@ -21,6 +21,7 @@ type mistake string
 
 const (
 	falseBlame    mistake = "failed behind a dead element"
+	ownLoss       mistake = "failed during a fault, for its own lost heartbeats"
 	missedOutage  mistake = "not unreachable behind one"
 	hidden        mistake = "a real failure hidden"
 	blamedNetwork mistake = "a real failure first laid to the network"
@@ -93,8 +94,11 @@ func (g *generated) judgeBehind(f *injected, d *sim.Device) mistake {
 		until = own.from
 	}
 	forGood := slices.ContainsFunc(g.cutOffBy(d), func(other *injected) bool { return other.device != nil })
+	blamed := slices.IndexFunc(g.Told[d.Name], func(v sim.Verdict) bool { return v.State == report.Failed && f.covers(v) && v.Decided.At < until })
 	switch {
-	case slices.ContainsFunc(g.Told[d.Name], func(v sim.Verdict) bool { return v.State == report.Failed && f.covers(v) && v.Decided.At < until }):
+	case blamed >= 0 && lostItself(d, g.Told[d.Name][blamed]):
+		return ownLoss
+	case blamed >= 0:
 		return falseBlame
 	case own != nil || g.stateAt(d, f.from) == report.Failed:
 	case f.long() && g.stateAt(d, min(f.to, g.Now)) != report.Unreachable:
@@ -103,6 +107,11 @@ func (g *generated) judgeBehind(f *injected, d *sim.Device) mistake {
 		return notBack
 	}
 	return ""
+}
+
+// lostItself reports whether a verdict is on a sleeper that no fault had yet cost a heartbeat.
+func lostItself(d *sim.Device, v sim.Verdict) bool {
+	return d.Visits != 0 && !slices.ContainsFunc(d.Stopped, func(at clock.Instant) bool { return at > v.LastSeen.At && at <= v.Decided.At })
 }
 
 // incidentsOf returns the incidents that the devices cut off by f alone were put in.
@@ -329,7 +338,7 @@ func scoreSites(out, log io.Writer, firstSeed uint64, count int) (missed int) {
 	share("99% of faults judged rightly on every device", all.rightFaults, all.faults, 0.99)
 	share("99% of devices judged rightly", all.rightDevices, all.devices, 0.99)
 	share("99% of causes are one incident", all.oneIncident, all.causes, 0.99)
-	for _, m := range []mistake{falseBlame, hidden, blamedNetwork, missedOutage, notBack} {
+	for _, m := range []mistake{falseBlame, ownLoss, hidden, blamedNetwork, missedOutage, notBack} {
 		fmt.Fprintf(w, "%s\t%d\n", m, all.mistakes[m])
 	}
 	fmt.Fprintf(w, "alarms on devices that no fault touched, all under 8 hours old\t%d of %d\n\n", alarmed, bystanders)

@@ -42,6 +42,8 @@ type Device struct {
 	Conn               *liveness.Conn
 	NextBeat, LastBeat clock.Instant
 	Probed             int
+	// Stopped lists when it woke to send a heartbeat, and the network or the gateway was not there.
+	Stopped []clock.Instant
 	// OnBeat, if set, is called when the gateway has read a heartbeat of its.
 	OnBeat func()
 
@@ -357,6 +359,7 @@ func (d *Device) sendBeat() {
 		d.Connect()
 		return
 	case d.Visits != 0:
+		d.Stopped = append(d.Stopped, d.site.Now)
 	case hub == nil:
 		d.send(segment{beatOf: d})
 	case hub.Conn != nil && !hub.abandoned && !hub.Frozen && !hub.Unpowered:

@@ -118,7 +118,7 @@ func (s *Site) Restart(downtime time.Duration) {
 	s.Now = s.Now.Add(downtime)
 	for _, d := range s.Devices {
 		for d.Visits != 0 && d.NextBeat < s.Now {
-			d.NextBeat = d.NextBeat.Add(d.gap()) // it found nobody there
+			d.Stopped, d.NextBeat = append(d.Stopped, d.NextBeat), d.NextBeat.Add(d.gap())
 		}
 	}
 	s.Start(downtime, clock.Stamp{})
