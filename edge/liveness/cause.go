@@ -9,13 +9,10 @@ import (
 )
 
 // incidentOn returns the incident for a cause that has been found. That is an
-// open one if the cause was only mistaken before, had seemed to be over, or was found before a restart.
+// open one if the cause was only mistaken before, or had seemed to be over.
 func (in *incidents) incidentOn(on *element, s verdict.Status, earlier *incident, began, now clock.Instant) *incident {
-	for _, inc := range in.open {
-		restored := inc.confirmed == never
-		if on != nil && (inc == on.incident || on.incident == nil && restored && inc.via == on.name) {
-			earlier = inc
-		}
+	if on != nil && on.incident != nil {
+		earlier = on.incident
 	}
 	if earlier == nil || !slices.Contains(in.open, earlier) {
 		return in.start(on, s, began, now)
@@ -111,9 +108,6 @@ func (in *incidents) groupIncident(g *group, d *device, now clock.Instant) *inci
 
 // placeGroup lays a group's incident to the last element of a path.
 func (in *incidents) placeGroup(inc *incident, path []*hop) {
-	if len(path) == 0 {
-		return
-	}
 	inc.path = path
 	if via := path[len(path)-1].name; via != inc.via {
 		inc.via, inc.news = via, true

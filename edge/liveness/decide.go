@@ -95,7 +95,7 @@ func (j *Judge) clear(d *device, now clock.Instant) {
 	case !d.paced() && c != nil && c.lastHeard() > max(d.grace.began, d.seen) && !d.status.Looping():
 		j.sighted(d, true, c.lastHeard())
 		return
-	case (c == nil || d.sleeper) && d.incident != nil && !d.incident.isOver(): // as after a restart
+	case (c == nil || d.sleeper) && d.incident != nil && !d.incident.isOver(): // nothing has yet shown that its path works
 		return
 	case c == nil || d.sleeper || p != nil && p.blind:
 		why = evidence.LinkBack

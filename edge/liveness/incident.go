@@ -27,7 +27,7 @@ type incident struct {
 	from   clock.Stamp
 	facts  []evidence.Fact
 
-	on     *element // nil for a group, and after a restart
+	on     *element // nil for a group
 	link   *hop     // the same, as what it is
 	source *source
 	path   []*hop // of its first member or, of a group, what all its members share

@@ -437,3 +437,30 @@ func TestHeartbeatsThatStickAgainJustAfterAnOutageAreNotHung(t *testing.T) {
 	w.Run(time.Minute)
 	w.want("online segment_silent online", fleet...)
 }
+
+func TestBoxThatIsMendedSoonAfterARestartLeavesItsDevicesTimeToReturn(t *testing.T) {
+	for kind, cause := range map[sim.Kind]string{sim.Port: "segment_silent", sim.Router: "router_down", sim.Proxy: "host_down"} {
+		for _, after := range []time.Duration{0, 20 * second, 9 * time.Minute} {
+			w := newWorld(t, Config{})
+			box := w.Add(kind, "box", w.LAN)
+			behind := w.fleetBehind(box, "behind", 3, 10*second)
+			w.redial(w.fleet("other", 2, 10*second)...)
+			w.Run(time.Minute)
+			box.Dead = true
+			w.Run(time.Hour)
+			w.Restart(second)
+			w.Run(after)
+			box.Dead = false
+			w.Run(2 * time.Minute) // they have backed off that far
+			behind[0].Connect()
+			w.Run(time.Minute)
+			behind[1].Connect()
+			w.Run(time.Hour)
+			w.want("online "+cause+" online", behind[:2]...)
+			w.want("online "+cause+" silent", behind[2])
+			if incidents := w.Incidents(); len(incidents) != 1 || incidents[0].To.IsZero() {
+				t.Fatalf("%s, after %v: %+v", kind, after, incidents)
+			}
+		}
+	}
+}

@@ -87,7 +87,7 @@ func (j *Judge) restoreDevice(d *device, r *record.Device, down Downtime) {
 	d.grace = grace{why: verdict.Restarted, began: j.started.Add(-down.Length), ended: j.started, until: j.started.Add(j.config.recoveryTime(down.Length))}
 	if latest.Incident != "" && d.told.Unreachable() {
 		inc := j.incidents.withID(latest.Incident)
-		d.incident, d.via, d.status, d.released = inc, latest.Via, d.told, d.told != verdict.GroupSilent
+		d.incident, d.via, d.status = inc, latest.Via, d.told
 		inc.members++
 	}
 }
@@ -101,7 +101,7 @@ func (in *incidents) withID(id string) *incident {
 	if in.restored == nil {
 		in.restored = map[string]*incident{}
 	}
-	inc := &incident{id: id, names: map[string]bool{}, began: in.started, confirmed: never, lifted: never, toldAt: in.started}
+	inc := &incident{id: id, names: map[string]bool{}, began: in.started, confirmed: in.started, lifted: never, toldAt: in.started}
 	in.restored[id] = inc
 	return inc
 }
@@ -118,31 +118,47 @@ func (in *incidents) restore(id string, value []byte, down Downtime) error {
 		inc.names[name] = true
 	}
 	inc.unnamed, inc.told = r.Size-len(inc.names), r.Size
-	// Any other cause will be found again if it is still there. A group's moment has passed.
-	if e.Status == verdict.GroupSilent {
-		inc.holds, inc.confirmed, inc.onset = true, in.started, span{inc.began, inc.began.Add(sameMoment)}
-	}
+	inc.onset = span{inc.began, inc.began.Add(sameMoment)}
 	in.open = append(in.open, inc)
 	slices.SortFunc(in.open, func(a, b *incident) int { return cmp.Compare(a.began, b.began) })
 	return nil
 }
 
-// finishRestoring releases the members of incidents that turned out to be over,
-// and finds each group's place again from its members' paths.
+// finishRestoring finds the cause of each open incident again, on its members' paths.
+// It then holds until something shows otherwise, as if there had been no restart.
 func (in *incidents) finishRestoring() {
 	if in.restored == nil {
 		return
 	}
 	in.restored = nil
 	for _, d := range in.network.roster.all {
-		inc := d.incident
-		d.released = inc != nil && !inc.holds
-		if d.isCutOff() && inc.status == verdict.GroupSilent && inc.path == nil && d.source.top() != nil {
-			path := d.source.path
-			nearest := max(slices.IndexFunc(path, func(e *hop) bool { return e.name == inc.via }), 0)
-			inc.path = path[:nearest+1]
+		if inc := d.incident; inc != nil && !inc.holds && inc.told > 0 && d.source != nil {
+			inc.reattach(d)
 		}
 	}
+	for _, d := range in.network.roster.all {
+		d.released = d.incident != nil && !d.incident.holds
+	}
+}
+
+// reattach lays a restored incident to what its via names, if that is on a member's path.
+func (inc *incident) reattach(d *device) {
+	s := d.source
+	named := slices.IndexFunc(s.path, func(e *hop) bool { return e.name == inc.via })
+	switch {
+	case inc.status == verdict.GroupSilent && len(s.path) > 0:
+		inc.path, inc.holds = s.path[:max(named, 0)+1], true
+		return
+	case inc.status == verdict.HubDown && d.parent != nil && d.parent.name == inc.via:
+		inc.source, inc.on = &d.parent.hub.source, &d.parent.hub.element
+	case inc.status == verdict.HostDown && s.host != nil && s.name == inc.via:
+		inc.source, inc.on, inc.path = s, &s.element, s.path
+	case named >= 0:
+		inc.link, inc.on, inc.path = s.path[named], &s.path[named].element, s.path
+	default:
+		return
+	}
+	inc.on.incident, inc.holds = inc, true
 }
 
 // Checkpoint returns all work that waits, with the record of every device seen
