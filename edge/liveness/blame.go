@@ -32,7 +32,7 @@ func (in *incidents) blameParent(d *device, now clock.Instant) (*incident, bool)
 		return in.parentIncident(d, evidence.HubGone, now), false
 	case p.status == verdict.Late:
 		return nil, true
-	case d.relayed() && p.conn != nil && !p.sleeper:
+	case p.conn != nil && !p.sleeper:
 		return nil, d.waitsForHub(now)
 	}
 	return nil, false

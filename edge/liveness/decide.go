@@ -116,7 +116,9 @@ func (j *Judge) suspect(d *device, now clock.Instant) {
 		d.status = verdict.Late
 	}
 	g := &d.grace
-	if !d.inGrace() && !d.gaveUp() || !g.long() || d.finding.late > g.until || d.status.Unreachable() || d.status.Looping() || d.relayed() && d.status != verdict.Restarted {
+	excused := (d.inGrace() || d.gaveUp()) && g.long() && d.finding.late <= g.until
+	explained := d.status.Unreachable() || d.status.Looping() || d.relayed() && d.status != verdict.Restarted // a hub speaks for its devices
+	if !excused || explained {
 		return
 	}
 	var at clock.Instant

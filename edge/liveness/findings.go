@@ -32,6 +32,12 @@ const (
 // slack returns how far past its time a heartbeat may be before it is late.
 func slack(due time.Duration) time.Duration { return max(time.Second, due/20) }
 
+// lateGap returns how long after one heartbeat the device is late for the next.
+func (d *device) lateGap() time.Duration {
+	due := d.habit.Due()
+	return due + slack(due)
+}
+
 // finding is what a device's own record shows, before its path is looked at.
 type finding struct {
 	status    verdict.Status // what it comes to, unless it is heard again

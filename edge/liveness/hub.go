@@ -135,7 +135,7 @@ func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
 // heartbeats have stopped may still do so.
 func (d *device) isGone() bool {
 	if d.status == verdict.Hung && d.conn != nil {
-		return d.hub.programs.heard < d.seen.Add(d.habit.Due()+slack(d.habit.Due())) || !d.beating
+		return d.hub.programs.heard < d.seen.Add(d.lateGap()) || !d.beating
 	}
 	return d.status.Gone() && d.status.Failed() && (d.conn == nil || d.status != verdict.Left || d.conn.goodbye)
 }

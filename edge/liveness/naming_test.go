@@ -272,3 +272,27 @@ func TestHubHasLessRoomForLongNames(t *testing.T) {
 		t.Fatalf("%d rows, and the warnings %v", rows, w.Judge.Warnings(w.Now))
 	}
 }
+
+func TestOfflineMessageIsLeftThoughTheConnectionStaysOpen(t *testing.T) {
+	w := newWorld(t, Config{})
+	n := w.client("DVES_1", "tele/plug/LWT", "Offline")
+	for _, payload := range []string{"Online", "Offline", "Online"} {
+		n.Publish("tele/plug/LWT", payload)
+		w.Run(10 * time.Minute)
+	}
+	w.wantOf("plug", "online left online")
+}
+
+func TestDeviceWithItsOwnConnectionFollowsTheParentThatItsTopicNames(t *testing.T) {
+	w := newWorld(t, Config{Rules: []rules.Rule{{Topic: "via/{parent}/{device}", Heartbeat: true}}})
+	w.fleet("other", 2, 10*second)
+	mast, n := w.Device("mast", time.Minute).Connect(), w.Device("tank", 0).Connect()
+	for range 19 {
+		w.Run(10 * second)
+		n.Publish("via/mast/tank", "")
+	}
+	mast.Unpowered, n.Unpowered = true, true
+	w.Run(time.Hour)
+	w.want("online silent", mast)
+	w.want("online hub_down", n)
+}

@@ -464,3 +464,18 @@ func TestBoxThatIsMendedSoonAfterARestartLeavesItsDevicesTimeToReturn(t *testing
 		}
 	}
 }
+
+func TestRouterThatNeverAnswersIsBlamedOnceARPFails(t *testing.T) {
+	w := newWorld(t, Config{})
+	router := w.Add(sim.Router, "router", w.LAN)
+	router.Deaf = true
+	n := w.fleetBehind(router, "only", 1, 10*second)[0]
+	w.fleet("other", 2, 10*second)
+	w.Run(time.Minute)
+	router.Dead = true
+	for range 30 {
+		w.Run(second)
+		w.Judge.Pinged(router.Address, false, w.Now)
+	}
+	w.want("online router_down", n)
+}

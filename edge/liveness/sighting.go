@@ -102,7 +102,7 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 	case start == never || !j.isOwnGap(d, at):
 	case !betweenConnections && (d.status == verdict.Silent || wasLate && p != nil && p.outage >= quietAfter):
 		d.habit.Remember(habit.Blackout, gap, start)
-	case d.status == verdict.Late && d.habit.Known() && (!betweenConnections && d.lossy(at) || d.relayed() && d.parent.lossy(at) && gap < d.habit.Due()+slowestResend && d.source.notAlone):
+	case d.status == verdict.Late && d.habit.Known() && !betweenConnections && d.lossy(at):
 		// It was probably waiting to be resent.
 	default:
 		usual := d.habit.Period()
@@ -112,8 +112,8 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 			j.reporter.saveIfChanged(d, at)
 		}
 	}
-	if due := d.habit.Due(); due != 0 {
-		j.wakeBy(at.Add(due + slack(due)))
+	if d.habit.Known() {
+		j.wakeBy(at.Add(d.lateGap()))
 	} else {
 		j.wakeBy(at.Add(soon))
 	}

@@ -26,8 +26,8 @@ func (x *examiner) findSilence(d *device, now clock.Instant) finding {
 	}
 
 	f.since = d.onset()
-	if due := d.habit.Due(); f.late == from.Add(due+slack(due)) {
-		f.slack = slack(due)
+	if f.late == from.Add(d.lateGap()) {
+		f.slack = slack(d.habit.Due())
 	}
 	if d.inGrace() || d.gaveUp() {
 		from = max(from, d.grace.until)
@@ -69,12 +69,12 @@ func (d *device) allowance(found verdict.Status) time.Duration {
 // lateAfter returns when a device that was last seen at some moment is overdue.
 func (d *device) lateAfter(from clock.Instant) clock.Instant {
 	late, c := Forever, d.conn
-	switch due := d.habit.Due(); {
+	switch {
 	case c == nil && !d.sleeps():
 		return max(d.ended.at, from) // it should be connected
 	case !d.paced():
-	case due != 0:
-		late = from.Add(due + slack(due))
+	case d.habit.Known():
+		late = from.Add(d.lateGap())
 	case c != nil && d.limit(from) == withoutKeepalive:
 		late = from.Add(withoutPeriod)
 	case d.limit(from) != 0:

@@ -340,3 +340,15 @@ func TestHostThatAnswersAgainAfterItsKeepaliveRanOutIsGivenTimeToConnect(t *test
 	w.Run(time.Hour)
 	w.want("online", n)
 }
+
+func TestDeviceWithItsPeriodSetIsJudgedByItsConnectionOnceItHasStayed(t *testing.T) {
+	w := newWorld(t, Config{Periods: []Period{{Devices: []string{"*"}, Every: 20 * second}}})
+	fleet := w.fleet("d", 3, 20*second)
+	w.Run(20 * second)
+	fleet[0].Kill()
+	fleet[1].Frozen = true
+	w.Run(5 * second)
+	w.want("online crashed", fleet[0])
+	w.Run(30 * second)
+	w.want("online hung", fleet[1])
+}
