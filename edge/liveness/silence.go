@@ -155,7 +155,8 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 		if p != nil && p.there(d.lossy(now)) {
 			found = verdict.Hung
 		}
-		if d.mayBeResending(now) && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
+		losing := d.mayBeResending(now) || p != nil && p.answered != never && p.missing()
+		if losing && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
 			return found, e.at.Add(x.config.ReconnectWithin + slowestHandshake + margin)
 		}
 		if !d.habit.Known() || timedOut < deadline {

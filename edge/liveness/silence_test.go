@@ -352,3 +352,16 @@ func TestDeviceWithItsPeriodSetIsJudgedByItsConnectionOnceItHasStayed(t *testing
 	w.Run(30 * second)
 	w.want("online hung", fleet[1])
 }
+
+func TestProbesThatGetLostJustAsTheKeepaliveRunsOutAreNoDeath(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	n := w.Device("d", 5*time.Minute)
+	n.Keepalive, n.Deaf, n.LoseProbe = 15*second, true, func(i int) bool { return i > 3 }
+	n.Connect()
+	w.Run(20 * time.Minute)
+	n.Frozen = true // as if its ping were waiting to be resent
+	w.Run(45 * second)
+	n.Connect()
+	w.want("online", n)
+}
