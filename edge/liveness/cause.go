@@ -168,8 +168,8 @@ func (inc *incident) stillHolds() bool {
 		inc.peak = max(inc.peak, size)
 		return size >= smallestGroup && size*2 > inc.peak
 	case e != nil:
-		// Its own answer does not show that it forwards again, so that alone ends no incident.
 		answers := inc.status != verdict.SegmentSilent && e.ping.answered > inc.confirmed
+		inc.mended = answers && !e.dark // while several hosts are silent, it may be forwarding nothing
 		return !answers && e.contact <= inc.confirmed
 	}
 	s := inc.source

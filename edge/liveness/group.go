@@ -52,8 +52,6 @@ func (in *incidents) groupAround(h *source) group {
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
 			g.hosts = append(g.hosts, s)
 			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
-		case x.asked:
-			g.asked++
 		case !x.quiet && x.by != Forever && x.latest.Add(sameMoment) >= lo:
 			g.asked, g.nextDue = g.asked+1, min(g.nextDue, x.nextDue)
 		case !x.quiet:

@@ -226,3 +226,19 @@ func TestIncidentOfAFrozenHubKeepsItsIDWhenTheHubIsBlamedAfterARestart(t *testin
 	w.Run(time.Hour)
 	w.wantIncidents("hub_down hub 3")
 }
+
+func TestHubThatLosesPowerLongBeforeItsOwnHeartbeatIsDueIsNotCalledConnected(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	hub := w.Device("hub", 2*time.Minute)
+	hub.Keepalive = 2 * time.Minute
+	hub.Connect()
+	for i := range 4 {
+		w.Device(fmt.Sprint("child", i), 20*second).Hub = hub
+	}
+	w.Run(10*time.Minute + second)
+	hub.Unpowered = true
+	w.Run(10 * time.Minute)
+	w.want("online silent", hub)
+	w.wantEvidence(w.Devices[3], "which has stopped: see its own verdict")
+}

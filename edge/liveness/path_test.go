@@ -479,3 +479,18 @@ func TestRouterThatNeverAnswersIsBlamedOnceARPFails(t *testing.T) {
 	}
 	w.want("online router_down", n)
 }
+
+func TestProxyThatFreezesBetweenTwoHeartbeatsFailsNobody(t *testing.T) {
+	w := newWorld(t, Config{})
+	w.fleet("other", 2, 10*second)
+	proxy := w.Add(sim.Proxy, "proxy", w.LAN)
+	quick, slow := w.Device("quick", 10*second), w.Device("slow", time.Minute)
+	quick.Behind, slow.Behind = proxy, proxy
+	quick.Connect()
+	w.Run(second / 2)
+	slow.Connect()
+	w.Run(5*time.Minute - second/4)
+	proxy.Frozen = true
+	w.Run(10 * time.Minute)
+	w.want("online host_down", quick, slow)
+}

@@ -14,6 +14,7 @@ type programs struct {
 	// The value of heard when a device that stays connected was last found missing, with nothing heard since.
 	doubted clock.Instant
 	overdue int32 // since heard
+	dueThen int32 // overdue too, and were due just when the last word came
 	closed  int32 // their connections, at about the time of heard
 	open    int32
 	dark    bool // they have all stopped
@@ -35,11 +36,14 @@ func (s *source) countProgram(d *device, now clock.Instant) {
 	default:
 		p.missed = max(p.missed, f.late)
 		notBack := d.conn == nil && !d.sleeps() && now >= d.grace.until && d.grace.ended > p.heard
-		if d.dueBy() > p.heard || notBack {
+		switch {
+		case d.dueBy() > p.heard || notBack:
 			p.overdue++
 			if !d.sleeps() {
 				p.doubted = p.heard
 			}
+		case f.late > p.heard:
+			p.dueThen++
 		}
 	}
 }
@@ -65,5 +69,8 @@ func (s *source) allStopped(now clock.Instant) bool {
 		return closed >= 3 // its programs have nothing in common, unless a proxy there brought them all
 	}
 	stopped := closed + p.overdue
+	if p.overdue > 0 {
+		stopped += p.dueThen
+	}
 	return closed >= 2 || stopped >= 3 || stopped == 2 && p.nextDue.Sub(now) > witnessWait
 }

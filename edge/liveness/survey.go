@@ -207,9 +207,11 @@ func (v *survey) probeInterval(d *device, now clock.Instant) time.Duration {
 		return d.incident.recheckEvery(now)
 	case !d.status.Well() && !f.overdue:
 		return recheck
+	case f.check:
+		return fastestProbe
 	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
 		return slowProbe
-	case f.overdue || f.check || v.calls(d):
+	case f.overdue || v.calls(d):
 		return fastestProbe
 	}
 	return 0
