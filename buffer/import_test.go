@@ -104,7 +104,7 @@ func TestImportOfATruncatedDatabaseFailsAndSaysWhatItSaved(t *testing.T) {
 		must(t, os.Truncate(old.file("buffer.db"), size))
 		b := openBox(t, Options{})
 		n, err := b.Import(t.Context(), old.file("buffer.db"))
-		if err == nil || n >= 5000 || n > 0 && !strings.Contains(err.Error(), fmt.Sprintf("%d messages were saved, and %d are", n, 5000-n)) {
+		if err == nil || n >= 5000 || n > 0 && !strings.Contains(err.Error(), fmt.Sprintf("messages saved: %d; known to be lost: %d", n, 5000-n)) {
 			t.Errorf("cut to %d bytes: Import = %d, %v", size, n, err)
 		}
 		b.wantWaiting(int(n))
