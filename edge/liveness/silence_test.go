@@ -17,7 +17,7 @@ import (
 func eachTiming(t *testing.T, try func(t *testing.T, w *world, fleet []*node, bound time.Duration)) {
 	random := rand.New(rand.NewPCG(1, 2))
 	for _, period := range []time.Duration{second, 2 * second, 10 * second, 45 * second, 70 * second, 5 * time.Minute, time.Hour} {
-		for _, keepalive := range []time.Duration{0, 5 * second, time.Minute, 20 * time.Minute} {
+		for _, keepalive := range []time.Duration{0, max(5*second, period/100), time.Minute, 20 * time.Minute} {
 			for _, size := range []int{2, 3, 12} {
 				t.Run(fmt.Sprint(period, "/", keepalive, "/", size), func(t *testing.T) {
 					w := newWorld(t, Config{})

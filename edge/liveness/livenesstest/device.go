@@ -48,6 +48,7 @@ type Device struct {
 	OnBeat func()
 
 	site      *Site
+	topic     string        // of its heartbeats
 	due       clock.Instant // when it next has something to do
 	nextDial  clock.Instant
 	nextPing  clock.Instant
@@ -79,7 +80,7 @@ type segment struct {
 func (s *Site) Device(name string, period time.Duration) *Device {
 	n := len(s.Devices)
 	d := &Device{
-		site: s, Name: name, Proven: true, Period: period, Keepalive: time.Minute, Behind: s.LAN,
+		site: s, topic: "gate/" + name + "/heartbeat", Name: name, Proven: true, Period: period, Keepalive: time.Minute, Behind: s.LAN,
 		Address: netip.AddrFrom4([4]byte{10, 1, byte(n >> 8), byte(n)}),
 	}
 	s.Devices = append(s.Devices, d)
@@ -175,7 +176,7 @@ func (d *Device) Beat() {
 
 func (d *Device) arrive(of *Device) {
 	s := d.site
-	d.Publish("gate/"+of.Name+"/heartbeat", "alive")
+	d.Publish(of.topic, "alive")
 	of.LastBeat = s.Now
 	if of.OnBeat != nil {
 		of.OnBeat()
