@@ -58,7 +58,7 @@ func TestGapThatEndedWellRaisesOneAlarm(t *testing.T) {
 	} {
 		for _, length := range []time.Duration{40 * second, 4 * time.Minute, 9 * time.Hour} {
 			w := newWorld(t, Config{})
-			n := w.fleetBehind(w.Add(sim.Switch, "radio", w.LAN), "d", 1, min(length/2, time.Minute))[0]
+			n := w.fleetBehind(w.Add(sim.Switch, "radio", w.LAN), "d", 1, max(20*second, length/500))[0]
 			n.Redial = func() time.Duration { return second }
 			w.redial(w.fleet("other", 1, time.Minute)...)
 			w.Run(time.Hour)
