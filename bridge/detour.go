@@ -105,8 +105,9 @@ func (d *detour) awaitSession(ctx context.Context, url transport.URL, expiry tim
 	config := d.config
 	config.URLs = []transport.URL{url}
 	dialer, pause := d.env.newDialer(config), d.env.timing.firstOmission
-	for patience := 6 * pause; wake.After(ctx, pause); patience *= 2 {
-		patience = min(patience, longestPatience, expiry/4)
+	first := 6 * pause
+	longest := max(first, min(longestPatience, expiry/4)) // a broker may keep no session at all
+	for patience := first; wake.After(ctx, pause); patience = min(2*patience, longest) {
 		until := time.Now().Add(patience)
 		connected, passed := d.try(ctx, dialer, patience)
 		if passed {

@@ -24,6 +24,7 @@ type stall struct {
 	answer     mock.Answer // Hang or Close
 	atReplay   bool        // only once it has subscribed, as at a retained message of QoS 0
 	discarding bool        // the broker acknowledges the second id's messages, and passes none on
+	forgetful  bool        // the broker keeps no session
 	on         atomic.Bool
 }
 
@@ -31,7 +32,12 @@ type stall struct {
 func (s *stall) start(t *testing.T, config Config, prepare func(*fixture)) (*fixture, *mock.Broker) {
 	var began atomic.Bool
 	subscribed := map[*mock.Conn]bool{}
+	var connack mqtt.Properties
+	if s.forgetful {
+		connack = mqtt.Properties{0x11, 0, 0, 0, 0} // Session Expiry Interval
+	}
 	broker := mock.Start(t, mock.Script{
+		Connack: connack, NoSessions: s.forgetful,
 		Publish: func(c *mock.Conn, m mqtt.Message) mock.Answer {
 			if strings.HasSuffix(m.Topic, checkName) && !s.discarding {
 				c.Deliver(m)
@@ -66,8 +72,10 @@ func (s *stall) start(t *testing.T, config Config, prepare func(*fixture)) (*fix
 		prepare(f)
 	}
 	f.start().waitUp()
-	broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("first"), ID: 1})
-	eventually(t, "the command is acknowledged", func() bool { return len(broker.Log().Acked) > 0 })
+	eventually(t, "the command is acknowledged", func() bool { // these short waits may end a connection
+		broker.Last().Deliver(mqtt.Message{Topic: commandTopic, Payload: []byte("first"), ID: 1, Dup: true})
+		return len(broker.Log().Acked) > 0
+	})
 	s.on.Store(true)
 	began.Store(true)
 	broker.Last().Close()
@@ -99,6 +107,16 @@ func TestBacklogPassesACommandThatStopsTheSession(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestDetourEndsAtABrokerThatKeepsNoSession(t *testing.T) {
+	t.Parallel()
+	s := &stall{answer: mock.Hang, atReplay: true, forgetful: true}
+	f, broker := s.start(t, Config{}, nil)
+	f.beats(10)
+	f.waitWarning(status.CommandsStalled, "-check")
+	s.on.Store(false)
+	eventually(t, "it is back", func() bool { return f.warning(status.CommandsStalled) == "" && !isSecond(broker.Last()) })
 }
 
 func TestSlowCommandArrivesWhileTheBacklogGoesOn(t *testing.T) {

@@ -415,7 +415,7 @@ func TestSteadyPriorityTrafficDoesNotStarveATryThatGoesAlone(t *testing.T) {
 		closed = closed || closes
 		return when(closes, mock.Close)
 	})
-	script.AckDelay = 300 * time.Millisecond
+	script.AckDelay = 100 * time.Millisecond
 	broker := mock.Start(t, script)
 	f := newFixture(t, Config{Routes: routes}, broker.Address)
 	defer background(t, func(ctx context.Context) error {
