@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"database/sql"
 	"encoding/json"
 	"fmt"
@@ -106,17 +107,14 @@ func (h *History) entry(r row) (e Entry, err error) {
 // Verdicts returns a device's latest verdicts, oldest first.
 func (h *History) Verdicts(gateway, device string, most int) ([]Verdict, error) {
 	rows, err := h.rows("site = ? AND subject = ? ORDER BY at DESC, n DESC LIMIT ?", h.siteOf(gateway), device, most)
+	entries, damage := h.entries(rows)
 	var verdicts []Verdict
-	for _, r := range slices.Backward(rows) {
-		e, err := h.entry(r)
-		if err != nil {
-			return nil, err
-		}
+	for _, e := range slices.Backward(entries) {
 		if e.Verdict != nil {
 			verdicts = append(verdicts, *e.Verdict)
 		}
 	}
-	return verdicts, err
+	return verdicts, cmp.Or(err, damage)
 }
 
 // EndedIncidents returns a gateway's latest incidents that ended within the last span, newest first.
@@ -124,15 +122,12 @@ func (h *History) EndedIncidents(gateway string, span time.Duration, most int) (
 	since := h.boots.calendar().moment(h.Now().Add(-span).UnixMilli())
 	rows, err := h.rows("site = ? AND subject = ? AND at >= ? AND CAST(body AS TEXT) ->> 'to' IS NOT NULL ORDER BY at DESC LIMIT ?",
 		h.siteOf(gateway), eventSubject(report.Incident), since, most)
+	entries, damage := h.entries(rows)
 	var ended []Event
-	for _, r := range rows {
-		e, err := h.entry(r)
-		if err != nil {
-			return nil, err
-		}
+	for _, e := range entries {
 		ended = append(ended, *e.Event)
 	}
-	return ended, err
+	return ended, cmp.Or(err, damage)
 }
 
 // siteOf returns the name under which a gateway is stored. A gateway's own

@@ -231,7 +231,7 @@ func (h *History) set(t track, since moment, label *Label) { h.decide(t, label, 
 
 func (h *History) decide(t track, label *Label, since, decided moment) {
 	now := h.boots.now()
-	h.queue.add(t.kind != backlogTrack, func(f *file) error {
+	h.queue.add(true, func(f *file) error {
 		started, err := f.start(t, point{min(since, now), label})
 		if started || err != nil {
 			return err

@@ -45,13 +45,12 @@ func (m *Monitor) namesToFetch(sessionKept bool) (statuses, verdicts []string) {
 			verdicts = append(verdicts, name)
 		}
 	}
-	for _, g := range m.fleet.gateways {
-		if sessionKept {
-			break
-		}
-		statuses = append(statuses, report.StatusTopic(g.name))
-		for name := range g.devices {
-			verdicts = append(verdicts, report.DeviceTopic(g.name, name))
+	if !sessionKept {
+		for _, g := range m.fleet.gateways {
+			statuses = append(statuses, report.StatusTopic(g.name))
+			for name := range g.devices {
+				verdicts = append(verdicts, report.DeviceTopic(g.name, name))
+			}
 		}
 	}
 	slices.Sort(statuses)
@@ -80,22 +79,4 @@ func (m *Monitor) fetch(ctx context.Context, c *client.Client, names []string) (
 		}
 	}
 	return found, nil
-}
-
-func onlyRetained(deliveries []client.Delivery) []client.Delivery {
-	return slices.DeleteFunc(deliveries, func(d client.Delivery) bool { return !d.Retain })
-}
-
-func (m *Monitor) applyAndAnnounce(deliveries []client.Delivery) error {
-	if err := m.apply(deliveries); err != nil {
-		return err
-	}
-	return m.announce()
-}
-
-// refetcher connects beside the monitor's session, and keeps none.
-func (m *Monitor) refetcher() client.Options {
-	o := m.reports.Broker
-	o.ClientID, o.Clean, o.SessionExpiry = o.ClientID+"r", true, 0
-	return o
 }

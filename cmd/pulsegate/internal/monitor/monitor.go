@@ -94,13 +94,20 @@ func Open(config Config) (*Monitor, error) {
 	}
 	m := &Monitor{config: config, store: store, out: bufio.NewWriterSize(config.Out, 64<<10), paint: words.PainterFor(config.Out)}
 	m.fleet = newFleet(store, config)
-	if err := m.fleet.load(time.Now()); err != nil {
-		m.Close()
-		return nil, fmt.Errorf("state file %s is damaged: %w; remove it to start from what the broker retains", config.State, err)
-	}
-	if err := m.openHistory(); err != nil {
+	if err := m.open(); err != nil {
 		m.Close()
 		return nil, err
+	}
+	return m, nil
+}
+
+func (m *Monitor) open() error {
+	config, store := m.config, m.store
+	if err := m.fleet.load(time.Now()); err != nil {
+		return fmt.Errorf("state file %s is damaged: %w; remove it to start from what the broker retains", config.State, err)
+	}
+	if err := m.openHistory(); err != nil {
+		return err
 	}
 
 	broker := config.Broker
@@ -117,21 +124,17 @@ func Open(config Config) (*Monitor, error) {
 	for _, receiver := range config.Alerts {
 		sender, err := alert.NewSender(receiver, config.AlertAfter, Folder(config.State), config.Log)
 		if err != nil {
-			m.Close()
-			return nil, err
+			return err
 		}
 		m.alerts = append(m.alerts, sender)
 	}
 	if len(config.Unpack) > 0 {
 		m.unpack = newUnpacker(broker, store, config)
 	}
-	if config.HTTP.Address != "" {
-		if err := m.listen(); err != nil {
-			m.Close()
-			return nil, err
-		}
+	if config.HTTP.Address == "" {
+		return nil
 	}
-	return m, nil
+	return m.listen()
 }
 
 func (c Config) check() error {

@@ -3,6 +3,7 @@ package monitor
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
@@ -73,4 +74,22 @@ func askForVerdicts(ctx context.Context, c *client.Client, sites map[string]int)
 		})
 	}
 	return requests.Wait()
+}
+
+func onlyRetained(deliveries []client.Delivery) []client.Delivery {
+	return slices.DeleteFunc(deliveries, func(d client.Delivery) bool { return !d.Retain })
+}
+
+func (m *Monitor) applyAndAnnounce(deliveries []client.Delivery) error {
+	if err := m.apply(deliveries); err != nil {
+		return err
+	}
+	return m.announce()
+}
+
+// refetcher connects beside the monitor's session, and keeps none.
+func (m *Monitor) refetcher() client.Options {
+	o := m.reports.Broker
+	o.ClientID, o.Clean, o.SessionExpiry = o.ClientID+"r", true, 0
+	return o
 }

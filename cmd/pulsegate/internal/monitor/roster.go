@@ -1,8 +1,6 @@
 package monitor
 
-import (
-	"time"
-)
+import "time"
 
 // A box that starts with empty state has a new roster, and says nothing of the
 // devices that only the box before it knew. Their retained verdicts stay on the
@@ -32,7 +30,7 @@ func (f *fleet) checkRoster(d *device, v verdict, retained bool, now time.Time) 
 // setUnheard takes the zero time for a device that has been heard.
 func (f *fleet) setUnheard(d *device, since time.Time) {
 	g := d.gateway
-	if d.unheard() != since.IsZero() {
+	if d.unheard() == !since.IsZero() { // it is so already, and the first date stands
 		return
 	}
 	if g.Unheard == nil {

@@ -77,14 +77,11 @@ func (s *store) migrate() error {
 }
 
 func (s *store) history(gateway, device string) ([]*kept, error) {
-	var (
-		encoded []byte
-		history []*kept
-	)
-	err := s.db.QueryRow("SELECT history FROM devices WHERE gateway = ? AND name = ?", gateway, device).Scan(&encoded)
-	if err == nil {
-		history, err = decode[[]*kept](encoded)
+	var encoded []byte
+	if err := s.db.QueryRow("SELECT history FROM devices WHERE gateway = ? AND name = ?", gateway, device).Scan(&encoded); err != nil {
+		return nil, storeFault(err)
 	}
+	history, err := decode[[]*kept](encoded)
 	return history, storeFault(err)
 }
 
