@@ -39,7 +39,7 @@ func Accept(stream net.Conn, o Options) (*Conn, error) {
 	limited := &io.LimitedReader{R: &c.transport, N: maxRequest}
 	reply := &response{
 		transport: &c.transport, header: http.Header{},
-		buffers: bufio.NewReadWriter(bufio.NewReaderSize(limited, bufferSize), bufio.NewWriterSize(stream, bufferSize)),
+		buffers: bufio.NewReadWriter(bufio.NewReaderSize(limited, bufferSize), bufio.NewWriterSize(&c.transport, bufferSize)),
 	}
 	request, err := readRequest(reply.buffers.Reader)
 	if limited.N == 0 {

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"net"
 	"os"
+	"time"
 
 	"github.com/coder/websocket"
 )
@@ -34,7 +35,9 @@ func (c *Conn) Read(p []byte) (int, error) {
 		c.resume, c.stop = iter.Pull(c.receive)
 	}
 	if len(c.unread) == 0 {
+		c.transport.reading = true
 		chunk, open := c.resume()
+		c.transport.flush()
 		if !open {
 			return 0, c.err
 		}
@@ -64,7 +67,7 @@ func (c *Conn) receive(yield func([]byte) bool) {
 }
 
 func (c *Conn) receiveMessage(buffer []byte, yield func([]byte) bool) error {
-	kind, message, err := c.socket.Reader(context.Background())
+	kind, message, err := c.socket.Reader(untimed{context.Background()})
 	if err == nil && kind != websocket.MessageBinary {
 		return errors.New("it sent a WebSocket text message, and MQTT needs binary ones") // [MQTT-6.0.0-1]
 	}
@@ -83,6 +86,13 @@ func (c *Conn) receiveMessage(buffer []byte, yield func([]byte) bool) error {
 	}
 	return err
 }
+
+// untimed keeps the library from giving a ping 5 s to arrive, in which the gateway may
+// not be reading at all. A context whose deadline is earlier gets no timer from
+// context.WithTimeout, and this one is never done.
+type untimed struct{ context.Context }
+
+func (untimed) Deadline() (time.Time, bool) { return time.Unix(0, 0), true }
 
 // Write sends p as one message.
 func (c *Conn) Write(p []byte) (int, error) {
@@ -115,8 +125,25 @@ func (c *Conn) stopReading() {
 // transport is the stream as the library sees it: one that blocks.
 type transport struct {
 	net.Conn
-	pause func() (resumed bool)
-	err   error // permanent
+	pause   func() (resumed bool)
+	err     error // permanent
+	reading bool
+	answers []byte // to pings. Thousands may come in one read, so they leave together
+}
+
+func (t *transport) Write(p []byte) (int, error) {
+	if !t.reading {
+		return t.Conn.Write(p)
+	}
+	t.answers = append(t.answers, p...)
+	return len(p), nil
+}
+
+func (t *transport) flush() {
+	if len(t.answers) > 0 {
+		_, _ = t.Conn.Write(t.answers) // a broken stream shows on the next read
+	}
+	t.reading, t.answers = false, nil
 }
 
 func (t *transport) Read(p []byte) (int, error) {

@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 )
@@ -21,6 +23,7 @@ type script struct {
 	net.Conn
 	in, out bytes.Buffer
 	ended   bool
+	writes  int
 }
 
 func (s *script) Read(p []byte) (int, error) {
@@ -30,7 +33,7 @@ func (s *script) Read(p []byte) (int, error) {
 	return s.in.Read(p)
 }
 
-func (s *script) Write(p []byte) (int, error) { return s.out.Write(p) }
+func (s *script) Write(p []byte) (int, error) { s.writes++; return s.out.Write(p) }
 func (s *script) Close() error                { return nil }
 
 const upgrade = "GET /mqtt HTTP/1.1\r\nHost: 127.0.0.1:9001\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n" +
@@ -86,6 +89,28 @@ func TestStreamIsTheSameHoweverItArrives(t *testing.T) {
 		if string(got) != "earlyab"+long || s.out.String() != "\x8a\x02hi" {
 			t.Errorf("in steps of %d: %d bytes, and the answer %q", step, len(got), s.out.String())
 		}
+	}
+}
+
+func TestReadingMayPauseInTheMiddleOfAPing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ping := frame(pingFrame, "hi")
+		c, s := accept(t, ping[:len(ping)-1])
+		_, _ = io.ReadAll(c)
+		time.Sleep(time.Hour)
+		s.in.Write(append(ping[len(ping)-1:], frame(wholeBinary, "after")...))
+		if got, err := io.ReadAll(c); string(got) != "after" || s.out.String() != "\x8a\x02hi" {
+			t.Errorf("read %q, %v, and answered %q", got, err, s.out.String())
+		}
+	})
+}
+
+func TestPingsThatComeTogetherCostOneWrite(t *testing.T) {
+	c, s := accept(t, bytes.Repeat(frame(pingFrame, ""), 500))
+	s.writes = 0
+	_, _ = io.ReadAll(c)
+	if s.out.String() != strings.Repeat("\x8a\x00", 500) || s.writes != 1 {
+		t.Errorf("answered with %d bytes in %d writes", s.out.Len(), s.writes)
 	}
 }
 
