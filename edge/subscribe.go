@@ -32,7 +32,8 @@ const filtersAtOnce = 16
 
 // filterProgress is how far a SUBSCRIBE or UNSUBSCRIBE has come.
 type filterProgress struct {
-	done    int // as wire.FilterWindow counts
+	done    int // the offset of the next window
+	id      int // the subscription identifier, which comes with the first
 	reasons []byte
 }
 
@@ -55,6 +56,8 @@ func (b *Broker) handleFilters(c *conn, f wire.Frame) error {
 			return err
 		}
 		for _, request := range requests {
+			progress.id = max(progress.id, request.Identifier)
+			request.Identifier = progress.id
 			progress.reasons = append(progress.reasons, apply(c, request))
 		}
 		progress.done = next

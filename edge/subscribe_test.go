@@ -186,3 +186,16 @@ func TestManyMatchingFiltersCannotStallTheLoop(t *testing.T) {
 func filterOfZeros(n, levels int) string {
 	return strings.Join(strings.Split(strings.ReplaceAll(fmt.Sprintf("%0*b", levels, n), "1", "+"), ""), "/")
 }
+
+func TestIdentifierAppliesToEveryFilterOfALongSubscribe(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, filters := g.v5("s"), ""
+	for i := range 2*filtersAtOnce + 1 {
+		filters += fmt.Sprintf(" 0002'%02d' 00", i)
+	}
+	s.WritePacket(mqtt.TypeSubscribe, unhex("0001 07 0b 07 26 0000 0000"+filters))
+	s.read("90 24 0001 00" + strings.Repeat("00", 2*filtersAtOnce+1))
+	g.v3("p").publish(msg("00", "x", 0), msg("32", "y", 0))
+	s.read("30 08 0002'00' 02 0b 07 'x'", "30 08 0002'32' 02 0b 07 'y'")
+}

@@ -107,6 +107,7 @@ func messageProperties(p *packets.Properties, seen propertySet) (*message.Proper
 	if seen.has(packets.PropCorrelationData) {
 		kept.CorrelationData = append([]byte{}, p.CorrelationData...)
 	}
+	kept.User = slices.Grow(kept.User, len(p.User))
 	for _, user := range p.User {
 		kept.User = append(kept.User, message.UserProperty{Name: strings.Clone(user.Key), Value: strings.Clone(user.Val)})
 	}
