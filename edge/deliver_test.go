@@ -3,11 +3,14 @@ package edge
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -237,4 +240,37 @@ func TestExplicitPayloadFormatZeroIsForwarded(t *testing.T) {
 	g.v5("p").write("33 09 0001't' 0001 02 01 00 'x'").read("40 02 0001")
 	g.restart()
 	g.v5("s").subscribe("t", 0).read("31 07 0001't' 02 01 00 'x'")
+}
+
+// Encoding properties takes time even if the packet is then too large, so it belongs in the subscribers' own turns.
+func TestMessageTooLargeForManyIsNotEncodedForAllInThePublishersTurn(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	for i := range 5 {
+		g.connect(mqtt.Options{ClientID: fmt.Sprint(i), V5: true, Properties: number(mqtt.MaximumPacketSize, 64)}).subscribe("t", 0)
+	}
+	var tried int64
+	g.inspect(func() bool {
+		must(g.router.Publish(&message.Message{Topic: "t", Payload: make([]byte, 100)}, &router.Route{Topic: "t"}, router.Origin{}))
+		tried = g.stats.Dropped
+		return true
+	})
+	equal(t, "encoded at once", tried, 1)
+	g.sync()
+	equal(t, "dropped", g.Stats().Dropped, 5)
+}
+
+func TestLongRunOfExpiredMessagesLeavesTheDiskInSteps(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	g.persistent("s").subscribe("t", 1).leave()
+	stale := slices.Repeat([]mqtt.Message{{Topic: "t", QoS: 1, Properties: number(mqtt.MessageExpiry, 1)}}, 1000)
+	g.connect(mqtt.Options{ClientID: "p", V5: true, Window: 1000}).publish(append(stale, msg("t", "fresh", 1))...)
+	g.skip(time.Minute)
+	resume := g.stallDisk()
+	s := g.persistent("s")
+	g.sync()
+	equal(t, "dropped before a commit", g.Stats().Dropped, 750)
+	resume()
+	s.expect("fresh")
 }

@@ -68,6 +68,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.admission.Start(b.timers.Now, b.startHandshake)
 	b.wills.PublishLate()
 	b.enforce()
+	b.sessions.Sweep()
 	b.unwritten.settle(b.resumeAfterRows)
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
 	b.conns.writable.drainFairly(ledger.Writing, b.offerWrite)

@@ -53,7 +53,10 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 			return nil, ForClient
 		}
 		switch d := q.waiting.Front(); {
-		case d.replay() != nil && s.Stored() && s.table.Journal.Busy():
+		case q.skipped >= rowsPerCommit/2: // each has two rows
+			q.skipped, q.skipsSynced = 0, s.AwaitSync()
+			return nil, ForTurn
+		case !s.table.Journal.Settled(q.skipsSynced), d.replay() != nil && s.Stored() && s.table.Journal.Busy():
 			return nil, ForSync
 		case d.replay() != nil:
 			searches := d.replay().selection == nil
@@ -62,7 +65,7 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 				return nil, ForTurn
 			}
 		case s.expired(d):
-			s.drop(q.removeWaiting(0), droppedExpired)
+			s.skip(q.removeWaiting(0), droppedExpired)
 		case d.QoS == 0:
 			return d, 0
 		case !s.hasRoomInFlight(window):
@@ -82,6 +85,12 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 	default:
 		return d, 0
 	}
+}
+
+// skip drops a message whose turn has come. No acknowledgement paces that, so Next does.
+func (s *Session) skip(d Delivery, cause string) {
+	s.queue.skipped++
+	s.drop(d, cause)
 }
 
 // expired does not count the gateway's own delay, such as the wait for a sync,
@@ -107,11 +116,11 @@ func (s *Session) Sent(fits bool) {
 		q.inFlight.Items()[q.resent].Dup = true
 		q.resent++
 	case inFlight:
-		s.drop(q.removeInFlight(q.resent), DroppedTooLarge)
+		s.skip(q.removeInFlight(q.resent), DroppedTooLarge)
 	case fits:
 		s.finish(q.removeWaiting(0))
 	default:
-		s.drop(q.removeWaiting(0), DroppedTooLarge)
+		s.skip(q.removeWaiting(0), DroppedTooLarge)
 	}
 	s.reviewSpareRoom()
 	if !s.HasUnsent() {

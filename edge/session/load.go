@@ -41,8 +41,8 @@ type loaded struct {
 	nextUnused uint64 // the sequence after its last delivery
 }
 
-// Load keeps all that it can read. It removes each row that is damaged, or whose
-// session or message is, and returns how many those were. The retained store comes first.
+// Load keeps all that it can read. It removes each row that is damaged, or that depends on one that
+// is, and returns how many those were. Orphans do not count. The retained store comes first.
 func (t *Table) Load(guess OwnerGuess) (damaged int, err error) {
 	l := loader{Table: t, guess: guess, byNumber: map[uint64]*loaded{}, messages: map[uint64]*kept.Message{}}
 	inSessions, sessionsErr := t.Journal.Load(buffer.Sessions, l.sessionsRow)
@@ -50,7 +50,7 @@ func (t *Table) Load(guess OwnerGuess) (damaged int, err error) {
 	inQueues, err := t.Journal.Load(buffer.Queues, l.queuesRow)
 	for row, m := range l.messages {
 		if m.StoredDeliveries == 0 {
-			t.Journal.State.Delete(buffer.Queues, messageRow(row))
+			t.orphans.rows = append(t.orphans.rows, queueRow{number: row})
 		}
 	}
 	longestAbsentFirst := func(x, y *loaded) int { return cmp.Or(cmp.Compare(y.away, x.away), cmp.Compare(x.number, y.number)) }
@@ -213,8 +213,12 @@ func (l *loader) queuesRow(key string, value *journal.Fields) bool {
 	sequence, _, ok := cutNumber(digits)
 	l.lastSession = max(l.lastSession, number)
 	owner := l.byNumber[number]
-	if !ok || owner == nil {
+	if !ok || number == 0 {
 		return false
+	}
+	if owner == nil {
+		l.orphans.rows = append(l.orphans.rows, queueRow{number, sequence})
+		return true
 	}
 	s := owner.place.Value.(absentee).unpack()
 	ok = l.delivery(s, owner, sequence, value)

@@ -4,6 +4,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/access"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -67,6 +68,9 @@ type queue struct {
 	// When it last had nothing to wait for but the gateway itself.
 	caughtUp   clock.Instant
 	awaitsSync bool
+	// Messages that Next has passed over, and the point that covers the deletion of those before.
+	skipped     int32
+	skipsSynced journal.SyncPoint
 }
 
 func (q *queue) len() int { return q.inFlight.Len() + q.waiting.Len() }
@@ -182,9 +186,9 @@ func (s *Session) finish(d Delivery) {
 	if d.QoS == 0 || !s.Stored() {
 		return
 	}
-	s.table.Journal.State.Delete(buffer.Queues, deliveryRow(s.number, d.sequence))
+	s.deleteQueueRow(queueRow{s.number, d.sequence})
 	if d.Kept.StoredDeliveries == 0 {
-		s.table.Journal.State.Delete(buffer.Queues, messageRow(d.Kept.Row))
+		s.deleteQueueRow(queueRow{number: d.Kept.Row})
 	}
 }
 
@@ -194,12 +198,13 @@ func (s *Session) drop(d Delivery, cause string) {
 }
 
 // emptyQueue ends the deliveries of a session that is ending. Those of a shared
-// subscription go to another member, unless that could deliver QoS 2 twice.
+// subscription go to another member.
 func (s *Session) emptyQueue(expired bool) {
+	heirs := handover{}
 	for _, part := range []*fifo.Queue[Delivery]{&s.queue.inFlight, &s.queue.waiting} {
 		for part.Len() > 0 {
 			d := part.Pop()
-			heir := s.table.otherMember(&d)
+			heir := heirs.heir(s.table, &d)
 			if heir != nil {
 				heir.Deliver(d.Kept, false)
 			}
@@ -210,16 +215,6 @@ func (s *Session) emptyQueue(expired bool) {
 			}
 		}
 	}
-}
-
-func (t *Table) otherMember(d *Delivery) *Subscription {
-	if d.via == nil || d.QoS == 2 && d.Dup { // [MQTT-4.8.2-5]
-		return nil
-	}
-	if g, ok := t.groups.Get(d.via.share); ok {
-		return g.pick(&d.Kept.Message)
-	}
-	return nil
 }
 
 // ApplyAccess takes from s whatever it may no longer read. An absent session

@@ -63,6 +63,7 @@ type Session struct {
 
 	left          clock.Stamp // while absent
 	absenceStored bool
+	ended         bool
 	resumed       bool     // its client has come back to it at least once
 	prospect      prospect // while absent
 	timer         deadline.Timer
@@ -145,7 +146,7 @@ type Terms struct {
 func (s *Session) Attach(c Conn, terms Terms) {
 	t := s.table
 	changed := terms.Expiry != s.Expiry || terms.Certified != s.Certified || terms.Client != s.client || terms.Account != s.account
-	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.Expiry-t.Timers.Age(s.left) > ampleExpiry
+	wasAbsent, unhurried := s.absenceStored, s.absenceStored && s.timeLeft() > ampleExpiry
 	returns := s.absent != nil
 
 	s.Conn, s.Expiry, s.left, s.absenceStored, s.queue.resent = c, terms.Expiry, clock.Stamp{}, false, 0
@@ -221,6 +222,7 @@ func (s *Session) setCertified(certified bool) {
 func (s *Session) Discard(expired bool) {
 	t := s.table
 	t.remove(s)
+	s.ended = true
 	s.account.Add(ledger.Sessions, -1)
 	s.endAbsence()
 	s.setCertified(false)

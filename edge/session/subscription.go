@@ -191,31 +191,6 @@ func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session)
 	return t.targets, visited
 }
 
-// pick chooses who gets a shared subscription's next message: in turn among the
-// members that keep up, else the one least behind, else an absent one.
-func (g *group) pick(m *message.Message) *Subscription {
-	var best *Subscription
-	for i := range g.members {
-		sub := g.members[(g.next+i)%len(g.members)]
-		switch s := sub.session; {
-		case !s.MayReceive(m.Topic):
-		case s.Conn == nil:
-			if best == nil && min(m.QoS, sub.QoS) > 0 {
-				best = sub
-			}
-		case best == nil || best.session.Conn == nil || s.queue.waiting.Len() < best.session.queue.waiting.Len():
-			best = sub
-		}
-		if best != nil && best.session.Conn != nil && best.session.queue.waiting.Len() == 0 {
-			break
-		}
-	}
-	if best != nil {
-		g.next = best.place + 1
-	}
-	return best
-}
-
 // SplitShare returns the filter proper.
 func SplitShare(key string) (filter string, shared bool, err error) {
 	filter = key

@@ -55,6 +55,7 @@ type Table struct {
 	restored  map[string][]*Session        // those whose will outlived a crash, by its topic
 	packed    map[string]*packed           // by each of their names; these are not among sessions
 	absent    [resumedBefore + 1]list.List // by prospect, longest absent first
+	orphans   orphans
 	groups    *index.Index[*group]
 
 	targets              []Target // of the message being published
@@ -166,6 +167,7 @@ func (t *Table) RemoveLingeringWills() {
 // WriteAll writes what was put off, for a shutdown.
 func (t *Table) WriteAll() {
 	t.RemoveLingeringWills()
+	t.deleteOrphans(len(t.orphans.rows))
 	for _, absent := range t.absentees(resumedBefore) {
 		s := absent.unpackToEnd()
 		s.storeAbsence()
