@@ -8,11 +8,10 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
 
@@ -23,15 +22,15 @@ func (m *Monitor) Table(ctx context.Context) error {
 		return err
 	}
 	m.fleet.findClashes()
-	var fleet snapshot
+	fleet := snapshot{Gateways: []gatewayView{}, Devices: []verdict{}}
 	for _, name := range slices.Sorted(maps.Keys(m.fleet.gateways)) {
 		g := m.fleet.gateways[name]
-		view := g.view()
-		view.Health = new(g.health())
+		site := g.view()
+		site.Health = new(g.health())
 		if !g.Announced {
-			view.State = noStatus
+			site.State = noStatus
 		}
-		fleet.Gateways = append(fleet.Gateways, view)
+		fleet.Gateways = append(fleet.Gateways, site)
 		for _, d := range g.sortedDevices() {
 			if !d.visible() {
 				continue
@@ -44,7 +43,6 @@ func (m *Monitor) Table(ctx context.Context) error {
 		}
 	}
 	if m.config.JSON {
-		fleet.Gateways, fleet.Devices = append([]gatewayView{}, fleet.Gateways...), append([]verdict{}, fleet.Devices...)
 		_ = json.NewEncoder(m.out).Encode(fleet) // Flush reports a failed write
 	} else if len(fleet.Gateways) > 0 {
 		fleet.print(m.out, m.paint, time.Now())
@@ -62,10 +60,23 @@ type snapshot struct {
 }
 
 func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) { fmt.Fprintln(table, strings.Join(cells, "\t")) }
+	screen := view.To(out, out)
+	screen.Table(s.gatewayRows(now))
+	if len(s.Devices) > 0 {
+		fmt.Fprintln(out)
+		screen.Table(s.deviceRows(paint, now))
+	}
+	gap := "\n"
+	for _, g := range s.Gateways {
+		for _, warning := range g.Warnings {
+			fmt.Fprintln(out, gap+words.Hang("warning: ", g.Gateway+": "+warning.Message))
+			gap = ""
+		}
+	}
+}
 
-	row("GATEWAY", "STATE", "VERSION", "CONFIG", "BUFFER", "OLDEST", "AS OF", "CERT", "DEVICES")
+func (s snapshot) gatewayRows(now time.Time) [][]string {
+	rows := [][]string{{"GATEWAY", "STATE", "VERSION", "CONFIG", "BUFFER", "OLDEST", "AS OF", "CERT", "DEVICES"}}
 	for _, g := range s.Gateways {
 		version, buffer, oldest, reported, certificate := "-", "-", "-", "-", "-"
 		if !g.Reported.IsZero() {
@@ -82,26 +93,21 @@ func (s snapshot) print(out io.Writer, paint words.Painter, now time.Time) {
 		} else if !expiry.IsZero() {
 			certificate = "expired"
 		}
-		row(words.Name(g.Gateway), words.Code(g.State), version, cmp.Or(words.Safe(g.ConfigHash), "-"), buffer, oldest, reported, certificate, words.Devices(g.Devices))
+		rows = append(rows, []string{
+			words.Name(g.Gateway), words.Code(g.State), version, cmp.Or(words.Safe(g.ConfigHash), "-"), buffer, oldest, reported, certificate, words.Devices(g.Devices),
+		})
 	}
-	if len(s.Devices) > 0 {
-		row()
-		row("GATEWAY", "DEVICE", "FOR", "STATE")
-	}
+	return rows
+}
+
+func (s snapshot) deviceRows(paint words.Painter, now time.Time) [][]string {
+	rows := [][]string{{"GATEWAY", "DEVICE", "FOR", "STATE"}}
 	for _, v := range s.Devices {
 		age := words.Age(now.Sub(v.Since.Time))
 		if v.TimeUncertain {
 			age = "-"
 		}
-		row(words.Name(v.Gateway), words.Name(v.Device), age, paint.State(v.State, words.Verdict(v.State, v.Cause)))
+		rows = append(rows, []string{words.Name(v.Gateway), words.Name(v.Device), age, paint.State(v.State, words.Verdict(v.State, v.Cause))})
 	}
-	_ = table.Flush() // out keeps the error
-
-	gap := "\n"
-	for _, g := range s.Gateways {
-		for _, warning := range g.Warnings {
-			fmt.Fprintln(out, gap+words.Hang("warning: ", g.Gateway+": "+warning.Message))
-			gap = ""
-		}
-	}
+	return rows
 }

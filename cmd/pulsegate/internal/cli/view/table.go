@@ -28,6 +28,15 @@ func (t *table) add(texts ...string) []cell {
 	return row
 }
 
+// Table writes rows, the first of which has the headings. Only a last cell may be coloured.
+func (v View) Table(rows [][]string) {
+	t := new(table)
+	for _, row := range rows {
+		t.add(row...)
+	}
+	v.table(t)
+}
+
 func (v View) table(t *table) {
 	widths := make([]int, len(t.rows[0]))
 	for _, row := range t.rows {
