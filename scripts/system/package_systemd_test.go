@@ -183,7 +183,7 @@ func packageMonitorUnderSystemd(t *testing.T, old, next packageRelease) {
 		return strings.Contains(b.sh("journalctl --unit pulsegate-monitor"), "site-box-7")
 	})
 	packageHas(t, b.host.Run("ss", "-Hltn"), "127.0.0.1:9884 ")
-	b.sh("ls /var/lib/pulsegate-monitor/monitor-*.db")
+	b.sh("ls /var/lib/pulsegate-monitor/monitor-*.db /run/pulsegate-monitor/*.alive")
 
 	pid := b.sh(packageMainPID + "-monitor")
 	b.sh("dpkg --install " + b.bring(next.file("amd64.deb")))
