@@ -42,6 +42,9 @@ type detour struct {
 func (d *detour) ended(s *session, how ending, overLarge bool) {
 	young := s.conn.Heard().Sub(s.started) < d.env.timing.stable
 	switch {
+	case d.active && s.up && time.Since(s.started) >= d.env.timing.stable: // the session was tried beside it, in vain
+		d.next = s.conn
+		return
 	case d.active && s.up, how == broken && !s.up: // neither says anything about the session
 		return
 	case d.active: // it did no better, so the other causes get twice the tries

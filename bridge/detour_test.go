@@ -119,6 +119,24 @@ func TestDetourEndsAtABrokerThatKeepsNoSession(t *testing.T) {
 	eventually(t, "it is back", func() bool { return f.warning(status.CommandsStalled) == "" && !isSecond(broker.Last()) })
 }
 
+func TestDetourThatBreaksIsResumedWithoutAnotherStall(t *testing.T) {
+	t.Parallel()
+	f, broker := (&stall{answer: mock.Hang}).start(t, Config{}, func(f *fixture) { f.env.timing.stable = time.Millisecond })
+	f.beats(1)
+	broken := waitTaken(t, broker, beatTopic, 1)[0].Conn
+	f.barrier(broker)
+	time.Sleep(f.env.timing.stable)
+	broker.Log().Conns[broken-1].Close()
+	eventually(t, "another connection for the backlog", func() bool {
+		later := broker.Log().Conns[broken:]
+		i := slices.IndexFunc(later, func(c *mock.Conn) bool { return c.WillRetain }) // a try of the session has no will
+		if i >= 0 {
+			equal(t, "it is a detour", isSecond(later[i]), true)
+		}
+		return i >= 0
+	})
+}
+
 func TestSlowCommandArrivesWhileTheBacklogGoesOn(t *testing.T) {
 	t.Parallel()
 	f, broker := (&stall{answer: mock.Hang}).start(t, Config{}, nil)
