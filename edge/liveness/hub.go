@@ -131,6 +131,10 @@ func (j *Judge) followUnknown(d, hub *device, now clock.Instant) {
 	}
 }
 
+// hasStoppedRelaying reports whether all the devices behind a hub have been missed.
+// Its host's silence then need not wait for its own heartbeat, which may be far slower.
+func (d *device) hasStoppedRelaying() bool { return d.hub != nil && d.hub.programs.dark }
+
 // isGone reports whether a hub can no longer publish for others. One whose own
 // heartbeats have stopped may still do so.
 func (d *device) isGone() bool {

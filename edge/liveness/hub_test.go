@@ -238,7 +238,7 @@ func TestHubThatLosesPowerLongBeforeItsOwnHeartbeatIsDueIsNotCalledConnected(t *
 	}
 	w.Run(10*time.Minute + second)
 	hub.Unpowered = true
-	w.Run(10 * time.Minute)
+	w.Run(40 * second)
 	w.want("online silent", hub)
 	w.wantEvidence(w.Devices[3], "which has stopped: see its own verdict")
 }

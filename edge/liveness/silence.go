@@ -57,7 +57,7 @@ func (d *device) allowance(found verdict.Status) time.Duration {
 		kind = habit.Pause
 	}
 	wait := d.habit.Allowance(kind, d.seen)
-	if d.away > 0 || d.conn != nil {
+	if d.away > 0 || d.conn != nil && !d.hasStoppedRelaying() {
 		wait = max(wait, d.habit.Due()+d.away)
 	}
 	if d.habit.Fixed() && d.paced() {
@@ -198,7 +198,7 @@ func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant)
 	if !lossy && p.answered == never {
 		convinced = min(convinced, max(deadline, p.started.Add(quietAfter)))
 	}
-	if regular || c.keepalive != 0 && now < d.seen.Add(d.habit.Due()) {
+	if !d.hasStoppedRelaying() && (regular || c.keepalive != 0 && now < d.seen.Add(d.habit.Due())) {
 		return verdict.Silent, max(deadline, convinced) // or until its keepalive runs out
 	}
 	return verdict.Silent, max(convinced, from)
