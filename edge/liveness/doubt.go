@@ -47,9 +47,15 @@ func (s *source) countDoubt(d *device, now clock.Instant) {
 		x.nextDue = min(x.nextDue, d.nextDue())
 	case d.conn != nil || d.sleeps():
 		s.countMissedBeat(d, now)
-	case (f.status == verdict.Silent || d.gaveUp()) && s.ping.answered < d.seen:
+	case (f.status == verdict.Silent || d.gaveUp()) && !d.hostAnswers(now):
 		s.countAbsence(d, now)
 	}
+}
+
+// hostAnswers reports whether the host of a device with no connection has answered a ping.
+// After trouble it can be cut off again before its next try, so the answer must be fresh.
+func (d *device) hostAnswers(now clock.Instant) bool {
+	return d.source.ping.answered > max(d.seen, min(now.Add(-surveyLead), d.grace.until))
 }
 
 // countProbes is for a connection that is being probed.

@@ -144,7 +144,7 @@ func (d *device) probeFacts(s verdict.Status, now clock.Instant) (facts []eviden
 		facts = append(facts, evidence.NoAnswer.Lasting(p.mute()))
 	case d.sleeps():
 		facts = append(facts, evidence.Visitor.Plain())
-	case h.ping.answered > d.seen && !h.mayBeProxy():
+	case d.hostAnswers(now) && !h.mayBeProxy():
 		facts = append(facts, evidence.HostAnswersPing.Plain())
 	}
 	if d.lossy(now) {

@@ -494,3 +494,21 @@ func TestProxyThatFreezesBetweenTwoHeartbeatsFailsNobody(t *testing.T) {
 	w.Run(10 * time.Minute)
 	w.want("online host_down", quick, slow)
 }
+
+func TestHostsThatAnswerAfterAnOutageAndAreCutOffBeforeTheyConnectAreAGroup(t *testing.T) {
+	w := newWorld(t, Config{})
+	ap := w.Add(sim.Switch, "ap", w.LAN)
+	behind := w.fleetBehind(ap, "behind", 4, 10*second)
+	w.redial(w.fleet("other", 2, 10*second)...)
+	w.Run(time.Minute)
+	w.LAN.Dead = true
+	w.Run(3 * time.Minute)
+	w.LAN.Dead = false
+	w.Run(35 * second)
+	for _, n := range behind {
+		w.Judge.Pinged(n.Address, true, w.Now)
+	}
+	ap.Dead = true
+	w.Run(time.Hour)
+	w.want("online segment_silent group_silent", behind...)
+}
