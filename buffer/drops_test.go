@@ -1,6 +1,8 @@
 package buffer
 
 import (
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -84,6 +86,38 @@ func TestDropsThatACrashLeavesUnreportedStillNameTheirDevice(t *testing.T) {
 			if e.Device != "camera" || e.Count != 4 {
 				t.Errorf("%+v", e)
 			}
+		}
+	})
+}
+
+func TestAStopOnAFullDiskCountsWhatMemoryHeld(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		var b *box
+		full := false // it still takes a commit that adds nothing, once the ballast is gone
+		b = runBox(t, Options{BeforeSync: func() error {
+			if full && b.diskUse("buffer.ballast") > 0 {
+				return syscall.ENOSPC
+			}
+			return nil
+		}})
+		b.store(5, 5, 1)
+		b.committer.mu.Lock()
+		b.committer.files.CloseTail()
+		full = true
+		b.committer.mu.Unlock()
+		b.send(7, 0)
+		b.send(3, 1) // their publishers get no acknowledgement
+		if err := b.close(); err == nil || !strings.HasSuffix(err.Error(), "lost from memory: 7") {
+			t.Errorf("Close = %v", err)
+		}
+		full = false
+		b.open()
+		b.run()
+		b.drain(Priority)
+		wantRun(t, b.drain(Normal), 0, 5)
+		events, stats := b.events(report.Dropped), b.Stats()
+		if len(events) != 1 || events[0].Count != 7 || stats.Dropped != 7 || !stats.Previous.Clean || b.warns("buffer_damaged") {
+			t.Errorf("%+v, with %+v and %v", events, stats, b.Warnings())
 		}
 	})
 }

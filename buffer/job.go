@@ -71,6 +71,9 @@ func (m *memory) finishJob(j *writer.Job, saved disk.Ledger, err error) {
 	if j.Whole {
 		m.tables.Written()
 	}
+	if j.CaughtUp && j.Quota.Size == m.quota.Size {
+		m.catchUp = catchUp{}
+	}
 	dropped := disk.Drops{From: j.Dropped.From, To: j.Dropped.To}
 	for i := range m.lanes {
 		dropped.Count += m.lanes[i].Finish(j.Lanes[i], saved.Lanes[i])

@@ -29,6 +29,7 @@ type memory struct {
 	drops    drops.Counter
 	quota    quota.Quota
 	limits   share.Limits
+	catchUp  catchUp
 	schedule schedule.Schedule
 	health   health
 	commits  commits

@@ -5,12 +5,34 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
-// admitSender decides on QoS 1 and 2 while the backlog is more than half full.
+// catchUp stands in for the limits after a start or a new max_size. The writer
+// may then need hundreds of commits to count a full backlog, and to thin it.
+type catchUp struct {
+	ceiling int64            // the backlog may keep its size, so that nobody waits for the thinning
+	added   map[Sender]int64 // bytes at QoS 1 and 2; nil once the writer has caught up
+}
+
+func (m *memory) beginCatchUp() {
+	m.catchUp = catchUp{ceiling: m.logBytes() + m.quota.Commit, added: map[Sender]int64{}}
+}
+
+func (m *memory) chargeSender(sender Sender, bytes int64) {
+	m.limits.Take(sender, bytes)
+	if m.catchUp.added != nil {
+		m.catchUp.added[sender] += bytes
+	}
+}
+
+// admitSender decides on QoS 1 and 2 by the sender's weight.
 func (m *memory) admitSender(sender Sender, need int64) error {
+	if m.catchUp.added[sender] > share.Quiet(m.quota.Room) && m.logBytes() > share.Lone(m.quota.ThinTo()) {
+		return fmt.Errorf("%w: %s may have taken its share, which is still being counted", ErrFull, describe(sender))
+	}
 	limit := m.limits.Tightest(sender)
 	if limit.Pending+need <= limit.Left {
 		return nil

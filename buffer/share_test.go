@@ -103,3 +103,32 @@ func TestQuietSendersQoS1TakesTheRoomOfHeavyQoS0(t *testing.T) {
 		b.wantWithinQuota()
 	})
 }
+
+// After a start, it takes many commits to count who holds what.
+func TestRestartsDoNotGiveAHeavySenderTheQuietOnesRoom(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{MaxSize: 1 << 20})
+	random := rand.NewChaCha8([32]byte{})
+	send := func(device string, most int) (taken int) {
+		for image := make([]byte, 2000); taken < most; taken++ {
+			_, _ = random.Read(image)
+			err := b.offer(device, &message.Message{Topic: "image", QoS: 1, Payload: image})
+			if errors.Is(err, ErrFull) {
+				break
+			}
+			must(t, err)
+		}
+		must(t, b.sync())
+		return taken
+	}
+	send("early", 100)
+	send("camera", all)
+	for range 3 {
+		must(t, b.close())
+		b.open()
+		if taken := send("camera", all); taken > 2 {
+			t.Fatalf("after a start, the camera added %d images", taken)
+		}
+	}
+	b.send(100, 1)
+}

@@ -96,6 +96,7 @@ func (s *Store) open() error {
 	}
 	c.measure()
 	m.health.meters.start(m.logBytes())
+	m.beginCatchUp()
 	return nil
 }
 
@@ -110,6 +111,7 @@ func (s *Store) Reconfigure(maxSize int64, ackDelay time.Duration) {
 			q.Room = min(q.Room, m.quota.Room)
 		}
 		m.quota, m.limits = q, nil
+		m.beginCatchUp()
 		m.schedule.CleanBy(time.Now())
 	}
 	m.wakeCommitter()
@@ -124,7 +126,7 @@ func (s *Store) Close() error {
 		return nil
 	}
 	m.storeEpoch()
-	if !m.reportsFull() {
+	if !m.reportsFull() && m.failure == nil { // else the counts are likelier to be saved than an event
 		m.reportDrops()
 	}
 	m.closed, m.ledgerStale = true, true
@@ -133,5 +135,9 @@ func (s *Store) Close() error {
 	if s.options.ReadOnly {
 		return s.committer.release()
 	}
-	return errors.Join(s.Flush(), s.committer.release())
+	err := s.Flush()
+	if err != nil {
+		err = fmt.Errorf("%w; QoS 0 messages and reports lost from memory: %d", err, s.committer.abandon())
+	}
+	return errors.Join(err, s.committer.release())
 }

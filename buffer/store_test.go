@@ -146,17 +146,18 @@ func TestDirectoryNameIsNotReadAsAURI(t *testing.T) {
 }
 
 func TestReloadDuringAnOutageKeepsTheBacklog(t *testing.T) {
-	t.Parallel()
-	b := runBox(t, Options{})
-	b.store(10_000, 1000, 1)
-	b.Reconfigure(MinSize, time.Millisecond)
-	must(t, b.sync())
-	if err := b.offer(heartbeat(0, 1)); !errors.Is(err, ErrFull) {
-		t.Errorf("over the new limit, Submit = %v", err)
-	}
-	b.Reconfigure(0, 0)
-	b.store(1, 1, 1)
-	wantRun(t, b.drain(Normal), 0, 10_001)
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		b.store(10_000, 1000, 1)
+		b.Reconfigure(MinSize, time.Millisecond)
+		pass(0) // for the writer to find that nothing can be thinned
+		if err := b.offer(heartbeat(0, 1)); !errors.Is(err, ErrFull) {
+			t.Errorf("over the new limit, Submit = %v", err)
+		}
+		b.Reconfigure(0, 0)
+		b.store(1, 1, 1)
+		wantRun(t, b.drain(Normal), 0, 10_001)
+	})
 }
 
 func TestReportIsRenderedWithItsID(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
 	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/internal/quota"
+	"github.com/pulsegate/pulsegate/buffer/internal/share"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 )
 
@@ -43,9 +44,7 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		if op.qos0 {
 			continue
 		}
-		if m.limits != nil {
-			m.limits.Take(op.from, int64(op.body.to-op.body.from))
-		}
+		m.chargeSender(op.from, int64(op.body.to-op.body.from))
 		group.unacked, load.Unacked = group.unacked+1, load.Unacked+1
 		if load.Unacked == m.schedule.GroupTarget && load.Hurried {
 			m.wakeCommitter()
@@ -91,13 +90,13 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 	case need > 0 && m.fitsBesideDeadLetters(c.appends[0].from, need):
 		return "", nil
 	}
-	if !qos0 && m.limits != nil {
+	if !qos0 {
 		if err := m.admitSender(c.appends[0].from, need); err != nil {
 			return "", err
 		}
 	}
 	switch {
-	case need == 0 || used+m.unwrittenRecords()+need <= room:
+	case need == 0 || used+m.unwrittenRecords()+need <= max(room, m.catchUp.ceiling):
 		return "", nil
 	case need <= room && (used+need <= room || !m.exhausted || m.untrimmed()):
 		// Compressing, thinning or trimming may yet make room.
@@ -119,7 +118,7 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 func (m *memory) fitsBesideDeadLetters(sender Sender, need int64) bool {
 	q, backlog := &m.quota, m.logBytes()-m.aside.bytes+m.unwrittenRecords()
 	return q.Room < q.Log && backlog+need <= quota.LeastRoom && m.aside.bytes < q.Log/10*9 &&
-		m.aside.bytes > 0 && m.aside.bySender[sender] <= q.Room/256
+		m.aside.bytes > 0 && m.aside.bySender[sender] <= share.Quiet(q.Room)
 }
 
 // admitWithoutDisk takes what memory has room for. At QoS 1 and 2 it takes only

@@ -244,3 +244,53 @@ func TestMessageThatCanNeverFitIsWarnedOf(t *testing.T) {
 		}
 	})
 }
+
+func TestNobodyWaitsWhileALoweredLimitIsMet(t *testing.T) {
+	for name, lower := range map[string]func(*box){
+		"reload":  func(b *box) { b.Reconfigure(b.options.MaxSize, 0) },
+		"restart": func(b *box) { must(b.t, b.close()); b.open() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			b := openBox(t, Options{})
+			for range 20 {
+				must(t, b.offer("camera", &message.Message{Topic: "image", Payload: noise(33 << 10)}))
+			}
+			must(t, b.sync())
+			b.options.MaxSize = MinSize
+			lower(b)
+			for commits := 0; b.memory.logBytes() > b.Stats().Capacity; commits++ {
+				var c Change
+				device, m := heartbeat(b.sent, byte(commits%2))
+				c.Append(Normal, Sender{Device: device}, b.clock.Now(), m)
+				if _, err := b.Submit(&c); err != nil || commits > 100 {
+					t.Fatalf("after %d commits: %v", commits, err)
+				}
+				b.sent++
+				must(t, b.sync())
+			}
+			if b.sent < 3 {
+				t.Errorf("the thinning took only %d commits", b.sent)
+			}
+			wantRun(t, slices.DeleteFunc(b.drain(Normal), func(r Record) bool { return r.Device == "camera" }), 0, b.sent)
+		})
+	}
+}
+
+// Page by page, that takes minutes once thinning has mixed up a large file.
+func TestADrainedFileIsGivenBackInOneStep(t *testing.T) {
+	t.Parallel()
+	b := openBox(t, Options{MaxSize: 1 << 20})
+	b.edit(func(c *Change) { c.Put(Sessions, "s", []byte("v")) })
+	b.flood(func(int) Sender { return Sender{Device: "camera"} }, func(int) message.Message { return message.Message{Topic: "image"} })
+	b.drain(Normal)
+	must(t, errors.Join(b.Flush(), b.Flush())) // one deletes the rows
+	if left := b.diskUse("buffer.db"); left > 32<<10 {
+		t.Errorf("%d bytes are left", left)
+	}
+	b.store(10, 10, 1)
+	b.crashAndRun()
+	if wantRun(t, b.drain(Normal), 0, 10); b.table(Sessions)["s"] != "v" || b.warns("buffer_damaged") {
+		t.Errorf("sessions %v, with %v", b.table(Sessions), b.Warnings())
+	}
+}

@@ -221,6 +221,10 @@ func (db *DB) Size() (size, unused int64, err error) {
 // FileSizes returns what the database and its WAL take of the filesystem.
 func (db *DB) FileSizes() int64 { return fileSize(db.file) + fileSize(db.wal) }
 
+// Vacuum rewrites the database without its unused pages, through memory and the
+// WAL. It is a transaction of its own.
+func (db *DB) Vacuum() error { return db.conn.script("VACUUM") }
+
 // Release gives up to size unused bytes back to the filesystem.
 func (db *DB) Release(size int64) error {
 	db.changed = true

@@ -28,7 +28,7 @@ var words = map[string]string{
 	Damaged:     "the buffer was damaged or deleted, so dead letters were lost",
 	Full:        "the buffer was full, so QoS 0 messages were dropped",
 	ReportsFull: "the room for verdicts and events was full, so some were dropped",
-	DiskFailing: "the disk was failing and memory was full, so messages were dropped",
+	DiskFailing: "the disk was failing, so messages that memory could not keep were dropped",
 }
 
 // Counter is not safe for concurrent use.

@@ -11,8 +11,11 @@ import (
 // equal senders still fill nearly all, and the quiet always find room.
 const deviceFactor, groupFactor = 8, 32
 
-// quietShare is the part of the room below which a sender is never refused for its weight.
-const quietShare = 256
+// Quiet returns the part of the room below which a sender is never refused for its weight.
+func Quiet(room int64) int64 { return room / 256 }
+
+// Lone returns the part of the room that a device may fill if nobody else wants any.
+func Lone(room int64) int64 { return room / (deviceFactor + 1) * deviceFactor }
 
 // Limits says how many more bytes the heavy senders may add that cannot be
 // thinned. A group is listed with no device. The zero Limits allows anything.
@@ -74,7 +77,7 @@ func (s size) plus(more size) size { return size{s.total + more.total, s.qos0 + 
 
 // add sets the limits of those among some rivals that are heavy and wanted.
 func (l Limits) add(rivals map[Sender]size, factor, room, free int64, wanted func(Sender) bool) {
-	quiet := room / quietShare
+	quiet := Quiet(room)
 	maps.DeleteFunc(rivals, func(_ Sender, s size) bool { return s.total <= quiet/2 })
 	for sender, own := range rivals {
 		if !wanted(sender) {

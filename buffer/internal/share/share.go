@@ -119,7 +119,7 @@ func (l *Ledger) Heaviest(before [disk.Lanes]uint64, room int64) map[*Usage]bool
 			candidates += u.total
 		}
 	}
-	if candidates < room/256 {
+	if candidates < Quiet(room) {
 		return nil
 	}
 	var heaviest int64

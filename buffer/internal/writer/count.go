@@ -10,10 +10,6 @@ import (
 // by sender only while the log is about half full or more. Then each row that
 // is written or deleted is also read, and those from before are read once.
 
-// bytesPerStep bounds the records that one commit reads for the count. It is
-// twice what a commit adds, so the count catches up with a flood.
-const bytesPerStep = 2 << 20
-
 // census is the count of the rows by sender.
 type census struct {
 	share.Ledger
@@ -29,7 +25,7 @@ func (w *Writer) count(j *Job) error {
 		w.census = &census{}
 	}
 	for i, read := disk.Lanes-1, 0; w.census != nil && i >= 0; {
-		if read >= bytesPerStep {
+		if int64(read) >= 2*j.Quota.Commit { // twice what a commit adds, so the count catches up with a flood
 			j.Again = true
 			break
 		}

@@ -28,6 +28,7 @@ type Job struct {
 
 	Written   int64 // bytes; zero if there was nothing to write
 	Again     bool  // cleanup is left over
+	CaughtUp  bool  // no trimming, counting or thinning is
 	Released  bool  // the last unused pages went back to the filesystem
 	Dropped   disk.Drops
 	DroppedOf map[string]int64 // by device
@@ -55,6 +56,9 @@ func (w *Writer) Write(db *disk.DB, j *Job) error {
 		return nil
 	}
 	j.db, j.rows = db, disk.Scanner{DB: db}
+	if j.Cleanup {
+		j.compact()
+	}
 	err := errors.Join(db.LimitWAL(j.Quota.WAL), db.Begin())
 	if err == nil {
 		err = w.fill(j)
@@ -95,22 +99,29 @@ func (w *Writer) fill(j *Job) error {
 	if err := w.count(j); err != nil {
 		return err
 	}
-	if err := w.thin(j); err != nil || !j.Cleanup {
+	if err := w.thin(j); err != nil {
 		return err
+	}
+	j.CaughtUp = !j.Again
+	if !j.Cleanup || j.Again {
+		return nil
 	}
 	return j.releaseUnused()
 }
+
+// bytesPerTrim bounds the rows that one commit deletes.
+const bytesPerTrim = 2 << 20
 
 // trim deletes acknowledged rows: so many at a time that no commit takes long.
 func (w *Writer) trim(j *Job, i int) error {
 	if !j.Lanes[i].Trim {
 		return nil
 	}
-	acked, enough := j.Lanes[i].Trimmable, int64(bytesPerStep)
+	acked, enough := j.Lanes[i].Trimmable, int64(bytesPerTrim)
 	if w.census != nil {
 		enough = math.MaxInt64 // uncount sets the bound
 	}
-	upTo, err := w.uncount(j, i, 0, acked, bytesPerStep)
+	upTo, err := w.uncount(j, i, 0, acked, bytesPerTrim)
 	if err != nil {
 		return err
 	}
@@ -158,22 +169,6 @@ func (w *Writer) insert(j *Job, i int, p lane.Piece) error {
 		w.census.Charge(i, p.Batch, row.Cost())
 	}
 	return j.db.Insert(row)
-}
-
-// releaseUnused gives pages back to the filesystem once most of the log has
-// gone. Sooner, it would have to move the pages that are still in use.
-func (j *Job) releaseUnused() error {
-	const worthwhile = 64 * disk.PageSize
-	size, unused, err := j.db.Size()
-	overQuota := size > j.Quota.Size-j.Quota.WAL-j.Quota.Memory
-	if err != nil || unused < worthwhile || unused < 8*j.used() && !overQuota {
-		return err
-	}
-	if unused >= j.Quota.Memory+worthwhile {
-		unused, j.Again = j.Quota.Memory, true
-	}
-	j.Released = !j.Again
-	return j.db.Release(unused)
 }
 
 // Apply makes edits in the open transaction.
