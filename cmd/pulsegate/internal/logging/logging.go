@@ -4,9 +4,11 @@ package logging
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
@@ -18,13 +20,20 @@ func ToStderr(level slog.Leveler) *slog.Logger { return New(Stderr(), level, nil
 // attributes as key=value. recent may be nil.
 func New(sink Sink, level slog.Leveler, recent *Recent) *slog.Logger {
 	out := &output{sink: sink, recent: recent, repeats: map[string]*repeat{}}
-	attrs := slog.NewTextHandler(&out.attrs, &slog.HandlerOptions{Level: level, ReplaceAttr: dropBuiltIn})
+	attrs := slog.NewTextHandler(&out.attrs, &slog.HandlerOptions{Level: level, ReplaceAttr: tidy})
 	return slog.New(handler{attrs, out})
 }
 
-func dropBuiltIn(groups []string, attr slog.Attr) slog.Attr {
+// A device chooses its topics, which may have 65,535 bytes, and the log may be on flash.
+const longestText = 2000
+
+// tidy leaves out what a line has elsewhere, and cuts long text.
+func tidy(groups []string, attr slog.Attr) slog.Attr {
 	if groups == nil && slices.Contains([]string{slog.TimeKey, slog.LevelKey, slog.MessageKey}, attr.Key) {
 		return slog.Attr{}
+	}
+	if attr.Value.Kind() == slog.KindString && utf8.RuneCountInString(attr.Value.String()) > longestText {
+		return slog.String(attr.Key, fmt.Sprintf("%.*s...", longestText, attr.Value.String()))
 	}
 	return attr
 }
