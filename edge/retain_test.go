@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/retained"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -81,6 +82,20 @@ func TestRetainedLimit(t *testing.T) {
 	g.skip(2 * time.Hour)
 	p.publish(retainedMsg("c", "in the expired one's place", 1))
 	g.v3("s").subscribe("#", 0).expect("replaced", "in the expired one's place").expectNothing()
+}
+
+func TestExpiredRetainedMessagesMakeRoomInSteps(t *testing.T) {
+	t.Parallel()
+	const most = journal.RowsPerCommit + 10
+	g := startGateway(t, withLimits(Limits{MaxRetained: most}))
+	p := g.v5("p")
+	for i := range most {
+		check(t, p.Send(mqtt.Message{Topic: fmt.Sprint(i), Payload: []byte("x"), Retain: true, Properties: number(mqtt.MessageExpiry, 5)}))
+	}
+	check(t, p.Ping())
+	g.skip(time.Minute)
+	p.publish(retainedMsg("new", "x", 1))
+	equal(t, "rows", len(g.rows(buffer.Retained)), 11)
 }
 
 func TestRetainedQoS0ReachesTheDiskUnasked(t *testing.T) {

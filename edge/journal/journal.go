@@ -19,6 +19,9 @@ type SyncPoint uint64
 // While the disk fails, this is how often the broker asks whether it still does.
 const retryInterval = 100 * time.Millisecond
 
+// RowsPerCommit is about as many as one device should add to a commit, for which all who publish wait.
+const RowsPerCommit = 1500
+
 // Journal is for one goroutine, except for Watch.
 type Journal struct {
 	// State gathers the writes that cannot be refused, such as the removal of a

@@ -180,14 +180,11 @@ func (s *Store) makeRoom(plan *Plan) error {
 	if memory <= 0 && disk <= 0 {
 		return nil
 	}
-	full := a.Room(ledger.RetainedTopics) < topics || a.Room(ledger.RetainedMemory) < memory || a.Room(ledger.RetainedDisk) < disk
-	if full && s.timers.Now >= s.nextSweep {
-		s.nextSweep = s.timers.Now.Add(sweepInterval)
-		for e := range s.expiring {
-			if e != old && e.Expired(s.timers) {
-				s.remove(e)
-			}
-		}
+	fits := func() bool {
+		return a.Room(ledger.RetainedTopics) >= topics && a.Room(ledger.RetainedMemory) >= memory && a.Room(ledger.RetainedDisk) >= disk
+	}
+	if !fits() && s.timers.Now >= s.nextSweep {
+		s.sweep(old, fits)
 	}
 	if topics > 0 {
 		if err := a.Check(ledger.RetainedTopics, topics); err != nil {
@@ -240,6 +237,21 @@ func (s *Store) charge(e *entry, sign int64) {
 		a.Add(ledger.RetainedMemory, sign*memory)
 		a.Add(ledger.RetainedDisk, sign*disk)
 	}
+}
+
+// sweep removes expired messages. Once there is room it stops after many, since all who publish wait for their rows.
+func (s *Store) sweep(except *entry, enough func() bool) {
+	removed := 0
+	for e := range s.expiring {
+		if removed >= journal.RowsPerCommit && enough() {
+			return
+		}
+		if e != except && e.Expired(s.timers) {
+			s.remove(e)
+			removed++
+		}
+	}
+	s.nextSweep = s.timers.Now.Add(sweepInterval)
 }
 
 func (s *Store) remove(e *entry) {

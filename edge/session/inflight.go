@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
@@ -53,7 +54,7 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 			return nil, ForClient
 		}
 		switch d := q.waiting.Front(); {
-		case q.skipped >= rowsPerCommit/2: // each has two rows
+		case q.skipped >= journal.RowsPerCommit/2: // each has two rows
 			q.skipped, q.skipsSynced = 0, s.AwaitSync()
 			return nil, ForTurn
 		case !s.table.Journal.Settled(q.skipsSynced), d.replay() != nil && s.Stored() && s.table.Journal.Busy():

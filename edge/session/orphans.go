@@ -6,9 +6,6 @@ import (
 	"github.com/pulsegate/pulsegate/edge/shrink"
 )
 
-// As many as one device may add to a commit.
-const rowsPerCommit = 1500
-
 // orphans are the rows that the queues of ended sessions leave on disk. One queue may
 // have 200,000, and all who publish would wait seconds for a commit that deleted them.
 // So they go a few at a time. After a crash, Load finds the rest.
@@ -39,7 +36,7 @@ func (s *Session) deleteQueueRow(row queueRow) {
 func (t *Table) Sweep() {
 	o := &t.orphans
 	if len(o.rows) > 0 && t.Journal.Synced(o.point) {
-		t.deleteOrphans(max(rowsPerCommit, len(o.rows)/128)) // many devices must not outpace it
+		t.deleteOrphans(max(journal.RowsPerCommit, len(o.rows)/128)) // many devices must not outpace it
 		o.point = t.Journal.AwaitIf(len(o.rows) > 0)
 	}
 }
