@@ -11,6 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/login"
+	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
@@ -58,6 +59,32 @@ func TestWillsOfOneDeviceDoNotFanOutAllAtOnce(t *testing.T) {
 	g.sync()
 	eventually(t, "all wills", func() bool { return g.Stats().Queued == n*n })
 	subscribers[0].expect("gone")
+}
+
+func TestSearchThatFindsNobodyCountsAsWork(t *testing.T) {
+	t.Parallel()
+	const filters, wills = 64, 8
+	g, deep := startGateway(t), strings.Repeat("0/", 120)
+	s := g.v3("s")
+	for i := range filters {
+		s.subscribe(filterOfZeros(i, 6)+strings.Repeat("/+", 114)+"/never", 0)
+	}
+	for i := range wills {
+		o := lasting(fmt.Sprint("dies", i), 3600)
+		o.Will = &mqtt.Message{Topic: fmt.Sprint(deep, i), Properties: number(mqtt.WillDelay, 100)}
+		g.connect(o).crash()
+	}
+	g.waitConnections(1)
+	var result router.Outcome
+	late := g.inspect(func() bool {
+		result = must(g.router.Publish(&message.Message{Topic: deep}, &router.Route{Topic: deep}, router.Origin{}))
+		g.time.Skip(101 * time.Second)
+		g.timers.Now = g.timers.Clock.Now()
+		g.timers.FireDue(g.timers.Now)
+		return g.wills.Waiting()
+	})
+	equal(t, "some wills wait for a later round", late, true)
+	equal(t, "a publish counts each level of each filter", result.Work > filters*114, true)
 }
 
 func TestRetainedMessagesMayOutweighTheirSubscribersShare(t *testing.T) {

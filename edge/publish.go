@@ -62,7 +62,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	}
 	p.Topic = c.lastTopic.Topic
 	result, err := b.publishFrom(c, &p, f.Dup)
-	b.reader.work += result.Visited
+	b.reader.work += result.Work
 	if errors.Is(err, buffer.ErrBusy) {
 		return err
 	}

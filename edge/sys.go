@@ -39,7 +39,7 @@ func (s *sysTopics) refresh() {
 	stats, wanted := s.counts(), false
 	set := func(name, value string) {
 		name = sysRoot + name
-		wanted = wanted || s.router.Sessions.Subscribers(name) > 0
+		wanted = wanted || s.router.Sessions.HasSubscribers(name)
 		if !s.router.Retained.Holds(name, value) {
 			// At QoS 0 and in memory, nothing goes to the store, so nothing can fail.
 			_, _ = s.router.Publish(&message.Message{Topic: name, Payload: []byte(value), Retain: true}, &router.Route{Topic: name}, router.Origin{})

@@ -25,6 +25,7 @@ type Index[T any] struct {
 	cache     map[string][]T
 	cacheSize int
 	version   uint64
+	steps     int // of the last search
 }
 
 type node struct {
@@ -114,17 +115,19 @@ func (x *Index[T]) Version() uint64 { return x.version }
 
 // Match returns the values whose filters select name, in the order of their
 // keys. The caller must not change the result, nor name's bytes.
-func (x *Index[T]) Match(name string) []T {
+// steps is the work that it took, which filters that fail only at their last level can make large.
+func (x *Index[T]) Match(name string) (found []T, steps int) {
 	if len(x.values) == 0 {
-		return nil
+		return nil, 0
 	}
 	if found, ok := x.cache[name]; ok {
-		return found
+		return found, 0
 	}
+	x.steps = 0
 	// A leading wildcard does not see topics that start with $. [MQTT-4.7.2-1]
 	keys := x.match(make([]string, 0, 8), &x.root, name, !strings.HasPrefix(name, "$"))
 	slices.Sort(keys)
-	found := make([]T, len(keys))
+	found = make([]T, len(keys))
 	for i, key := range keys {
 		found[i] = x.values[key]
 	}
@@ -133,10 +136,11 @@ func (x *Index[T]) Match(name string) []T {
 	}
 	x.cache[name] = found
 	x.cacheSize += cacheEntrySize + len(name) + strconv.IntSize/8*len(found)
-	return found
+	return found, x.steps
 }
 
 func (x *Index[T]) match(keys []string, parent *node, name string, wildcards bool) []string {
+	x.steps++
 	level, rest, more := strings.Cut(name, "/")
 	candidates := [2]*node{x.branches[branch{parent, level}]}
 	if wildcards {

@@ -45,7 +45,7 @@ func TestMatchAgreesWithTheSpecificationWhileFiltersComeAndGo(t *testing.T) {
 		for _, name := range slices.Concat(names, names) { // the second time from the cache
 			want := slices.DeleteFunc(slices.Clone(filters), func(f string) bool { return !present[f] || !topic.Match(f, name) })
 			slices.Sort(want)
-			if got := x.Match(name); !slices.Equal(got, want) {
+			if got, _ := x.Match(name); !slices.Equal(got, want) {
 				t.Fatalf("round %d, %q: got %q, want %q", round, name, got, want)
 			}
 		}

@@ -206,7 +206,8 @@ func (l *List) Hold(m *message.Message, upstream string, delivered bool) *Comman
 	}
 	var c *Command
 	selects := func(filter string) bool { return topic.Match(filter, m.Topic) }
-	for _, group := range l.awaited.Match(m.Topic) {
+	matches, _ := l.awaited.Match(m.Topic)
+	for _, group := range matches {
 		for _, s := range *group {
 			listed := c != nil && len(s.commands) > 0 && s.commands[len(s.commands)-1] == c
 			if listed || !slices.ContainsFunc(s.filters, selects) || slices.ContainsFunc(s.back, selects) {

@@ -39,7 +39,7 @@ func (q *Injector) tryCommand(m *injection) (Outcome, error) {
 	case m.Retain && q.HoldsUp(from.Account):
 		return Outcome{}, buffer.ErrBusy // as a device would wait; otherwise it would not be retained
 	case m.held == nil && !m.Retain:
-		m.held = q.returning.Hold(&m.Message, m.command.Upstream, q.Router.Sessions.Subscribers(m.Topic) > 0)
+		m.held = q.returning.Hold(&m.Message, m.command.Upstream, q.Router.Sessions.HasSubscribers(m.Topic))
 	}
 	return q.Router.Publish(&m.Message, &Route{Topic: m.Topic}, from)
 }

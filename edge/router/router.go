@@ -71,7 +71,7 @@ type Origin struct {
 
 // Outcome is what became of a message.
 type Outcome struct {
-	Visited   int              // subscriptions that were looked at, even if it then failed
+	Work      int              // of finding its receivers, even if it then failed
 	Congested *session.Session // one such receiver, if there is any
 	Unsynced  bool             // it is not safe until the next sync
 	Receipt   buffer.Receipt   // set if the upstream can make it safe without the disk
@@ -97,7 +97,7 @@ func (r *Router) Publish(m *message.Message, route *Route, from Origin) (Outcome
 	if err := r.planStorage(&p, route); err != nil {
 		return Outcome{}, err
 	}
-	targets, visited := r.Sessions.Targets(m, &route.matches, from.Session)
+	targets, work := r.Sessions.Targets(m, &route.matches, from.Session)
 	defer clear(targets)
 	if !from.UpstreamOnly && (from.command == nil || !from.command.Quiet) {
 		p.targets = targets
@@ -107,7 +107,7 @@ func (r *Router) Publish(m *message.Message, route *Route, from Origin) (Outcome
 	if err == nil {
 		r.deliver(&p, &result)
 	}
-	result.Visited = visited
+	result.Work = work
 	return result, err
 }
 

@@ -10,7 +10,7 @@ import (
 
 // A will is published outside its client's turn, and thousands may fall due at once,
 // each for thousands of subscriptions. So in one round, the wills of a device or a
-// group reach about this many, and the rest follow in later rounds.
+// group take about this much work, and the rest follow in later rounds.
 const willWorkPerRound = 8192
 
 // Wills spreads those of each device or group over rounds.
@@ -53,7 +53,7 @@ func (w *Wills) Add(s *session.Session, m message.Message) {
 
 // publish counts the work beforehand, since a busy store may put it off.
 func (w *Wills) publish(will injection) {
-	w.work[will.Account.Group()] += w.injector.Router.Sessions.Subscribers(will.Topic)
+	w.work[will.Account.Group()] += w.injector.Router.Sessions.Work(will.Topic)
 	w.injector.add(will)
 }
 

@@ -146,29 +146,38 @@ type Matches struct {
 // Memory returns what m may keep alive.
 func (m *Matches) Memory() int64 { return 8 * int64(len(m.groups)) }
 
-// Subscribers returns how many subscriptions select name.
-func (t *Table) Subscribers(name string) (count int) {
+// HasSubscribers reports whether any subscription selects name.
+func (t *Table) HasSubscribers(name string) bool {
 	t.unpackSubscribers(name)
-	for _, g := range t.groups.Match(name) {
-		count += len(g.members)
-	}
-	return count
+	groups, _ := t.groups.Match(name)
+	return len(groups) > 0
 }
 
-// Targets returns who gets m, valid until the next call, and how many subscriptions
-// it looked at. A session whose subscriptions overlap gets one message, at their
+// Work returns what a message to name costs: the steps of the search, and the subscriptions that it finds.
+func (t *Table) Work(name string) int {
+	t.unpackSubscribers(name)
+	groups, work := t.groups.Match(name)
+	for _, g := range groups {
+		work += len(g.members)
+	}
+	return work
+}
+
+// Targets returns who gets m, valid until the next call, and the Work that
+// it took. A session whose subscriptions overlap gets one message, at their
 // highest QoS and with all their identifiers.
-func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session) (_ []Target, visited int) {
+func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session) (_ []Target, work int) {
 	if m.QoS > 0 {
 		t.unpackSubscribers(m.Topic)
 	}
 	if version := t.groups.Version(); cached.version != version {
-		cached.groups, cached.version = t.groups.Match(m.Topic), version
+		cached.groups, work = t.groups.Match(m.Topic)
+		cached.version = version
 	}
 	t.published++
 	t.targets = t.targets[:0]
 	for _, g := range cached.groups {
-		visited += len(g.members)
+		work += len(g.members)
 		if g.shared {
 			sub := g.pick(m)
 			if sub != nil {
@@ -188,7 +197,7 @@ func (t *Table) Targets(m *message.Message, cached *Matches, publisher *Session)
 			}
 		}
 	}
-	return t.targets, visited
+	return t.targets, work
 }
 
 // SplitShare returns the filter proper.
