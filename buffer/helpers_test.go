@@ -82,13 +82,16 @@ func (b *box) open() {
 	b.Store = store
 }
 
-// run returns once Run has made its first commit.
+// run returns once Run has made its first commit, and has counted a full backlog.
 func (b *box) run() {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- b.Run(ctx) }()
 	b.stop = func() { cancel(); <-done }
-	must(b.t, b.Ping(ctx))
+	for counting := true; counting; {
+		must(b.t, b.Ping(ctx))
+		b.memory.locked(func() { counting = b.memory.catchUp.added != nil && b.memory.failure == nil })
+	}
 }
 
 func (b *box) close() error {
