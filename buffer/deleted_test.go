@@ -56,7 +56,7 @@ func TestDatabasePutInPlaceOfTheOneInUseIsSetAside(t *testing.T) {
 		b.store(1, 1, 1)
 		b.crashAndRun()
 		wantRun(t, b.drain(Normal), 300, 301)
-		if n, err := b.Import(t.Context(), b.file("buffer.aside-1.db")); n != 143 || err != nil {
+		if n, err := b.Import(t.Context(), b.file("buffer.aside-1.db")); n != 143+1 || err != nil { // with a dead letter
 			t.Errorf("Import = %d, %v", n, err)
 		}
 	})

@@ -89,8 +89,9 @@ func (s *Store) copyFrom(ctx context.Context, other *Store) (count int64, err er
 			err = s.flushIfPressed()
 		}
 		if err != nil {
-			return 0, fmt.Errorf("its dead letters: %w", err)
+			return count, fmt.Errorf("its dead letters: %w", err)
 		}
+		count++
 	}
 	var body []byte
 	for r, err := range other.Backlog() {

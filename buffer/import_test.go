@@ -45,7 +45,7 @@ func TestImportBringsDatesAndDeadLettersButRetainsNothing(t *testing.T) {
 	must(t, b.close())
 	b.options.Dir, b.time = t.TempDir(), clocktest.Boot(2, noon.Add(day))
 	b.open()
-	if n, err := b.Import(t.Context(), "testdata/v1/buffer.db"); n != 143 || err != nil {
+	if n, err := b.Import(t.Context(), "testdata/v1/buffer.db"); n != 143+1 || err != nil {
 		t.Fatalf("Import = %d, %v", n, err)
 	}
 	b.restart()
