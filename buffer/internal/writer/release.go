@@ -22,13 +22,14 @@ func (j *Job) compact() {
 	}
 }
 
-// releaseUnused gives pages back to the filesystem once most of the log has
-// gone. Sooner, it would have to move the pages that are still in use.
+// releaseUnused gives pages back to the filesystem once the log has drained.
+// Sooner, it would have to move the pages that are still in use.
 func (j *Job) releaseUnused() error {
 	const worthwhile, step = 64 * disk.PageSize, 16 * disk.PageSize
 	size, unused, err := j.db.Size()
 	overQuota := size > j.Quota.Size-j.Quota.WAL-j.Quota.Memory
-	if err != nil || unused < worthwhile || unused < 8*j.used() && !overQuota {
+	drained := j.used()-j.Aside <= j.Quota.Memory/2 && unused >= 8*j.used()
+	if err != nil || unused < worthwhile || !drained && !overQuota {
 		return err
 	}
 	for released, began := int64(0), time.Now(); released < unused; released += step {
