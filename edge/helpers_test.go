@@ -4,11 +4,13 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"log/slog"
 	"net"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -38,7 +40,11 @@ const (
 	extraPort // if the test adds one
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+// The tests mostly wait, for a sync or for real time, so more run at once than there are cores.
+func TestMain(m *testing.M) {
+	must(0, flag.Set("test.parallel", fmt.Sprint(2*runtime.GOMAXPROCS(0))))
+	goleak.VerifyTestMain(m)
+}
 
 // gateway is a real broker on loopback, with a real store.
 type gateway struct {
