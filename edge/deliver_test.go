@@ -10,6 +10,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
@@ -260,17 +261,18 @@ func TestMessageTooLargeForManyIsNotEncodedForAllInThePublishersTurn(t *testing.
 	equal(t, "dropped", g.Stats().Dropped, 5)
 }
 
-func TestLongRunOfExpiredMessagesLeavesTheDiskInSteps(t *testing.T) {
+func TestLongStoredQueueEmptiesNoFasterThanItsRowsAreDeleted(t *testing.T) {
 	t.Parallel()
+	const expired, fresh, twoCommits = 1000, 3000, journal.RowsPerCommit
 	g := startGateway(t)
 	g.persistent("s").subscribe("t", 1).leave()
-	stale := slices.Repeat([]mqtt.Message{{Topic: "t", QoS: 1, Properties: number(mqtt.MessageExpiry, 1)}}, 1000)
-	g.connect(mqtt.Options{ClientID: "p", V5: true, Window: 1000}).publish(append(stale, msg("t", "fresh", 1))...)
+	messages, payloads := numbered("t", fresh, 1)
+	stale := slices.Repeat([]mqtt.Message{{Topic: "t", QoS: 1, Properties: number(mqtt.MessageExpiry, 1)}}, expired)
+	g.connect(mqtt.Options{ClientID: "p", V5: true, Window: 1000}).publish(append(stale, messages...)...)
 	g.skip(time.Minute)
 	resume := g.stallDisk()
-	s := g.persistent("s")
-	g.sync()
-	equal(t, "dropped before a commit", g.Stats().Dropped, 750)
+	s := g.persistent("s").expect(payloads[:twoCommits-expired]...)
+	s.expectSilence(brief)
 	resume()
-	s.expect("fresh")
+	s.expect(payloads[twoCommits-expired:]...)
 }

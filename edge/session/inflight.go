@@ -20,6 +20,9 @@ const (
 	reducedInFlightBytes = 32 << 10
 
 	packetIDs = math.MaxUint16
+
+	// A shorter queue never waits for the disk. In a longer one, each message has two rows.
+	longQueue, takenPerCommit = 2 * MaxInFlight, journal.RowsPerCommit / 2
 )
 
 // PacketID is zero at QoS 0.
@@ -53,11 +56,9 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 		if q.waiting.Len() == 0 {
 			return nil, ForClient
 		}
+		s.paceBacklog()
 		switch d := q.waiting.Front(); {
-		case q.skipped >= journal.RowsPerCommit/2: // each has two rows
-			q.skipped, q.skipsSynced = 0, s.AwaitSync()
-			return nil, ForTurn
-		case !s.table.Journal.Settled(q.skipsSynced), d.replay() != nil && s.Stored() && s.table.Journal.Busy():
+		case q.taken >= takenPerCommit, d.replay() != nil && s.Stored() && s.table.Journal.Busy():
 			return nil, ForSync
 		case d.replay() != nil:
 			searches := d.replay().selection == nil
@@ -66,7 +67,8 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 				return nil, ForTurn
 			}
 		case s.expired(d):
-			s.skip(q.removeWaiting(0), droppedExpired)
+			q.taken++
+			s.drop(q.removeWaiting(0), droppedExpired)
 		case d.QoS == 0:
 			return d, 0
 		case !s.hasRoomInFlight(window):
@@ -75,6 +77,7 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 			q.awaitsSync = true
 			return nil, ForSync
 		default:
+			q.taken++
 			q.markInFlight()
 		}
 	}
@@ -88,10 +91,15 @@ func (s *Session) Next(window int) (*Delivery, Wait) {
 	}
 }
 
-// skip drops a message whose turn has come. No acknowledgement paces that, so Next does.
-func (s *Session) skip(d Delivery, cause string) {
-	s.queue.skipped++
-	s.drop(d, cause)
+// paceBacklog keeps a long stored queue from emptying faster than its rows can be deleted.
+// They would pile up for one commit, and all who publish would wait for it.
+func (s *Session) paceBacklog() {
+	switch q := &s.queue; {
+	case !s.Stored() || q.waiting.Len() < longQueue || s.table.Journal.Failing():
+		q.taken = 0
+	case q.taken >= takenPerCommit && s.table.Journal.Settled(q.takenBefore):
+		q.taken, q.takenBefore = 0, s.AwaitSync()
+	}
 }
 
 // expired does not count the gateway's own delay, such as the wait for a sync,
@@ -117,11 +125,11 @@ func (s *Session) Sent(fits bool) {
 		q.inFlight.Items()[q.resent].Dup = true
 		q.resent++
 	case inFlight:
-		s.skip(q.removeInFlight(q.resent), DroppedTooLarge)
+		s.drop(q.removeInFlight(q.resent), DroppedTooLarge)
 	case fits:
 		s.finish(q.removeWaiting(0))
 	default:
-		s.skip(q.removeWaiting(0), DroppedTooLarge)
+		s.drop(q.removeWaiting(0), DroppedTooLarge)
 	}
 	s.reviewSpareRoom()
 	if !s.HasUnsent() {

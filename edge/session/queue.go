@@ -68,9 +68,9 @@ type queue struct {
 	// When it last had nothing to wait for but the gateway itself.
 	caughtUp   clock.Instant
 	awaitsSync bool
-	// Messages that Next has passed over, and the point that covers the deletion of those before.
-	skipped     int32
-	skipsSynced journal.SyncPoint
+	// Messages taken from a long queue, and the point that covers those before them.
+	taken       int32
+	takenBefore journal.SyncPoint
 }
 
 func (q *queue) len() int { return q.inFlight.Len() + q.waiting.Len() }
