@@ -123,13 +123,14 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 // isOwnGap reports whether a silence that is ending was the device's own doing.
 func (j *Judge) isOwnGap(d *device, at clock.Instant) bool {
 	stalled := at.Sub(j.next) >= ShortestStall // and the judge has yet to be told
-	if stalled || d.incident != nil || d.status == verdict.Left && !d.sleeps() || d.loop.Looping(at) || d.source != nil && d.source.notAlone {
+	switch {
+	case stalled || d.loop.Looping(at) || d.status == verdict.Left && !d.sleeps():
 		return false
-	}
-	if d.relayed() && !d.habit.Known() {
-		return true // a hub on a bad link is seldom clear of trouble
-	}
-	if d.relayed() && (d.parent.status != verdict.Online || d.source.recovery != nil) {
+	case d.sleeps() && !d.habit.Known():
+		return true // until it has a period, its sleep itself passes for trouble
+	case d.incident != nil || d.source != nil && d.source.notAlone:
+		return false
+	case d.relayed() && (d.parent.status != verdict.Online || d.source.recovery != nil):
 		return false
 	}
 	// A disk that is always a little slow must not keep a period from being learned.

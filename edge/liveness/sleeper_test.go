@@ -208,3 +208,20 @@ func TestSleeperThatWakesWhileItsProxyIsBrieflyAwayIsNotFailed(t *testing.T) {
 		}
 	}
 }
+
+func TestNewSleepersThatSeemToFallSilentTogetherStillLearnTheirPeriod(t *testing.T) {
+	for _, apart := range []time.Duration{0, 10 * second, 70 * second} {
+		w := newWorld(t, Config{})
+		w.fleet("other", 2, 10*second)
+		for i := range 4 {
+			w.visitor(fmt.Sprint("sleeper", i), 5*time.Minute, sim.Vanishes)
+			w.Run(apart)
+		}
+		w.Run(30 * time.Minute)
+		events := len(w.Events)
+		w.Run(time.Hour)
+		if n := w.Devices[2]; len(w.Events) > events || present(n).PeriodMS != 300_000 {
+			t.Errorf("%v apart: %d events\n%s", apart, len(w.Events), w.details(n.Name))
+		}
+	}
+}
