@@ -49,6 +49,7 @@ type device struct {
 	told       verdict.Status // what the upstream was last told
 	reported   verdict.Status // a status that was observed, for the next sweep to pronounce
 	recoveries uint8          // that it has been given since it was seen
+	excused    uint8          // gaps in a row that were not its own doing
 	wakeUps    uint8          // brief connections in a row
 
 	enrolled  bool // it is in the roster, and not just connected

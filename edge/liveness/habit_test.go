@@ -423,3 +423,28 @@ func TestJitterOfAThirdDrawsNoProbes(t *testing.T) {
 		t.Fatalf("it was probed %d times", n.Probed)
 	}
 }
+
+func TestFleetThatSlowsDownTogetherIsNoIncidentForGood(t *testing.T) {
+	for name, join := range map[string]func(*world, *node){
+		"sleepers":       func(_ *world, n *node) { n.Visits = edge.EndedByDisconnect },
+		"behind a hub":   func(w *world, n *node) { n.Hub = w.Devices[0] },
+		"behind a proxy": func(w *world, n *node) { n.Behind = w.Boxes[1]; n.Connect() },
+	} {
+		for _, slower := range []time.Duration{2 * time.Minute, 25 * time.Minute} {
+			w := newWorld(t, Config{})
+			w.Add(sim.Proxy, "proxy", w.LAN)
+			w.fleet("other", 1, time.Minute)
+			for i := range 4 {
+				join(w, w.Device(fmt.Sprint("d", i), 30*second))
+			}
+			w.Run(10 * time.Minute)
+			for _, n := range w.Devices[1:] {
+				n.Period = slower
+			}
+			w.Run(15 * slower)
+			if n := w.Devices[1]; len(w.Incidents()) > 4 || w.alarms(n, 0) > 3 || present(n).PeriodMS != slower.Milliseconds() {
+				t.Errorf("%s, every %v: %d incidents, a period of %d ms, and %q", name, slower, len(w.Incidents()), present(n).PeriodMS, w.Story(n.Name))
+			}
+		}
+	}
+}

@@ -16,6 +16,8 @@ const (
 	shortestStay = 3 * time.Second
 	// A device that only announces itself is not taken for a sleeper on a shorter cycle.
 	shortestSleep = 30 * time.Second
+	// If more gaps in a row than this are laid to its path, a device has slowed down with its neighbours.
+	mostExcused = 2
 )
 
 // Published notes what a message that came over c says.
@@ -99,7 +101,7 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 	}
 	d.counted = at
 	switch wasLate := d.finding.overdue || d.status.Gone(); {
-	case start == never || !j.isOwnGap(d, at):
+	case start == never || !j.teaches(d, at):
 	case !betweenConnections && (d.status == verdict.Silent || wasLate && p != nil && p.outage >= quietAfter):
 		d.habit.Remember(habit.Blackout, gap, start)
 	case d.status == verdict.Late && d.habit.Known() && !betweenConnections && d.lossy(at):
@@ -118,6 +120,19 @@ func (j *Judge) countGap(d *device, betweenConnections bool, at clock.Instant) b
 		j.wakeBy(at.Add(soon))
 	}
 	return true
+}
+
+// teaches reports whether the gap that is ending is to be learned from, and counts those that are not.
+func (j *Judge) teaches(d *device, at clock.Instant) bool {
+	switch {
+	case j.isOwnGap(d, at):
+		d.excused = 0
+		return true
+	case d.inGrace() && !d.grace.why.Unreachable(): // the gateway's own trouble
+		return false
+	}
+	d.excused = min(d.excused, mostExcused) + 1
+	return d.excused > mostExcused
 }
 
 // isOwnGap reports whether a silence that is ending was the device's own doing.
