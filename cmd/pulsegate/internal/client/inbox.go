@@ -13,7 +13,7 @@ type Delivery = link.Delivery
 
 // Past either of these, the client stops reading until Receive is called.
 const (
-	inboxMessages = 2048
+	inboxMessages = 8192
 	inboxBytes    = 4 << 20
 )
 

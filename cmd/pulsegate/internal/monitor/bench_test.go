@@ -30,7 +30,7 @@ func BenchmarkStart(b *testing.B) {
 			State: state, MaxGateways: 1000, MaxDevices: len(replay), HistorySize: 1 << 30, Out: io.Discard, JSON: true, Log: slog.New(slog.DiscardHandler),
 		})
 		rig.Check(b, err)
-		for deliveries := range slices.Chunk(replay, 2048) {
+		for deliveries := range slices.Chunk(replay, 8192) {
 			rig.Check(b, m.applyAndAnnounce(deliveries))
 		}
 		rig.Check(b, m.Close())
