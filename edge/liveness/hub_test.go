@@ -242,3 +242,23 @@ func TestHubThatLosesPowerLongBeforeItsOwnHeartbeatIsDueIsNotCalledConnected(t *
 	w.want("online silent", hub)
 	w.wantEvidence(w.Devices[3], "which has stopped: see its own verdict")
 }
+
+func TestHubThatHadOneShortConnectionIsNoSleeper(t *testing.T) {
+	w := newWorld(t, Config{})
+	hub := w.Device("hub", 0)
+	hub.Keepalive = 15 * second
+	hub.Connect()
+	dies, slow := w.Device("dies", 30*second), w.Device("slow", 5*time.Minute)
+	dies.Hub, slow.Hub = hub, hub
+	w.Run(time.Hour)
+	w.Restart(second)
+	hub.Connect()
+	w.Run(40 * second)
+	hub.Close(edge.EndedByKeepalive)
+	hub.Connect()
+	w.Run(time.Minute)
+	dies.Unpowered = true
+	w.Run(30 * time.Minute)
+	w.want("online", hub, slow)
+	w.want("online silent", dies)
+}

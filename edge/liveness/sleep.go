@@ -45,10 +45,16 @@ func (d *device) noteBeatWhileAwake(c *Conn, at clock.Instant) {
 	}
 }
 
-// noteLongStay notices a device that used to hang up, and whose host still answers when its next wake-up is due.
+// noteLongStay notices a connection that is no wake-up. It has been active for too long,
+// or its device used to hang up, and its host still answers when the next wake-up is due.
 func (d *device) noteLongStay() {
-	if p := d.probe(); p != nil && p.answering() && d.sleeper && !d.habit.Fixed() && d.ended.byDevice() {
-		d.stay(d.conn)
+	c := d.conn
+	if c == nil || c.stayed {
+		return
+	}
+	lingers := c.probe != nil && c.probe.answering() && d.sleeper && !d.habit.Fixed() && d.ended.byDevice()
+	if lingers || c.lastHeard().Sub(c.opened) >= longestWakeUp {
+		d.stay(c)
 	}
 }
 
