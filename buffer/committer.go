@@ -3,16 +3,13 @@ package buffer
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
-	"github.com/pulsegate/pulsegate/buffer/internal/drops"
 	"github.com/pulsegate/pulsegate/buffer/internal/recovery"
 	"github.com/pulsegate/pulsegate/buffer/internal/writer"
 )
@@ -200,38 +197,6 @@ func (c *committer) findOldest() {
 			}
 		})
 	}
-}
-
-// abandon gives up the records that only memory has, and returns how many of them
-// no publisher will send again. A full disk may still take that count. It takes mu itself.
-func (c *committer) abandon() int64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	var lost disk.Drops
-	m := c.memory.lock()
-	for i := range m.lanes {
-		unsynced, _ := m.lanes[i].TakeUnsynced()
-		for _, b := range unsynced {
-			for e := range b.All {
-				kind, _, _, _ := batch.Split(e.Body)
-				qos0, _ := batch.Peek(e.Body)
-				if qos0 || kind != batch.KindMessage {
-					lost = lost.Plus(m.clock, disk.Drops{Count: 1, From: b.Stamp(e), To: b.Stamp(e)})
-				}
-			}
-		}
-	}
-	m.noteDropped(drops.DiskFailing, "", lost)
-	m.saveDrops()
-	j := m.newJob(c.ledger)
-	j.Force, j.Edits = true, m.unwrittenAside()
-	maps.Copy(j.Edits, m.tables.Table(uint8(dropsTable)))
-	m.mu.Unlock()
-	if c.files.DB != nil {
-		c.files.DropBallast()
-		_ = c.write(j) // the caller has the disk's error already
-	}
-	return lost.Count
 }
 
 // release takes mu itself.

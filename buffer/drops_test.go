@@ -1,6 +1,7 @@
 package buffer
 
 import (
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -91,33 +92,40 @@ func TestDropsThatACrashLeavesUnreportedStillNameTheirDevice(t *testing.T) {
 }
 
 func TestAStopOnAFullDiskCountsWhatMemoryHeld(t *testing.T) {
-	bubble(t, func(t *testing.T) {
-		var b *box
-		full := false // it still takes a commit that adds nothing, once the ballast is gone
-		b = runBox(t, Options{BeforeSync: func() error {
-			if full && b.diskUse("buffer.ballast") > 0 {
-				return syscall.ENOSPC
-			}
-			return nil
-		}})
-		b.store(5, 5, 1)
-		b.committer.mu.Lock()
-		b.committer.files.CloseTail()
-		full = true
-		b.committer.mu.Unlock()
-		b.send(7, 0)
-		b.send(3, 1) // their publishers get no acknowledgement
-		if err := b.close(); err == nil || !strings.HasSuffix(err.Error(), "lost from memory: 7") {
-			t.Errorf("Close = %v", err)
-		}
-		full = false
-		b.open()
-		b.run()
-		b.drain(Priority)
-		wantRun(t, b.drain(Normal), 0, 5)
-		events, stats := b.events(report.Dropped), b.Stats()
-		if len(events) != 1 || events[0].Count != 7 || stats.Dropped != 7 || !stats.Previous.Clean || b.warns("buffer_damaged") {
-			t.Errorf("%+v, with %+v and %v", events, stats, b.Warnings())
-		}
-	})
+	for _, hasTail := range []bool{true, false} {
+		t.Run(fmt.Sprint("tail ", hasTail), func(t *testing.T) {
+			bubble(t, func(t *testing.T) {
+				var b *box
+				full := false
+				b = runBox(t, Options{BeforeSync: func() error {
+					if full && (hasTail || b.diskUse("buffer.ballast") > 0) {
+						return syscall.ENOSPC
+					}
+					return nil
+				}})
+				b.store(5, 5, 1)
+				b.committer.mu.Lock()
+				full = true
+				if !hasTail {
+					b.committer.files.CloseTail()
+				}
+				b.committer.mu.Unlock()
+				b.send(7, 0)
+				b.NoteDropped("", drops.DiskFailing, 100, b.clock.Stamp(), b.clock.Stamp()) // its event is in memory at the stop
+				b.send(3, 1)                                                                // their publishers get no acknowledgement
+				if err := b.close(); err == nil || !strings.HasSuffix(err.Error(), "lost from memory: 7") {
+					t.Errorf("Close = %v", err)
+				}
+				full, b.reports = false, nil
+				b.open()
+				b.run()
+				b.drain(Priority)
+				wantRun(t, b.drain(Normal), 0, 5)
+				events, stats := b.events(report.Dropped), b.Stats()
+				if len(events) != 1 || events[0].Count != 107 || stats.Dropped != 107 || !stats.Previous.Clean || b.warns("buffer_damaged") {
+					t.Errorf("%+v, with %+v and %v", events, stats, b.Warnings())
+				}
+			})
+		})
+	}
 }

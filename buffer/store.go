@@ -116,28 +116,3 @@ func (s *Store) Reconfigure(maxSize int64, ackDelay time.Duration) {
 	}
 	m.wakeCommitter()
 }
-
-// Close writes what is left, notes a clean end, and unlocks the directory. Run
-// must have returned.
-func (s *Store) Close() error {
-	m := s.memory.lock()
-	if m.closed {
-		m.mu.Unlock()
-		return nil
-	}
-	m.storeEpoch()
-	if !m.reportsFull() && m.failure == nil { // else the counts are likelier to be saved than an event
-		m.reportDrops()
-	}
-	m.closed, m.ledgerStale = true, true
-	m.mu.Unlock()
-	s.announce()
-	if s.options.ReadOnly {
-		return s.committer.release()
-	}
-	err := s.Flush()
-	if err != nil {
-		err = fmt.Errorf("%w; QoS 0 messages and reports lost from memory: %d", err, s.committer.abandon())
-	}
-	return errors.Join(err, s.committer.release())
-}
