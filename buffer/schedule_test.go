@@ -137,6 +137,7 @@ func TestHungDiskHoldsUpNeitherSubmitNorReaders(t *testing.T) {
 }
 
 func TestDevicesThatWaitInTurnShareCommits(t *testing.T) {
+	t.Parallel()
 	for _, devices := range []int{1, 100} {
 		synctest.Test(t, func(t *testing.T) {
 			b := runBox(t, Options{BeforeSync: func() error { time.Sleep(100 * time.Microsecond); return nil }})
