@@ -34,14 +34,32 @@ func (s *Session) dropOne() {
 type senders struct {
 	memory   map[uint32]int64 // by kept.Message.Sender
 	heaviest uint32
-	before   int // none of the heaviest's deliveries stands before this place
-	drops    int // since all were counted
+	most     int64 // that the heaviest has had
+	before   int   // none of the heaviest's deliveries stands before this place
+	drops    int   // since all were counted
 }
 
 func (t *senders) add(m *kept.Message) {
 	t.memory[m.Sender] += m.Memory()
-	if t.memory[m.Sender] > t.memory[t.heaviest] {
-		t.heaviest, t.before = m.Sender, 0
+	t.weigh(m.Sender)
+}
+
+func (t *senders) weigh(sender uint32) {
+	if t.memory[sender] > t.memory[t.heaviest] {
+		t.heaviest, t.before = sender, 0
+	}
+	t.most = max(t.most, t.memory[t.heaviest])
+}
+
+// remove looks for the heaviest again once that has lost half, or the quiet would pay for the next heaviest.
+func (t *senders) remove(m *kept.Message) {
+	t.memory[m.Sender] -= m.Memory()
+	t.drops++
+	if t.memory[t.heaviest] < t.most/2 {
+		t.most = 0
+		for sender := range t.memory {
+			t.weigh(sender)
+		}
 	}
 }
 
@@ -66,8 +84,7 @@ func (q *queue) removeVictim() Delivery {
 			t.drops = len(items) // the count is out of date
 		}
 	}
-	t.memory[items[place].Kept.Sender] -= items[place].Kept.Memory()
-	t.drops++
+	t.remove(items[place].Kept)
 	return q.removeWaiting(place)
 }
 
