@@ -53,6 +53,9 @@ var Acts = []Act{
 	{"wills", (*Device).leaveWills},
 	{"aliases", (*Device).setAliases},
 	{"unreleased", (*Device).neverRelease},
+	{"long queue", (*Device).leaveLongQueue},
+	{"properties", (*Device).sendProperties},
+	{"near misses", (*Device).missNarrowly},
 	{"floods", (*Device).flood},
 }
 
@@ -191,11 +194,16 @@ func (d *Device) repeatFilters() {
 	d.send(1, func(int) mqtt.Message { return mqtt.Message{Topic: d.topic("x")} })
 }
 
+// zerosAndWildcards returns the nth filter that selects 0/0/0 and so on.
+func zerosAndWildcards(n, levels int) string {
+	return strings.Join(strings.Split(strings.ReplaceAll(fmt.Sprintf("%0*b", levels, n), "1", "+"), ""), "/")
+}
+
 func (d *Device) overlapFilters() {
 	const levels = 12
 	var filters []string
 	for i := range d.times(1 << levels) {
-		filters = append(filters, d.topic("%s/#", strings.Join(strings.Split(strings.ReplaceAll(fmt.Sprintf("%0*b", levels, i), "1", "+"), ""), "/")))
+		filters = append(filters, d.topic("%s/#", zerosAndWildcards(i, levels)))
 	}
 	d.each(4, mqtt.Options{}, func(c *mqtt.Client) { _ = subscribeAll(c, filters, 0) })
 	d.send(d.times(1000), func(i int) mqtt.Message { return mqtt.Message{Topic: d.topic("%s%d", strings.Repeat("0/", levels), i)} })
@@ -256,6 +264,45 @@ func (d *Device) neverRelease() {
 		}
 		_ = c.Flush()
 	})
+}
+
+// leaveLongQueue starts clean on a shared queue that any of many absent members could inherit.
+func (d *Device) leaveLongQueue() {
+	join := func(c *mqtt.Client) {
+		_ = c.Subscribe("$share/g/"+d.topic("queued"), 1)
+		_ = c.Disconnect()
+	}
+	first := d.ids
+	d.each(1, mqtt.Options{Persistent: true}, join)
+	d.send(d.times(40_000), func(int) mqtt.Message { return mqtt.Message{Topic: d.topic("queued"), QoS: 1} })
+	d.each(d.times(2000), mqtt.Options{Persistent: true}, join)
+	last := d.ids
+	d.ids = first
+	d.connect(mqtt.Options{})
+	d.ids = last
+}
+
+// sendProperties sends as many as a packet holds, to subscribers that take only small packets.
+func (d *Device) sendProperties() {
+	small := mqtt.Options{V5: true, Properties: mqtt.Properties(nil).WithNumber(mqtt.MaximumPacketSize, 100)}
+	d.each(d.times(500), small, func(c *mqtt.Client) { _ = c.Subscribe(d.topic("properties"), 0) })
+	many := bytes.Repeat(mqtt.Properties(nil).WithUser("", ""), d.times(50_000))
+	d.send(3, func(int) mqtt.Message { return mqtt.Message{Topic: d.topic("properties"), Properties: many} })
+}
+
+// missNarrowly has filters that fail only at their last level, and wills that fall due together.
+func (d *Device) missNarrowly() {
+	var filters []string
+	for i := range d.times(1000) {
+		filters = append(filters, d.topic("%s%s/never", zerosAndWildcards(i, 10), strings.Repeat("/+", 110)))
+	}
+	d.each(1, mqtt.Options{}, func(c *mqtt.Client) { _ = subscribeAll(c, filters, 0) })
+	options := mqtt.Options{V5: true, Properties: mqtt.Properties(nil).WithNumber(mqtt.SessionExpiry, 1)}
+	for i := range d.times(50) {
+		options.Will = &mqtt.Message{Topic: d.topic("%s%d", strings.Repeat("0/", 120), i), Properties: mqtt.Properties(nil).WithNumber(mqtt.WillDelay, 1)}
+		d.each(1, options, func(c *mqtt.Client) { _ = c.Close() })
+	}
+	d.send(d.times(100), func(i int) mqtt.Message { return mqtt.Message{Topic: d.topic("%s%d", strings.Repeat("0/", 120), i)} })
 }
 
 // flood has many connections write at once.
