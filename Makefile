@@ -19,8 +19,9 @@ test:
 	go test ./...
 
 # The simulated sites start no goroutine. The tests of edge/watch race the judge.
+# SQLite is translated C, and checking its unsafe pointers would add a third to the time.
 test-race: ## needs a C compiler
-	CGO_ENABLED=1 go test -race -short $$(go list ./... | grep -v -e /edge/liveness -e /scripts/scenario)
+	CGO_ENABLED=1 go test -race -gcflags='modernc.org/...=-d=checkptr=0' -short $$(go list ./... | grep -v -e /edge/liveness -e /scripts/scenario)
 
 test-system: ## as root: real brokers, TLS clients, namespaces and systemd
 	scripts/install-tools.sh
