@@ -142,10 +142,24 @@ func (x *Index[T]) Match(name string) (found []T, steps int) {
 func (x *Index[T]) match(keys []string, parent *node, name string, wildcards bool) []string {
 	x.steps++
 	level, rest, more := strings.Cut(name, "/")
-	candidates := [2]*node{x.branches[branch{parent, level}]}
+	unseen := parent.children
+	child := func(level string) *node { // most nodes have one, and a miss costs as much as a hit
+		if unseen == 0 {
+			return nil
+		}
+		n := x.branches[branch{parent, level}]
+		if n != nil {
+			unseen--
+		}
+		return n
+	}
+	var candidates [2]*node
 	if wildcards {
-		keys = x.branches[branch{parent, "#"}].appendKeys(keys)
-		candidates[1] = x.branches[branch{parent, "+"}]
+		candidates[0] = child("+")
+	}
+	candidates[1] = child(level)
+	if wildcards {
+		keys = child("#").appendKeys(keys)
 	}
 	for _, n := range candidates {
 		switch {
