@@ -4,11 +4,9 @@ package logging
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 )
@@ -32,8 +30,8 @@ func tidy(groups []string, attr slog.Attr) slog.Attr {
 	if groups == nil && slices.Contains([]string{slog.TimeKey, slog.LevelKey, slog.MessageKey}, attr.Key) {
 		return slog.Attr{}
 	}
-	if attr.Value.Kind() == slog.KindString && utf8.RuneCountInString(attr.Value.String()) > longestText {
-		return slog.String(attr.Key, fmt.Sprintf("%.*s...", longestText, attr.Value.String()))
+	if attr.Value.Kind() == slog.KindString {
+		return slog.String(attr.Key, words.Clip(attr.Value.String(), longestText))
 	}
 	return attr
 }

@@ -20,7 +20,7 @@ func TestDeviceTextCannotForgeALine(t *testing.T) {
 func TestLongTextIsCut(t *testing.T) {
 	var out strings.Builder
 	New(Journal(&out), slog.LevelInfo, nil).Warn("refused", "topic", strings.Repeat("é", 30_000), "device", "a")
-	if want := "<4>refused: topic=" + strings.Repeat("é", longestText) + "... device=a\n"; out.String() != want {
+	if want := "<4>refused: topic=" + strings.Repeat("é", longestText/2) + "… device=a\n"; out.String() != want {
 		t.Errorf("got %d bytes, want %d", out.Len(), len(want))
 	}
 }
