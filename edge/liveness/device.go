@@ -27,14 +27,15 @@ type device struct {
 	counted clock.Instant // the start of the gap being measured
 	woke    clock.Instant // the first sign of life on its latest connection
 
-	ended      ending        // of its last connection
-	rejoined   clock.Instant // its first reconnect since it was seen, which restarts its timer
-	resumed    clock.Instant // when its connection last came back to life after a long gap
-	lossyUntil clock.Instant
-	grace      grace
-	loop       *loop.Detector
-	listed     clock.Instant // when it was put in the roster
-	restored   clock.Stamp   // when an earlier run last saw it
+	ended        ending        // of its last connection
+	rejoined     clock.Instant // its first reconnect since it was seen, which restarts its timer
+	resumed      clock.Instant // when its connection last came back to life after a long gap
+	resumedAfter time.Duration // the silence before that
+	lossyUntil   clock.Instant
+	grace        grace
+	loop         *loop.Detector
+	listed       clock.Instant // when it was put in the roster
+	restored     clock.Stamp   // when an earlier run last saw it
 
 	finding     finding // the latest sweep's
 	incident    *incident
@@ -167,10 +168,16 @@ func (d *device) lossy(now clock.Instant) bool {
 	return now < d.lossyUntil || p != nil && p.lossy || d.source != nil && d.source.lossy(now)
 }
 
-// mayBeResending reports whether what the device sends may be waiting for TCP's timer.
-// That is still long just after an outage, however good the link.
-func (d *device) mayBeResending(now clock.Instant) bool {
-	return d.lossy(now) || d.justResumed(d.lastSeen())
+// resendWait returns how long what the device sends may be waiting for TCP's timer.
+// Just after an outage that is as long again, however good the link.
+func (d *device) resendWait(now clock.Instant) time.Duration {
+	switch {
+	case d.lossy(now):
+		return slowestResend
+	case d.justResumed(d.lastSeen()):
+		return min(d.resumedAfter, slowestResend)
+	}
+	return 0
 }
 
 // justResumed reports whether its connection had only just come back to life at some moment.

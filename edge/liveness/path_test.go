@@ -512,3 +512,16 @@ func TestHostsThatAnswerAfterAnOutageAndAreCutOffBeforeTheyConnectAreAGroup(t *t
 	w.Run(time.Hour)
 	w.want("online segment_silent group_silent", behind...)
 }
+
+func TestProgramThatFreezesInAShortOutageIsNotGivenTwoMinutes(t *testing.T) {
+	w := newWorld(t, Config{})
+	fleet := w.fleet("d", 3, 8*second)
+	w.redial(fleet...)
+	w.Run(time.Minute)
+	w.LAN.Dead = true
+	w.Run(30 * second)
+	w.LAN.Dead, fleet[0].Frozen = false, true
+	fleet[0].Beat()
+	w.Run(110 * second) // its last heartbeat takes a part of that to come
+	w.want("online segment_silent online hung", fleet[0])
+}

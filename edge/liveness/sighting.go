@@ -164,7 +164,7 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 	d.reported = verdict.Unjudged
 	if d.status != verdict.Online {
 		if sameConnection && d.status != verdict.Hung && at.Sub(d.seen) >= d.habit.Due()+longTrouble {
-			d.resumed = at
+			d.resumed, d.resumedAfter = at, at.Sub(d.seen)
 		}
 		if sameConnection {
 			j.network.graceBehind(d, d.seen, at)

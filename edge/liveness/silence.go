@@ -155,7 +155,7 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 		if p != nil && p.there(d.lossy(now)) {
 			found = verdict.Hung
 		}
-		losing := d.mayBeResending(now) || p != nil && p.answered != never && p.missing()
+		losing := d.resendWait(now) > 0 || p != nil && p.answered != never && p.missing()
 		if losing && (p == nil || p.mute() < (probesToConvince-1)*fastestProbe) {
 			return found, e.at.Add(x.config.ReconnectWithin + slowestHandshake + margin)
 		}
@@ -172,7 +172,7 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 
 // probed is for a device whose connection is open.
 func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant) {
-	c, p, lossy := d.conn, d.conn.probe, d.mayBeResending(now)
+	c, p, lossy := d.conn, d.conn.probe, d.resendWait(now) > 0
 	deadline := Forever
 	if limit := d.limit(d.seen); limit != 0 {
 		deadline = from.Add(limit + margin)
@@ -185,7 +185,7 @@ func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant)
 	case p.blind || d.sleeper && !p.there(lossy):
 		return verdict.Silent, deadline
 	case p.there(lossy) && lossy:
-		return verdict.Hung, deadline.Add(slowestResend)
+		return verdict.Hung, deadline.Add(d.resendWait(now))
 	case p.there(lossy):
 		return verdict.Hung, max(deadline, p.started.Add(quietAfter))
 	}
