@@ -169,15 +169,20 @@ func (d *device) lossy(now clock.Instant) bool {
 }
 
 // resendWait returns how long what the device sends may be waiting for TCP's timer.
-// Just after an outage that is as long again, however good the link.
 func (d *device) resendWait(now clock.Instant) time.Duration {
-	switch {
-	case d.lossy(now):
+	if d.lossy(now) {
 		return slowestResend
-	case d.justResumed(d.lastSeen()):
-		return min(d.resumedAfter, slowestResend)
 	}
-	return 0
+	return d.waitAfterOutage()
+}
+
+// waitAfterOutage is zero unless nothing has come since its connection came back to life.
+// One more lost packet can then silence it for as long again, probes included.
+func (d *device) waitAfterOutage() time.Duration {
+	if !d.justResumed(d.lastSeen()) {
+		return 0
+	}
+	return min(d.resumedAfter, slowestResend)
 }
 
 // justResumed reports whether its connection had only just come back to life at some moment.

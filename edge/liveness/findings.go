@@ -100,7 +100,7 @@ func (x *examiner) findCrash(d *device, now clock.Instant) finding {
 	if d.lossy(now) {
 		wait = max(wait, slowestConnect)
 	}
-	if e.probe != nil && (e.probe.lossy || e.probe.missing()) || d.justResumed(e.at) {
+	if e.probe != nil && (e.probe.lossy || e.probe.missing()) || d.waitAfterOutage() > 0 {
 		wait = max(wait, x.config.ReconnectWithin+slowestHandshake) // it gave up on a bad link, or rebooted
 	}
 	f := finding{status: verdict.Crashed, overdue: true, late: e.at, since: e.at, deadline: e.at.Add(wait)}

@@ -525,3 +525,40 @@ func TestProgramThatFreezesInAShortOutageIsNotGivenTwoMinutes(t *testing.T) {
 	w.Run(110 * second) // its last heartbeat takes a part of that to come
 	w.want("online segment_silent online hung", fleet[0])
 }
+
+// On a lossy link, a connection can come back long after the outage, and only to deliver what is old.
+func TestConnectionThatComesBackLateGetsTimeOfItsOwn(t *testing.T) {
+	for name, then := range map[string]func(*world, *node){
+		"it had given up": func(w *world, n *node) {
+			n.Close(edge.EndedByEOF)
+			w.Run(22 * second)
+			n.Unpowered = false
+			n.Connect()
+		},
+		"it gives up later": func(w *world, n *node) {
+			w.Run(8 * second)
+			n.Close(edge.EndedByReset)
+			w.Run(35 * second)
+			n.Unpowered = false
+			n.Connect()
+		},
+		"it sticks again": func(w *world, n *node) {
+			w.Run(50 * second)
+			n.Unpowered = false
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, Config{})
+			n := w.fleet("d", 4, 10*second)[0]
+			w.Run(time.Minute)
+			w.LAN.Dead, n.Unpowered = true, true
+			w.Run(30 * second)
+			w.LAN.Dead = false
+			w.Run(30 * second)
+			n.Beat()
+			then(w, n)
+			w.Run(time.Minute)
+			w.want("online segment_silent online", n)
+		})
+	}
+}

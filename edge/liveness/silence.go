@@ -145,8 +145,8 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 	e, p := &d.ended, d.ended.probe
 	found, deadline := verdict.Silent, from.Add(d.limit(d.seen)+margin)
 	switch {
-	case d.gaveUp():
-		found, deadline = verdict.Crashed, from.Add(margin)
+	case d.gaveUp(): // its close may have come late in the grace
+		found, deadline = verdict.Crashed, max(from.Add(margin), e.at.Add(x.config.ReconnectWithin))
 	case !d.paced() && e.at <= d.grace.until:
 		deadline = from.Add(withoutPeriod + margin)
 	case e.at > d.grace.until:
@@ -197,6 +197,9 @@ func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant)
 	}
 	if !lossy && p.answered == never {
 		convinced = min(convinced, max(deadline, p.started.Add(quietAfter)))
+	}
+	if wait := d.waitAfterOutage(); wait > 0 {
+		convinced = max(convinced, d.seen.Add(d.lateGap()+wait))
 	}
 	if !d.hasStoppedRelaying() && (regular || c.keepalive != 0 && now < d.seen.Add(d.habit.Due())) {
 		return verdict.Silent, max(deadline, convinced) // or until its keepalive runs out
