@@ -182,7 +182,7 @@ func (q *Queue[C]) Victim() C {
 }
 
 // Go runs a handshake on another goroutine. One that has just done so has its
-// stack already grown, so it waits a moment for the next.
+// stack already grown, so it takes more jobs until it is a second old.
 func (q *Queue[C]) Go(job func()) {
 	select {
 	case q.jobs <- job:
@@ -190,11 +190,11 @@ func (q *Queue[C]) Go(job func()) {
 	default:
 	}
 	q.workers.Go(func() {
-		for job != nil {
+		for old := time.After(time.Second); job != nil; {
 			job()
 			select {
 			case job = <-q.jobs:
-			case <-time.After(time.Second):
+			case <-old:
 				return
 			}
 		}

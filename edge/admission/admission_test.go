@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"go.uber.org/goleak"
@@ -37,4 +38,30 @@ func TestHostsTakeTurnsAndTheNoisiestGivesWay(t *testing.T) {
 	if got, want := q.Counts(), (Counts{Pending: 3, Hosts: 2, Running: 2, Busy: 1}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
+}
+
+// Jobs go to the idle workers in turn, so none of them is ever idle for long.
+func TestWorkersOfABurstEndThoughJobsKeepComing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := New[int]()
+		defer q.Close()
+		for range 20 {
+			q.Go(func() { time.Sleep(time.Millisecond) })
+		}
+		for range 300 {
+			time.Sleep(10 * time.Millisecond)
+			q.Go(func() {})
+		}
+		synctest.Wait()
+		for idle := 1; ; idle++ {
+			select {
+			case q.jobs <- func() { time.Sleep(time.Millisecond) }:
+			default:
+				return
+			}
+			if idle > 2 {
+				t.Fatal("the burst's workers are still there")
+			}
+		}
+	})
 }
