@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -320,8 +321,14 @@ func TestRemoteGoesOnWhileNobodyReadsItsOutput(t *testing.T) {
 	packageHas(t, command.Wait().Stdout, "== late\nRevoked 1 key")
 }
 
-// strictBroker stands before a broker, and closes a connection that sends a word, as clouds do on a forbidden topic.
-func strictBroker(t *testing.T, broker *rig.Mosquitto, word string) (url string) {
+// strictBroker closes the connection on a topic or filter. A status or an event that only names it passes.
+func strictBroker(t *testing.T, broker *rig.Mosquitto, forbidden string) (url string) {
+	var closes atomic.Int64
+	t.Cleanup(func() {
+		if closes.Load() == 0 {
+			t.Errorf("the gateway never used %s", forbidden)
+		}
+	})
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	rig.Check(t, err)
 	t.Cleanup(func() { listener.Close() })
@@ -335,7 +342,11 @@ func strictBroker(t *testing.T, broker *rig.Mosquitto, word string) (url string)
 		go func() { _, _ = io.Copy(near, far) }()
 		for data := make([]byte, 64<<10); ; {
 			n, err := near.Read(data)
-			if err != nil || bytes.Contains(data[:n], []byte(word)) {
+			if err != nil {
+				return
+			}
+			if bytes.Contains(data[:n], mqtt.AppendString(nil, forbidden)) {
+				closes.Add(1)
 				return
 			}
 			_, _ = far.Write(data[:n])
@@ -351,11 +362,11 @@ func strictBroker(t *testing.T, broker *rig.Mosquitto, word string) (url string)
 
 func TestRemoteRouteThatTheBrokerClosesOnCanBeUndone(t *testing.T) {
 	t.Parallel()
-	for _, direction := range []string{"down", "up"} {
+	for direction, forbidden := range map[string]string{"down": "forbidden/x/#", "up": "forbidden/x/1"} {
 		t.Run(direction, func(t *testing.T) {
 			t.Parallel()
 			o := newOperator(t)
-			g := o.manage(rig.GatewayOptions{Upstream: []string{strictBroker(t, o.broker, "forbidden/x")}})
+			g := o.manage(rig.GatewayOptions{Upstream: []string{strictBroker(t, o.broker, forbidden)}})
 			o.expect(0, "gw", "config set route=[{direction='"+direction+"',filter='x/#',upstream_prefix='forbidden/'}]")
 			rig.Check(t, g.Endpoint(g.Open).Connect(t, mqtt.Options{ClientID: "device"}).Publish(mqtt.Message{Topic: "x/1", QoS: 1}))
 			g.Stop()
