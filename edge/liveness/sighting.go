@@ -22,6 +22,9 @@ const (
 
 // Published notes what a message that came over c says.
 func (j *Judge) Published(c *Conn, sign rules.Sign, at clock.Instant) {
+	if c.device.dropped { // c was too old to be among its idle connections, and the others have gone
+		j.attach(c, j.roster.named(c.device.name), at)
+	}
 	if !j.roster.takesName(c, sign, at) {
 		return
 	}

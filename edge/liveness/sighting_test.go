@@ -3,6 +3,7 @@ package liveness_test
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -140,6 +141,29 @@ func TestSecondClientUnderOneNameDoesNotSpeakForTheDevice(t *testing.T) {
 	w.want("online", n)
 	n.Close(edge.EndedByEOF)
 	w.Run(5 * second)
+	w.want("online crashed", n)
+}
+
+func TestConnectionThatOutlastsManyOthersOfItsNameIsJudged(t *testing.T) {
+	w := newWorld(t, Config{})
+	var programs []*node
+	for i := range 8 {
+		n := w.Device("plc", 0)
+		n.ClientID = fmt.Sprint("program-", i)
+		programs = append(programs, n.Connect())
+	}
+	n := programs[1]
+	for _, other := range slices.Backward(programs) {
+		if other != n {
+			other.Close(edge.EndedByDisconnect)
+		}
+	}
+	w.Run(second)
+	n.Period = 10 * second
+	n.Beat()
+	w.Run(time.Minute)
+	n.Close(edge.EndedByEOF)
+	w.Run(time.Minute)
 	w.want("online crashed", n)
 }
 
