@@ -80,7 +80,7 @@ func New(config Config, deps Deps) (*Broker, error) {
 		logins:    login.NewChecker(),
 		journal:   journal.New(deps.Store),
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
-		reader:    reader{scratch: [2][]byte{make([]byte, scratchSize), make([]byte, scratchSize)}},
+		reader:    reader{scratch: make([]byte, scratchSize), takeoverScratch: make([]byte, scratchSize), scanScratch: make([]byte, readChunk)},
 	}
 	b.assemble(config.Version)
 	if len(config.Listeners) == 0 {

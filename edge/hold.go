@@ -114,7 +114,7 @@ func (b *Broker) offerToIncoming(c *conn, grant int) {
 func (b *Broker) takeReadTurn(c *conn, allowance int) {
 	c.listed &^= inReadLine
 	if c.phase == connected {
-		b.read(c, min(allowance, c.grant), b.reader.scratch[0])
+		b.read(c, min(allowance, c.grant), b.reader.scratch)
 	}
 }
 

@@ -34,8 +34,11 @@ const untimedWork = 128
 
 // reader is what the connections share while each is read.
 type reader struct {
-	decoder  wire.Decoder
-	scratch  [2][]byte     // the second is for a connection that is being taken over
+	decoder wire.Decoder
+	// A packet can start a takeover, which reads the old connection, and either can evict
+	// a third, whose rest is scanned. So each of these has a buffer of its own.
+	scratch, takeoverScratch, scanScratch []byte
+
 	work     int           // since the clock was last read
 	turnEnds time.Duration // on the stopwatch
 }
@@ -46,7 +49,7 @@ var errTurnOver = errors.New("the connection has had its turn")
 func (b *Broker) offerRead(c *conn) {
 	switch {
 	case c.phase == lingering:
-		if _, err := c.readStream(c.socket, b.reader.scratch[0]); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
+		if _, err := c.readStream(c.socket, b.reader.scratch); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
 			b.release(c)
 		}
 	case c.phase == closing, c.listed&inReadLine != 0:
@@ -55,7 +58,7 @@ func (b *Broker) offerRead(c *conn) {
 	case c.phase == awaitingConnect && c.socket.Backlog() > maxUnsentOutput: // WebSocket pongs, say
 		b.closePending(c, errors.New("it does not read what it asks for"))
 	case c.phase == awaitingConnect:
-		b.read(c, connectChunk, b.reader.scratch[0])
+		b.read(c, connectChunk, b.reader.scratch)
 	case b.unwritten.holdsUp(c.account):
 		b.makeWait(c, b.unwritten.await)
 	case b.congestion(c) != notHeld:

@@ -49,7 +49,7 @@ func (b *Broker) scanAhead(c *conn, limit int, keep func([]byte)) (taken int) {
 	}
 	a := c.ahead
 	for err := a.end; err == nil && taken < limit; {
-		chunk := b.reader.scratch[1][:min(limit-taken, readChunk)]
+		chunk := b.reader.scanScratch[:min(limit-taken, readChunk)]
 		var n int
 		n, err = c.readStream(c.stream, chunk)
 		a.scanner.Scan(chunk[:n])

@@ -171,7 +171,7 @@ func TestManyMatchingFiltersCannotStallTheLoop(t *testing.T) {
 	g.inspect(func() bool { // one turn, with all of it there to read
 		c.flood(messages)
 		for g.stats.PublishesReceived == 0 {
-			g.read(connOf(g.sessions.Get(session.Key{Device: "c", ClientID: "c", Plain: true})), readChunk, g.reader.scratch[0])
+			g.read(connOf(g.sessions.Get(session.Key{Device: "c", ClientID: "c", Plain: true})), readChunk, g.reader.scratch)
 		}
 		handled = g.stats.PublishesReceived
 		return g.mailbox.post(func() {})

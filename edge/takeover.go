@@ -27,7 +27,7 @@ func (b *Broker) takeOver(c, old *conn) error {
 		mayWait = false
 	}
 	before, unhandled := b.stats.BytesReceived, old.unhandled
-	b.read(old, readChunk, b.reader.scratch[1])
+	b.read(old, readChunk, b.reader.takeoverScratch)
 	c.predecessorTurns++
 	hasMore := old.phase == connected && (unhandled || b.stats.BytesReceived > before)
 	if c.phase != awaitingConnect || hasMore && mayWait && c.predecessorTurns < maxPredecessorTurns {

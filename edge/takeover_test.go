@@ -1,9 +1,12 @@
 package edge
 
 import (
+	"slices"
 	"testing"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
 
@@ -46,6 +49,31 @@ func TestTakeoverDoesNotWaitForEver(t *testing.T) {
 	g.sync()
 	stats := g.Stats()
 	equal(t, "read or counted", stats.PublishesReceived+stats.Dropped, 60)
+}
+
+func TestEvictionDuringATakeoverLeavesTheOldConnectionsMessagesWhole(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t)
+	s, old, heavy := g.v3("s").subscribe("t", 0), g.v3("c"), g.v3("heavy")
+	g.raw()
+	eventually(t, "the new connection", func() bool { return g.inspect(func() bool { return g.admission.Counts().Pending == 1 }) })
+	g.inspect(func() bool {
+		named := func(id string) *conn {
+			return connOf(g.sessions.Get(session.Key{Device: id, ClientID: id, Plain: true}))
+		}
+		next := g.conns.byFD[slices.IndexFunc(g.conns.byFD, func(c *conn) bool { return c != nil && c.pending != nil })]
+		old.flood([]mqtt.Message{msg("t", "own 1", 0), msg("t", "own 2", 0)})
+		heavy.flood([]mqtt.Message{msg("t", "other", 0), msg("t", "other", 0)})
+		// It is held, and gives way after the first of old's messages.
+		victim := named("heavy")
+		victim.hold = awaitingTurn
+		victim.charged.memory += g.ledger.Share()
+		victim.account.Add(ledger.ConnectionMemory, g.ledger.Share())
+		_ = g.takeOver(next, named("c"))
+		equal(t, "evicted", victim.phase, released)
+		return g.mailbox.post(func() {})
+	})
+	s.expect("own 1", "own 2")
 }
 
 func TestCleanStartOnAnEmptySessionWritesNothing(t *testing.T) {
