@@ -43,6 +43,11 @@ func (w whose) client(gateway control.Client) (control.Client, error) {
 		found, _ := filepath.Glob(filepath.Join(dir, "monitor*.db"))
 		states = append(states, found...)
 	}
+	// A monitor that was once tried by hand must not hide the one that serves.
+	stopped := func(state string) bool { return !control.Client{Dir: monitor.Folder(state)}.Running() }
+	if running := slices.DeleteFunc(slices.Clone(states), stopped); len(running) > 0 {
+		states = running
+	}
 	switch len(states) {
 	case 0:
 		return gateway, fmt.Errorf("no monitor's state was found in %s or %s; name its file with --state, or run the command with sudo", own, monitorServiceDir)
