@@ -122,6 +122,7 @@ func (g *gateway) start() {
 	check(g.t, store.Flush())
 	g.Broker, g.store = broker, store
 	stopStore, stopBroker := run(store.Run), run(broker.Run)
+	check(g.t, store.Ping(context.Background())) // Run begins with a commit, which no test should count
 	g.stop = sync.OnceFunc(func() {
 		if err := errors.Join(stopBroker(), stopStore(), store.Close()); err != nil && !g.diskFails.Load() {
 			g.t.Errorf("stop: %v", err)
