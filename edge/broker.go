@@ -7,7 +7,6 @@
 package edge
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -73,8 +72,8 @@ type Broker struct {
 func New(config Config, deps Deps) (*Broker, error) {
 	b := &Broker{
 		store:     deps.Store,
-		log:       cmp.Or(deps.Log, slog.New(slog.DiscardHandler)),
-		observer:  cmp.Or[Observer](deps.Observer, noObserver{}),
+		log:       deps.Log,
+		observer:  deps.Observer,
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
 		logins:    login.NewChecker(),
@@ -83,9 +82,6 @@ func New(config Config, deps Deps) (*Broker, error) {
 		reader:    reader{scratch: make([]byte, scratchSize), takeoverScratch: make([]byte, scratchSize), scanScratch: make([]byte, readChunk)},
 	}
 	b.assemble(config.Version)
-	if len(config.Listeners) == 0 {
-		config.Listeners = []Listener{{}}
-	}
 	for _, listener := range config.Listeners {
 		ready, err := prepareListener(listener, deps.Clock)
 		if err != nil {

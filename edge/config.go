@@ -144,7 +144,7 @@ type Deps struct {
 	Store    *buffer.Store
 	Clock    *clock.Clock
 	Log      *slog.Logger
-	Observer Observer // may be nil
+	Observer Observer
 	// Known names the devices of earlier runs. For a while after the start, their commands wait for them.
 	Known []string
 }

@@ -59,9 +59,8 @@ type gateway struct {
 	sockets sync.Map   // device to Socket
 	stop    func()
 
-	unobserved bool
-	diskGate   sync.RWMutex // held to stall the disk
-	diskFails  atomic.Bool
+	diskGate  sync.RWMutex // held to stall the disk
+	diskFails atomic.Bool
 }
 
 func keyOf(identity string) []byte {
@@ -113,11 +112,7 @@ func (g *gateway) start() {
 	log := slog.New(slog.NewTextHandler(&g.log, nil))
 	g.options.Clock, g.options.Log = clock.New(g.time), log
 	store := must(buffer.Open(g.options))
-	deps := Deps{Store: store, Clock: g.options.Clock, Log: log}
-	if !g.unobserved {
-		deps.Observer = g
-	}
-	broker := must(New(g.config, deps))
+	broker := must(New(g.config, Deps{Store: store, Clock: g.options.Clock, Log: log, Observer: g}))
 	check(g.t, broker.Listen())
 	check(g.t, store.Flush())
 	g.Broker, g.store = broker, store

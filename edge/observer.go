@@ -85,11 +85,3 @@ const (
 	EndedByShutdown                     // the gateway is stopping
 	EndedByRevocation                   // its key, certificate or login was withdrawn
 )
-
-type noObserver struct{}
-
-func (noObserver) Accepted(netip.Addr, clock.Instant)            {}
-func (noObserver) Refused(string, clock.Instant)                 {}
-func (noObserver) Revoked(string, clock.Instant)                 {}
-func (noObserver) RefusedCertificate(Fingerprint, clock.Instant) {}
-func (noObserver) Connected(Peer, clock.Instant) Presence        { return nil }

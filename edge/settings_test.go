@@ -241,7 +241,7 @@ func TestCertificatesNameDevicesAndCanBeWithdrawn(t *testing.T) {
 func TestUnsafeListenersAreRefused(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t)
-	deps := Deps{Store: g.store, Clock: clock.New(g.time)}
+	deps := Deps{Store: g.store, Clock: clock.New(g.time), Log: g.options.Log, Observer: g}
 	for _, l := range []Listener{{Security: "pks"}, {Security: TLS}, {Security: TLS, TLS: &tls.Config{}}} {
 		if _, err := New(Config{Listeners: []Listener{l}}, deps); err == nil {
 			t.Errorf("accepted %+v", l)
@@ -251,12 +251,4 @@ func TestUnsafeListenersAreRefused(t *testing.T) {
 	if err := b.Listen(); err == nil || len(b.Addrs()) > 0 {
 		t.Fatalf("with one port taken: error %v, ports %v", err, b.Addrs())
 	}
-}
-
-func TestObserverMayBeNil(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, func(g *gateway) { g.unobserved = true })
-	c := g.device("plc", "c")
-	g.reconfigure(func(c *Config) { c.Keys = nil })
-	c.readToEnd()
 }
