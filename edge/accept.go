@@ -2,14 +2,11 @@ package edge
 
 import (
 	"errors"
-	"fmt"
 	"math"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/edge/admission"
-	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 )
@@ -21,39 +18,7 @@ const (
 	// Descriptors that are left for the database, the uplink and the commands.
 	reservedDescriptors = 64
 	acceptsPerRound     = 128
-	acceptPause         = 100 * time.Millisecond
 )
-
-// port is one listener.
-type port struct {
-	config *Listener // replaced, never changed: handshakes read it
-	socket *poll.Listener
-	pause  deadline.Timer
-}
-
-func (b *Broker) open(p *port) error {
-	socket, err := poll.Listen(p.config.Address)
-	if err != nil {
-		return fmt.Errorf("listener %s: %w", p.config.Address, err)
-	}
-	p.socket = socket
-	p.pause.Fire = func() {
-		err := b.poller.Watch(socket.FD, 0, poll.Readable)
-		if err != nil {
-			b.timers.After(&p.pause, acceptPause)
-		}
-	}
-	return b.poller.Watch(socket.FD, 0, poll.Readable)
-}
-
-func (b *Broker) closePorts() {
-	for _, p := range b.ports {
-		if p.socket != nil {
-			p.socket.Close()
-			p.socket = nil
-		}
-	}
-}
 
 func (b *Broker) accept(p *port) {
 	budget := socketBudget()
@@ -63,17 +28,15 @@ func (b *Broker) accept(p *port) {
 			return
 		}
 		if err != nil {
-			// The port stays ready, so without a pause the loop would spin.
 			b.log.Error("cannot accept connections for now", "listener", p.config.Address, "error", err)
 			if errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENFILE) {
 				b.stats.noDescriptors = b.timers.Now
 			}
-			_ = b.poller.Watch(p.socket.FD, poll.Readable, 0) // removal cannot fail
-			b.timers.After(&p.pause, acceptPause)
+			p.pause(b.poller, &b.timers)
 			return
 		}
 		b.admit(p, socket)
-		b.enforce()
+		b.reclaimer.enforce()
 		if b.conns.open > budget {
 			b.stats.noDescriptors = b.timers.Now
 			b.log.Error("out of file descriptors: raise the limit (LimitNOFILE)", "connections", b.ledger.Used(ledger.Connections))

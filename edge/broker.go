@@ -39,17 +39,16 @@ type Broker struct {
 	observer Observer
 	poller   *poll.Poller
 	mailbox  mailbox
-	snapshot snapshot
 	limited  limitedDevices
 
 	// The loop holds mu for each round. It guards everything below.
 	mu       sync.Mutex
 	settings *settings
 	timers   deadline.Schedule
-	stats    counters
+	stats    meter
 
 	admission *admission.Queue[*conn]
-	logins    *login.Checker
+	logins    logins
 	sessions  *session.Table
 	retained  *retained.Store
 	journal   *journal.Journal
@@ -57,7 +56,7 @@ type Broker struct {
 	unwritten unwrittenRows
 	forgotten map[string]bool // devices whose holdings the next round frees
 
-	ports     []*port
+	ports     ports
 	conns     connections
 	flow      flowControl
 	coalescer coalescer
@@ -66,6 +65,7 @@ type Broker struct {
 	injector  *router.Injector
 	wills     *router.Wills
 	sys       sysTopics
+	reclaimer reclaimer
 }
 
 // New loads the stored sessions and retained messages. It opens no port.
@@ -76,7 +76,6 @@ func New(config Config, deps Deps) (*Broker, error) {
 		observer:  deps.Observer,
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
-		logins:    login.NewChecker(),
 		journal:   journal.New(deps.Store),
 		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
 		reader:    reader{scratch: make([]byte, scratchSize), takeoverScratch: make([]byte, scratchSize), scanScratch: make([]byte, readChunk)},
@@ -102,23 +101,23 @@ func (b *Broker) assemble(version string) {
 	b.ledger, b.retained = ledger.New(b.limited.noteShortage), retained.New(b.journal, &b.timers)
 	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger}
 	b.sessions = session.NewTable(session.Deps{
-		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.noteDropped,
+		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.stats.noteDropped,
 		Overflowed:  func(a *ledger.Account) { b.limited.note(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
 		PublishWill: func(s *session.Session, m message.Message) { b.wills.Add(s, m) },
 	})
+	b.stats = meter{ledger: b.ledger, sessions: b.sessions, store: b.store}
 	b.router = &router.Router{
 		Journal: b.journal, Retained: b.retained, Sessions: b.sessions, Timers: &b.timers, Log: b.log,
 		SendAtOnce: b.sendAtOnce, Congested: b.needsBackpressure, NotRetained: func() { b.stats.noRetainedRoom = b.timers.Now },
 	}
 	b.injector = &router.Injector{
-		Router: b.router, Store: b.store, Ledger: b.ledger, HoldsUp: b.unwritten.holdsUp, Dropped: b.noteDropped,
+		Router: b.router, Store: b.store, Ledger: b.ledger, HoldsUp: b.unwritten.holdsUp, Dropped: b.stats.noteDropped,
 		Admits: func(topic string) bool { return b.settings.admitsCommand(topic) },
 	}
 	b.wills = router.NewWills(b.injector)
-	b.sys = sysTopics{
-		router: b.router, version: version, started: b.timers.Now, timer: deadline.Timer{Fire: b.sys.refresh},
-		counts: func() counters { b.takeSnapshot(); return b.stats },
-	}
+	b.sys = sysTopics{router: b.router, stats: &b.stats, version: version, started: b.timers.Now, timer: deadline.Timer{Fire: b.sys.refresh}}
+	b.reclaimer = reclaimer{ledger: b.ledger, sessions: b.sessions, retained: b.retained, conns: &b.conns, stats: &b.stats, timers: &b.timers, log: b.log, evict: b.evict}
+	b.logins = logins{checker: login.NewChecker(), mailbox: &b.mailbox, answered: b.retryConnect}
 	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
 	b.flow.backpressureTimer.Fire = b.releaseBackpressure
 	b.flow.transfers.timer.Fire = b.evictStalledTransfers
@@ -135,11 +134,11 @@ func (b *Broker) load(known []string) error {
 		b.log.Warn("removed stored rows of sessions or retained messages that cannot be read", "rows", damaged)
 	}
 	// With no keys at all, the key file is likelier to be lost than to have been emptied.
-	b.free(func(a *ledger.Account) bool {
+	b.reclaimer.free(func(a *ledger.Account) bool {
 		return b.settings.withdrawn(a) && (len(b.settings.Keys) > 0 || !strings.HasPrefix(a.Source, identitySource))
 	})
 	b.ledger.Tolerate()
-	b.takeSnapshot()
+	b.stats.takeSnapshot()
 	return nil
 }
 
@@ -151,13 +150,11 @@ func (b *Broker) Listen() (err error) {
 	if err != nil {
 		return err
 	}
-	for _, p := range b.ports {
-		if err := b.open(p); err != nil {
-			b.closePorts()
-			b.poller.Close()
-			b.poller = nil
-			return err
-		}
+	if err := b.ports.open(b.poller); err != nil {
+		b.ports.close()
+		b.poller.Close()
+		b.poller = nil
+		return err
 	}
 	b.mailbox.wakeWith(b.poller)
 	return nil
@@ -187,7 +184,7 @@ func (b *Broker) Run(ctx context.Context) error {
 	watcher.Go(func() { b.journal.Watch(ctx.Done(), b.poller.Wake) })
 	b.loop(ctx)
 	watcher.Wait()
-	b.logins.Close()
+	b.logins.checker.Close()
 	return b.shutDown()
 }
 

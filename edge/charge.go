@@ -115,5 +115,5 @@ func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
 		c.heavy[work] = took > lightTurn
 		b.recharge(c)
 	}
-	b.enforce()
+	b.reclaimer.enforce()
 }

@@ -20,7 +20,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	err = b.logIn(c, &request)
+	err = b.logins.check(c, &request)
 	if err != nil {
 		return err
 	}

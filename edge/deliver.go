@@ -32,7 +32,7 @@ func (b *Broker) sendAtOnce(s *session.Session, m message.Message, d *session.De
 	b.conns.sentAtOnce += c.unwritten() - before
 	if !fits {
 		b.conns.sentAtOnce = maxSentAtOnce // finding that out can cost as much as a copy
-		b.noteDropped(session.DroppedTooLarge, s.Device, b.timers.Stamp())
+		b.stats.noteDropped(session.DroppedTooLarge, s.Device, b.timers.Stamp())
 	}
 	return true
 }

@@ -11,6 +11,13 @@ import (
 
 var errLoginPending = errors.New("its password is being checked")
 
+// logins has passwords checked off the loop.
+type logins struct {
+	checker  *login.Checker
+	mailbox  *mailbox
+	answered func(*conn) // on the loop
+}
+
 // pendingLogin is a password check that a CONNECT waits for.
 type pendingLogin struct {
 	hash     login.Hash // that it is checked against
@@ -18,9 +25,9 @@ type pendingLogin struct {
 	accepted bool
 }
 
-// logIn checks the password in a CONNECT. After errLoginPending, the same
+// check verifies the password in a CONNECT. After errLoginPending, the same
 // CONNECT is handled again once the answer is in.
-func (b *Broker) logIn(c *conn, request *wire.Connect) error {
+func (ls *logins) check(c *conn, request *wire.Connect) error {
 	l := c.port.config
 	if l.Users == nil && !l.TrustUsername {
 		return nil
@@ -36,7 +43,7 @@ func (b *Broker) logIn(c *conn, request *wire.Connect) error {
 	case request.Username == "":
 		return because(packets.ErrNotAuthorized, "it gave no user name, and the listener has a password_file")
 	case c.login == nil:
-		b.startLogin(c, request, hash)
+		ls.start(c, request, hash)
 		if !c.login.accepted {
 			return errLoginPending
 		}
@@ -53,15 +60,15 @@ func (b *Broker) logIn(c *conn, request *wire.Connect) error {
 	return nil
 }
 
-func (b *Broker) startLogin(c *conn, request *wire.Connect, hash login.Hash) {
+func (ls *logins) start(c *conn, request *wire.Connect, hash login.Hash) {
 	pending := &pendingLogin{hash: hash}
 	attempt := login.Attempt{Host: c.socket.Remote.Addr(), User: request.Username, Password: request.Password, Users: c.port.config.Users}
 	c.login = pending
-	pending.accepted, pending.cancel = b.logins.Check(attempt, func(accepted bool) {
-		b.mailbox.post(func() {
+	pending.accepted, pending.cancel = ls.checker.Check(attempt, func(accepted bool) {
+		ls.mailbox.post(func() {
 			pending.accepted = accepted
 			if c.phase == awaitingConnect {
-				b.retryConnect(c)
+				ls.answered(c)
 			}
 		})
 	})

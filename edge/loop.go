@@ -67,7 +67,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
 	b.wills.PublishLate()
-	b.enforce()
+	b.reclaimer.enforce()
 	b.sessions.Sweep()
 	b.unwritten.settle(b.resumeAfterRows)
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
@@ -79,7 +79,7 @@ func (b *Broker) round(events []poll.Event) {
 	b.journal.Seal(b.timers.Now)
 	b.conns.sentAtOnce = 0
 	b.ledger.EndRound()
-	b.takeSnapshot()
+	b.stats.takeSnapshot()
 }
 
 // nextWork returns when the loop must run even if no socket is ready.
@@ -126,7 +126,7 @@ func (b *Broker) shutDown() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.timers.Now = b.timers.Clock.Now()
-	b.closePorts()
+	b.ports.close()
 	b.mailbox.deliver()
 	// What was received is acknowledged, so that it is not sent twice.
 	_ = b.flushJournal() // the last flush reports a failure
@@ -149,7 +149,7 @@ func (b *Broker) shutDown() error {
 		}
 	}
 	b.poller.Close()
-	b.takeSnapshot()
+	b.stats.takeSnapshot()
 	return err
 }
 
@@ -171,7 +171,7 @@ func (b *Broker) flushJournal() error {
 	for {
 		for b.wills.HaveLate() {
 			b.wills.PublishLate()
-			b.enforce()
+			b.reclaimer.enforce()
 		}
 		b.journal.AwaitIf(true)
 		b.journal.Seal(b.timers.Now)

@@ -196,7 +196,7 @@ func (b *Broker) handleAll(c *conn, data []byte) (rest []byte, err error) {
 		if frame.Type > packets.Pubcomp || frame.Type == packets.Connect {
 			b.reader.work += untimedWork
 		}
-		b.enforce()
+		b.reclaimer.enforce()
 		b.stats.PacketsReceived++
 		data = data[size:]
 	}

@@ -2,8 +2,6 @@ package edge
 
 import (
 	"crypto/tls"
-	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
@@ -12,7 +10,6 @@ import (
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
-	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
 // settings is one Config, made ready for use. It never changes, so a handshake
@@ -59,8 +56,8 @@ func (b *Broker) Reconfigure(config Config) {
 			b.applyDeviceRate(c)
 		}
 	}
-	b.free(func(a *ledger.Account) bool { return b.settings.withdrawn(a) && !old.withdrawn(a) })
-	b.takeSnapshot()
+	b.reclaimer.free(func(a *ledger.Account) bool { return b.settings.withdrawn(a) && !old.withdrawn(a) })
+	b.stats.takeSnapshot()
 	b.mu.Unlock()
 
 	// Verifying thousands of chains takes seconds, so the loop runs meanwhile.
@@ -83,7 +80,8 @@ func (b *Broker) Reconfigure(config Config) {
 			delete(withdrawn, c.conn.account)
 		}
 	}
-	b.free(func(a *ledger.Account) bool { return withdrawn[a] && !a.Shared })
+	b.reclaimer.free(func(a *ledger.Account) bool { return withdrawn[a] && !a.Shared })
+	b.stats.takeSnapshot()
 	b.mailbox.post(func() {}) // a round writes the DISCONNECTs, and follows the new rates
 }
 
@@ -117,6 +115,7 @@ func (b *Broker) apply(config Config) {
 	b.sessions.Config = session.Config{
 		Policy: b.settings.policy, MaxSubscriptions: limits.MaxSubscriptions, MaxQueued: limits.MaxQueued, MaxQueuedBytes: limits.MaxQueuedBytes,
 	}
+	b.stats.MaxMemory, b.stats.MaxConnections, b.stats.warnPercent = limits.Memory, limits.MaxConnections, limits.WarnConnectionsPercent
 	b.router.Config = router.Config{GoesUp: config.Route, ComesDown: config.ComesDown}
 	b.ledger.SetLimits(ledger.Limits{
 		Connections: limits.MaxConnections, Sessions: limits.MaxSessions, RetainedTopics: limits.MaxRetained,
@@ -126,37 +125,7 @@ func (b *Broker) apply(config Config) {
 	b.admission.Capacity = int(min(limits.Memory/(6*handshakeMemory), admission.MaxRunning))
 	b.flow.incoming.SetRate(config.Limits.IncomingRate, b.timers.Now)
 	b.flow.outgoing.SetRate(config.Limits.OutgoingRate, b.timers.Now)
-
-	listeners := slices.Clone(config.Listeners)
-	for _, p := range b.ports {
-		i := slices.IndexFunc(listeners, func(l Listener) bool {
-			l = l.withDefaults()
-			return l.Address == p.config.Address && l.Security == p.config.Security
-		})
-		if i < 0 {
-			continue
-		}
-		if ready, err := prepareListener(listeners[i], b.timers.Clock); err != nil {
-			b.log.Error("a listener keeps its old settings", "error", err)
-		} else {
-			p.config = ready
-		}
-		listeners = slices.Delete(listeners, i, i+1)
+	if err := b.ports.reconfigure(config.Listeners, b.timers.Clock); err != nil {
+		b.log.Error("a listener keeps its old settings", "error", err)
 	}
-}
-
-// prepareListener fills in defaults, and makes a TLS listener verify its clients.
-func prepareListener(l Listener, clock *clock.Clock) (*Listener, error) {
-	l = l.withDefaults()
-	switch l.Security {
-	case PSK, Plain:
-	case TLS:
-		if l.TLS == nil || l.TLS.ClientCAs == nil && l.Users == nil && !l.Anonymous {
-			return nil, fmt.Errorf("listener %s: a tls listener needs a certificate and a key, and a client CA or users", l.Address)
-		}
-		l.TLS = admission.ServerTLS(l.TLS, l.MinTLS, clock)
-	default:
-		return nil, fmt.Errorf("listener %s: security is %q, not psk, tls or plain", l.Address, l.Security)
-	}
-	return &l, nil
 }

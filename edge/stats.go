@@ -5,8 +5,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -39,48 +41,51 @@ type counters struct {
 	noDescriptors, noRetainedRoom clock.Instant // when that last happened
 }
 
-// snapshot is what other goroutines may read without waiting for a round to end.
-type snapshot struct {
-	mu sync.Mutex
+// meter holds the loop's counters, and a snapshot that others may read without waiting for a round to end.
+type meter struct {
 	counters
+	ledger   *ledger.Ledger
+	sessions *session.Table
+	store    *buffer.Store
+
+	mu       sync.Mutex
+	snapshot counters
 }
 
-func (b *Broker) takeSnapshot() {
-	s, limits, held := &b.stats, &b.settings.Limits, b.sessions.Counts()
-	used := func(r ledger.Resource) int { return int(b.ledger.Used(r)) }
-	s.Connections, s.Sessions, s.Retained = used(ledger.Connections), used(ledger.Sessions), used(ledger.RetainedTopics)
-	s.Subscriptions, s.Queued, s.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
-	s.Memory, s.MaxMemory = b.ledger.Used(ledger.Memory), limits.Memory
-	s.MaxConnections, s.warnPercent = limits.MaxConnections, limits.WarnConnectionsPercent
-	s.mostConnections, s.retainedBytes = max(s.mostConnections, s.Connections), b.ledger.Used(ledger.RetainedDisk)
-	b.snapshot.mu.Lock()
-	b.snapshot.counters = *s
-	b.snapshot.mu.Unlock()
+func (m *meter) takeSnapshot() {
+	used, held := m.ledger.Used, m.sessions.Counts()
+	m.Connections, m.Sessions, m.Retained = int(used(ledger.Connections)), int(used(ledger.Sessions)), int(used(ledger.RetainedTopics))
+	m.Subscriptions, m.Queued, m.QueuedBytes = held.Subscriptions, held.Queued, held.QueuedBytes
+	m.Memory, m.retainedBytes = used(ledger.Memory), used(ledger.RetainedDisk)
+	m.mostConnections = max(m.mostConnections, m.Connections)
+	m.mu.Lock()
+	m.snapshot = m.counters
+	m.mu.Unlock()
 }
 
-func (b *Broker) noteDropped(cause, device string, received clock.Stamp) {
-	b.stats.Dropped++
-	b.store.NoteDropped(device, cause, 1, received, received)
+func (m *meter) lastSnapshot() counters {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.snapshot
+}
+
+func (m *meter) noteDropped(cause, device string, received clock.Stamp) {
+	m.Dropped++
+	m.store.NoteDropped(device, cause, 1, received, received)
 }
 
 // Stats returns the counts as of the last round.
-func (b *Broker) Stats() Stats {
-	b.snapshot.mu.Lock()
-	defer b.snapshot.mu.Unlock()
-	return b.snapshot.Stats
-}
+func (b *Broker) Stats() Stats { return b.stats.lastSnapshot().Stats }
 
 // Warnings returns what needs an operator.
 func (b *Broker) Warnings() []report.Warning {
-	shown, now := &b.snapshot, b.timers.Clock.Now()
-	shown.mu.Lock()
-	defer shown.mu.Unlock()
+	shown, now := b.stats.lastSnapshot(), b.timers.Clock.Now()
 	recent := func(at clock.Instant) bool { return at != 0 && now.Sub(at) < warningTime }
 	var warnings []report.Warning
-	if stats := shown.Stats; int64(stats.Connections)*100 >= int64(stats.MaxConnections)*int64(shown.warnPercent) {
+	if int64(shown.Connections)*100 >= int64(shown.MaxConnections)*int64(shown.warnPercent) {
 		warnings = append(warnings, report.Warning{Code: "connections_high", Message: fmt.Sprintf(
 			"%d of %d connections are in use; raise limits.max_connections before devices are refused",
-			stats.Connections, stats.MaxConnections)})
+			shown.Connections, shown.MaxConnections)})
 	}
 	if recent(shown.noDescriptors) {
 		warnings = append(warnings, report.Warning{

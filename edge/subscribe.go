@@ -65,7 +65,7 @@ func (b *Broker) handleFilters(c *conn, f wire.Frame) error {
 			b.answerFilters(c, f.Type, id)
 			return nil
 		}
-		b.enforce()
+		b.reclaimer.enforce()
 		if c.phase != connected || stopwatch() > b.reader.turnEnds {
 			return errTurnOver
 		}

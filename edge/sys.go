@@ -20,7 +20,7 @@ const (
 // sysTopics publishes Mosquitto's counters, but only while someone subscribes.
 type sysTopics struct {
 	router  *router.Router
-	counts  func() counters // as of now
+	stats   *meter
 	version string
 	started clock.Instant
 	timer   deadline.Timer
@@ -36,7 +36,8 @@ func (s *sysTopics) prepare(filter string) {
 }
 
 func (s *sysTopics) refresh() {
-	stats, wanted := s.counts(), false
+	s.stats.takeSnapshot()
+	stats, wanted := s.stats.counters, false
 	set := func(name, value string) {
 		name = sysRoot + name
 		wanted = wanted || s.router.Sessions.HasSubscribers(name)
