@@ -64,9 +64,9 @@ func (b *Broker) admit(p *port, socket *poll.Socket) {
 	b.timers.Set(&c.timer, c.pending.Deadline)
 	b.conns.add(c)
 	c.lastHeard = b.timers.Now
-	b.chargeTo(c, b.ledger.Account(pendingOwner(socket.Remote.Addr())))
+	c.chargeTo(b.ledger.Account(pendingOwner(socket.Remote.Addr())))
 	b.observer.Accepted(socket.Remote.Addr(), b.timers.Now)
-	b.watch(c)
+	b.conns.watch(c)
 }
 
 func (b *Broker) leaveAdmission(c *conn) {
@@ -81,7 +81,7 @@ func (b *Broker) startHandshake(p *admission.Pending[*conn]) {
 	c, settings, listener := p.Conn, b.settings, p.Conn.port.config
 	c.phase = handshaking
 	c.socket.Lend(p.Readable)
-	b.recharge(c)
+	c.recharge()
 	b.timers.After(&c.timer, 0)
 	b.admission.Go(func() {
 		stream, proof, err := settings.handshake(c.socket, listener)
@@ -104,7 +104,7 @@ func (b *Broker) checkPending(c *conn) {
 		return
 	}
 	b.timers.After(&c.timer, 0)
-	b.recharge(c)
+	c.recharge()
 }
 
 func (b *Broker) finishHandshake(c *conn, err error) {
@@ -125,7 +125,7 @@ func (b *Broker) finishHandshake(c *conn, err error) {
 		b.end(c, EndedByGateway, nil)
 		return
 	}
-	b.recharge(c)
+	c.recharge()
 	b.timers.Set(&c.timer, c.pending.Deadline)
 	b.conns.readable.add(c) // CONNECT may have come with the handshake's last bytes
 }

@@ -4,7 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/session"
+	"github.com/pulsegate/pulsegate/edge/throttle"
 )
 
 // A slow subscriber loses its oldest messages and delays nobody. But when it is
@@ -18,32 +20,43 @@ const (
 	throttledTime = time.Second
 )
 
+// backpressure holds those publishers.
+type backpressure struct {
+	conns    *connections
+	timers   *deadline.Schedule
+	outgoing *throttle.Line[*conn]
+
+	held  []heldPublisher
+	timer deadline.Timer
+}
+
 type heldPublisher struct {
 	conn *conn
 	by   *session.Session
 }
 
-// needsBackpressure reports whether the outgoing rate keeps s from catching up.
-func (b *Broker) needsBackpressure(s *session.Session) bool {
+// congested reports whether the outgoing rate keeps s from catching up.
+func (bp *backpressure) congested(s *session.Session) bool {
 	c := connOf(s)
-	return b.settings.Limits.OutgoingRate > 0 && c != nil && (c.listed&inWriteLine != 0 || b.timers.Now < c.throttledUntil) && s.HalfFull()
+	return bp.outgoing.Limited() && c != nil && (c.listed&inWriteLine != 0 || bp.timers.Now < c.throttledUntil) && s.HalfFull()
 }
 
-func (b *Broker) holdPublisher(c *conn) {
-	b.flow.backpressure = append(b.flow.backpressure, heldPublisher{c, c.congests})
+func (bp *backpressure) hold(c *conn) {
+	bp.held = append(bp.held, heldPublisher{c, c.congests})
 	c.congests, c.congestingBytes = nil, 0
-	b.timers.Ensure(&b.flow.backpressureTimer, 0)
+	bp.timers.Ensure(&bp.timer, 0)
+	bp.conns.pauseRead(c)
 }
 
-func (b *Broker) releaseBackpressure() {
-	b.flow.backpressure = slices.DeleteFunc(b.flow.backpressure, func(p heldPublisher) bool {
-		if p.conn.phase == connected && b.needsBackpressure(p.by) {
+func (bp *backpressure) release() {
+	bp.held = slices.DeleteFunc(bp.held, func(p heldPublisher) bool {
+		if p.conn.phase == connected && bp.congested(p.by) {
 			return false
 		}
-		b.resumeRead(p.conn)
+		bp.conns.resumeRead(p.conn)
 		return true
 	})
-	if len(b.flow.backpressure) > 0 {
-		b.timers.After(&b.flow.backpressureTimer, 0)
+	if len(bp.held) > 0 {
+		bp.timers.After(&bp.timer, 0)
 	}
 }

@@ -39,33 +39,41 @@ type Broker struct {
 	observer Observer
 	poller   *poll.Poller
 	mailbox  mailbox
+	stats    meter
 	limited  limitedDevices
 
 	// The loop holds mu for each round. It guards everything below.
 	mu       sync.Mutex
 	settings *settings
 	timers   deadline.Schedule
-	stats    meter
 
-	admission *admission.Queue[*conn]
-	logins    logins
-	sessions  *session.Table
-	retained  *retained.Store
+	// What clients have, and the way of a message to it.
 	journal   *journal.Journal
 	ledger    *ledger.Ledger
-	unwritten unwrittenRows
-	forgotten map[string]bool // devices whose holdings the next round frees
-
-	ports     ports
-	conns     connections
-	flow      flowControl
-	coalescer coalescer
-	reader    reader
+	sessions  *session.Table
+	retained  *retained.Store
 	router    *router.Router
 	injector  *router.Injector
 	wills     *router.Wills
 	sys       sysTopics
 	reclaimer reclaimer
+	forgotten map[string]bool // devices whose holdings the next round frees
+
+	// Their connections.
+	ports     ports
+	admission *admission.Queue[*conn]
+	logins    logins
+	conns     connections
+	reader    reader
+	sender    sender
+	coalescer coalescer
+
+	// What a connection may have to wait for.
+	rates         readRates
+	transfers     transfers
+	backpressure  backpressure
+	unwritten     unwrittenRows
+	awaitingStore []*conn
 }
 
 // New loads the stored sessions and retained messages. It opens no port.
@@ -77,10 +85,9 @@ func New(config Config, deps Deps) (*Broker, error) {
 		timers:    deadline.Schedule{Clock: deps.Clock, Now: deps.Clock.Now()},
 		admission: admission.New[*conn](),
 		journal:   journal.New(deps.Store),
-		conns:     connections{readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync}},
-		reader:    reader{scratch: make([]byte, scratchSize), takeoverScratch: make([]byte, scratchSize), scanScratch: make([]byte, readChunk)},
 	}
-	b.assemble(config.Version)
+	b.assembleState(config.Version)
+	b.assembleConnections()
 	for _, listener := range config.Listeners {
 		ready, err := prepareListener(listener, deps.Clock)
 		if err != nil {
@@ -95,11 +102,10 @@ func New(config Config, deps Deps) (*Broker, error) {
 	return b, nil
 }
 
-// assemble makes the parts that call each other.
-func (b *Broker) assemble(version string) {
+// assembleState makes the parts that hold and route what clients have.
+func (b *Broker) assembleState(version string) {
 	b.limited = limitedDevices{log: b.log, store: b.store, timers: &b.timers}
 	b.ledger, b.retained = ledger.New(b.limited.noteShortage), retained.New(b.journal, &b.timers)
-	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger}
 	b.sessions = session.NewTable(session.Deps{
 		Journal: b.journal, Ledger: b.ledger, Retained: b.retained, Timers: &b.timers, Log: b.log, Dropped: b.stats.noteDropped,
 		Overflowed:  func(a *ledger.Account) { b.limited.note(a.Owner, ledger.QueueMemory.Cause(), errQueueFull) },
@@ -108,7 +114,7 @@ func (b *Broker) assemble(version string) {
 	b.stats = meter{ledger: b.ledger, sessions: b.sessions, store: b.store}
 	b.router = &router.Router{
 		Journal: b.journal, Retained: b.retained, Sessions: b.sessions, Timers: &b.timers, Log: b.log,
-		SendAtOnce: b.sendAtOnce, Congested: b.needsBackpressure, NotRetained: func() { b.stats.noRetainedRoom = b.timers.Now },
+		SendAtOnce: b.sender.sendAtOnce, Congested: b.backpressure.congested, NotRetained: func() { b.stats.noRetainedRoom = b.timers.Now },
 	}
 	b.injector = &router.Injector{
 		Router: b.router, Store: b.store, Ledger: b.ledger, HoldsUp: b.unwritten.holdsUp, Dropped: b.stats.noteDropped,
@@ -116,11 +122,28 @@ func (b *Broker) assemble(version string) {
 	}
 	b.wills = router.NewWills(b.injector)
 	b.sys = sysTopics{router: b.router, stats: &b.stats, version: version, started: b.timers.Now, timer: deadline.Timer{Fire: b.sys.refresh}}
-	b.reclaimer = reclaimer{ledger: b.ledger, sessions: b.sessions, retained: b.retained, conns: &b.conns, stats: &b.stats, timers: &b.timers, log: b.log, evict: b.evict}
+	b.reclaimer = reclaimer{
+		ledger: b.ledger, sessions: b.sessions, retained: b.retained, conns: &b.conns, stats: &b.stats, timers: &b.timers, log: b.log, evict: b.evict,
+	}
+}
+
+// assembleConnections makes the parts that serve connections.
+func (b *Broker) assembleConnections() {
+	conns, timers := &b.conns, &b.timers
+	b.conns = connections{
+		timers: timers, abandon: b.abandon,
+		readable: worklist{flag: inReadable}, writable: worklist{flag: inWritable}, awaitingSync: worklist{flag: inAwaitingSync},
+	}
 	b.logins = logins{checker: login.NewChecker(), mailbox: &b.mailbox, answered: b.retryConnect}
-	b.flow.devices = throttle.NewPerDevice(&b.timers, b.offerToIncoming)
-	b.flow.backpressureTimer.Fire = b.releaseBackpressure
-	b.flow.transfers.timer.Fire = b.evictStalledTransfers
+	b.reader = reader{scratch: make([]byte, scratchSize), takeoverScratch: make([]byte, scratchSize), scanScratch: make([]byte, readChunk)}
+	b.sender = sender{conns: conns, journal: b.journal, timers: timers, transfers: &b.transfers, stats: &b.stats, coalescer: &b.coalescer, fail: b.fail}
+	b.rates = readRates{
+		conns: conns, timers: timers, limited: &b.limited, devices: throttle.NewPerDevice(timers, b.rates.offerToShared),
+		read: func(c *conn, limit int) { b.read(c, limit, b.reader.scratch) },
+	}
+	b.transfers = transfers{conns: conns, ledger: b.ledger, timers: timers, evict: b.evict, timer: deadline.Timer{Fire: b.transfers.evictStalled}}
+	b.backpressure = backpressure{conns: conns, timers: timers, outgoing: &b.sender.rate, timer: deadline.Timer{Fire: b.backpressure.release}}
+	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger, conns: conns, injector: b.injector}
 }
 
 // load reads the stored state, and frees that of keys and users which have gone since.
@@ -156,6 +179,7 @@ func (b *Broker) Listen() (err error) {
 		b.poller = nil
 		return err
 	}
+	b.conns.poller = b.poller
 	b.mailbox.wakeWith(b.poller)
 	return nil
 }

@@ -71,13 +71,13 @@ func (c *conn) streamMemory() (memory int64) {
 }
 
 // recharge brings c's account up to date.
-func (b *Broker) recharge(c *conn) {
+func (c *conn) recharge() {
 	if c.account != nil {
-		b.setCharges(c, c.charges())
+		c.setCharges(c.charges())
 	}
 }
 
-func (b *Broker) setCharges(c *conn, now charges) {
+func (c *conn) setCharges(now charges) {
 	was := c.charged
 	if now == was {
 		return
@@ -87,16 +87,18 @@ func (b *Broker) setCharges(c *conn, now charges) {
 	c.account.Add(ledger.ReadAhead, now.readAhead-was.readAhead)
 	c.account.Add(ledger.Uploads, now.upload-was.upload)
 	c.account.Add(ledger.Output, now.output-was.output)
-	b.flow.transfers.freed = b.flow.transfers.freed || now.upload < was.upload || now.output < was.output
+	if now.upload < was.upload || now.output < was.output {
+		c.broker.transfers.freed = true
+	}
 }
 
-// chargeTo moves c to another account, or with nil takes it off the books.
-func (b *Broker) chargeTo(c *conn, account *ledger.Account) {
+// chargeTo moves c to another account, or with nil to none.
+func (c *conn) chargeTo(account *ledger.Account) {
 	if c.account != nil {
-		b.setCharges(c, charges{})
+		c.setCharges(charges{})
 	}
 	c.account = account
-	b.recharge(c)
+	c.recharge()
 }
 
 // A turn that took longer than this suggests that the next will too.
@@ -107,13 +109,18 @@ var processStart = time.Now()
 // stopwatch reads only the monotonic clock, which costs half of what time.Now does.
 func stopwatch() time.Duration { return time.Since(processStart) }
 
+// mayRun reports whether c's device has time left in this round.
+func (c *conn) mayRun(work ledger.Work) bool {
+	return c.account == nil || c.account.MayRun(work, !c.heavy[work])
+}
+
 // endTurn charges for the time since began, and for what c holds now.
 func (b *Broker) endTurn(c *conn, work ledger.Work, began time.Duration) {
 	if c.account != nil {
 		took := stopwatch() - began
 		c.account.Spend(work, took)
 		c.heavy[work] = took > lightTurn
-		b.recharge(c)
+		c.recharge()
 	}
 	b.reclaimer.enforce()
 }

@@ -114,27 +114,25 @@ func connOf(s *session.Session) *conn {
 // Control implements Socket.
 func (c *conn) Control(f func(fd uintptr)) error { return c.socket.Control(f) }
 
-// watch asks the poller for the events that c can use now.
-func (b *Broker) watch(c *conn) {
-	var want poll.Interest
-	switch {
-	case c.phase == released:
-		return
-	case c.phase <= handshaking:
-		want = poll.Readable | poll.Edges // the loop does not read, so it must be told only once
-	case c.phase == lingering, c.phase != closing && c.hold == notHeld:
+// interest returns the events that c can use now.
+func (c *conn) interest() (want poll.Interest) {
+	if c.phase <= handshaking {
+		return poll.Readable | poll.Edges // the loop does not read, so it must be told only once
+	}
+	if c.phase == lingering || c.phase != closing && c.hold == notHeld {
 		want = poll.Readable
 	}
-	if c.phase > handshaking && c.socket.Backlog() > 0 {
+	if c.socket.Backlog() > 0 {
 		want |= poll.Writable
 	}
-	if err := b.poller.Watch(c.socket.FD(), c.watching, want); err != nil {
-		b.log.Error("cannot watch a connection", "from", c.socket.Remote, "error", err)
-		b.end(c, EndedByGateway, nil)
-		b.release(c)
-		return
-	}
-	c.watching = want
+	return want
+}
+
+// abandon is for a connection that the poller will not take.
+func (b *Broker) abandon(c *conn, err error) {
+	b.log.Error("cannot watch a connection", "from", c.socket.Remote, "error", err)
+	b.end(c, EndedByGateway, nil)
+	b.release(c)
 }
 
 func (c *conn) timeUp() {
@@ -160,7 +158,7 @@ func (b *Broker) checkKeepalive(c *conn) {
 		b.timers.After(&c.timer, b.answerHeldPings(c))
 		return
 	}
-	left := func() time.Duration { return max(c.lastHeard, b.flow.resumed).Add(grace).Sub(b.timers.Now) }
+	left := func() time.Duration { return max(c.lastHeard, b.conns.resumed).Add(grace).Sub(b.timers.Now) }
 	if left() <= 0 && c.hold == notHeld {
 		b.offerRead(c) // a busy loop may not have come to its socket yet
 	}
@@ -199,7 +197,7 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 		// The socket is released once its goroutine has given up.
 		b.timers.Stop(&c.timer)
 		b.leaveAdmission(c)
-		b.chargeTo(c, nil)
+		c.chargeTo(nil)
 		return
 	}
 	b.leaveAdmission(c)
@@ -208,7 +206,7 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 		b.countUnread(c)
 	}
 	c.phase, c.partial, c.ahead, c.upload = closing, nil, nil, 0
-	b.recharge(c)
+	c.recharge()
 	if c.session != nil {
 		b.detach(c)
 	}
@@ -232,10 +230,10 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 // and hangs up once there is no more.
 func (b *Broker) writeLast(c *conn) {
 	if c.replies.Len() == 0 && c.disconnectReason != 0 && c.connackSent {
-		out := b.output(c)
+		out := b.sender.output(c)
 		out.bytes, c.disconnectReason = wire.AppendDisconnect(out.bytes, c.version, c.disconnectReason), 0
 	}
-	b.write(c, c.unwritten())
+	b.sender.write(c, c.unwritten())
 	if c.replies.Len() == 0 && c.socket.Backlog() == 0 {
 		c.phase = lingering
 		err := c.stream.Close() // over TLS, this sends close_notify
@@ -243,7 +241,7 @@ func (b *Broker) writeLast(c *conn) {
 			b.release(c)
 		}
 	}
-	b.watch(c)
+	b.conns.watch(c)
 }
 
 func (b *Broker) release(c *conn) {
@@ -253,7 +251,7 @@ func (b *Broker) release(c *conn) {
 	c.phase, c.ending = released, cmp.Or(c.ending, EndedByGateway)
 	b.timers.Stop(&c.timer)
 	b.conns.remove(c)
-	b.chargeTo(c, nil)
+	c.chargeTo(nil)
 	c.dropStream()
 	c.socket.Release()
 	c.out, c.replies = nil, replyQueue{} // an observer may keep c

@@ -85,7 +85,7 @@ func (b *Broker) handleConnect(c *conn, f wire.Frame) error {
 		b.timers.After(&c.timer, c.keepalive*3/2)
 	}
 	b.attach(c, s, session.Terms{Expiry: expiry, Will: will, Certified: certified, Client: client, Account: account})
-	b.reply(c, reply{kind: packets.Connack, packet: answer.Encode(c.version), after: safe})
+	b.sender.reply(c, reply{kind: packets.Connack, packet: answer.Encode(c.version), after: safe})
 	return nil
 }
 
@@ -111,9 +111,9 @@ func (b *Broker) acceptWill(c *conn, who *access.Client, request *wire.Connect) 
 func (b *Broker) attach(c *conn, s *session.Session, terms session.Terms) {
 	c.session = s
 	s.Attach(c, terms)
-	b.chargeTo(c, terms.Account)
+	c.chargeTo(terms.Account)
 	c.account.Add(ledger.Connections, 1)
-	b.applyDeviceRate(c)
+	b.rates.apply(c)
 	if topic.CheckLevel(s.Device) == nil {
 		peer := Peer{
 			Device: s.Device, ClientID: s.ClientID, Keepalive: c.keepalive,

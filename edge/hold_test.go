@@ -145,7 +145,7 @@ func TestLargePacketsWaitForMemory(t *testing.T) {
 		must(clients[i].Conn.Write(packet[:len(packet)-1]))
 		eventually(t, "the upload", func() bool {
 			return g.inspect(func() bool {
-				return g.ledger.Used(ledger.Uploads) == int64(min(i+1, 2)*len(packet)) && len(g.flow.transfers.uploads) == max(i-1, 0)
+				return g.ledger.Used(ledger.Uploads) == int64(min(i+1, 2)*len(packet)) && len(g.transfers.uploads) == max(i-1, 0)
 			})
 		})
 	}
@@ -169,7 +169,7 @@ func TestDeviceRateOutlastsAConnection(t *testing.T) {
 		t.Fatalf("40 KB took %v at 40 KB/s", took)
 	}
 	g.skip(time.Minute)
-	eventually(t, "the rate to be forgotten", func() bool { return g.inspect(func() bool { return g.flow.devices.Len() == 0 }) })
+	eventually(t, "the rate to be forgotten", func() bool { return g.inspect(func() bool { return g.rates.devices.Len() == 0 }) })
 }
 
 func TestStalledLargePacketsMakeWay(t *testing.T) {

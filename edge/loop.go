@@ -1,7 +1,9 @@
 package edge
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -27,7 +29,7 @@ func (b *Broker) loop(ctx context.Context) {
 		suspended := suspends.Observe(now, runtimeNow) > stallThreshold
 		frozen := !wakeAt.IsZero() && runtimeNow.Sub(wakeAt) > stallThreshold
 		if suspended || frozen {
-			b.flow.resumed, planned = now, 0
+			b.conns.resumed, planned = now, 0
 		}
 		b.timers.Now = now
 
@@ -62,22 +64,22 @@ func (b *Broker) round(events []poll.Event) {
 		b.dispatch(event)
 	}
 	b.mailbox.deliver()
-	b.conns.readable.drainFairly(ledger.Reading, b.offerRead)
-	b.flow.incoming.Serve(b.timers.Now, b.takeReadTurn)
+	b.conns.readable.drain(func(c *conn) bool { return c.mayRun(ledger.Reading) }, b.offerRead)
+	b.rates.shared.Serve(b.timers.Now, b.rates.takeTurn)
 	b.timers.FireDue(b.timers.Now)
 	b.admission.Start(b.timers.Now, b.startHandshake)
 	b.wills.PublishLate()
 	b.reclaimer.enforce()
 	b.sessions.Sweep()
-	b.unwritten.settle(b.resumeAfterRows)
+	b.unwritten.settle()
 	b.journal.Seal(b.timers.Now) // before the writes, so that the disk works meanwhile
-	b.conns.writable.drainFairly(ledger.Writing, b.offerWrite)
-	b.flow.outgoing.Serve(b.timers.Now, b.takeWriteTurn)
-	if b.flow.transfers.freed {
-		b.resumeTransfers()
+	b.conns.writable.drain(func(c *conn) bool { return c.mayRun(ledger.Writing) }, b.offerWrite)
+	b.sender.rate.Serve(b.timers.Now, b.takeWriteTurn)
+	if b.transfers.freed {
+		b.transfers.resume()
 	}
 	b.journal.Seal(b.timers.Now)
-	b.conns.sentAtOnce = 0
+	b.sender.sentAtOnce = 0
 	b.ledger.EndRound()
 	b.stats.takeSnapshot()
 }
@@ -90,8 +92,8 @@ func (b *Broker) nextWork() (next clock.Instant, found bool) {
 		}
 	}
 	consider(b.timers.Next())
-	consider(b.flow.incoming.NextTurn(b.timers.Now))
-	consider(b.flow.outgoing.NextTurn(b.timers.Now))
+	consider(b.rates.shared.NextTurn(b.timers.Now))
+	consider(b.sender.rate.NextTurn(b.timers.Now))
 	consider(b.journal.RetryAt(b.timers.Now))
 	return next, found
 }
@@ -130,10 +132,8 @@ func (b *Broker) shutDown() error {
 	b.mailbox.deliver()
 	// What was received is acknowledged, so that it is not sent twice.
 	_ = b.flushJournal() // the last flush reports a failure
-	for _, c := range b.conns.byFD {
-		if c != nil {
-			b.end(c, EndedByShutdown, packets.ErrServerShuttingDown)
-		}
+	for c := range b.conns.all {
+		b.end(c, EndedByShutdown, packets.ErrServerShuttingDown)
 	}
 	b.admission.Close()
 	b.sessions.WriteAll()
@@ -143,10 +143,8 @@ func (b *Broker) shutDown() error {
 		b.retained.WriteAll()
 		err = b.flushJournal()
 	}
-	for _, c := range b.conns.byFD {
-		if c != nil {
-			b.release(c)
-		}
+	for c := range b.conns.all {
+		b.release(c)
 	}
 	b.poller.Close()
 	b.stats.takeSnapshot()
@@ -159,10 +157,13 @@ func (b *Broker) settle() {
 	if !moved {
 		return
 	}
-	b.conns.awaitingSync.drain(b.releaseReplies)
+	b.conns.awaitingSync.drain(func(*conn) bool { return true }, b.sender.releaseReplies)
 	b.injector.Resume()
 	if !b.journal.Busy() {
-		b.resumeAfterStore()
+		// Those with the least to say go first, before a flood fills the store again.
+		slices.SortStableFunc(b.awaitingStore, func(x, y *conn) int { return cmp.Compare(len(x.partial)>>10, len(y.partial)>>10) })
+		b.conns.resumeRead(b.awaitingStore...)
+		b.awaitingStore = nil
 	}
 }
 
@@ -177,7 +178,7 @@ func (b *Broker) flushJournal() error {
 		b.journal.Seal(b.timers.Now)
 		err := b.store.Flush()
 		b.settle()
-		b.unwritten.settle(b.resumeAfterRows)
+		b.unwritten.settle()
 		if err != nil || b.journal.Failing() {
 			b.injector.Abandon()
 			return err

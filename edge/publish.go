@@ -41,7 +41,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	}
 	if repeated { // [MQTT-4.3.3-10]
 		b.awaitRelease(c, p.ID)
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: s.AwaitSync()})
+		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: s.AwaitSync()})
 		return nil
 	}
 
@@ -81,10 +81,10 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.Topic, "reason", err)
 		return b.refuse(c, &p, noRoom(err))
 	case p.QoS == 1:
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
+		b.sender.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
 	case p.QoS == 2:
 		b.awaitRelease(c, p.ID)
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
+		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
 	}
 	return nil
 }
@@ -170,6 +170,37 @@ func (b *Broker) handleRelease(c *conn, f wire.Frame) error {
 		// has arrived, and a client told otherwise might send it again.
 		answer.reason = packets.ErrPacketIdentifierNotFound.Code
 	}
-	b.reply(c, answer)
+	b.sender.reply(c, answer)
+	return nil
+}
+
+// handleAck takes a subscriber's PUBACK, PUBREC or PUBCOMP.
+func (b *Broker) handleAck(c *conn, f wire.Frame) error {
+	id, reason, err := b.reader.decoder.Ack(c.version, f)
+	if err != nil {
+		return err
+	}
+	s := c.session
+	d, place := s.InFlight(id)
+	if d == nil {
+		// It may be for a delivery from before a crash.
+		if f.Type == packets.Pubrec && !wire.Failed(reason) {
+			b.sender.reply(c, reply{kind: packets.Pubrel, id: id, reason: packets.ErrPacketIdentifierNotFound.Code})
+		}
+		return nil
+	}
+	switch {
+	case (f.Type == packets.Puback) != (d.QoS == 1), f.Type == packets.Pubcomp && !d.Released:
+		return wire.Violation(packets.PacketNames[f.Type] + " does not fit the message that it names")
+	case f.Type == packets.Pubrec && !wire.Failed(reason):
+		s.MarkReleased(d)
+		b.sender.reply(c, reply{kind: packets.Pubrel, id: id, after: s.AwaitSync()})
+	default:
+		b.journal.AwaitIf(s.Stored() && b.router.IsCommand(d.Kept)) // until that is on disk, a crash would run it again
+		s.Complete(place)
+		if s.HasUnsent() {
+			b.conns.writable.add(c)
+		}
+	}
 	return nil
 }

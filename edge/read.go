@@ -47,24 +47,26 @@ var errTurnOver = errors.New("the connection has had its turn")
 
 // offerRead reads from c, or makes it wait for whatever stands in the way.
 func (b *Broker) offerRead(c *conn) {
-	switch {
+	switch congestion := c.congestion(b.settings.Limits.MaxMessage); {
 	case c.phase == lingering:
 		if _, err := c.readStream(c.socket, b.reader.scratch); err != nil && !errors.Is(err, poll.ErrWouldBlock) {
 			b.release(c)
 		}
 	case c.phase == closing, c.listed&inReadLine != 0:
 	case len(c.partial) > carrySize && c.upload == 0:
-		b.startUpload(c)
+		if b.transfers.startUpload(c) {
+			b.offerRead(c)
+		}
 	case c.phase == awaitingConnect && c.socket.Backlog() > maxUnsentOutput: // WebSocket pongs, say
 		b.closePending(c, errors.New("it does not read what it asks for"))
 	case c.phase == awaitingConnect:
 		b.read(c, connectChunk, b.reader.scratch)
 	case b.unwritten.holdsUp(c.account):
-		b.makeWait(c, b.unwritten.await)
-	case b.congestion(c) != notHeld:
-		b.setHold(c, b.congestion(c))
+		b.unwritten.await(c)
+	case congestion != notHeld:
+		b.conns.setHold(c, congestion)
 	default:
-		b.offerToDeviceRate(c)
+		b.rates.offer(c)
 	}
 }
 
@@ -101,21 +103,22 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 	c.unhandled = err != nil
 	switch {
 	case errors.Is(err, buffer.ErrBusy):
-		b.makeWait(c, b.awaitStore)
+		b.awaitingStore = append(b.awaitingStore, c)
+		b.conns.pauseRead(c)
 	case errors.Is(err, errPredecessor):
-		b.makeWait(c, b.awaitPredecessor)
+		b.awaitPredecessor(c)
 	case errors.Is(err, errLoginPending):
-		b.makeWait(c, func(*conn) {}) // the answer resumes it
+		b.conns.pauseRead(c) // the answer resumes it
 	case errors.Is(err, errTurnOver):
 		b.conns.readable.add(c)
 	case err != nil:
 		b.fail(c, err)
 	case c.congests != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
-		b.makeWait(c, b.holdPublisher)
+		b.backpressure.hold(c)
 	case readErr == nil, errors.Is(readErr, poll.ErrWouldBlock) && c.socket.TurnIsOver():
 		b.conns.readable.add(c) // TLS may hold more, of which the poller knows nothing
 	case errors.Is(readErr, poll.ErrWouldBlock):
-		b.setHold(c, notHeld)
+		b.conns.setHold(c, notHeld)
 	default:
 		b.lose(c, readErr)
 	}
@@ -155,10 +158,7 @@ func (b *Broker) heard(c *conn, n int) {
 	if c.phase != connected {
 		return
 	}
-	b.flow.incoming.Spend(n, b.timers.Now)
-	if c.rate != nil {
-		c.rate.Spend(n, b.timers.Now)
-	}
+	b.rates.spend(c, n)
 	if c.presence != nil {
 		c.presence.Heard(b.timers.Now)
 	}

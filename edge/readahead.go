@@ -42,14 +42,14 @@ func (a *readAhead) read(p []byte) (n int) {
 }
 
 // scanAhead passes up to limit more bytes of c's input to its scanner, and to keep.
-func (b *Broker) scanAhead(c *conn, limit int, keep func([]byte)) (taken int) {
+func (c *conn) scanAhead(scratch []byte, limit int, keep func([]byte)) (taken int) {
 	if c.ahead == nil {
 		c.ahead = new(readAhead)
 		c.ahead.scanner.Scan(c.partial)
 	}
 	a := c.ahead
 	for err := a.end; err == nil && taken < limit; {
-		chunk := b.reader.scanScratch[:min(limit-taken, readChunk)]
+		chunk := scratch[:min(limit-taken, len(scratch))]
 		var n int
 		n, err = c.readStream(c.stream, chunk)
 		a.scanner.Scan(chunk[:n])
@@ -63,15 +63,15 @@ func (b *Broker) scanAhead(c *conn, limit int, keep func([]byte)) (taken int) {
 }
 
 // takeBacklog moves what a held client has sent into memory, as far as there is room.
-func (b *Broker) takeBacklog(c *conn) (taken int) {
+func (c *conn) takeBacklog(scratch []byte) (taken int) {
 	room := min(c.account.Room(ledger.ReadAhead), c.account.Room(ledger.Memory)/2, largestBacklog-c.charged.readAhead, readAheadStep)
-	taken = b.scanAhead(c, int(max(room, 0)), func(chunk []byte) {
+	taken = c.scanAhead(scratch, int(max(room, 0)), func(chunk []byte) {
 		if len(chunk) > 0 {
 			c.ahead.chunks.Push(bytes.Clone(chunk))
 			c.ahead.bytes += len(chunk)
 		}
 	})
-	b.recharge(c)
+	c.recharge()
 	return taken
 }
 
@@ -83,12 +83,12 @@ func (b *Broker) takeBacklog(c *conn) (taken int) {
 // So nothing is sent while more is arriving.
 func (b *Broker) answerHeldPings(c *conn) (again time.Duration) {
 	if b.timers.Now.Sub(c.lastWrote) >= c.keepalive/2 {
-		taken := b.takeBacklog(c)
+		taken := c.takeBacklog(b.reader.scanScratch)
 		if taken >= readChunk {
 			return 0
 		}
 		for a := c.ahead; a.end == nil && c.connackSent && c.pingsAnswered < a.scanner.Pings && c.unwritten() < smallOutput; c.pingsAnswered++ {
-			b.send(c, reply{kind: packets.Pingresp, packet: pingresp})
+			b.sender.send(c, reply{kind: packets.Pingresp, packet: pingresp})
 		}
 	}
 	return min(c.keepalive/4, time.Second)
@@ -102,7 +102,7 @@ func (b *Broker) handlePing(c *conn) {
 		c.pingsAnswered--
 		return
 	}
-	b.reply(c, reply{kind: packets.Pingresp, packet: pingresp})
+	b.sender.reply(c, reply{kind: packets.Pingresp, packet: pingresp})
 }
 
 // countUnread reports the messages that a connection has sent, and that will now
@@ -116,7 +116,7 @@ func (b *Broker) countUnread(c *conn) {
 		}
 		c.ahead.scanner = known
 	}
-	b.scanAhead(c, largestBacklog, func([]byte) {})
+	c.scanAhead(b.reader.scanScratch, largestBacklog, func([]byte) {})
 	lost := int64(c.ahead.scanner.Unacknowledged)
 	if !c.session.Stored() {
 		lost += int64(c.ahead.scanner.Acknowledged)

@@ -74,8 +74,8 @@ func (r *reclaimer) evictSessions(victim *ledger.Account, short ledger.Resource,
 // connectionsOf returns an account's connections: first those that hold the most
 // of what is short, and among equals the one that has been silent longest.
 func (r *reclaimer) connectionsOf(victim *ledger.Account, short ledger.Resource) (found []*conn) {
-	for _, c := range r.conns.byFD {
-		if c != nil && c.account != nil && c.account.Within(victim) && (c.session != nil || short == ledger.ConnectionMemory) {
+	for c := range r.conns.all {
+		if c.account != nil && c.account.Within(victim) && (c.session != nil || short == ledger.ConnectionMemory) {
 			found = append(found, c)
 		}
 	}

@@ -79,7 +79,7 @@ func (b *Broker) fail(c *conn, cause error) {
 	} else if c.phase < connected {
 		b.stats.ConnectRefusals++
 		b.log.Warn("refused a connection", "identity", c.name(), "from", c.socket.Remote, "reason", cause)
-		out := b.output(c)
+		out := b.sender.output(c)
 		out.bytes = wire.AppendRefusal(out.bytes, c.version, wire.ReasonOf(cause))
 	}
 	b.end(c, EndedByGateway, cause)
@@ -122,9 +122,9 @@ func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
 	case c.version != wire.V5 && !c.isNotTold(cause):
 		return cause
 	case p.QoS == 1:
-		b.reply(c, reply{kind: packets.Puback, id: p.ID, reason: wire.ReasonOf(cause)})
+		b.sender.reply(c, reply{kind: packets.Puback, id: p.ID, reason: wire.ReasonOf(cause)})
 	default:
-		b.reply(c, reply{kind: packets.Pubrec, id: p.ID, reason: wire.ReasonOf(cause)})
+		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, reason: wire.ReasonOf(cause)})
 	}
 	return nil
 }

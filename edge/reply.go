@@ -53,45 +53,45 @@ func (q *replyQueue) count(r *reply, sign int) {
 
 func (q *replyQueue) memory() int { return q.Cap()*replyMemory + q.bytes }
 
-func (b *Broker) reply(c *conn, r reply) {
-	if b.journal.Synced(r.after) && c.replies.Len() == 0 {
-		b.send(c, r)
+func (w *sender) reply(c *conn, r reply) {
+	if w.journal.Synced(r.after) && c.replies.Len() == 0 {
+		w.send(c, r)
 		return
 	}
 	if c.replies.Len() == 0 && c.presence != nil {
-		c.presence.Waiting(true, b.timers.Now)
+		c.presence.Waiting(true, w.timers.Now)
 	}
 	c.replies.push(r)
-	b.conns.awaitingSync.add(c)
+	w.conns.awaitingSync.add(c)
 }
 
 // releaseReplies sends what the disk has made true. When the disk has failed,
 // the client can still connect and subscribe, but is promised only what the upstream has taken.
-func (b *Broker) releaseReplies(c *conn) {
+func (w *sender) releaseReplies(c *conn) {
 	for c.replies.Len() > 0 {
-		safe, err := b.journal.Safe(c.replies.Front().after, c.replies.Front().receipt)
+		safe, err := w.journal.Safe(c.replies.Front().after, c.replies.Front().receipt)
 		if !safe && err == nil {
 			break
 		}
 		r := c.replies.pop()
 		if r.packet == nil && err != nil {
 			c.replies = replyQueue{}
-			b.fail(c, because(packets.ErrUnspecifiedError, err.Error()))
+			w.fail(c, because(packets.ErrUnspecifiedError, err.Error()))
 			break
 		}
-		b.send(c, r)
+		w.send(c, r)
 	}
 	c.replies.Compact()
 	if c.replies.Len() > 0 {
-		b.conns.awaitingSync.add(c)
+		w.conns.awaitingSync.add(c)
 	} else if c.presence != nil {
-		c.presence.Waiting(false, b.timers.Now)
+		c.presence.Waiting(false, w.timers.Now)
 	}
-	b.conns.writable.add(c) // its queue may have waited too
+	w.conns.writable.add(c) // its queue may have waited too
 }
 
-func (b *Broker) send(c *conn, r reply) {
-	out := b.output(c)
+func (w *sender) send(c *conn, r reply) {
+	out := w.output(c)
 	if r.packet != nil {
 		out.bytes = append(out.bytes, r.packet...)
 		c.connackSent = true // CONNACK is always the first
@@ -99,11 +99,11 @@ func (b *Broker) send(c *conn, r reply) {
 		out.bytes = wire.AppendAck(out.bytes, c.version, r.kind, r.id, r.reason)
 	}
 	if r.kind != packets.Pingresp && r.kind != packets.Pubrel {
-		c.pace.Answered(b.timers.Now)
+		c.pace.Answered(w.timers.Now)
 	}
 	if r.frees {
 		c.unreleased--
 	}
-	b.coalescer.answered = b.coalescer.answered || r.kind != packets.Pingresp
-	b.stats.PacketsSent++
+	w.coalescer.answered = w.coalescer.answered || r.kind != packets.Pingresp
+	w.stats.PacketsSent++
 }

@@ -38,8 +38,8 @@ func (b *Broker) Reconfigure(config Config) {
 	old := b.settings
 	b.apply(config)
 	b.revokeAbsent(old)
-	for _, c := range b.conns.byFD {
-		if c == nil || c.phase != awaitingConnect && c.phase != connected {
+	for c := range b.conns.all {
+		if c.phase != awaitingConnect && c.phase != connected {
 			continue
 		}
 		if stream := c.tlsConn(); stream != nil {
@@ -53,7 +53,7 @@ func (b *Broker) Reconfigure(config Config) {
 			b.revoke(c, err)
 		} else if c.session != nil {
 			c.lastTopic = router.Route{}
-			b.applyDeviceRate(c)
+			b.rates.apply(c)
 		}
 	}
 	b.reclaimer.free(func(a *ledger.Account) bool { return b.settings.withdrawn(a) && !old.withdrawn(a) })
@@ -123,8 +123,10 @@ func (b *Broker) apply(config Config) {
 	})
 	// The handshakes of one host, which may have half, then take a third of its share.
 	b.admission.Capacity = int(min(limits.Memory/(6*handshakeMemory), admission.MaxRunning))
-	b.flow.incoming.SetRate(config.Limits.IncomingRate, b.timers.Now)
-	b.flow.outgoing.SetRate(config.Limits.OutgoingRate, b.timers.Now)
+	b.rates.deviceRate = limits.DeviceRate
+	b.transfers.timeout = min(transferTimeout, limits.ConnectTimeout)
+	b.rates.shared.SetRate(limits.IncomingRate, b.timers.Now)
+	b.sender.rate.SetRate(limits.OutgoingRate, b.timers.Now)
 	if err := b.ports.reconfigure(config.Listeners, b.timers.Clock); err != nil {
 		b.log.Error("a listener keeps its old settings", "error", err)
 	}

@@ -76,13 +76,13 @@ func (b *Broker) answerFilters(c *conn, kind byte, id uint16) {
 	s, reasons := c.session, c.filters.reasons
 	c.filters = filterProgress{}
 	if kind == packets.Unsubscribe {
-		b.reply(c, reply{kind: packets.Unsuback, packet: wire.Unsuback(c.version, id, reasons), after: s.AwaitSubscriptions()})
+		b.sender.reply(c, reply{kind: packets.Unsuback, packet: wire.Unsuback(c.version, id, reasons), after: s.AwaitSubscriptions()})
 		return
 	}
 	if c.presence != nil {
 		c.presence.Subscribed(s.Will != nil || s.Expiry != 0)
 	}
-	b.reply(c, reply{kind: packets.Suback, packet: wire.Suback(c.version, id, reasons), after: s.AwaitSubscriptions()})
+	b.sender.reply(c, reply{kind: packets.Suback, packet: wire.Suback(c.version, id, reasons), after: s.AwaitSubscriptions()})
 }
 
 func unsubscribe(c *conn, request packets.Subscription) (reason byte) {

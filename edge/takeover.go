@@ -19,7 +19,7 @@ func (b *Broker) takeOver(c, old *conn) error {
 	if old.hold.byGateway() || limits.IncomingRate > 0 || limits.DeviceRate > 0 {
 		// Reading it all now would be a way round a rate. So if it has closed, and
 		// its input therefore has an end, c waits for that.
-		taken := b.takeBacklog(old)
+		taken := old.takeBacklog(b.reader.scanScratch)
 		if mayWait && (old.ahead.end != nil || taken > 0) {
 			b.conns.readable.add(old) // the poller knows nothing of what was taken
 			return errPredecessor
@@ -42,11 +42,12 @@ func (b *Broker) takeOver(c, old *conn) error {
 func (b *Broker) awaitPredecessor(c *conn) {
 	c.awaitsTakeover = true
 	b.timers.After(&c.timer, 0)
+	b.conns.pauseRead(c)
 }
 
 func (b *Broker) retryConnect(c *conn) {
 	c.awaitsTakeover = false
 	b.timers.Set(&c.timer, c.pending.Deadline)
-	b.setHold(c, notHeld)
-	b.resumeRead(c)
+	b.conns.setHold(c, notHeld)
+	b.conns.resumeRead(c)
 }

@@ -23,31 +23,38 @@ const (
 // transfers holds the connections that wait for memory for a large packet, in
 // either direction.
 type transfers struct {
+	conns   *connections
+	ledger  *ledger.Ledger
+	timers  *deadline.Schedule
+	evict   func(c *conn, why error)
+	timeout time.Duration
+
 	uploads, downloads []*conn
 	freed              bool // some room has come free in this round
 	timer              deadline.Timer
 }
 
-// hasRoom lets one through in any case, since limits.memory may have been lowered. So it does
-// a device's only packet while there is plenty, which may be larger than its own bound.
-func (b *Broker) hasRoom(c *conn, r ledger.Resource, n int) bool {
-	used := b.ledger.Used(r)
-	return c.account.Room(r) >= int64(n) || used == 0 || c.account.Used(r) == 0 && used+int64(n) <= b.ledger.Limit(r)/2
+func (t *transfers) hasRoom(c *conn, r ledger.Resource, n int) bool {
+	used := t.ledger.Used(r)
+	// While there is plenty, a device's only packet may be larger than its own bound.
+	plentyForOne := c.account.Used(r) == 0 && used+int64(n) <= t.ledger.Limit(r)/2
+	// One gets through in any case, since limits.memory may have been lowered.
+	return c.account.Room(r) >= int64(n) || plentyForOne || used == 0
 }
 
-// startUpload reads on once c may buffer the whole of a large packet.
-func (b *Broker) startUpload(c *conn) {
+// startUpload gives c a buffer for the whole of a large packet, or has it wait for room.
+func (t *transfers) startUpload(c *conn) bool {
 	_, size, _ := wire.Split(c.partial, c.version)
 	size = max(size, len(c.partial))
-	t := &b.flow.transfers
-	if !b.hasRoom(c, ledger.Uploads, size) {
-		b.makeWait(c, func(c *conn) { t.uploads = append(t.uploads, c) })
-		b.timers.Ensure(&t.timer, time.Second)
-		return
+	if !t.hasRoom(c, ledger.Uploads, size) {
+		t.uploads = append(t.uploads, c)
+		t.conns.pauseRead(c)
+		t.timers.Ensure(&t.timer, time.Second)
+		return false
 	}
 	c.upload, c.partial = size, append(uploadBuffer(size+readChunk), c.partial...)
-	b.recharge(c)
-	b.offerRead(c)
+	c.recharge()
+	return true
 }
 
 // uploadBuffers are used again, or a stream of images would make garbage faster than it is collected.
@@ -69,47 +76,43 @@ func (c *conn) endUpload() {
 }
 
 // awaitOutputRoom is for a connection whose next message is too large for now.
-func (b *Broker) awaitOutputRoom(c *conn) {
-	if t := &b.flow.transfers; c.listed&inOutputLine == 0 {
+func (t *transfers) awaitOutputRoom(c *conn) {
+	if c.listed&inOutputLine == 0 {
 		c.listed |= inOutputLine
 		t.downloads = append(t.downloads, c)
-		b.timers.Ensure(&t.timer, time.Second)
+		t.timers.Ensure(&t.timer, time.Second)
 	}
 }
 
-// resumeTransfers lets all who wait try again, in their order.
-func (b *Broker) resumeTransfers() {
-	t := &b.flow.transfers
-	for _, c := range t.uploads {
-		b.resumeRead(c)
-	}
+// resume lets all who wait try again, in their order.
+func (t *transfers) resume() {
+	t.conns.resumeRead(t.uploads...)
 	for _, c := range t.downloads {
 		c.listed &^= inOutputLine
-		b.conns.writable.add(c)
+		t.conns.writable.add(c)
 	}
 	t.uploads, t.downloads, t.freed = nil, nil, false
 }
 
-// evictStalledTransfers runs while some wait. It spares a connection that only
+// evictStalled runs while some wait. It spares a connection that only
 // keeps its own device waiting.
-func (b *Broker) evictStalledTransfers() {
-	t := &b.flow.transfers
+func (t *transfers) evictStalled() {
 	othersWait := func(c *conn, waiting []*conn, r ledger.Resource) bool {
 		return slices.ContainsFunc(waiting, func(w *conn) bool {
 			return w.account != nil && w.account != c.account && w.account.Used(r) == 0
 		})
 	}
 	stalled := func(since clock.Instant) bool {
-		return b.timers.Now.Sub(max(since, b.flow.resumed)) > min(transferTimeout, b.settings.Limits.ConnectTimeout)
+		return t.timers.Now.Sub(max(since, t.conns.resumed)) > t.timeout
 	}
-	for _, c := range b.conns.byFD {
+	for c := range t.conns.all {
 		switch {
-		case c == nil || c.phase == handshaking:
+		case c.phase == handshaking:
 		case c.upload > 0 && !c.hold.byGateway() && stalled(c.lastHeard) && othersWait(c, t.uploads, ledger.Uploads):
-			b.evict(c, errors.New("it stopped in the middle of a large packet while others waited"))
+			t.evict(c, errors.New("it stopped in the middle of a large packet while others waited"))
 		case c.socket.Backlog() > 0 && stalled(c.lastWrote) && othersWait(c, t.downloads, ledger.Output):
-			b.evict(c, errors.New("it stopped reading while others waited for room"))
+			t.evict(c, errors.New("it stopped reading while others waited for room"))
 		}
 	}
-	b.resumeTransfers()
+	t.resume()
 }

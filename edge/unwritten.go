@@ -3,13 +3,17 @@ package edge
 import (
 	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/router"
 )
 
 // unwrittenRows paces the devices that add or delete stored rows. A commit takes as
 // long as it has rows, and all who publish wait for it.
 type unwrittenRows struct {
-	journal *journal.Journal
-	ledger  *ledger.Ledger
+	journal  *journal.Journal
+	ledger   *ledger.Ledger
+	conns    *connections
+	injector *router.Injector
+
 	point   journal.SyncPoint // that frees what they are charged
 	waiting []*conn
 }
@@ -24,19 +28,21 @@ func (u *unwrittenRows) holdsUp(a *ledger.Account) bool {
 	return (used > u.many() || used > 0 && a.Room(ledger.Unwritten) < u.ledger.Share()/16) && !u.journal.Failing()
 }
 
-func (u *unwrittenRows) await(c *conn) { u.waiting = append(u.waiting, c) }
+func (u *unwrittenRows) await(c *conn) {
+	u.waiting = append(u.waiting, c)
+	u.conns.pauseRead(c)
+}
 
-// settle asks for a sync when many rows wait, and then frees their charges. It calls
-// resume with the connections that may try again.
-func (u *unwrittenRows) settle(resume func([]*conn)) {
+// settle asks for a sync when many rows wait, and then frees their charges. Those who waited then try again.
+func (u *unwrittenRows) settle() {
 	if u.point != 0 && u.journal.Synced(u.point) {
 		u.point = 0
 		u.ledger.Written()
 	}
 	if u.point == 0 || u.journal.Failing() {
-		waiting := u.waiting
+		u.conns.resumeRead(u.waiting...)
 		u.waiting = nil
-		resume(waiting)
+		u.injector.Resume()
 	}
 	if u.point == 0 {
 		u.point = u.journal.AwaitIf(u.ledger.Used(ledger.Unwritten) > u.many())

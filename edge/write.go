@@ -3,7 +3,10 @@ package edge
 import (
 	"sync"
 
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
+	"github.com/pulsegate/pulsegate/edge/throttle"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
@@ -12,17 +15,31 @@ const writeChunk = 64 << 10
 
 var pingresp = []byte(wire.Pingresp)
 
+// sender encodes replies and deliveries, and writes them as the outgoing rate allows.
+type sender struct {
+	conns     *connections
+	journal   *journal.Journal
+	timers    *deadline.Schedule
+	transfers *transfers
+	stats     *meter
+	coalescer *coalescer
+	fail      func(c *conn, cause error)
+
+	rate       throttle.Line[*conn]
+	sentAtOnce int // bytes, in this round
+}
+
 // output is packets that are encoded and not yet written.
 type output struct{ bytes []byte }
 
 var outputs = sync.Pool{New: func() any { return new(output) }}
 
 // output returns where to append packets for c, which the round then writes.
-func (b *Broker) output(c *conn) *output {
+func (w *sender) output(c *conn) *output {
 	if c.out == nil {
 		c.out = outputs.Get().(*output)
 	}
-	b.conns.writable.add(c)
+	w.conns.writable.add(c)
 	return c.out
 }
 
@@ -40,9 +57,9 @@ func (b *Broker) offerWrite(c *conn) {
 	case c.phase == closing:
 		b.writeLast(c)
 	case c.phase != connected, c.socket.Backlog() > 0, c.listed&inWriteLine != 0:
-		b.reviewOutput(c)
+		b.sender.reviewOutput(c)
 	default:
-		b.writeTurn(c, b.flow.outgoing.Allowance(b.timers.Now))
+		b.sender.writeTurn(c, b.sender.rate.Allowance(b.timers.Now))
 	}
 }
 
@@ -51,41 +68,41 @@ func (b *Broker) takeWriteTurn(c *conn, allowance int) {
 	c.listed &^= inWriteLine
 	if c.phase == connected {
 		c.throttledUntil = b.timers.Now.Add(throttledTime)
-		b.writeTurn(c, allowance)
+		b.sender.writeTurn(c, allowance)
 	}
 }
 
-func (b *Broker) writeTurn(c *conn, allowance int) {
+func (w *sender) writeTurn(c *conn, allowance int) {
 	// Encoding no further ahead than this turn keeps a PINGRESP near the front.
-	more := b.encodeQueue(c, min(max(allowance, 1), writeChunk))
-	b.write(c, min(c.unwritten(), allowance))
+	more := w.encodeQueue(c, min(max(allowance, 1), writeChunk))
+	w.write(c, min(c.unwritten(), allowance))
 	switch {
 	case c.socket.Backlog() > 0:
 	case c.unwritten() > 0:
 		c.listed |= inWriteLine
-		b.flow.outgoing.Join(c)
+		w.rate.Join(c)
 	case more:
-		b.conns.writable.add(c)
+		w.conns.writable.add(c)
 	}
-	b.reviewOutput(c)
+	w.reviewOutput(c)
 }
 
 // reviewOutput follows a change in what c has yet to be sent.
-func (b *Broker) reviewOutput(c *conn) {
+func (w *sender) reviewOutput(c *conn) {
 	if c.hold == repliesPending || c.hold == peerNotReading {
-		b.conns.readable.add(c)
+		w.conns.readable.add(c)
 	}
-	b.watch(c)
+	w.conns.watch(c)
 }
 
 // write hands the first n bytes of c's output to its stream.
-func (b *Broker) write(c *conn, n int) {
+func (w *sender) write(c *conn, n int) {
 	out := c.out
 	if n > 0 {
 		_, _ = c.stream.Write(out.bytes[:n]) // a broken stream shows on the next read
-		b.flow.outgoing.Spend(n, b.timers.Now)
-		b.stats.BytesSent += int64(n)
-		c.lastWrote = b.timers.Now
+		w.rate.Spend(n, w.timers.Now)
+		w.stats.BytesSent += int64(n)
+		c.lastWrote = w.timers.Now
 	}
 	switch {
 	case out == nil:

@@ -42,6 +42,9 @@ func (l *Line[T]) SetRate(bytes int64, now clock.Instant) {
 	}
 }
 
+// Limited reports whether there is a rate.
+func (l *Line[T]) Limited() bool { return l.bucket != nil }
+
 // Allowance returns how much a newcomer may move now. It is zero while others
 // wait, and then the newcomer must Join them.
 func (l *Line[T]) Allowance(now clock.Instant) int {
@@ -69,9 +72,6 @@ func (l *Line[T]) Rested(now clock.Instant) bool {
 
 // Join puts who at the end of the line.
 func (l *Line[T]) Join(who T) { l.waiting.Push(who) }
-
-// Waiting returns the length of the line.
-func (l *Line[T]) Waiting() int { return l.waiting.Len() }
 
 // Serve gives a turn to each who waits, while the rate allows. move must Spend
 // what it uses, and may Join again.

@@ -14,7 +14,7 @@ import (
 func flood(l *Line[int], start clock.Instant, users int, lag time.Duration) (moved []int, longest time.Duration) {
 	now, last := start, slices.Repeat([]clock.Instant{start}, users)
 	moved = make([]int, users)
-	for who := l.Waiting(); who < users; who++ {
+	for who := l.waiting.Len(); who < users; who++ {
 		l.Join(who)
 	}
 	for now.Sub(start) < 10*time.Second {

@@ -1,13 +1,30 @@
 package edge
 
-import "github.com/pulsegate/pulsegate/edge/ledger"
+import (
+	"github.com/pulsegate/pulsegate/edge/deadline"
+	"github.com/pulsegate/pulsegate/edge/poll"
+	"github.com/pulsegate/pulsegate/netwatch/clock"
+)
 
 // connections are all the accepted sockets, and the lists of those that need attention.
 type connections struct {
+	poller  *poll.Poller
+	timers  *deadline.Schedule
+	abandon func(*conn, error)
+
 	byFD                             []*conn
 	open                             int
-	sentAtOnce                       int // bytes, in this round
 	readable, writable, awaitingSync worklist
+	// No silence counts from before the gateway last came out of a freeze or suspend.
+	resumed clock.Instant
+}
+
+func (cs *connections) all(yield func(*conn) bool) {
+	for _, c := range cs.byFD {
+		if c != nil && !yield(c) {
+			return
+		}
+	}
 }
 
 func (cs *connections) add(c *conn) {
@@ -21,6 +38,19 @@ func (cs *connections) add(c *conn) {
 func (cs *connections) remove(c *conn) {
 	cs.byFD[c.socket.FD()] = nil
 	cs.open--
+}
+
+// watch brings what the poller is asked about c up to date.
+func (cs *connections) watch(c *conn) {
+	if c.phase == released {
+		return
+	}
+	want := c.interest()
+	if err := cs.poller.Watch(c.socket.FD(), c.watching, want); err != nil {
+		cs.abandon(c, err)
+		return
+	}
+	c.watching = want
 }
 
 // worklist holds connections that need one kind of attention, each once.
@@ -48,13 +78,13 @@ func (w *worklist) add(c *conn) {
 	}
 }
 
-// drainFairly is drain, but those whose device has had its time stay, at the front.
-func (w *worklist) drainFairly(work ledger.Work, visit func(*conn)) {
+// drain visits those that are ready, and the others stay at the front. What visit adds waits for the next drain.
+func (w *worklist) drain(ready func(*conn) bool, visit func(*conn)) {
 	conns := w.conns
 	w.conns = w.spare
 	stay := conns[:0]
 	for _, c := range conns {
-		if c.account != nil && !c.account.MayRun(work, !c.heavy[work]) {
+		if !ready(c) {
 			stay = append(stay, c)
 			continue
 		}
@@ -67,18 +97,4 @@ func (w *worklist) drainFairly(work ledger.Work, visit func(*conn)) {
 	added := w.conns
 	w.conns, w.spare = append(stay, added...), added[:0]
 	clear(added)
-}
-
-// drain empties the list. What visit adds waits for the next drain.
-func (w *worklist) drain(visit func(*conn)) {
-	conns := w.conns
-	w.conns = w.spare
-	for _, c := range conns {
-		c.listed &^= w.flag
-		if c.phase != released {
-			visit(c)
-		}
-	}
-	clear(conns)
-	w.spare = conns[:0]
 }
