@@ -37,11 +37,12 @@ func (b *Broker) accept(p *port) {
 		}
 		b.admit(p, socket)
 		b.reclaimer.enforce()
-		if b.conns.open > budget {
+		overBudget := b.conns.open > budget
+		if overBudget {
 			b.stats.noDescriptors = b.timers.Now
 			b.log.Error("out of file descriptors: raise the limit (LimitNOFILE)", "connections", b.ledger.Used(ledger.Connections))
 		}
-		if pending := b.admission.Counts().Pending; pending > 0 && b.conns.open > budget || pending > maxPending {
+		if pending := b.admission.Counts().Pending; overBudget && pending > 0 || pending > maxPending {
 			b.closePending(b.admission.Victim(), errors.New("there is no room for more connections"))
 		}
 	}

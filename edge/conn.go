@@ -202,7 +202,8 @@ func (b *Broker) end(c *conn, how Ending, cause error) {
 	}
 	b.leaveAdmission(c)
 	started := c.phase != accepted
-	if c.phase == connected && (c.hold != notHeld || c.unhandled) && (how == EndedByTakeover || how == EndedByShutdown || how == EndedByGateway) {
+	cutShort := how == EndedByTakeover || how == EndedByShutdown || how == EndedByGateway
+	if c.phase == connected && cutShort && (c.hold != notHeld || c.unhandled) {
 		b.countUnread(c)
 	}
 	c.phase, c.partial, c.ahead, c.upload = closing, nil, nil, 0
@@ -237,7 +238,7 @@ func (b *Broker) writeLast(c *conn) {
 	if c.replies.Len() == 0 && c.socket.Backlog() == 0 {
 		c.phase = lingering
 		err := c.stream.Close() // over TLS, this sends close_notify
-		if err != nil || c.ending != EndedByGateway && c.ending != EndedByRevocation {
+		if mayStillSend := c.ending == EndedByGateway || c.ending == EndedByRevocation; err != nil || !mayStillSend {
 			b.release(c)
 		}
 	}

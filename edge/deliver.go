@@ -23,8 +23,8 @@ func (c *conn) holdsMessages() bool { return c.replies.blocking > 0 || c.filters
 // with no copy and no queue.
 func (w *sender) sendAtOnce(s *session.Session, m message.Message, d *session.Delivery) bool {
 	c := connOf(s)
-	if s.HasUnsent() || c.holdsMessages() || c.unwritten() >= writeChunk || w.sentAtOnce >= maxSentAtOnce ||
-		c.socket.Backlog() > 0 || w.rate.Limited() {
+	behind := s.HasUnsent() || c.holdsMessages() || c.unwritten() >= writeChunk || c.socket.Backlog() > 0
+	if behind || w.sentAtOnce >= maxSentAtOnce || w.rate.Limited() {
 		return false
 	}
 	before := c.unwritten()

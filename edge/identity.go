@@ -84,13 +84,13 @@ func (s *settings) identify(c *conn, clientID string) (session.Key, access.Clien
 		client.User = proof.username
 	}
 
-	switch {
+	switch namesTopics := l.Access == access.Own; {
 	case proven == "" && clientID != proof.login() && s.named[key.Device]:
 		return key, client, errNameTaken(clientID)
 	case max(len(key.Device), len(clientID)) > maxNameLength:
 		return key, client, packets.ErrClientIdentifierTooLong
-	// Where no topic depends on the name, any client id will do.
-	case l.Access == access.Own && strings.ContainsAny(name, "+#"), (l.Access == access.Own || proven != "") && topic.CheckLevel(key.Device) != nil:
+	case !namesTopics && proven == "": // any client id will do
+	case namesTopics && strings.ContainsAny(name, "+#"), topic.CheckLevel(key.Device) != nil:
 		return key, client, because(packets.ErrClientIdentifierNotValid, fmt.Sprintf("%q cannot name a device: it cannot hold +, # or control characters", name))
 	}
 	return key, client, nil

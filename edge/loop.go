@@ -153,8 +153,7 @@ func (b *Broker) shutDown() error {
 
 // settle lets go of all that waited for commits that have finished.
 func (b *Broker) settle() {
-	moved := b.journal.Advance(b.timers.Now)
-	if !moved {
+	if moved := b.journal.Advance(b.timers.Now); !moved {
 		return
 	}
 	b.conns.awaitingSync.drain(func(*conn) bool { return true }, b.sender.releaseReplies)

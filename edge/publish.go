@@ -10,11 +10,13 @@ import (
 	"github.com/pulsegate/pulsegate/buffer"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/router"
 	"github.com/pulsegate/pulsegate/edge/session"
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
+
+// ackKinds has the answer to a PUBLISH, by its QoS.
+var ackKinds = [...]byte{1: packets.Puback, 2: packets.Pubrec}
 
 func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	var p wire.Publish
@@ -40,7 +42,7 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 		return packets.ErrReceiveMaximum
 	}
 	if repeated { // [MQTT-4.3.3-10]
-		b.awaitRelease(c, p.ID)
+		c.awaitRelease(p.ID)
 		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, after: s.AwaitSync()})
 		return nil
 	}
@@ -80,12 +82,13 @@ func (b *Broker) handlePublish(c *conn, f wire.Frame) error {
 	case err != nil:
 		b.log.Warn("refused a message that cannot be kept", "device", s.Device, "topic", c.lastTopic.Topic, "reason", err)
 		return b.refuse(c, &p, noRoom(err))
-	case p.QoS == 1:
-		b.sender.reply(c, reply{kind: packets.Puback, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
+	case p.QoS == 0:
+		return nil
 	case p.QoS == 2:
-		b.awaitRelease(c, p.ID)
-		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, receipt: result.Receipt, after: b.awaitCustody(c, result.Unsynced)})
+		c.awaitRelease(p.ID)
 	}
+	safe := b.journal.AwaitPublish(result.Unsynced, &c.pace, c.replies.Len(), b.timers.Now)
+	b.sender.reply(c, reply{kind: ackKinds[p.QoS], id: p.ID, receipt: result.Receipt, after: safe})
 	return nil
 }
 
@@ -124,11 +127,6 @@ func (b *Broker) publishFrom(c *conn, p *wire.Publish, dup bool) (router.Outcome
 	return result, err
 }
 
-// awaitCustody returns the point after which a publish may be acknowledged.
-func (b *Broker) awaitCustody(c *conn, unsynced bool) journal.SyncPoint {
-	return b.journal.AwaitPublish(unsynced, &c.pace, c.replies.Len(), b.timers.Now)
-}
-
 // checkTopicName also refuses the characters that a receiver may close its
 // connection on: one such message would cut off a subscriber for good.
 func checkTopicName(name string) error {
@@ -146,7 +144,7 @@ func checkTopicName(name string) error {
 	return nil
 }
 
-func (b *Broker) awaitRelease(c *conn, id uint16) {
+func (c *conn) awaitRelease(id uint16) {
 	if counted, _ := c.session.Received(id); !counted {
 		c.session.Receive(id)
 		c.unreleased++

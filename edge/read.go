@@ -95,12 +95,13 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		return
 	}
 	c.partial = append(c.partial[:0], rest...)
-	if c.upload > 0 && len(rest) < len(data)+n {
+	if handledSome := len(rest) < len(data)+n; c.upload > 0 && handledSome {
 		c.endUpload()
 	} else if len(rest) == 0 {
 		c.partial = nil
 	}
 	c.unhandled = err != nil
+	wouldBlock := errors.Is(readErr, poll.ErrWouldBlock)
 	switch {
 	case errors.Is(err, buffer.ErrBusy):
 		b.awaitingStore = append(b.awaitingStore, c)
@@ -113,11 +114,11 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 		b.conns.readable.add(c)
 	case err != nil:
 		b.fail(c, err)
-	case c.congests != nil && (readErr == nil || errors.Is(readErr, poll.ErrWouldBlock)):
+	case c.congests != nil && (readErr == nil || wouldBlock):
 		b.backpressure.hold(c)
-	case readErr == nil, errors.Is(readErr, poll.ErrWouldBlock) && c.socket.TurnIsOver():
+	case readErr == nil, wouldBlock && c.socket.TurnIsOver():
 		b.conns.readable.add(c) // TLS may hold more, of which the poller knows nothing
-	case errors.Is(readErr, poll.ErrWouldBlock):
+	case wouldBlock:
 		b.conns.setHold(c, notHeld)
 	default:
 		b.lose(c, readErr)
@@ -127,7 +128,8 @@ func (b *Broker) read(c *conn, limit int, scratch []byte) {
 // fill reads what was taken ahead, and then from the stream.
 func (c *conn) fill(p []byte) (n int, err error) {
 	if a := c.ahead; a != nil {
-		n = a.read(p)
+		n, _ = a.chunks.Read(p) // io.EOF says only that they are used up
+		a.bytes -= n
 		if n == len(p) {
 			return n, nil
 		}

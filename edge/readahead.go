@@ -3,11 +3,11 @@ package edge
 import (
 	"bytes"
 	"errors"
+	"net"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/edge/poll"
 	"github.com/pulsegate/pulsegate/edge/wire"
@@ -22,23 +22,10 @@ const (
 // readAhead is input that was taken from a throttled connection before its turn,
 // to find a PINGREQ in it, or its end.
 type readAhead struct {
-	chunks  fifo.Queue[[]byte]
+	chunks  net.Buffers
 	bytes   int
 	end     error // of the stream, if that came
 	scanner wire.Scanner
-}
-
-func (a *readAhead) read(p []byte) (n int) {
-	for n < len(p) && a.chunks.Len() > 0 {
-		chunk := a.chunks.Front()
-		copied := copy(p[n:], *chunk)
-		*chunk, n = (*chunk)[copied:], n+copied
-		if len(*chunk) == 0 {
-			a.chunks.Pop()
-		}
-	}
-	a.bytes -= n
-	return n
 }
 
 // scanAhead passes up to limit more bytes of c's input to its scanner, and to keep.
@@ -67,7 +54,7 @@ func (c *conn) takeBacklog(scratch []byte) (taken int) {
 	room := min(c.account.Room(ledger.ReadAhead), c.account.Room(ledger.Memory)/2, largestBacklog-c.charged.readAhead, readAheadStep)
 	taken = c.scanAhead(scratch, int(max(room, 0)), func(chunk []byte) {
 		if len(chunk) > 0 {
-			c.ahead.chunks.Push(bytes.Clone(chunk))
+			c.ahead.chunks = append(c.ahead.chunks, bytes.Clone(chunk))
 			c.ahead.bytes += len(chunk)
 		}
 	})
@@ -111,7 +98,7 @@ func (b *Broker) countUnread(c *conn) {
 	var known wire.Scanner
 	known.Scan(c.partial)
 	if c.ahead != nil {
-		for _, chunk := range c.ahead.chunks.Items() {
+		for _, chunk := range c.ahead.chunks {
 			known.Scan(chunk)
 		}
 		c.ahead.scanner = known

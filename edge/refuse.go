@@ -11,8 +11,7 @@ import (
 	"github.com/pulsegate/pulsegate/edge/wire"
 )
 
-// Every refusal is decided or carried out here. A cause is an error that holds
-// its MQTT 5 reason code.
+// The cause of a refusal is an error that holds its MQTT 5 reason code.
 
 func noRoom(err error) error { return because(packets.ErrQuotaExceeded, err.Error()) }
 
@@ -42,11 +41,6 @@ func (c *conn) isNotTold(cause error) bool {
 // refuseConnect tells the observer that the device's absence is not its own fault.
 func (b *Broker) refuseConnect(key session.Key, shortage error) error {
 	b.observer.Refused(key.Device, b.timers.Now)
-	return noRoom(shortage)
-}
-
-func (b *Broker) refuseSubscription(c *conn, shortage error) error {
-	b.log.Warn("refused a subscription", "device", c.name(), "reason", shortage)
 	return noRoom(shortage)
 }
 
@@ -121,10 +115,8 @@ func (b *Broker) refuse(c *conn, p *wire.Publish, cause error) error {
 	case p.QoS == 0:
 	case c.version != wire.V5 && !c.isNotTold(cause):
 		return cause
-	case p.QoS == 1:
-		b.sender.reply(c, reply{kind: packets.Puback, id: p.ID, reason: wire.ReasonOf(cause)})
 	default:
-		b.sender.reply(c, reply{kind: packets.Pubrec, id: p.ID, reason: wire.ReasonOf(cause)})
+		b.sender.reply(c, reply{kind: ackKinds[p.QoS], id: p.ID, reason: wire.ReasonOf(cause)})
 	}
 	return nil
 }

@@ -102,7 +102,8 @@ func (b *Broker) subscribe(c *conn, request packets.Subscription) (reason byte) 
 			return wire.ReasonOf(err)
 		}
 		if err := s.CheckSubscribe(request.Filter); err != nil {
-			return wire.ReasonOf(b.refuseSubscription(c, err))
+			b.log.Warn("refused a subscription", "device", c.name(), "reason", err)
+			return packets.ErrQuotaExceeded.Code
 		}
 		b.sys.prepare(filter)
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 )
 
-// That is enough for what a closed socket can have left, in turns that end early.
+// So many turns read all that a closed socket can have left, even if they end early.
 const maxPredecessorTurns = 8 * largestBacklog / readChunk
 
 var errPredecessor = errors.New("the session's last connection is still being read")

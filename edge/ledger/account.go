@@ -42,7 +42,7 @@ type Account struct {
 	used    [resources]int64
 	// tolerated is memory past its share that it had when the limits were set.
 	tolerated      int64
-	proven         int64            // of a group: see Leaking
+	peakInUse      int64            // of a group: the most memory that it has had in sessions that were wanted
 	debt           [2]time.Duration // loop time, as of round
 	round          uint32
 	isGroup, noted bool
@@ -210,7 +210,8 @@ const (
 	Writing
 )
 
-func (a *Account) owed(w Work, slice time.Duration) *time.Duration {
+// debtOf first takes a slice off for each round that has passed.
+func (a *Account) debtOf(w Work, slice time.Duration) *time.Duration {
 	if passed := a.ledger.total.round - a.round; passed > 0 {
 		repaid := slice * time.Duration(passed)
 		a.debt, a.round = [2]time.Duration{max(a.debt[0]-repaid, 0), max(a.debt[1]-repaid, 0)}, a.ledger.total.round
@@ -220,9 +221,9 @@ func (a *Account) owed(w Work, slice time.Duration) *time.Duration {
 
 // Spend charges the loop's time.
 func (a *Account) Spend(w Work, d time.Duration) {
-	*a.owed(w, Slice) += d
+	*a.debtOf(w, Slice) += d
 	if a.group != nil {
-		*a.group.owed(w, groupSlice) += d
+		*a.group.debtOf(w, groupSlice) += d
 	}
 }
 
@@ -233,5 +234,5 @@ func (a *Account) MayRun(w Work, light bool) bool {
 	if light {
 		allowed *= 2
 	}
-	return *a.owed(w, Slice) < Slice && (a.group == nil || *a.group.owed(w, groupSlice) < allowed)
+	return *a.debtOf(w, Slice) < Slice && (a.group == nil || *a.group.debtOf(w, groupSlice) < allowed)
 }

@@ -46,7 +46,7 @@ func (l *Ledger) Tolerate() {
 	}
 	for _, a := range l.accounts {
 		a.tolerated = l.excess(Memory, a.used[Memory], l.bounds[Memory].device)
-		a.proven = max(a.proven, a.used[SessionMemory])
+		a.peakInUse = max(a.peakInUse, a.used[SessionMemory])
 	}
 }
 

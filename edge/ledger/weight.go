@@ -51,7 +51,7 @@ func (a *Account) Crowded(r Resource) bool {
 // Leaving notes what a's group has in use, before one of its sessions becomes absent.
 func (a *Account) Leaving() {
 	if g := a.group; g != nil {
-		g.proven = max(g.proven, g.used[SessionMemory]-g.used[Leaked])
+		g.peakInUse = max(g.peakInUse, g.used[SessionMemory]-g.used[Leaked])
 	}
 }
 
@@ -60,14 +60,15 @@ func (a *Account) Leaving() {
 // at once, or had them when the limits were set, so it may keep that much and a little more.
 func (a *Account) Leaking() bool {
 	g := a.group
-	return g != nil && g.used[Leaked] > a.ledger.bounds[Leaked].group && g.used[SessionMemory] > g.proven+g.proven/32
+	return g != nil && g.used[Leaked] > a.ledger.bounds[Leaked].group && g.used[SessionMemory] > g.peakInUse+g.peakInUse/32
 }
 
 // outweighedBy reports whether victim should give way so that a can have n more.
 func (a *Account) outweighedBy(victim *Account, r Resource, n int64) bool {
 	l, wanted, top := a.ledger, a.used[r]+n, victim.Group()
 	if top == a.Group() {
-		return !victim.isGroup && victim.used[r] > wanted || a.used[Connections] > 0 && victim.abandoned(r) > wanted
+		heavierMember := !victim.isGroup && victim.used[r] > wanted
+		return heavierMember || a.used[Connections] > 0 && victim.abandoned(r) > wanted
 	}
 	heaviest := top.heaviest(r)
 	// Devices lighter than a give way only while a has little.

@@ -57,22 +57,22 @@ func (q *Injector) commandPublished(m *injection, result Outcome, err error) {
 	default:
 		q.reportMissed(c.Upstream, c.Topic)
 	}
-	owed := confirmation{held: m.held, kept: result.kept, stored: c.Stored}
+	due := confirmation{held: m.held, kept: result.kept, stored: c.Stored}
 	after := q.Router.Journal.AwaitIf(c.QoS > 0 || c.Retain) // also for the bridge's record of it
 	if c.QoS > 0 && (result.Unsynced || m.held != nil) {
-		owed.after = after
+		due.after = after
 	}
-	q.unconfirmed.Push(owed)
+	q.unconfirmed.Push(due)
 }
 
 // confirm needs no disk for a command that all its receivers have acknowledged.
 func (q *Injector) confirm() {
 	for j := q.Router.Journal; q.unconfirmed.Len() > 0; {
-		owed := q.unconfirmed.Front()
-		taken := j.Failing() && (owed.held == nil || owed.held.Done()) && (owed.kept == nil || owed.kept.Deliveries == 0)
-		if !j.Synced(owed.after) && !taken {
-			if j.Settled(owed.after) {
-				owed.stored(buffer.ErrUnavailable)
+		due := q.unconfirmed.Front()
+		taken := j.Failing() && (due.held == nil || due.held.Done()) && (due.kept == nil || due.kept.Deliveries == 0)
+		if !j.Synced(due.after) && !taken {
+			if j.Settled(due.after) {
+				due.stored(buffer.ErrUnavailable)
 			}
 			return
 		}
