@@ -101,6 +101,11 @@ func packageOpenWrtScripts(t *testing.T, format string, old, next packageRelease
 			t.Errorf("a truncated program was installed: %+v", full)
 		}
 		b.expect("pidof pulsegate | wc -w", "1")
+		// The cure that the message gives has to work with half a program.
+		b.expect(remove+"; pidof pulsegate", "")
+		b.unpack(old.file("x86_64." + format))
+		b.sh(install)
+		b.waitVersion(old)
 		upgrade()
 		b.waitVersion(next)
 		// Then sysupgrade: only the listed files are kept, without their folders, and /var is lost.
