@@ -35,6 +35,7 @@ func (s *Store) Snapshot(ctx context.Context, path string) error {
 	if err != nil {
 		return fmt.Errorf("open the copy of the buffer: %w", err)
 	}
+	other.storeRosterID(copiedRoster) // this box goes on to give verdicts that the copy knows nothing of
 	other.memory.locked(func() { other.memory.running = true })
 	if err := other.Close(); err != nil {
 		return errors.Join(errors.New("finish the copy of the buffer"), err)

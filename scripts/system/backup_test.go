@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/scripts/rig"
 	"github.com/pulsegate/pulsegate/scripts/rig/mqtt"
 )
@@ -84,5 +85,54 @@ func TestSpareCarriesOnFromABackupTakenUnderLoad(t *testing.T) {
 	packageHas(t, rig.Run(t, "tar", "-tzf", stopped), "state/buffer.db", "state/history.db", "state/remote.key")
 	if info, err := os.Stat(stopped); err != nil || fmt.Sprint(info.Mode()) != "-rw-------" {
 		t.Errorf("the backup's mode: %v, %v", info, err)
+	}
+}
+
+func TestMonitorBelievesTheSpareAndNotWhatTheOldBoxSaidAfterItsBackup(t *testing.T) {
+	t.Parallel()
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	monitor := monitorStart(t, m)
+	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{m.Port.URL()}, Identities: []string{"mended", "newcomer"}})
+	crash := pageBeat(t, nil, g.PSK.Addr(), "mended")
+	monitor.await("gw", "mended", "online")
+	file := filepath.Join(rig.TempDir(t), "gw.tar.gz")
+	g.Run("backup", file)
+	pageBeat(t, nil, g.PSK.Addr(), "newcomer")
+	crash()
+	monitor.await("gw", "newcomer", "online")
+	monitor.await("gw", "mended", "failed")
+
+	g.Kill()
+	g.Run("restore", file, "--replace")
+	g.Start()
+	pageBeat(t, nil, g.PSK.Addr(), "mended")
+	for _, watcher := range []*monitorRun{monitor, monitorStart(t, m)} {
+		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="failed"} 0`)
+		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 1`)
+		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="unknown"} 1`)
+	}
+}
+
+func TestBrokerThatLostEverythingGetsVerdictsThatAMonitorBelieves(t *testing.T) {
+	t.Parallel()
+	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
+	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{m.Port.URL()}, Identities: []string{"pump"}})
+	allSent := func(s rig.Status) bool { return s.Devices[report.Online] == 1 && s.Buffer.Messages == 0 }
+	pageBeat(t, nil, g.PSK.Addr(), "pump")
+	g.WaitStatus("the verdict to be sent", allSent)
+	for _, gatewayRestarts := range []bool{false, true} {
+		if gatewayRestarts {
+			g.Stop()
+		}
+		m.Kill()
+		m.Start()
+		verdicts := m.Record(report.DeviceTopic("gw", "pump"))
+		if gatewayRestarts {
+			g.Start()
+			verdicts.Wait("#", 1) // the uplink is back before the device is
+			pageBeat(t, nil, g.PSK.Addr(), "pump")
+		}
+		verdicts.WaitFor("#", func(m rig.Received) bool { return rig.Decode[rig.Verdict](t, m.Payload).State == report.Online })
+		monitorStart(t, m).awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 1`)
 	}
 }

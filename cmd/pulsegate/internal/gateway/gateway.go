@@ -4,6 +4,7 @@ package gateway
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -45,6 +46,8 @@ type Gateway struct {
 	roster
 	name    string
 	started clock.Stamp
+	// newRoster is set on a box that starts empty, or from a backup.
+	newRoster bool
 
 	store    *buffer.Store
 	history  *history.History
@@ -112,7 +115,7 @@ func (g *Gateway) open(c *config.Config) (err error) {
 		return err
 	}
 	g.bridge = bridge.New(c.Bridge, bridge.Deps{
-		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Retained: g.broker.Retained, Health: g.health, Changed: g.wake,
+		Store: g.store, Clock: g.Clock, Log: g.Log, Network: g.network, Local: g.broker, Retained: g.retained, Health: g.health, Changed: g.wake,
 		Private:   func(payload []byte, ack func()) { g.remote.Receive(payload, ack) },
 		Connected: func(sessionPresent bool) { g.remote.Connected(sessionPresent) },
 	})
@@ -143,7 +146,8 @@ func (g *Gateway) openStore(file *config.File) (err error) {
 		return fmt.Errorf("open the buffer in %s: %w", file.StateDir, err)
 	}
 	g.opened = append(g.opened, g.store)
-	return g.store.IdentifyRoster()
+	g.newRoster, err = g.store.IdentifyRoster()
+	return err
 }
 
 func (g *Gateway) openHistory(file *config.File) (err error) {
@@ -188,6 +192,9 @@ func (g *Gateway) Run(ctx context.Context) error {
 	g.history.Observing()
 	for verdict := range g.watcher.Verdicts {
 		g.reporter.announce(report.Report{Verdict: &verdict})
+		if g.newRoster && verdict.Cause == report.GatewayRestart {
+			g.watcher.Retell(verdict.Device) // the old box may have said otherwise since the backup
+		}
 	}
 	g.reporter.restart(g.started)
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.SeedRetained, g.Log)
@@ -232,6 +239,20 @@ func (g *Gateway) newRemote(c *config.Config, commands http.Handler) *remote.Ser
 	})
 	server.Authorize(c.Operators)
 	return server
+}
+
+// retained returns what an upstream that has lost its retained messages needs again.
+// That a device has yet to return from a restart is known only on the box, and so would
+// its return be. The watcher reports such a device itself, or it would stay unknown upstream.
+func (g *Gateway) retained() []buffer.Record {
+	return slices.DeleteFunc(g.broker.Retained(), func(r buffer.Record) bool {
+		var v control.Verdict
+		localOnly := r.Own && json.Unmarshal(r.Payload, &v) == nil && v.ID == "" && v.Cause == report.GatewayRestart
+		if localOnly {
+			g.watcher.Retell(v.Device)
+		}
+		return localOnly
+	})
 }
 
 func (g *Gateway) wake() {

@@ -62,10 +62,16 @@ func (p *reporter) announce(r report.Report) {
 }
 
 func (p *reporter) publish(r report.Report, id string, receipt buffer.Receipt) {
-	if broker := p.broker.Load(); broker != nil {
-		broker.Announce(r.Render(p.clock, report.Origin{ID: id, Gateway: p.gateway}), receipt)
-		p.changed()
+	broker := p.broker.Load()
+	if broker == nil {
+		return
 	}
+	origin := report.Origin{ID: id, Gateway: p.gateway}
+	if r.Verdict != nil {
+		origin.Roster = p.store.RosterID() // the bridge sends this copy to a broker that has lost its own
+	}
+	broker.Announce(r.Render(p.clock, origin), receipt)
+	p.changed()
 }
 
 func (p *reporter) logReport(r report.Report) {
