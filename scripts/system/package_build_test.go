@@ -47,6 +47,7 @@ func TestPackage(t *testing.T) {
 		"DebFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageDebFromFirstRelease(t, first, next) },
 		"IpkFromFirstRelease":    func(t *testing.T, _, next packageRelease) { packageIpkFromFirstRelease(t, first, next) },
 		"GuidesWork":             packageGuidesWork,
+		"FirstGuidesWork":        packageFirstGuidesWork,
 		"MonitorUnderSystemd":    packageMonitorUnderSystemd,
 		"DebIsWhole":             packageDebIsWhole,
 		"UnknownArchIsRefused":   packageUnknownArchIsRefused,
