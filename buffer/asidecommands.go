@@ -6,8 +6,8 @@ import (
 	"iter"
 	"math"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/aside"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/netwatch/wake"
 )
 

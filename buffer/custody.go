@@ -1,11 +1,10 @@
 package buffer
 
 import (
-	"encoding/binary"
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 )
 
 // Receipt names a message that Submit has put in the log. Its position is the N
@@ -20,7 +19,7 @@ func (r Receipt) Append(dst []byte) []byte {
 	if r == (Receipt{}) {
 		return dst
 	}
-	return binary.AppendUvarint(binary.AppendUvarint(append(dst, byte(r.Lane)), r.ID.Stream), r.ID.N)
+	return field.AppendUvarints(append(dst, byte(r.Lane)), r.ID.Stream, r.ID.N)
 }
 
 // ReadReceipt undoes Append.

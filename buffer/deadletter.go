@@ -3,8 +3,8 @@ package buffer
 import (
 	"encoding/binary"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/aside"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 

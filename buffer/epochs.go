@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )

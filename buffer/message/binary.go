@@ -4,11 +4,8 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 )
-
-// ErrMalformed means that the bytes given to Decode did not come from Append.
-var ErrMalformed = errors.New("malformed stored message")
 
 // The first byte of a stored message. docs/internals/buffer-format.md has the whole layout.
 const (
@@ -47,11 +44,19 @@ func Append(dst []byte, m *Message) []byte {
 }
 
 // Decode reads one message from the start of src, and returns what follows it.
-// Payload and CorrelationData share memory with src, and are nil when empty.
 func Decode(src []byte) (m Message, rest []byte, err error) {
 	r := field.Reader{Rest: src}
+	m = Read(&r)
+	if r.Failed {
+		return Message{}, nil, errors.New("malformed stored message")
+	}
+	return m, r.Rest, nil
+}
+
+// Read undoes Append. Payload and CorrelationData share r's memory, and are nil when empty.
+func Read(r *field.Reader) Message {
 	flags := r.Byte()
-	m = Message{QoS: flags & qosBits, Retain: flags&retainBit != 0, Topic: string(r.Bytes()), Payload: r.Bytes()}
+	m := Message{QoS: flags & qosBits, Retain: flags&retainBit != 0, Topic: string(r.Bytes()), Payload: r.Bytes()}
 	if flags&propertiesBit != 0 {
 		p := &Properties{
 			Binary: flags&binaryBit != 0, UTF8: flags&utf8Bit != 0, Expires: flags&expiresBit != 0, Expiry: uint32(r.Uvarint()),
@@ -62,10 +67,10 @@ func Decode(src []byte) (m Message, rest []byte, err error) {
 		}
 		m.Properties = p
 	}
-	if r.Failed || m.QoS > 2 || flags&unusedBits != 0 {
-		return Message{}, nil, ErrMalformed
+	if m.QoS > 2 || flags&unusedBits != 0 {
+		r.Fail()
 	}
-	return m, r.Rest, nil
+	return m
 }
 
 // Head is the start of a stored message. It shares that one's memory.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/fifo"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -249,9 +250,9 @@ func finished(commit *buffer.Commit) bool {
 
 // Load offers each row of a table in key order. It removes those that use turns
 // down, and returns how many they were.
-func (j *Journal) Load(table buffer.Table, use func(key string, value *Fields) bool) (removed int, err error) {
+func (j *Journal) Load(table buffer.Table, use func(key string, value *field.Reader) bool) (removed int, err error) {
 	err = j.store.Scan(table, func(key string, value []byte) error {
-		if !use(key, &Fields{Rest: value}) {
+		if !use(key, &field.Reader{Rest: value}) {
 			removed++
 			j.State.Delete(table, key)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 	"github.com/pulsegate/pulsegate/netwatch/clock/clocktest"
 )
@@ -22,7 +23,7 @@ func TestPointIsSyncedOnlyByACommitThatSucceeds(t *testing.T) {
 	}
 	defer store.Close()
 	j := New(store)
-	j.State.Put(buffer.Sessions, "key", AppendNumbers(nil, 300))
+	j.State.Put(buffer.Sessions, "key", field.AppendUvarints(nil, 300))
 	point := j.AwaitIf(true)
 	for _, fault = range []error{syscall.EIO, nil} {
 		j.AwaitIf(true)
@@ -34,7 +35,7 @@ func TestPointIsSyncedOnlyByACommitThatSucceeds(t *testing.T) {
 		}
 	}
 	var got uint64
-	removed, err := j.Load(buffer.Sessions, func(_ string, value *Fields) bool { got = value.Number(); return false })
+	removed, err := j.Load(buffer.Sessions, func(_ string, value *field.Reader) bool { got = value.Uvarint(); return false })
 	if got != 300 || removed != 1 || err != nil || !j.Pending() {
 		t.Fatalf("read %d and removed %d: %v", got, removed, err)
 	}

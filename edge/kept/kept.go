@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -78,12 +79,12 @@ func (m *Message) Expired(timers *deadline.Schedule) bool {
 
 // Append appends m's stored form.
 func (m *Message) Append(dst []byte) []byte {
-	return message.Append(journal.AppendNumbers(dst, uint64(m.Received.Boot), uint64(m.Received.At)), &m.Message)
+	return message.Append(field.AppendUvarints(dst, uint64(m.Received.Boot), uint64(m.Received.At)), &m.Message)
 }
 
 // Read undoes Append, and returns nil if the row is damaged.
-func Read(value *journal.Fields) *Message {
-	received, m := value.Stamp(), value.Message()
+func Read(value *field.Reader) *Message {
+	received, m := clock.Stamp{Boot: clock.BootID(value.Uvarint()), At: clock.Instant(value.Uvarint())}, message.Read(value)
 	if value.Failed {
 		return nil
 	}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/pulsegate/pulsegate/edge/journal"
+	"github.com/pulsegate/pulsegate/buffer/field"
 )
 
 // Owner is who a cost is charged to.
@@ -20,12 +20,12 @@ func (o Owner) Append(dst []byte) []byte {
 	if o.Shared {
 		shared = 1
 	}
-	return journal.AppendText(journal.AppendText(journal.AppendNumbers(dst, shared), o.Source), o.Device)
+	return field.AppendBytes(field.AppendBytes(field.AppendUvarints(dst, shared), o.Source), o.Device)
 }
 
 // ReadOwner undoes Append.
-func ReadOwner(value *journal.Fields) Owner {
-	return Owner{Shared: value.Number() != 0, Source: value.Text(), Device: value.Text()}
+func ReadOwner(value *field.Reader) Owner {
+	return Owner{Shared: value.Uvarint() != 0, Source: string(value.Bytes()), Device: string(value.Bytes())}
 }
 
 // accountMemory is what an account and its place in the ledger take.

@@ -10,6 +10,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -75,7 +76,7 @@ func cost(m *kept.Message, owner *ledger.Account) (memory, disk int64) {
 // Load reads the stored messages, and returns how many rows were damaged. guess
 // names the owner of a message whose row does not.
 func (s *Store) Load(l *ledger.Ledger, guess func(topic string) ledger.Owner) (damaged int, err error) {
-	return s.journal.Load(buffer.Retained, func(key string, value *journal.Fields) bool {
+	return s.journal.Load(buffer.Retained, func(key string, value *field.Reader) bool {
 		m := kept.Read(value)
 		if m == nil || m.Topic != key {
 			return false

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/deadline"
@@ -86,7 +87,7 @@ func (c *Command) row() []byte {
 	if c.delivered {
 		delivered = 1
 	}
-	return append(c.Append(journal.AppendNumbers(nil, c.number, delivered)), c.upstream...)
+	return append(c.Append(field.AppendUvarints(nil, c.number, delivered)), c.upstream...)
 }
 
 // Load reads what the last run stored, and starts to wait. A known device with no
@@ -98,14 +99,14 @@ func (l *List) Load(known []string) error {
 	}
 	l.subscribers, l.awaited = map[string]*subscriber{}, index.New[*[]*subscriber]()
 	var last *Command
-	_, err := l.Journal.Load(buffer.Meta, func(key string, value *journal.Fields) bool {
+	_, err := l.Journal.Load(buffer.Meta, func(key string, value *field.Reader) bool {
 		switch {
 		case strings.HasPrefix(key, subscriberKey):
 			l.await(l.subscriber(key[len(subscriberKey):]), strings.Split(string(value.Rest), "\x00"))
 		case last != nil && strings.HasPrefix(key, last.key()+"/"):
 			l.assign(last, l.subscriber(key[len(last.key())+1:]))
 		case strings.HasPrefix(key, commandKey):
-			c := &Command{number: value.Number(), delivered: value.Number() == 1, Message: kept.Read(value), upstream: string(value.Rest)}
+			c := &Command{number: value.Uvarint(), delivered: value.Uvarint() == 1, Message: kept.Read(value), upstream: string(value.Rest)}
 			if c.Message == nil {
 				return false
 			}

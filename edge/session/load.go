@@ -11,9 +11,10 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
+	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/access"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -84,7 +85,7 @@ func cutNumber(key string) (n uint64, rest string, ok bool) {
 	return n, key[numberWidth:], err == nil
 }
 
-func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
+func (l *loader) sessionsRow(key string, value *field.Reader) bool {
 	if strings.HasPrefix(key, connectedWillMark) {
 		l.finishSession()
 		return l.connectedWill(key, value)
@@ -113,7 +114,7 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 		return ok
 	}
 	size := int64(len(value.Rest) + ledger.RowOverhead)
-	delay, will := time.Duration(value.Number())*time.Millisecond, value.Message()
+	delay, will := time.Duration(value.Uvarint())*time.Millisecond, message.Read(value)
 	if value.Failed || rest != willMark {
 		return false
 	}
@@ -122,7 +123,7 @@ func (l *loader) sessionsRow(key string, value *journal.Fields) bool {
 	return true
 }
 
-func (l *loader) session(number uint64, value *journal.Fields) bool {
+func (l *loader) session(number uint64, value *field.Reader) bool {
 	row, ok := readSessionRow(value, l.guess)
 	if !ok || l.Get(row.key) != nil {
 		return false
@@ -147,8 +148,9 @@ type storedSession struct {
 }
 
 // readSessionRow undoes appendRow.
-func readSessionRow(value *journal.Fields, guess OwnerGuess) (row storedSession, ok bool) {
-	row.flags, row.expiry, row.left, row.sentBelow = value.Number(), time.Duration(value.Number())*time.Millisecond, value.Stamp(), value.Number()
+func readSessionRow(value *field.Reader, guess OwnerGuess) (row storedSession, ok bool) {
+	row.flags, row.expiry = value.Uvarint(), time.Duration(value.Uvarint())*time.Millisecond
+	row.left, row.sentBelow = clock.Stamp{Boot: clock.BootID(value.Uvarint()), At: clock.Instant(value.Uvarint())}, value.Uvarint()
 	row.key, row.client, row.owner, ok = readIdentity(row.flags, value, guess)
 	return row, ok
 }
@@ -162,7 +164,7 @@ func (t *Table) restore(row storedSession, number uint64, account *ledger.Accoun
 }
 
 // readIdentity undoes appendIdentity.
-func readIdentity(flags uint64, value *journal.Fields, guess OwnerGuess) (key Key, client access.Client, owner ledger.Owner, ok bool) {
+func readIdentity(flags uint64, value *field.Reader, guess OwnerGuess) (key Key, client access.Client, owner ledger.Owner, ok bool) {
 	var names [6]string // 0.1.0 wrote only the first two
 	count := copy(names[:], strings.Split(string(value.Rest), "\x00"))
 	key = Key{Device: names[0], ClientID: names[1], Login: names[2], Plain: flags&plainFlag != 0}
@@ -182,7 +184,7 @@ func readIdentity(flags uint64, value *journal.Fields, guess OwnerGuess) (key Ke
 	return key, client, owner, !value.Failed && count >= 2
 }
 
-func (l *loader) subscription(s *Session, filter string, value *journal.Fields) bool {
+func (l *loader) subscription(s *Session, filter string, value *field.Reader) bool {
 	options, ok := readOptions(value)
 	if _, _, err := SplitShare(filter); err != nil || !ok {
 		return false
@@ -192,13 +194,13 @@ func (l *loader) subscription(s *Session, filter string, value *journal.Fields) 
 }
 
 // readOptions undoes appendTo.
-func readOptions(value *journal.Fields) (Options, bool) {
-	flags, qos, id := value.Number(), value.Number(), value.Number()
+func readOptions(value *field.Reader) (Options, bool) {
+	flags, qos, id := value.Uvarint(), value.Uvarint(), value.Uvarint()
 	o := Options{ID: uint32(id), QoS: byte(qos), NoLocal: flags&noLocalFlag != 0, RetainAsPublished: flags&retainAsPublishedFlag != 0}
 	return o, !value.Failed && qos <= 2
 }
 
-func (l *loader) queuesRow(key string, value *journal.Fields) bool {
+func (l *loader) queuesRow(key string, value *field.Reader) bool {
 	if digits, ok := strings.CutPrefix(key, messageMark); ok {
 		row, _, ok := cutNumber(digits)
 		l.lastRow = max(l.lastRow, row)
@@ -227,11 +229,11 @@ func (l *loader) queuesRow(key string, value *journal.Fields) bool {
 	return ok
 }
 
-func (l *loader) delivery(s *Session, was *loaded, sequence uint64, value *journal.Fields) bool {
-	flags, qos, row := value.Number(), value.Number(), value.Number()
+func (l *loader) delivery(s *Session, was *loaded, sequence uint64, value *field.Reader) bool {
+	flags, qos, row := value.Uvarint(), value.Uvarint(), value.Uvarint()
 	var matched via
-	for n := value.Number(); n > 0 && !value.Failed; n-- {
-		matched.ids = append(matched.ids, uint32(value.Number()))
+	for n := value.Uvarint(); n > 0 && !value.Failed; n-- {
+		matched.ids = append(matched.ids, uint32(value.Uvarint()))
 	}
 	matched.share = string(value.Rest)
 	d := Delivery{

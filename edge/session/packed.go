@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/deadline"
 	"github.com/pulsegate/pulsegate/edge/journal"
@@ -69,11 +70,11 @@ func (s *Session) packedNames() []string {
 // pack replaces s, which must not be used afterwards. Its rows stay as they are.
 func (s *Session) pack() {
 	t := s.table
-	data := journal.AppendNumbers(t.row[:0], uint64(len(s.subscriptions)))
+	data := field.AppendUvarints(t.row[:0], uint64(len(s.subscriptions)))
 	for key, sub := range s.subscriptions {
-		data = sub.appendTo(journal.AppendText(data, key))
+		data = sub.appendTo(field.AppendBytes(data, key))
 	}
-	data = journal.AppendNumbers(data, s.number, uint64(s.subscribed), flagIf(s.absenceStored, 1))
+	data = field.AppendUvarints(data, s.number, uint64(s.subscribed), flagIf(s.absenceStored, 1))
 	t.row = s.appendRow(data, s.queue.nextSequence)
 
 	p := &packed{table: t, account: s.account.Pool(), place: s.absent, prospect: s.prospect, data: bytes.Clone(t.row)}
@@ -100,10 +101,10 @@ func (p *packed) charge(s *Session, sign int64) {
 }
 
 // subscriptions reads those, and returns what follows them.
-func (p *packed) subscriptions() (map[string]Options, *journal.Fields) {
-	value, all := &journal.Fields{Rest: p.data}, map[string]Options{}
-	for range value.Number() {
-		filter := value.Text()
+func (p *packed) subscriptions() (map[string]Options, *field.Reader) {
+	value, all := &field.Reader{Rest: p.data}, map[string]Options{}
+	for range value.Uvarint() {
+		filter := string(value.Bytes())
 		all[filter], _ = readOptions(value)
 	}
 	return all, value
@@ -118,7 +119,7 @@ func (p *packed) unpackToEnd() *Session {
 func (p *packed) unpackInto(accountOf func(ledger.Owner) *ledger.Account) *Session {
 	t := p.table
 	subscriptions, value := p.subscriptions()
-	number, subscribed, absenceStored := value.Number(), value.Number(), value.Number()
+	number, subscribed, absenceStored := value.Uvarint(), value.Uvarint(), value.Uvarint()
 	row, _ := readSessionRow(value, nil)
 	s := t.restore(row, number, accountOf(row.owner))
 	s.subscribed, s.absenceStored = journal.SyncPoint(subscribed), absenceStored == 1

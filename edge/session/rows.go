@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/edge/access"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
 
@@ -105,7 +105,7 @@ func (s *Session) store(put putFunc) {
 }
 
 func (s *Session) appendRow(dst []byte, sentBelow uint64) []byte {
-	return s.appendIdentity(journal.AppendNumbers(dst, s.flags(), uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow))
+	return s.appendIdentity(field.AppendUvarints(dst, s.flags(), uint64(s.Expiry/time.Millisecond), uint64(s.left.Boot), uint64(s.left.At), sentBelow))
 }
 
 func (s *Session) flags() uint64 {
@@ -150,7 +150,7 @@ func (s *Session) deleteRow(key string, size int64) {
 }
 
 func (o Options) appendTo(dst []byte) []byte {
-	return journal.AppendNumbers(dst, flagIf(o.NoLocal, noLocalFlag)|flagIf(o.RetainAsPublished, retainAsPublishedFlag), uint64(o.QoS), uint64(o.ID))
+	return field.AppendUvarints(dst, flagIf(o.NoLocal, noLocalFlag)|flagIf(o.RetainAsPublished, retainAsPublishedFlag), uint64(o.QoS), uint64(o.ID))
 }
 
 func (sub *Subscription) store() {
@@ -167,11 +167,11 @@ func (s *Session) storeDelivery(put putFunc, d *Delivery) {
 	if d.via != nil {
 		matched = *d.via
 	}
-	s.table.row = journal.AppendNumbers(s.table.row[:0],
+	s.table.row = field.AppendUvarints(s.table.row[:0],
 		flagIf(d.Retain, retainFlag)|flagIf(s.Conn != nil, maybeSentFlag)|flagIf(d.Released, releasedFlag)|flagIf(d.replay() != nil, replayFlag),
 		uint64(d.QoS), d.Kept.Row, uint64(len(matched.ids)))
 	for _, id := range matched.ids {
-		s.table.row = journal.AppendNumbers(s.table.row, uint64(id))
+		s.table.row = field.AppendUvarints(s.table.row, uint64(id))
 	}
 	s.table.row = append(s.table.row, matched.share...)
 	put(buffer.Queues, deliveryRow(s.number, d.sequence), s.table.row)

@@ -92,7 +92,7 @@ func (f fixture) checkTotals(t *testing.T) {
 		}
 		if p, ok := absentee.(*packed); ok {
 			filters, rest := p.subscriptions()
-			_, _, _ = rest.Number(), rest.Number(), rest.Number()
+			_, _, _ = rest.Uvarint(), rest.Uvarint(), rest.Uvarint()
 			row, _ := readSessionRow(rest, nil)
 			absent, rows = absent+1, rows+row.key.rowSize()
 			for filter := range filters {

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/kept"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 )
@@ -83,7 +83,7 @@ func (s *Session) cancelRestoredWills() {
 
 // storeDelayedWill keeps a will that is waiting out its delay, if there is room.
 func (s *Session) storeDelayedWill() {
-	row := message.Append(journal.AppendNumbers(nil, uint64(s.Will.Delay/time.Millisecond)), &s.Will.Message)
+	row := message.Append(field.AppendUvarints(nil, uint64(s.Will.Delay/time.Millisecond)), &s.Will.Message)
 	size := int64(len(row) + ledger.RowOverhead)
 	err := s.checkRow(size)
 	if err == nil {

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/buffer"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 	"github.com/pulsegate/pulsegate/edge/deadline"
-	"github.com/pulsegate/pulsegate/edge/journal"
 	"github.com/pulsegate/pulsegate/edge/ledger"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
@@ -91,7 +91,7 @@ func (w *willRows) connected(s *Session) {
 	t, r := w.table, w.attach(s)
 	usual := min(max(cmp.Or(s.Will.Keepalive*3/2, longestGrace), shortestGrace), longestGrace)
 	grace := max(usual, r.linger, min(s.Will.Delay, s.Expiry))
-	t.row = s.appendIdentity(message.Append(journal.AppendNumbers(t.row[:0], s.flags(), uint64(grace/time.Millisecond)), &s.Will.Message))
+	t.row = s.appendIdentity(message.Append(field.AppendUvarints(t.row[:0], s.flags(), uint64(grace/time.Millisecond)), &s.Will.Message))
 	if r.account != nil && r.sum == maphash.Bytes(willSeed, t.row) {
 		return
 	}
@@ -157,9 +157,9 @@ func (r *willRecord) remove() {
 
 // connectedWill gives a will back to its session, which for a clean one it makes.
 // Unless the client returns, the will is then published as a delayed one is.
-func (l *loader) connectedWill(rowKey string, value *journal.Fields) bool {
+func (l *loader) connectedWill(rowKey string, value *field.Reader) bool {
 	row := value.Rest
-	flags, grace, m := value.Number(), time.Duration(value.Number())*time.Millisecond, value.Message()
+	flags, grace, m := value.Uvarint(), time.Duration(value.Uvarint())*time.Millisecond, message.Read(value)
 	key, client, owner, ok := readIdentity(flags, value, l.guess)
 	if !ok || rowKey != key.willID().row() {
 		return false

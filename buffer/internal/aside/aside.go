@@ -5,15 +5,14 @@ package aside
 
 import (
 	"cmp"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"sync"
 	"unique"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/share"
 )
 
@@ -44,11 +43,9 @@ type Chunk struct {
 // Key returns the row's key.
 func (c Chunk) Key(queue string) string {
 	key := field.AppendBytes(field.AppendBytes(field.AppendBytes(nil, queue), c.Sender.Value().Device), c.Sender.Value().Group)
-	for _, n := range []uint64{c.last, uint64(c.Count), uint64(c.Thinnable), uint64(c.size)} {
-		key = binary.AppendUvarint(key, n)
-	}
+	key = field.AppendUvarints(key, c.last, uint64(c.Count), uint64(c.Thinnable), uint64(c.size))
 	if c.HasRefs() {
-		key = binary.AppendUvarint(binary.AppendUvarint(key, c.FirstRef[0]), c.FirstRef[1])
+		key = field.AppendUvarints(key, c.FirstRef[:]...)
 	}
 	return string(key)
 }
@@ -91,7 +88,7 @@ const (
 func (e Entry) stored() []byte {
 	head := []byte{firm}
 	if e.Ref.Position != 0 {
-		head = binary.AppendUvarint(binary.AppendUvarint([]byte{reference + e.Ref.Lane}, e.Ref.Position), e.Ref.Size)
+		head = field.AppendUvarints([]byte{reference + e.Ref.Lane}, e.Ref.Position, e.Ref.Size)
 	} else if e.Thinnable {
 		head[0] = thinnable
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -122,7 +122,7 @@ const largest = 257 << 20
 // AppendHeader appends all of b but its records.
 func (b Batch) AppendHeader(dst []byte) []byte {
 	dst = binary.BigEndian.AppendUint64(binary.AppendUvarint(dst, b.Stream), uint64(b.Boot))
-	return binary.AppendVarint(binary.AppendUvarint(binary.AppendUvarint(dst, b.Base.Position), b.Base.N), b.Base.Micros)
+	return binary.AppendVarint(field.AppendUvarints(dst, b.Base.Position, b.Base.N), b.Base.Micros)
 }
 
 // ReadHeader reads what AppendHeader wrote.

@@ -1,7 +1,7 @@
 package batch
 
 import (
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/message"
 )
 

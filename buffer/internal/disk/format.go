@@ -13,8 +13,8 @@ import (
 	"modernc.org/sqlite"
 	sqlite3 "modernc.org/sqlite/lib"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 

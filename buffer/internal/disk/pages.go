@@ -8,7 +8,7 @@ import (
 	"maps"
 	"os"
 
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
+	"github.com/pulsegate/pulsegate/buffer/field"
 )
 
 // From SQLite's "Database File Format".

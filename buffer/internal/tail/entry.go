@@ -5,9 +5,9 @@ import (
 
 	"github.com/klauspost/compress/s2"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/batch"
 	"github.com/pulsegate/pulsegate/buffer/internal/disk"
-	"github.com/pulsegate/pulsegate/buffer/internal/field"
 	"github.com/pulsegate/pulsegate/buffer/internal/tables"
 )
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/field"
 	"github.com/pulsegate/pulsegate/edge/liveness/evidence"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
@@ -54,31 +55,19 @@ func (w *writer) entry(e verdict.Entry) {
 	}
 }
 
-// reader undoes writer. After a fault it is empty, and gives zeros.
-type reader struct {
-	rest []byte
-	bad  bool
-}
+// reader undoes writer.
+type reader struct{ field.Reader }
 
-func (r *reader) fail() int64 {
-	r.rest, r.bad = nil, true
-	return 0
-}
+func newReader(value []byte) *reader { return &reader{field.Reader{Rest: value}} }
 
-func (r *reader) number() int64 {
-	n, size := binary.Varint(r.rest)
-	if size <= 0 {
-		return r.fail()
-	}
-	r.rest = r.rest[size:]
-	return n
-}
+func (r *reader) text() string { return string(r.Take(uint64(r.Varint()))) }
 
 // below reads a number from zero up to, but not including, limit.
 func (r *reader) below(limit int64) int64 {
-	n := r.number()
+	n := r.Varint()
 	if n < 0 || n >= limit {
-		return r.fail()
+		r.Fail()
+		return 0
 	}
 	return n
 }
@@ -89,30 +78,20 @@ func (r *reader) duration() time.Duration {
 
 func (r *reader) address() (a netip.Addr) {
 	if a.UnmarshalBinary([]byte(r.text())) != nil {
-		r.fail()
+		r.Fail()
 	}
 	return a
 }
 
-func (r *reader) text() string {
-	n := r.number()
-	if n < 0 || n > int64(len(r.rest)) {
-		n = r.fail()
-	}
-	s := string(r.rest[:n])
-	r.rest = r.rest[n:]
-	return s
-}
-
 func (r *reader) stamp(near clock.Stamp) clock.Stamp {
-	return clock.Stamp{Boot: near.Boot + clock.BootID(r.number()), At: near.At + clock.Instant(r.number())}
+	return clock.Stamp{Boot: near.Boot + clock.BootID(r.Varint()), At: near.At + clock.Instant(r.Varint())}
 }
 
 func (r *reader) entry() verdict.Entry {
 	e := verdict.Entry{Status: verdict.Status(r.below(int64(verdict.Statuses))), Decided: r.stamp(clock.Stamp{})}
 	e.Since, e.Seen, e.Period = r.stamp(e.Decided), r.stamp(e.Decided), r.duration()
 	for range r.below(int64(evidence.Phrases)) {
-		f := evidence.Fact{Phrase: evidence.Phrase(r.below(int64(evidence.Phrases))), Figures: [2]int64{r.number(), r.number()}, Text: r.text()}
+		f := evidence.Fact{Phrase: evidence.Phrase(r.below(int64(evidence.Phrases))), Figures: [2]int64{r.Varint(), r.Varint()}, Text: r.text()}
 		switch f.Phrase {
 		case evidence.ViaLabel:
 			e.Via = f.Text

@@ -17,23 +17,23 @@ type History []byte
 func (h History) With(e verdict.Entry) History {
 	var w writer
 	w.entry(e)
-	r := reader{rest: h}
-	for n := 1; n < historyLength && len(r.rest) > 0; n++ {
+	r := newReader(h)
+	for n := 1; n < historyLength && len(r.Rest) > 0; n++ {
 		r.entry()
 	}
-	return slices.Concat(History(w), h[:len(h)-len(r.rest)])
+	return slices.Concat(History(w), h[:len(h)-len(r.Rest)])
 }
 
 // Latest returns the newest entry, or the zero Entry if there is none.
 func (h History) Latest() verdict.Entry {
-	r := reader{rest: h}
+	r := newReader(h)
 	return r.entry()
 }
 
 // Entries returns all of h.
 func (h History) Entries() (all []verdict.Entry) {
-	r := reader{rest: h}
-	for len(r.rest) > 0 {
+	r := newReader(h)
+	for len(r.Rest) > 0 {
 		all = append(all, r.entry())
 	}
 	return all

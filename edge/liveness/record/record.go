@@ -69,8 +69,8 @@ func (d *Device) Encode(seen clock.Instant) []byte {
 
 // DecodeDevice undoes Encode, and reads version 1 too. place puts a stamp on the present boot's clock.
 func DecodeDevice(value []byte, place func(clock.Stamp) clock.Instant) (*Device, error) {
-	r := &reader{rest: value}
-	format, flags := r.number(), r.number()
+	r := newReader(value)
+	format, flags := r.Varint(), r.Varint()
 	d := &Device{Seen: r.stamp(clock.Stamp{})}
 	for i, set := range d.flags() {
 		*set = flags&(1<<i) != 0
@@ -83,11 +83,11 @@ func DecodeDevice(value []byte, place func(clock.Stamp) clock.Instant) (*Device,
 	default:
 		return nil, errUnknown
 	}
-	d.History = slices.Clone(r.rest)
-	for len(r.rest) > 0 {
+	d.History = slices.Clone(r.Rest)
+	for len(r.Rest) > 0 {
 		r.entry()
 	}
-	if latest := d.History.Latest().Status; r.bad || latest == verdict.Unjudged || latest == verdict.Late {
+	if latest := d.History.Latest().Status; r.Failed || latest == verdict.Unjudged || latest == verdict.Late {
 		return nil, errDamaged
 	}
 	return d, nil
@@ -97,12 +97,12 @@ func (d *Device) read(r *reader, seen clock.Instant) {
 	var err error
 	d.Habit, err = habit.Decode([]byte(r.text()), seen)
 	if err != nil {
-		r.fail()
+		r.Fail()
 	}
 	d.Local, d.Remote = r.address(), r.address()
 	d.Interface, d.Port, d.NextHop = r.text(), r.text(), r.address()
 	d.Scope, d.Parent, d.Credential = uint32(r.below(math.MaxUint32+1)), r.text(), r.text()
-	d.Certificate = r.number()
+	d.Certificate = r.Varint()
 }
 
 func (d *Device) readVersion1(r *reader, seen clock.Instant) {
@@ -110,7 +110,7 @@ func (d *Device) readVersion1(r *reader, seen clock.Instant) {
 	*d = Device{Seen: d.Seen, Beating: d.Beating, Resident: d.Resident, Sleeper: d.Sleeper, OneVisit: d.OneVisit}
 	reconnect, period := r.duration(), r.duration()
 	r.duration() // the widest gap and the losses follow from the gaps
-	r.number()
+	r.Varint()
 	gaps := make([]time.Duration, 8)
 	for i := range gaps {
 		gaps[i] = r.duration()
@@ -142,15 +142,15 @@ func (inc Incident) Encode() []byte {
 
 // DecodeIncident undoes Encode.
 func DecodeIncident(value []byte) (Incident, error) {
-	r := &reader{rest: value}
-	if r.number() != version {
+	r := newReader(value)
+	if r.Varint() != version {
 		return Incident{}, errUnknown
 	}
 	inc := Incident{Cause: r.entry(), Size: int(r.below(math.MaxInt32))}
-	for len(r.rest) > 0 {
+	for len(r.Rest) > 0 {
 		inc.Names = append(inc.Names, r.text())
 	}
-	if r.bad || !inc.Cause.Status.Unreachable() || inc.Size < max(len(inc.Names), 1) || inc.Cause.Since.IsZero() {
+	if r.Failed || !inc.Cause.Status.Unreachable() || inc.Size < max(len(inc.Names), 1) || inc.Cause.Since.IsZero() {
 		return Incident{}, errDamaged
 	}
 	return inc, nil

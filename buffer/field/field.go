@@ -1,4 +1,4 @@
-// Package field reads and writes the fields that the disk format is made of.
+// Package field reads and writes the fields that stored records are made of.
 package field
 
 import "encoding/binary"
@@ -6,6 +6,14 @@ import "encoding/binary"
 // AppendBytes appends b after its length.
 func AppendBytes[T string | []byte](dst []byte, b T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(b))), b...)
+}
+
+// AppendUvarints appends each number.
+func AppendUvarints(dst []byte, numbers ...uint64) []byte {
+	for _, n := range numbers {
+		dst = binary.AppendUvarint(dst, n)
+	}
+	return dst
 }
 
 // Reader takes fields from the front of Rest. After the first that is cut
@@ -18,7 +26,7 @@ type Reader struct {
 // Take returns the next n bytes without copying them, or nil for none.
 func (r *Reader) Take(n uint64) []byte {
 	if n > uint64(len(r.Rest)) {
-		r.fail()
+		r.Fail()
 		return nil
 	}
 	if n == 0 {
@@ -52,7 +60,7 @@ func (r *Reader) Uint64() uint64 {
 func (r *Reader) Uvarint() uint64 {
 	v, n := binary.Uvarint(r.Rest)
 	if n <= 0 {
-		r.fail()
+		r.Fail()
 		return 0
 	}
 	r.Rest = r.Rest[n:]
@@ -65,4 +73,5 @@ func (r *Reader) Varint() int64 {
 	return int64(v>>1) ^ -int64(v&1)
 }
 
-func (r *Reader) fail() { r.Rest, r.Failed = nil, true }
+// Fail is for a field that makes no sense.
+func (r *Reader) Fail() { r.Rest, r.Failed = nil, true }
