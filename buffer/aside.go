@@ -58,7 +58,7 @@ func (l *deadLetters) thin(sender Sender) bool {
 	var thinned disk.Drops
 	found, err := l.queues.Thin(sender, func(e aside.Entry) {
 		d, _ := l.decoder.deadLetter(e)
-		thinned = thinned.Plus(l.memory.clock, disk.Drops{Count: 1, From: d.Received, To: d.Received})
+		thinned = thinned.Plus(l.memory.clock, disk.OneDrop(d.Received))
 	})
 	l.memory.locked(func() { l.memory.noteDropped(cause, sender.Device, thinned) })
 	return found && err == nil // after an error, the next call tries again
@@ -135,7 +135,10 @@ func (l *deadLetters) inQueue(queue string, after Position) iter.Seq2[DeadLetter
 				if !found && err == nil {
 					err = l.queues.Complete(queue, e.Position, l.wholeBody) // which counts the loss
 				}
-				if (found || err != nil) && !yield(d, err) || err != nil {
+				if err != nil {
+					yield(d, err)
+				}
+				if err != nil || found && !yield(d, nil) {
 					return
 				}
 				after = Position(e.Position)
@@ -221,7 +224,7 @@ func (l *deadLetters) copyReferred() {
 	m := l.memory.lock()
 	var next referrer
 	if len(m.aside.referrers) > 0 && m.failure == nil && !m.pressure() {
-		next = cmp.Or(m.firstReferrer(int(Priority)), m.firstReferrer(int(Normal)))
+		next = cmp.Or(m.aside.firstReferrer(int(Priority)), m.aside.firstReferrer(int(Normal)))
 	}
 	m.mu.Unlock()
 	if !next.chunk.HasRefs() {

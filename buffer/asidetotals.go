@@ -80,7 +80,7 @@ func (m *memory) admitAside(r *Record) (admission, error) {
 		return dropped, ErrUnavailable
 	case waiting < m.quota.Memory:
 	case m.failure != nil && r.thinnable():
-		m.noteDropped(drops.DiskFailing, r.Device, disk.Drops{Count: 1, From: r.Received, To: r.Received})
+		m.noteDropped(drops.DiskFailing, r.Device, disk.OneDrop(r.Received))
 		return dropped, nil
 	case m.failure == nil || waiting >= 3*m.quota.Memory:
 		m.hurry()
@@ -114,14 +114,14 @@ func (m *memory) noteRefs(r referrer, comes bool) {
 		case comes:
 			l.Needed = min(cmp.Or(l.Needed, first), first)
 		case first == l.Needed:
-			l.Needed = m.firstReferrer(i).chunk.FirstRef[i]
+			l.Needed = m.aside.firstReferrer(i).chunk.FirstRef[i]
 		}
 	}
 }
 
 // firstReferrer returns the one that holds back a lane's trimming, or zero.
-func (m *memory) firstReferrer(lane int) (first referrer) {
-	for r := range m.aside.referrers {
+func (a *asideTotals) firstReferrer(lane int) (first referrer) {
+	for r := range a.referrers {
 		if at, least := r.chunk.FirstRef[lane], first.chunk.FirstRef[lane]; at != 0 && (least == 0 || at < least) {
 			first = r
 		}

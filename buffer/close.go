@@ -79,7 +79,7 @@ func (m *memory) dropUnsynced() (count int64) {
 					m.drops.Add(event.Cause, "", disk.Drops{Count: event.Count, From: event.From, To: event.To})
 					m.drops.Total -= event.Count
 				} else if qos0 || kind != batch.KindMessage {
-					m.drops.Add(drops.DiskFailing, string(device), disk.Drops{Count: 1, From: b.Stamp(e), To: b.Stamp(e)})
+					m.drops.Add(drops.DiskFailing, string(device), disk.OneDrop(b.Stamp(e)))
 					count++
 				}
 			}

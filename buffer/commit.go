@@ -100,7 +100,7 @@ func (m *memory) await(hurried bool) {
 	group.awaited, c.load.Awaited = now, schedule.Earlier(c.load.Awaited, now)
 	if hurried {
 		c.load.Hurried, c.lastHurried = true, group
-	} else if !m.racing(group) {
+	} else if !m.upstreamWillTake(group) {
 		c.load.Budgeted, c.lastBudgeted = true, group
 	}
 	if m.failure != nil {
@@ -118,8 +118,8 @@ func (m *memory) hurry() *Commit {
 	return group
 }
 
-// racing reports whether the upstream is likely to make a group safe in time.
-func (m *memory) racing(group *Commit) bool {
+// upstreamWillTake reports whether the upstream is likely to make a group safe in time.
+func (m *memory) upstreamWillTake(group *Commit) bool {
 	for i := range m.lanes {
 		if l := &m.lanes[i]; group.upTo[i] > l.Acked && (!m.upstream.prompt[i] || m.clock.Age(l.Oldest) >= MaxWait) {
 			return false

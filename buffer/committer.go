@@ -30,7 +30,7 @@ type committer struct {
 func (c *committer) commit(everything bool) error {
 	m := c.memory.lock()
 	unacked, refused := m.commits.take(), m.upstream.refused
-	lazy, cleanup := m.schedule.Begin(time.Now(), m.tables.LazySince, m.lanes[Priority].Unsynced()+m.lanes[Normal].Unsynced() > 0 || m.tables.Changed(), everything)
+	lazy, cleanup := m.schedule.Begin(time.Now(), m.tables.LazySince, m.lanes.unsynced() > 0 || m.tables.Changed(), everything)
 	m.mu.Unlock()
 	err := c.writeAll(lazy, cleanup)
 	if errors.Is(err, disk.ErrDamaged) || errors.Is(err, disk.ErrDeleted) {
@@ -92,7 +92,7 @@ func (c *committer) prune() {
 			continue
 		}
 		c.answerPing()
-		var pairs []disk.Pair
+		var pairs []disk.Pair // with no values, which may be large
 		_, err := c.files.Read(func(source disk.Source) (err error) {
 			pairs, err = source.Pairs(disk.Query{Table: key.Table, From: key.Name, Limit: 1})
 			return err
@@ -175,7 +175,8 @@ func (c *committer) write(j *writer.Job) error {
 	if j.Cleanup && c.files.BallastBytes > j.Quota.Ballast {
 		c.measure()
 	}
-	if j.Released || j.Cleanup && !j.Again && c.files.DB.FileSizes()+c.files.BallastBytes+j.Quota.Tail > j.Quota.Size {
+	stillTooLarge := j.Cleanup && !j.Again && c.files.DB.FileSizes()+c.files.BallastBytes+j.Quota.Tail > j.Quota.Size
+	if j.Released || stillTooLarge {
 		// Only a checkpoint gives back what was released. If it fails, the WAL merely stays large.
 		if err := c.files.DB.ShrinkWAL(); err == nil {
 			_ = c.writeLedger(false)

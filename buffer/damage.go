@@ -166,7 +166,7 @@ func (c *committer) recount(source disk.Source, cause error, lost int64, uncount
 			event.Count, event.From, event.To = event.Count+gap.Count, gap.From, gap.To
 		}
 	}
-	kept := m.lanes[Priority].Waiting + m.lanes[Normal].Waiting
+	kept := m.lanes.waiting()
 	event.Message = fmt.Sprintf("the buffer was %s; messages saved: %d; known to be lost: %d", event.Cause, kept, event.Count)
 	if uncounted {
 		event.Message += "; the totals were " + event.Cause + " too, so there may be more"

@@ -23,7 +23,7 @@ type memory struct {
 	wake, appended, acked chan struct{} // never closed
 
 	mu       sync.Mutex
-	lanes    [laneCount]lane.Lane
+	lanes    lanes
 	tables   tables.Pending
 	aside    asideTotals
 	drops    drops.Counter
@@ -60,18 +60,20 @@ func (m *memory) locked(f func()) {
 	f()
 }
 
-func (m *memory) logBytes() int64 {
-	return m.lanes[Priority].Bytes + m.lanes[Normal].Bytes + m.aside.bytes
-}
-func (m *memory) unwrittenRecords() int64 {
-	return m.lanes[Priority].Unwritten + m.lanes[Normal].Unwritten
-}
-func (m *memory) unwritten() int64           { return m.unwrittenRecords() + m.tables.Unwritten }
-func (m *memory) unwrittenAsideBytes() int64 { return m.tables.UnwrittenIn[asideTable] }
-func (m *memory) untrimmed() bool {
-	return m.lanes[Priority].Untrimmed() || m.lanes[Normal].Untrimmed()
-}
 func (m *memory) wakeCommitter() { wake.Signal(m.wake) }
+
+// lanes are the log. Their methods are Lane's, for both together.
+type lanes [laneCount]lane.Lane
+
+func (ls *lanes) waiting() int64   { return ls[Priority].Waiting + ls[Normal].Waiting }
+func (ls *lanes) bytes() int64     { return ls[Priority].Bytes + ls[Normal].Bytes }
+func (ls *lanes) unwritten() int64 { return ls[Priority].Unwritten + ls[Normal].Unwritten }
+func (ls *lanes) unsynced() int    { return ls[Priority].Unsynced() + ls[Normal].Unsynced() }
+func (ls *lanes) untrimmed() bool  { return ls[Priority].Untrimmed() || ls[Normal].Untrimmed() }
+
+func (m *memory) logBytes() int64            { return m.lanes.bytes() + m.aside.bytes }
+func (m *memory) unwritten() int64           { return m.lanes.unwritten() + m.tables.Unwritten }
+func (m *memory) unwrittenAsideBytes() int64 { return m.tables.UnwrittenIn[asideTable] }
 
 // pressure reports whether so much waits that a commit should not. While the disk
 // fails, records have a bound of their own, and edits are pruned after each attempt.

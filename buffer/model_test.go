@@ -214,8 +214,8 @@ func TestRandomUseLosesNothingAndCountsExactly(t *testing.T) {
 				m.drain(Priority)
 				must(t, m.Flush())
 				synctest.Wait()
-				if m.memory.unwrittenRecords() != 0 || m.memory.tables.Unwritten != 0 || m.memory.logBytes() != 0 {
-					t.Errorf("left over: %d, %d and %d bytes", m.memory.unwrittenRecords(), m.memory.tables.Unwritten, m.memory.logBytes())
+				if m.memory.lanes.unwritten() != 0 || m.memory.tables.Unwritten != 0 || m.memory.logBytes() != 0 {
+					t.Errorf("left over: %d, %d and %d bytes", m.memory.lanes.unwritten(), m.memory.tables.Unwritten, m.memory.logBytes())
 				}
 			})
 		})

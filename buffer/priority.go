@@ -82,7 +82,9 @@ func (m *memory) laneFor(topic string, wanted Lane) Lane {
 	if p == nil {
 		return wanted
 	}
-	if wanted == Priority && p.last[slot(topic)] > normal.Acked || wanted == Normal && p.hasPriority != nil && p.hasPriority(topic) {
+	wouldOvertake := wanted == Priority && p.last[slot(topic)] > normal.Acked
+	aboutToGain := wanted == Normal && p.hasPriority != nil && p.hasPriority(topic)
+	if wouldOvertake || aboutToGain {
 		p.note(topic, normal.Last+1)
 		return Normal
 	}

@@ -37,10 +37,10 @@ func (m *memory) addReport(body []byte) string {
 	now := m.clock.Stamp()
 	switch {
 	case m.closed || m.readOnly:
-	case m.failure != nil && m.unwrittenRecords() > m.quota.Memory+m.quota.Reports:
-		m.noteDropped(drops.DiskFailing, "", disk.Drops{Count: 1, From: now, To: now})
+	case m.failure != nil && m.lanes.unwritten() > m.quota.Memory+m.quota.Reports:
+		m.noteDropped(drops.DiskFailing, "", disk.OneDrop(now))
 	case m.reportsFull():
-		m.noteDropped(drops.ReportsFull, "", disk.Drops{Count: 1, From: now, To: now})
+		m.noteDropped(drops.ReportsFull, "", disk.OneDrop(now))
 	default:
 		return m.add(Priority, now, body).String()
 	}

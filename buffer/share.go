@@ -37,12 +37,14 @@ func (m *memory) admitSender(sender Sender, need int64) error {
 	if limit.Pending+need <= limit.Left {
 		return nil
 	}
-	drained := m.lanes[Priority].Waiting+m.lanes[Normal].Waiting == 0 && m.untrimmed()
-	if drained || limit.Pending > 0 && need <= limit.Left || limit.Pending < 0 && m.unwritten() > 0 {
+	drained := m.lanes.waiting() == 0 && m.lanes.untrimmed()
+	mayCompress := limit.Pending > 0 && need <= limit.Left
+	hasGivenBack := limit.Pending < 0 && m.unwritten() > 0
+	if drained || mayCompress || hasGivenBack {
 		m.wanted = max(m.wanted, need) // a commit will tell
 		return ErrBusy
 	}
-	if m.untrimmed() {
+	if m.lanes.untrimmed() {
 		m.schedule.CleanBy(time.Now().Add(time.Second))
 		m.reschedule()
 	}

@@ -18,7 +18,7 @@ func (c *committer) setLimits() {
 // Each step that works makes the next likelier to; the retry will tell.
 func (c *committer) makeRoom() {
 	var worthwhile bool
-	c.memory.locked(func() { worthwhile = c.memory.untrimmed() })
+	c.memory.locked(func() { worthwhile = c.memory.lanes.untrimmed() })
 	c.files.LimitDamaged(0)
 	if worthwhile || c.files.DB == nil {
 		c.files.DropBallast()

@@ -66,7 +66,7 @@ func (s *Store) Stats() Stats {
 		stats.RoomSeconds = 1 + int64(float64(m.quota.ThinTo()-stats.Bytes)/growth)
 	}
 	if stats.Messages > 0 {
-		stats.Bytes += m.unwrittenRecords()
+		stats.Bytes += m.lanes.unwritten()
 	}
 	stats.BytesWrittenPerDay = m.health.meters.bytesPerDay()
 	return stats

@@ -107,7 +107,7 @@ func (s *Store) Reconfigure(maxSize int64, ackDelay time.Duration) {
 	defer m.mu.Unlock()
 	m.schedule.AckDelay = ackDelay
 	if q := quota.New(max(MinSize, cmp.Or(maxSize, DefaultMaxSize))); q.Size != m.quota.Size {
-		if m.quota.Room < m.quota.Log {
+		if m.quota.DiskIsShort() {
 			q.Room = min(q.Room, m.quota.Room)
 		}
 		m.quota, m.limits = q, nil

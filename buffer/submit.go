@@ -36,7 +36,7 @@ func (s *Store) Submit(c *Change) (*Commit, error) {
 		op := &c.appends[i]
 		received := s.clock.StampAt(op.at)
 		if dropCause != "" {
-			m.noteDropped(dropCause, op.from.Device, disk.Drops{Count: 1, From: received, To: received})
+			m.noteDropped(dropCause, op.from.Device, disk.OneDrop(received))
 			continue
 		}
 		lane := m.laneFor(op.topic, op.lane)
@@ -96,15 +96,15 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 		}
 	}
 	switch {
-	case need == 0 || used+m.unwrittenRecords()+need <= max(room, m.catchUp.ceiling):
+	case need == 0 || used+m.lanes.unwritten()+need <= max(room, m.catchUp.ceiling):
 		return "", nil
-	case need <= room && (used+need <= room || !m.exhausted || m.untrimmed()):
+	case need <= room && (used+need <= room || !m.exhausted || m.lanes.untrimmed()):
 		// Compressing, thinning or trimming may yet make room.
 		m.wanted = max(m.wanted, need)
 		return "", ErrBusy
 	}
 	m.health.lastFull, m.health.unmet = time.Now(), need
-	if m.quota.Room < m.quota.Log {
+	if m.quota.DiskIsShort() {
 		m.wakeCommitter() // to look at the filesystem again
 	}
 	if qos0 {
@@ -116,15 +116,15 @@ func (m *memory) admit(c *Change) (dropCause string, err error) {
 // fitsBesideDeadLetters keeps traffic going on a filesystem that others have filled. Dead
 // letters then take all the room, and no drain frees it. Those who hold them gain nothing.
 func (m *memory) fitsBesideDeadLetters(sender Sender, need int64) bool {
-	q, backlog := &m.quota, m.logBytes()-m.aside.bytes+m.unwrittenRecords()
-	return q.Room < q.Log && backlog+need <= quota.LeastRoom && m.aside.bytes < q.Log/10*9 &&
+	q, backlog := &m.quota, m.lanes.bytes()+m.lanes.unwritten()
+	return q.DiskIsShort() && backlog+need <= quota.LeastRoom && m.aside.bytes < q.Log/10*9 &&
 		m.aside.bytes > 0 && m.aside.bySender[sender] <= share.Quiet(q.Room)
 }
 
 // admitWithoutDisk takes what memory has room for. At QoS 1 and 2 it takes only
 // what the upstream is likely to make safe.
 func (m *memory) admitWithoutDisk(c *Change, need int64, qos0 bool) (dropCause string, err error) {
-	fits := m.unwrittenRecords()+min(16*need, need+m.quota.Memory/2) <= m.quota.Memory // large messages leave room for small ones
+	fits := m.lanes.unwritten()+min(16*need, need+m.quota.Memory/2) <= m.quota.Memory // large messages leave room for small ones
 	switch {
 	case qos0 && !fits:
 		return drops.DiskFailing, nil

@@ -45,7 +45,11 @@ func (r tableReader) scan(t Table, values bool, f func(key string, value []byte)
 	}
 	const atOnce = 32 // each read is short, for a reader holds back checkpoints
 	for query := (disk.Query{Table: uint8(t), Limit: atOnce, Values: values}); ; {
-		pairs, err := r.pairs(query)
+		var pairs []disk.Pair
+		err := r.committer.read(func(source disk.Source) (err error) {
+			pairs, err = source.Pairs(query)
+			return err
+		})
 		if err != nil {
 			return err
 		}
@@ -62,24 +66,16 @@ func (r tableReader) scan(t Table, values bool, f func(key string, value []byte)
 }
 
 // Get is Scan for one key. It returns nil if that is not set. The value must not be changed.
-func (r tableReader) Get(t Table, key string) ([]byte, error) {
+func (r tableReader) Get(t Table, key string) (value []byte, err error) {
 	m := r.memory.lock()
 	e, edited := m.tables.Get(tables.Key{Table: uint8(t), Name: key})
 	m.mu.Unlock()
 	if edited {
 		return e.Value, nil
 	}
-	pairs, err := r.pairs(disk.Query{Table: uint8(t), From: key, Limit: 1, Values: true})
-	if len(pairs) == 0 || pairs[0].Key != key {
-		return nil, err
-	}
-	return pairs[0].Value, err
-}
-
-func (r tableReader) pairs(query disk.Query) (pairs []disk.Pair, err error) {
 	err = r.committer.read(func(source disk.Source) (err error) {
-		pairs, err = source.Pairs(query)
+		value, _, err = disk.Get(source, uint8(t), key)
 		return err
 	})
-	return pairs, err
+	return value, err
 }

@@ -14,8 +14,8 @@ import (
 // needsDatabase reports whether the next commit has work that the tail cannot do.
 func (m *memory) needsDatabase() bool {
 	const bulk = tail.MaxEntry / 2
-	return m.failure != nil || m.wanted > 0 || m.pressure() || !m.exhausted && m.logBytes() > m.quota.ThinAbove() ||
-		m.lanes[Priority].Unsynced()+m.lanes[Normal].Unsynced() > bulk
+	mustThin := m.wanted > 0 || !m.exhausted && m.logBytes() > m.quota.ThinAbove()
+	return m.failure != nil || mustThin || m.pressure() || m.lanes.unsynced() > bulk
 }
 
 // appendToTail commits what is new to the tail, and reports whether that is
@@ -71,9 +71,8 @@ func (c *committer) alreadyStored(edits tables.Edits) bool {
 		if e.Replaces || len(edits) > few {
 			return false
 		}
-		pairs, err := c.files.DB.Pairs(disk.Query{Table: key.Table, From: key.Name, Limit: 1, Values: true})
-		stored := len(pairs) > 0 && pairs[0].Key == key.Name
-		if err != nil || stored == e.Deleted || stored && !bytes.Equal(pairs[0].Value, e.Value) {
+		value, stored, err := disk.Get(c.files.DB, key.Table, key.Name)
+		if err != nil || stored == e.Deleted || stored && !bytes.Equal(value, e.Value) {
 			return false
 		}
 	}

@@ -43,7 +43,7 @@ func (s *Store) Warnings() (warnings []report.Warning) {
 		}
 		warn("buffer_filling", "The buffer is %d%% full%s. %s", stats.FillPercent, lasts, remedy)
 	}
-	if m.quota.Room < m.quota.Log {
+	if m.quota.DiskIsShort() {
 		m.wakeCommitter() // to look at the filesystem again
 		if m.quota.Room < m.quota.Log/2 {
 			warn("disk_low", "The disk that holds %s has room for a backlog of only %s. Free some space, or lower buffer.max_size.", s.options.Dir, capacity)
@@ -71,7 +71,7 @@ func (m *memory) remedy() string {
 	if m.aside.bytes > m.logBytes()/2 {
 		empty = "Mend what makes the upstream refuse the messages that `pulsegate buffer dead` lists"
 	}
-	if m.quota.Room < m.quota.Log {
+	if m.quota.DiskIsShort() {
 		enlarge = "free some space on the disk"
 	}
 	return empty + ", or " + enlarge + "."

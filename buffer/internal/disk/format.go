@@ -148,6 +148,9 @@ type Drops struct {
 	From, To clock.Stamp
 }
 
+// OneDrop returns the Drops of one message.
+func OneDrop(received clock.Stamp) Drops { return Drops{Count: 1, From: received, To: received} }
+
 // Plus returns d and more together.
 func (d Drops) Plus(c *clock.Clock, more Drops) Drops {
 	if d.Count == 0 || c.Compare(more.From, d.From) < 0 {
@@ -218,4 +221,13 @@ type Query struct {
 	From   string
 	Limit  int
 	Values bool // else the keys alone, which are much quicker to read
+}
+
+// Get returns the value of one key, and whether it is set.
+func Get(source Source, table uint8, key string) (value []byte, found bool, err error) {
+	pairs, err := source.Pairs(Query{Table: table, From: key, Limit: 1, Values: true})
+	if len(pairs) == 0 || pairs[0].Key != key {
+		return nil, false, err
+	}
+	return pairs[0].Value, true, err
 }

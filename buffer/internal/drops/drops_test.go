@@ -13,7 +13,7 @@ func TestSavedDropsBecomeOneEventForEachCause(t *testing.T) {
 	c := clock.New(clocktest.Boot(1, time.Now()))
 	before, after := Counter{Clock: c}, Counter{Clock: c}
 	before.Add(DiskFailing, "", disk.Drops{Count: 2, From: c.StampAt(5), To: c.StampAt(9)})
-	before.Add(DiskFailing, "", disk.Drops{Count: 1, From: c.StampAt(3), To: c.StampAt(3)})
+	before.Add(DiskFailing, "", disk.OneDrop(c.StampAt(3)))
 	if err := after.Load(before.Save()); err != nil {
 		t.Fatal(err)
 	}

@@ -35,6 +35,9 @@ func (q *Quota) Fit(held, available, total int64) {
 	q.Room = min(q.Log, max(LeastRoom, held+max(0, available-total/10-q.WAL)))
 }
 
+// DiskIsShort reports whether the filesystem, and not the size limit, bounds the log.
+func (q *Quota) DiskIsShort() bool { return q.Room < q.Log }
+
 // ThinAbove is where thinning starts: early, so that devices need not wait for it.
 func (q *Quota) ThinAbove() int64 { return q.Room / 100 * 96 }
 

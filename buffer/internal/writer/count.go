@@ -18,7 +18,7 @@ type census struct {
 
 // count starts, continues or ends the census.
 func (w *Writer) count(j *Job) error {
-	switch used := j.used() + j.Wanted; {
+	switch used := j.needed(); {
 	case used < j.Quota.Room*2/5:
 		w.census = nil
 	case used > j.Quota.Room/2 && w.census == nil:

@@ -58,12 +58,12 @@ func (w *Writer) Drained(i int) { w.thinners[i] = thinner{} }
 // thin drops the oldest QoS 0 of the heaviest senders if the log is nearly
 // full. What stays keeps its order and its ids.
 func (w *Writer) thin(j *Job) error {
-	if j.used()+j.Wanted <= j.Quota.ThinAbove() || j.Again { // trimming and counting come first
+	if j.needed() <= j.Quota.ThinAbove() || j.Again { // trimming and counting come first
 		return nil
 	}
 	w.Exhausted, j.DroppedOf = false, map[string]int64{}
 	before := [disk.Lanes]uint64{j.Lanes[0].ThinUpTo, j.Lanes[1].ThinUpTo}
-	for rows, rewritten := 0, int64(0); j.used()+j.Wanted > j.Quota.ThinTo(); rows += rowsPerChoice {
+	for rows, rewritten := 0, int64(0); j.needed() > j.Quota.ThinTo(); rows += rowsPerChoice {
 		if rows >= rowsPerThinning || rewritten > j.Quota.Memory/2 {
 			j.Again = true
 			return nil
@@ -100,7 +100,7 @@ func (w *Writer) thinRows(j *Job, victims map[*share.Usage]bool) (rewritten int6
 			}
 		}
 	}
-	for rows := 0; rows < rowsPerChoice && rewritten <= j.Quota.Memory/4 && j.used()+j.Wanted > j.Quota.ThinTo(); rows++ {
+	for rows := 0; rows < rowsPerChoice && rewritten <= j.Quota.Memory/4 && j.needed() > j.Quota.ThinTo(); rows++ {
 		row, records, ok, err := j.rows.Next(uint8(i), max(after, j.Ledger.Lanes[i].Acked), j.Lanes[i].ThinUpTo, 1)
 		if err != nil {
 			return 0, err
@@ -137,14 +137,15 @@ func (w *Writer) thinRow(j *Job, i int, row disk.Row, b batch.Batch, victims map
 	for e := range b.All {
 		qos0, topic := batch.Peek(e.Body)
 		latest := topic != nil && t.latest[maphash.Bytes(topicSeed, topic)] <= e.Position
-		if u := w.census.Of(e.Body); !qos0 || e.Position <= j.Ledger.Lanes[i].Acked || !victims[u] || latest && !u.Strict {
+		u, delivered := w.census.Of(e.Body), e.Position <= j.Ledger.Lanes[i].Acked
+		if !qos0 || delivered || !victims[u] || latest && !u.Strict {
 			kept.Data, last = batch.Append(kept.Data, last, e), e.Mark
 			continue
 		}
 		j.Lanes[i].Thinned = append(j.Lanes[i].Thinned, e.Position)
 		_, device, _, _ := batch.Split(e.Body)
 		j.DroppedOf[string(device)]++
-		dropped = dropped.Plus(w.Clock, disk.Drops{Count: 1, From: b.Stamp(e), To: b.Stamp(e)})
+		dropped = dropped.Plus(w.Clock, disk.OneDrop(b.Stamp(e)))
 	}
 	if dropped.Count == 0 {
 		return 0, nil

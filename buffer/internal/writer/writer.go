@@ -39,6 +39,9 @@ type Job struct {
 
 func (j *Job) used() int64 { return j.Ledger.Lanes[0].Bytes + j.Ledger.Lanes[1].Bytes + j.Aside }
 
+// needed is used, and the room that a Change waits for.
+func (j *Job) needed() int64 { return j.used() + j.Wanted }
+
 // Writer is for one goroutine at a time.
 type Writer struct {
 	Clock      *clock.Clock
