@@ -66,8 +66,8 @@ func (in *incidents) blameHubRadio(d *device, now clock.Instant) (*incident, boo
 
 // waitsFor reports whether a verdict waits for a witness that is due at some moment.
 func (d *device) waitsFor(due clock.Instant, atMost time.Duration, now clock.Instant) bool {
-	patience := d.finding.deadline.Add(max(atMost, d.habit.Due()))
-	return due <= patience && now < patience.Add(time.Second)
+	latest := d.finding.deadline.Add(max(atMost, d.habit.Due()))
+	return due <= latest && now < latest.Add(time.Second)
 }
 
 // blameElement is for a path on which some element is dark.
@@ -78,12 +78,12 @@ func (in *incidents) blameElement(d *device, now clock.Instant) (*incident, bool
 		return nil, false
 	}
 	e := s.darkest()
-	patient := now < d.finding.deadline.Add(surveyWait)
+	mayWait := now < d.finding.deadline.Add(surveyWait)
 	for _, above := range s.path {
 		t := &above.tally
 		switch {
 		case above.contact > by || above.kind == addressElement || above.dark:
-		case patient && (t.asked+t.askable > 0 || above.mayYetAnswer(by, now) && e == nil):
+		case mayWait && (t.asked+t.askable > 0 || above.mayYetAnswer(by, now) && e == nil):
 			return nil, true
 		case e == nil && t.quiet >= 2:
 			e = above // some could not be asked
@@ -96,7 +96,7 @@ func (in *incidents) blameElement(d *device, now clock.Instant) (*incident, bool
 	}
 	if e.incident == nil {
 		if g := in.groupAround(s); g.beyondChance(s.top(), now) {
-			g.elements = append(g.elements, e) // something above it has failed
+			g.hops = append(g.hops, e) // something above it has failed
 			return in.groupIncident(&g, d, now), false
 		}
 	}
@@ -157,12 +157,13 @@ func (in *incidents) blameHost(d *device, now clock.Instant) (*incident, bool) {
 	return nil, false
 }
 
-// over returns the incident that accounts for a host's silence. With
+// accountingFor returns the incident that accounts for a host's silence. With
 // unasked, a host that has not been found silent is taken in where there is no doubt.
-func (in *incidents) over(s *source, unasked bool) *incident {
+func (in *incidents) accountingFor(s *source, unasked bool) *incident {
 	for _, e := range s.path {
 		inc := e.incident
-		if inc != nil && inc.holds && inc.status != verdict.LANDown && (unasked && inc.certain || s.doubt.quiet && (unasked || s.doubt.by > e.contact)) {
+		silentWithIt := s.doubt.quiet && (unasked || s.doubt.by > e.contact)
+		if inc != nil && inc.holds && inc.status != verdict.LANDown && (silentWithIt || unasked && inc.certain) {
 			return inc
 		}
 	}

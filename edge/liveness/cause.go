@@ -17,7 +17,7 @@ func (in *incidents) incidentOn(on *element, s verdict.Status, earlier *incident
 	if earlier == nil || !slices.Contains(in.open, earlier) {
 		return in.start(on, s, began, now)
 	}
-	in.layTo(earlier, on, s, now)
+	in.setCause(earlier, on, s, now)
 	return earlier
 }
 
@@ -41,7 +41,7 @@ func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *inciden
 	case addressElement:
 		why = evidence.AddressGone
 	}
-	inc.link, inc.facts = e, []evidence.Fact{why.About(e.name)}
+	inc.hop, inc.facts = e, []evidence.Fact{why.About(e.name)}
 	return inc
 }
 
@@ -78,7 +78,7 @@ func (in *incidents) elementIncident(e *hop, d *device, now clock.Instant) *inci
 		}
 	}
 	inc := in.incidentOn(&e.element, s, earlier, e.tally.onset, now)
-	inc.link, inc.path, inc.facts, inc.onset = e, d.source.path, facts, span{min(e.contact, e.tally.onset), e.tally.onset}
+	inc.hop, inc.path, inc.facts, inc.onset = e, d.source.path, facts, span{min(e.contact, e.tally.onset), e.tally.onset}
 	inc.certain = e.isMute(now) || e.tally.quiet >= enoughWitnesses
 	return inc
 }
@@ -94,13 +94,13 @@ func (e *hop) label() string {
 func (in *incidents) groupIncident(g *group, d *device, now clock.Instant) *incident {
 	// A router that went dark with the group is behind its cause too.
 	earlier := d.lapsed()
-	for _, e := range g.elements {
+	for _, e := range g.hops {
 		if inc := e.incident; inc != nil && inc.status != verdict.LANDown {
 			earlier = inc
 		}
 	}
 	inc := in.incidentOn(nil, verdict.GroupSilent, earlier, g.to.Add(-sameMoment), now)
-	inc.onset, inc.with = g.span, g.elements
+	inc.onset, inc.with = g.span, g.hops
 	in.placeGroup(inc, g.path)
 	inc.facts = []evidence.Fact{evidence.Together.About(inc.via).With(int64(g.size()), g.spread().Milliseconds()), evidence.SharedPower.Plain()}
 	return inc
@@ -153,7 +153,7 @@ func (in *incidents) parentIncident(d *device, why evidence.Phrase, now clock.In
 }
 
 func (inc *incident) stillHolds() bool {
-	switch e := inc.link; {
+	switch e := inc.hop; {
 	case inc.status == verdict.LANDown:
 		inc.mended = !e.down
 		return e.down

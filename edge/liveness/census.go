@@ -55,7 +55,7 @@ func (c *census) take(now clock.Instant) {
 			s.countDoubt(d, now)
 		}
 	}
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		e.tally = tally{onset: Forever, nextDue: Forever}
 	}
 	for _, s := range n.sources {
@@ -67,7 +67,7 @@ func (c *census) take(now clock.Instant) {
 		}
 	}
 	c.doubted = false
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		c.settleElement(e, now)
 	}
 	for _, s := range n.sources {
@@ -173,8 +173,8 @@ func (c *census) settleSource(s *source, now clock.Instant) {
 		c.network.recover(&s.element, c.network.config.graceAfter(verdict.HostDown, now, now))
 	}
 	top := s.top()
-	others := p.dark || s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark }) ||
-		s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
-	s.notAlone = others || s.notAlone && p.missed != never
+	behindDark := s.doubt.by != Forever && slices.ContainsFunc(s.path, func(e *hop) bool { return e.dark })
+	oneOfSeveral := s.doubt.quiet && s.doubt.probed && s.names > 0 && top != nil && top.tally.anyProbed > 1
+	s.notAlone = p.dark || behindDark || oneOfSeveral || s.notAlone && p.missed != never
 	c.doubted = c.doubted || s.notAlone || p.doubted != never
 }

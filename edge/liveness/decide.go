@@ -71,7 +71,7 @@ func (j *Judge) reviewGone(d *device, now clock.Instant) {
 		return
 	}
 	s := d.source
-	inc := j.incidents.over(s, false)
+	inc := j.incidents.accountingFor(s, false)
 	if s.incident != nil && s.incident.holds && d.seen.Add(d.habit.Due()) > s.programs.heard && d.seen >= j.started {
 		inc = s.incident
 	}
@@ -166,7 +166,7 @@ func (j *Judge) followPath(d *device, now clock.Instant) bool {
 	case len(j.incidents.open) == 0:
 		return false
 	}
-	inc := j.incidents.over(s, true)
+	inc := j.incidents.accountingFor(s, true)
 	if own := s.incident; own != nil && own.holds && (d.finding.overdue || own.certain) {
 		inc = own
 	}

@@ -100,8 +100,11 @@ func (d *device) sleeps() bool {
 	// Before a second connection shows a habit, the operator's word or the manner of the first will do.
 	const oneVisit = 2 * time.Second
 	e := &d.ended
-	return d.conn == nil && !d.resident && e.brief &&
-		(d.habit.Fixed() || e.how == edge.EndedByDisconnect && e.lasted < oneVisit && !d.habit.Known() && (d.beating || d.hub != nil))
+	if d.conn != nil || d.resident || !e.brief {
+		return false
+	}
+	leftAtOnce := e.how == edge.EndedByDisconnect && e.lasted < oneVisit
+	return d.habit.Fixed() || leftAtOnce && !d.habit.Known() && (d.beating || d.hub != nil)
 }
 
 // mayBeAsleep reports whether an open connection could be one that the device has abandoned until its next wake-up.

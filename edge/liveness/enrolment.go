@@ -7,6 +7,7 @@ import (
 
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
+	"github.com/pulsegate/pulsegate/edge/shrink"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -99,7 +100,8 @@ func (j *Judge) forget(d *device, now clock.Instant) {
 
 // expire forgets a device that has been gone for long enough.
 func (j *Judge) expire(d *device, now clock.Instant) {
-	if !d.enrolled || d.conn != nil || d.expected || d.status == verdict.Restarted || d.status.Well() && (d.paced() || !d.relayed() || d.announced) {
+	awaitsVerdict := d.status == verdict.Restarted || d.status.Well() && (d.paced() || !d.relayed() || d.announced)
+	if !d.enrolled || d.conn != nil || d.expected || awaitsVerdict {
 		return
 	}
 	keep := j.config.ForgetAfter
@@ -125,21 +127,21 @@ func (j *Judge) expire(d *device, now clock.Instant) {
 func (j *Judge) trimRoster(now clock.Instant) {
 	r := &j.roster
 	j.makeRoom(now)
-	strangers := 0
+	unenrolled := 0
 	for _, d := range r.all {
 		switch {
 		case d.enrolled || d.conn != nil || len(d.idle) > 0:
 		case d.hub != nil && (d.hub.hasChildren || d.hub.incident != nil):
-		case d.loop != nil && now.Sub(d.ended.at) < strangerKept && strangers < mostStrangers:
-			strangers++
-			j.wakeBy(d.ended.at.Add(strangerKept))
+		case d.loop != nil && now.Sub(d.ended.at) < unenrolledKept && unenrolled < mostUnenrolled:
+			unenrolled++
+			j.wakeBy(d.ended.at.Add(unenrolledKept))
 		default:
 			d.dropped = true
 			j.wakeBy(now.Add(soon)) // for its path
 			delete(r.byName, d.name)
 		}
 	}
-	r.all = compact(r.all, func(d *device) bool { return d.dropped })
+	r.all = shrink.Slice(slices.DeleteFunc(r.all, func(d *device) bool { return d.dropped }))
 }
 
 // makeRoom keeps a twentieth of the roster free, by forgetting the devices that

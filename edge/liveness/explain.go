@@ -33,7 +33,7 @@ func (d *device) explain(s verdict.Status, now clock.Instant) []evidence.Fact {
 		}
 		return []evidence.Fact{evidence.Held.Plain()}
 	case verdict.ReportedOffline:
-		return []evidence.Fact{evidence.ReportedOffline.About(d.reporter())}
+		return []evidence.Fact{evidence.ReportedOffline.About(d.whoReported())}
 	case verdict.Left:
 		return []evidence.Fact{d.departure(now)}
 	}
@@ -48,7 +48,7 @@ func (d *device) explain(s verdict.Status, now clock.Instant) []evidence.Fact {
 	return facts
 }
 
-func (d *device) reporter() string {
+func (d *device) whoReported() string {
 	if d.relayed() {
 		return "Its hub " + d.parent.name
 	}
@@ -58,7 +58,7 @@ func (d *device) reporter() string {
 func (d *device) departure(now clock.Instant) evidence.Fact {
 	switch e := &d.ended; {
 	case d.finding.since == now:
-		return evidence.ReportedLeaving.About(d.reporter())
+		return evidence.ReportedLeaving.About(d.whoReported())
 	case d.sleeps():
 		return evidence.OneOff.Lasting(now.Sub(d.seen))
 	case d.conn != nil || e.goodbye:
@@ -131,7 +131,7 @@ func (d *device) probeFacts(s verdict.Status, now clock.Instant) (facts []eviden
 	if d.relayed() {
 		return []evidence.Fact{evidence.RelayedOthers.About(d.parent.name)}
 	}
-	switch answers := p != nil && p.there(d.lossy(now)); {
+	switch answers := p != nil && p.hostIsUp(d.lossy(now)); {
 	case s == verdict.Crashed || h == nil:
 	case s == verdict.Hung && d.conn != nil && d.beating && d.conn.lastHeard() > d.finding.late:
 		facts = append(facts, evidence.StillTalks.Plain())

@@ -107,9 +107,9 @@ func (x *examiner) findCrash(d *device, now clock.Instant) finding {
 	switch h := d.source.host; {
 	case h.handshake >= e.at:
 		f.deadline = max(f.deadline, e.at.Add(slowestHandshake))
-	case d.byTopic && h.stranger != nil && h.stranger.isNameless() && h.stranger.opened >= e.at.Add(-margin):
+	case d.byTopic && h.unnamed != nil && h.unnamed.isNameless() && h.unnamed.opened >= e.at.Add(-margin):
 		// It may be back under a new client id, which only a heartbeat will show.
-		f.deadline = max(f.deadline, h.stranger.opened.Add(max(d.limit(d.seen), firstCheck)+margin))
+		f.deadline = max(f.deadline, h.unnamed.opened.Add(max(d.limit(d.seen), firstCheck)+margin))
 	}
 	if d.inGrace() {
 		f.deadline = max(f.deadline, d.grace.until.Add(margin))

@@ -105,7 +105,7 @@ func (n *network) giveRecoveries(now clock.Instant) {
 				due[e], e.recovery = e.recovery, nil
 			}
 		}
-		for _, e := range n.elements {
+		for _, e := range n.hops {
 			take(&e.element)
 		}
 		for _, s := range n.sources {
@@ -164,7 +164,8 @@ func (d *device) gaveUp() bool {
 	e, g := &d.ended, &d.grace
 	// What is read just after trouble is old, and may be followed by the close.
 	stale := d.seen < g.ended.Add(catchUp) || d.justResumed(e.at)
-	return d.conn == nil && e.abrupt() && g.long() && e.at >= g.began && e.at <= g.until && e.at.Add(-e.lasted) < g.ended && stale
+	sawTheTrouble := e.at >= g.began && e.at.Add(-e.lasted) < g.ended
+	return d.conn == nil && e.abrupt() && g.long() && sawTheTrouble && e.at <= g.until && stale
 }
 
 // mayHaveMissed reports whether some trouble can have cost a device a

@@ -22,10 +22,10 @@ const (
 
 // group is hosts whose silences can all have begun at one moment.
 type group struct {
-	hosts    []*source
-	span            // in which that moment lies
-	path     []*hop // what all of them are behind
-	elements []*hop // routers and the like that went dark then too, each of which counts as one host
+	hosts []*source
+	span         // in which that moment lies
+	path  []*hop // what all of them are behind
+	hops  []*hop // routers and the like that went dark then too, each of which counts as one host
 
 	asked   int           // others that may yet join
 	nextDue clock.Instant // and when the next that cannot be probed should be heard
@@ -45,10 +45,10 @@ func (in *incidents) groupAround(h *source) group {
 		switch x, e := &s.doubt, s.darkest(); {
 		case s.top() != h.top() || s.contact > hi:
 		case e != nil && s != h:
-			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(g.elements, e) && !slices.Contains(h.path, e) {
-				g.elements, behindDark = append(g.elements, e), append(behindDark, s)
+			if e.contact <= hi && e.darkSince.Add(sameMoment) >= lo && !slices.Contains(g.hops, e) && !slices.Contains(h.path, e) {
+				g.hops, behindDark = append(g.hops, e), append(behindDark, s)
 			}
-		case x.cutOff || s != h && in.over(s, false) != nil:
+		case x.cutOff || s != h && in.accountingFor(s, false) != nil:
 		case x.quiet && x.latest.Add(sameMoment) >= lo:
 			g.hosts = append(g.hosts, s)
 			bounds = append(bounds, bound{max(s.contact, lo), 1}, bound{min(x.latest.Add(sameMoment), hi), -1})
@@ -74,7 +74,7 @@ func (in *incidents) groupAround(h *source) group {
 	return g
 }
 
-func (g *group) size() int { return len(g.hosts) + len(g.elements) }
+func (g *group) size() int { return len(g.hosts) + len(g.hops) }
 
 // beyondChance reports whether so many hosts would seldom fall silent so close together by themselves.
 func (g *group) beyondChance(top *hop, now clock.Instant) bool {
@@ -92,7 +92,7 @@ func (g *group) beyondChance(top *hop, now clock.Instant) bool {
 		logChance, least = logChance+logExpected, min(least, logExpected)
 	}
 	// The first member only sets the moment, and the others can come in any order.
-	logChance += least * float64(len(g.elements)-1)
+	logChance += least * float64(len(g.hops)-1)
 	logOrders, _ := math.Lgamma(float64(g.size()))
 	return logChance-logOrders < math.Log(chanceAllowed)
 }

@@ -11,8 +11,8 @@ import (
 // Hubs behind hubs go no deeper.
 const deepestChain = 4
 
-// relayed notes what a hub says of a device behind it.
-func (j *Judge) relayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock.Instant) {
+// noteRelayed notes what a hub says of a device behind it.
+func (j *Judge) noteRelayed(c *Conn, d, hub *device, meaning rules.Meaning, at clock.Instant) {
 	if d.conn != nil && (d.conn.woke != never || meaning != rules.Heartbeat) || d == hub {
 		if meaning == rules.Heartbeat {
 			j.sighted(d, false, at) // its own connection knows more
@@ -60,7 +60,7 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 			j.detach(d.conn, at)
 		}
 		d.source, d.sleeper, d.resident = &hub.hub.source, false, false
-		if old != nil && old != hub && old.conn == nil && !old.beating && !old.expected && old.source != nil && old.source == hub.source {
+		if old != nil && old != hub && old.mayBeOldName() && old.source != nil && old.source == hub.source {
 			old.hub.successor = hub
 			j.wakeBy(at)
 		}
@@ -70,7 +70,7 @@ func (j *Judge) putBehind(d, hub *device, c *Conn, at clock.Instant) {
 	}
 	if hub == c.device && (c.woke == never || hub.conn == c && !hub.beating && hub.status != verdict.Online) {
 		c.anonymous = false
-		j.own(c, false, at)
+		j.noteOwn(c, false, at)
 	}
 }
 

@@ -28,10 +28,10 @@ type incident struct {
 	facts  []evidence.Fact
 
 	on     *element // nil for a group
-	link   *hop     // the same, as what it is
-	source *source
-	path   []*hop // of its first member or, of a group, what all its members share
-	with   []*hop // the elements that went dark with it
+	hop    *hop     // the same, if it is a hop
+	source *source  // or if it is a host or hub
+	path   []*hop   // of its first member or, of a group, what all its members share
+	with   []*hop   // the elements that went dark with it
 	onset  span
 
 	began     clock.Instant
@@ -73,12 +73,12 @@ func (in *incidents) start(on *element, s verdict.Status, began, now clock.Insta
 		names: map[string]bool{}, toldAt: never,
 	}
 	in.open = append(in.open, inc)
-	in.layTo(inc, on, s, now)
+	in.setCause(inc, on, s, now)
 	return inc
 }
 
-// layTo gives an incident its cause, or a better one.
-func (in *incidents) layTo(inc *incident, on *element, s verdict.Status, now clock.Instant) {
+// setCause gives an incident its cause, or a better one.
+func (in *incidents) setCause(inc *incident, on *element, s verdict.Status, now clock.Instant) {
 	in.causes++
 	if inc.on != nil {
 		inc.on.incident = nil
@@ -88,7 +88,7 @@ func (in *incidents) layTo(inc *incident, on *element, s verdict.Status, now clo
 		on.incident, via = inc, on.name
 	}
 	inc.news = inc.news || s != inc.status || via != inc.via
-	inc.on, inc.link, inc.status, inc.via = on, nil, s, via
+	inc.on, inc.hop, inc.status, inc.via = on, nil, s, via
 	inc.holds, inc.mended, inc.certain, inc.confirmed, inc.returned, inc.peak = true, false, s == verdict.HubDown, now, 0, 0
 }
 
@@ -142,7 +142,7 @@ func (in *incidents) review(now clock.Instant) {
 // before the verdicts that this sweep has made on its members, and its end after them.
 func (in *incidents) report(sweepStart int, now clock.Instant) {
 	var news []report.Report
-	in.open = compact(in.open, func(inc *incident) bool {
+	in.open = slices.DeleteFunc(in.open, func(inc *incident) bool {
 		over := inc.members == 0 || inc.isOver()
 		switch next := inc.toldAt.Add(incidentUpdates); {
 		case over:

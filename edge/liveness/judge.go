@@ -12,7 +12,6 @@ package liveness
 import (
 	"math"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/pulsegate/pulsegate/netwatch/clock"
@@ -63,7 +62,7 @@ type Judge struct {
 func New(boot clock.BootID, now clock.Instant) *Judge {
 	j := &Judge{agenda: agenda{next: now}, timeline: timeline{boot, now}, config: Config{}.withDefaults()}
 	j.roster = roster{agenda: &j.agenda, config: &j.config, byName: map[string]*device{}, shared: map[string]*string{}, refused: never}
-	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*host{}, byName: map[elementName]*hop{}}
+	j.network = network{agenda: &j.agenda, config: &j.config, roster: &j.roster, hosts: map[netip.Addr]*host{}, byName: map[hopName]*hop{}}
 	j.examiner = examiner{agenda: &j.agenda, config: &j.config, lastReturn: never}
 	j.census = census{network: &j.network}
 	j.survey = survey{agenda: &j.agenda, network: &j.network, renewed: never}
@@ -125,13 +124,4 @@ func (j *Judge) decideAll(mostReports int, now clock.Instant) {
 			}
 		}
 	}
-}
-
-// compact removes from a list what has been marked as dropped.
-func compact[T any](list []*T, dropped func(*T) bool) []*T {
-	list = slices.DeleteFunc(list, dropped)
-	if cap(list) > 4*len(list)+64 {
-		return slices.Clone(list)
-	}
-	return list
 }

@@ -41,9 +41,12 @@ func (j *Judge) identify(c *Conn, peer edge.Peer, known *rules.Set, at clock.Ins
 	return j.roster.named(c.name)
 }
 
+// mayBeOldName reports whether d can be only a client id that another device once had.
+func (d *device) mayBeOldName() bool { return d.conn == nil && !d.beating && !d.expected }
+
 // dropAlias forgets the row that a client id had, now that it is known to be another name of d.
 func (j *Judge) dropAlias(alias, d *device, at clock.Instant) {
-	if alias != nil && alias != d && alias.enrolled && alias.conn == nil && !alias.beating && !alias.expected {
+	if alias != nil && alias != d && alias.enrolled && alias.mayBeOldName() {
 		j.forget(alias, at)
 	}
 }
@@ -54,7 +57,7 @@ func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *dev
 	switch {
 	case sign.Relayed:
 		return j.roster.namedIn(sign.Device, sign.Group, ""), c.device
-	case sign.Device == "" || sign.Device == c.device.name && sign.Group == "" || c.will != nil && sign.Device == c.will.Device && sign.Parent == "":
+	case sign.Device == "", sign.Device == c.device.name && sign.Group == "", c.isNamedInWill(sign.Device) && sign.Parent == "":
 		if c.naming == byClientID {
 			c.naming = settled
 		}
@@ -62,7 +65,7 @@ func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *dev
 	case sign.Parent != "":
 		hub, above := j.subject(c, rules.Sign{Meaning: rules.Online, Device: sign.Parent, Group: sign.Group}, at)
 		if above != nil {
-			j.relayed(c, hub, above, rules.Data, at)
+			j.noteRelayed(c, hub, above, rules.Data, at)
 		}
 		return j.roster.namedIn(sign.Device, sign.Group, sign.Parent), hub
 	}
@@ -82,6 +85,8 @@ func (j *Judge) subject(c *Conn, sign rules.Sign, at clock.Instant) (d, hub *dev
 	}
 	return d, nil
 }
+
+func (c *Conn) isNamedInWill(name string) bool { return c.will != nil && c.will.Device == name }
 
 // isNameless reports whether nothing has yet shown which device a connection is.
 func (c *Conn) isNameless() bool {

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/pulsegate/pulsegate/edge/liveness/verdict"
+	"github.com/pulsegate/pulsegate/edge/shrink"
 	"github.com/pulsegate/pulsegate/netwatch/clock"
 )
 
@@ -14,24 +15,24 @@ type network struct {
 	config *Config
 	roster *roster
 
-	hosts    map[netip.Addr]*host
-	sources  []*source
-	elements []*hop
-	byName   map[elementName]*hop
+	hosts   map[netip.Addr]*host
+	sources []*source
+	hops    []*hop
+	byName  map[hopName]*hop
 
 	recovering bool // some element has a recovery
 }
 
-type elementName struct {
+type hopName struct {
 	kind kind
 	name string
 }
 
-func (n *network) element(k kind, name string, address netip.Addr) *hop {
-	e := n.byName[elementName{k, name}]
+func (n *network) hop(k kind, name string, address netip.Addr) *hop {
+	e := n.byName[hopName{k, name}]
 	if e == nil {
 		e = &hop{element: newElement(k, name, address), changed: never, lastLoss: never}
-		n.byName[elementName{k, name}], n.elements = e, append(n.elements, e)
+		n.byName[hopName{k, name}], n.hops = e, append(n.hops, e)
 	}
 	if e.address != address {
 		e.address, e.ping, e.route = address, noPing, Route{}
@@ -89,7 +90,7 @@ func (j *Judge) Located(asked Endpoints, found Route, now clock.Instant) {
 	if found.Interface == "" {
 		return
 	}
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		if e.kind == equipmentElement && e.address == asked.Remote && e.route != found {
 			e.route = found
 			n.rebuildPaths()
@@ -154,7 +155,7 @@ func (n *network) update(links Links, now clock.Instant) (moved []*device) {
 
 // prune drops what no device is behind.
 func (n *network) prune() {
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		e.used = e.incident != nil
 	}
 	for _, s := range n.sources {
@@ -168,13 +169,13 @@ func (n *network) prune() {
 			e.used = e.used || s.used
 		}
 	}
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		if !e.used {
-			delete(n.byName, elementName{e.kind, e.name})
+			delete(n.byName, hopName{e.kind, e.name})
 		}
 	}
-	n.sources = compact(n.sources, func(s *source) bool { return !s.used })
-	n.elements = compact(n.elements, func(e *hop) bool { return !e.used })
+	n.sources = shrink.Slice(slices.DeleteFunc(n.sources, func(s *source) bool { return !s.used }))
+	n.hops = shrink.Slice(slices.DeleteFunc(n.hops, func(e *hop) bool { return !e.used }))
 }
 
 // place brings a device's path up to date.
@@ -207,11 +208,11 @@ func (n *network) pathTo(h *host, d *device, links Links, now clock.Instant) []*
 		name, _, _ = links.InterfaceWith(h.local)
 	}
 	if name != "" {
-		path = append(path, n.element(interfaceElement, name, none))
+		path = append(path, n.hop(interfaceElement, name, none))
 	}
-	path = append(path, n.element(addressElement, h.local.String(), h.local))
+	path = append(path, n.hop(addressElement, h.local.String(), h.local))
 	if h.route.Port != "" {
-		path = append(path, n.element(portElement, h.route.Port, none))
+		path = append(path, n.hop(portElement, h.route.Port, none))
 	}
 	router := h.route.NextHop
 	if h.isNAT() {
@@ -222,7 +223,7 @@ func (n *network) pathTo(h *host, d *device, links Links, now clock.Instant) []*
 		if !named.serves(d.name, h.address) && (named.Address != router || !router.IsValid()) {
 			continue
 		}
-		e := n.element(equipmentElement, named.Name, named.Address)
+		e := n.hop(equipmentElement, named.Name, named.Address)
 		if e.address.IsValid() && e.route.Interface == "" && e.ping.sent == never {
 			n.out.Lookups = append(n.out.Lookups, Endpoints{Remote: e.address})
 		}
@@ -234,7 +235,7 @@ func (n *network) pathTo(h *host, d *device, links Links, now clock.Instant) []*
 	}
 	// A router that the operator has named goes by that name.
 	if router.IsValid() && !slices.ContainsFunc(path, func(e *hop) bool { return e.address == router }) {
-		path = append(path, n.element(routerElement, router.String(), router))
+		path = append(path, n.hop(routerElement, router.String(), router))
 	}
 	n.wakeBy(now.Add(soon))
 	return slices.Clip(append(path, beyond...))
@@ -242,7 +243,7 @@ func (n *network) pathTo(h *host, d *device, links Links, now clock.Instant) []*
 
 // readLinks notes the links that went down or came back.
 func (n *network) readLinks(links Links, now clock.Instant) {
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		var up bool
 		switch e.kind {
 		case interfaceElement, portElement:

@@ -47,7 +47,8 @@ func (j *Judge) Connected(c *Conn, peer edge.Peer, known *rules.Set, at clock.In
 	if h := j.network.hosts[c.remote.Addr()]; h != nil {
 		h.handshake = never
 		if !d.enrolled && c.naming == byClientID {
-			h.stranger, c.mayBeAlias = c, h.byTopic != nil && h.byTopic.byTopic && (h.byTopic.conn == nil || h.names == 1 && !h.isGateway())
+			h.unnamed = c
+			c.mayBeAlias = h.byTopic != nil && h.byTopic.byTopic && (h.byTopic.conn == nil || h.names == 1 && !h.isGateway())
 		}
 	}
 	j.attach(c, d, at)
@@ -102,7 +103,7 @@ func (j *Judge) promote(c *Conn, at clock.Instant) {
 	// reconnects must not put off its verdict, nor one that hangs undo it.
 	if d.rejoined == never && d.status != verdict.Hung {
 		d.rejoined = at
-		j.welcome(d, false, at)
+		j.bringOnline(d, false, at)
 	}
 }
 
@@ -160,8 +161,8 @@ func (j *Judge) end(c *Conn, how edge.Ending, at clock.Instant) {
 // Closed notes the end of a connection.
 func (j *Judge) Closed(c *Conn, how edge.Ending, at clock.Instant) {
 	d := c.device
-	if h := j.network.hosts[c.remote.Addr()]; h != nil && h.stranger == c {
-		h.stranger = nil
+	if h := j.network.hosts[c.remote.Addr()]; h != nil && h.unnamed == c {
+		h.unnamed = nil
 	}
 	if d.conn != c {
 		j.detach(c, at)
@@ -288,7 +289,7 @@ func (j *Judge) Stalled(length time.Duration, now clock.Instant) {
 			j.network.giveGrace(d, g, now)
 		}
 	}
-	for _, e := range j.network.elements {
+	for _, e := range j.network.hops {
 		e.dark, e.ping.since = false, never
 	}
 	j.wakeBy(now)

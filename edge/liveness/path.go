@@ -120,7 +120,7 @@ type host struct {
 	located clock.Instant // when its route was last asked for
 
 	handshake clock.Instant // a TCP connection from it has been accepted, and has not said CONNECT
-	stranger  *Conn         // its latest connection with an unknown client id
+	unnamed   *Conn         // its latest connection with an unknown client id
 	byTopic   *device       // its latest device that topics name
 
 	stale     bool // its path must be built again

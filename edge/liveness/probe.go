@@ -77,8 +77,8 @@ func (p *probe) missing() bool {
 
 func (p *probe) answering() bool { return p.answered != never && !p.missing() }
 
-// there reports whether the host is up, as far as can be told.
-func (p *probe) there(lossy bool) bool {
+// hostIsUp reports whether the host is up, as far as can be told.
+func (p *probe) hostIsUp(lossy bool) bool {
 	return p.answering() || lossy && p.answered != never && p.mute() < probesToConvince*fastestProbe
 }
 

@@ -154,7 +154,7 @@ func (inc *incident) reattach(d *device) {
 	case inc.status == verdict.HostDown && s.host != nil && s.name == inc.via:
 		inc.source, inc.on, inc.path = s, &s.element, s.path
 	case named >= 0:
-		inc.link, inc.on, inc.path = s.path[named], &s.path[named].element, s.path
+		inc.hop, inc.on, inc.path = s.path[named], &s.path[named].element, s.path
 	default:
 		return
 	}

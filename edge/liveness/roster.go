@@ -17,7 +17,7 @@ const (
 	// One that only listens is more likely a person with a tool.
 	longProbation = 10 * time.Minute
 	// So many names that are not in the roster are kept this long, to see a loop.
-	mostStrangers, strangerKept = 256, 15 * time.Second
+	mostUnenrolled, unenrolledKept = 256, 15 * time.Second
 	// A client that left without ever sending a heartbeat was probably a tool.
 	toolRemembered = time.Hour
 	// One that sent too few to show a period may send one a day.
@@ -185,7 +185,7 @@ func (r *roster) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
 		return r.byName[sign.Device] != nil ||
 			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !matchAny(r.config.Ignore, sign.Device) && topic.CheckLevel(sign.Device) == nil
 	case r.byName[sign.Device] != nil && (sign.Group == "" || len(r.all) < 2*r.config.MaxDevices):
-		return sign.Parent == "" || r.byName[sign.Parent] != nil || c.will != nil && sign.Parent == c.will.Device
+		return sign.Parent == "" || r.byName[sign.Parent] != nil || c.isNamedInWill(sign.Parent)
 	}
 	r.refuse(from, at)
 	return false

@@ -30,7 +30,7 @@ func (j *Judge) Published(c *Conn, sign rules.Sign, at clock.Instant) {
 	}
 	d, hub := j.subject(c, sign, at)
 	if hub != nil {
-		j.relayed(c, d, hub, sign.Meaning, at)
+		j.noteRelayed(c, d, hub, sign.Meaning, at)
 		return
 	}
 	if sign.Parent != "" && (d.parent == nil || d.parent.name != sign.Parent) {
@@ -39,15 +39,15 @@ func (j *Judge) Published(c *Conn, sign rules.Sign, at clock.Instant) {
 	c.goodbye = sign.Meaning >= rules.Offline
 	switch {
 	case !c.goodbye:
-		j.own(c, sign.Meaning == rules.Heartbeat, at)
+		j.noteOwn(c, sign.Meaning == rules.Heartbeat, at)
 	case d.conn == c:
 		d.seen = d.lastSeen()
 		j.wakeBy(at.Add(soon))
 	}
 }
 
-// own notes a heartbeat, or a lesser sign of life, from a connection's own device.
-func (j *Judge) own(c *Conn, heartbeat bool, at clock.Instant) {
+// noteOwn notes a heartbeat, or a lesser sign of life, from a connection's own device.
+func (j *Judge) noteOwn(c *Conn, heartbeat bool, at clock.Instant) {
 	d := c.device
 	if d.conn != c {
 		j.promote(c, at)
@@ -172,13 +172,13 @@ func (j *Judge) sighted(d *device, sameConnection bool, at clock.Instant) {
 		if sameConnection {
 			j.network.graceBehind(d, d.seen, at)
 		}
-		j.welcome(d, sameConnection, at)
+		j.bringOnline(d, sameConnection, at)
 	}
 	d.seen, d.rejoined, d.unsaved, d.finding.overdue = at, never, true, false
 }
 
-// welcome makes a device online, and says what its absence turned out to be.
-func (j *Judge) welcome(d *device, sameConnection bool, at clock.Instant) {
+// bringOnline makes a device online, and says what its absence turned out to be.
+func (j *Judge) bringOnline(d *device, sameConnection bool, at clock.Instant) {
 	if d.loop.Looping(at) {
 		return
 	}

@@ -38,7 +38,7 @@ func (x *examiner) findSilence(d *device, now clock.Instant) finding {
 	case c == nil:
 		f.status, f.deadline = x.notBack(d, from, now)
 	default:
-		f.status, f.deadline = d.probed(from, now)
+		f.status, f.deadline = d.judgeByProbes(from, now)
 	}
 	if f.status == verdict.Left {
 		f.overdue, f.certain, f.since = false, true, d.seen
@@ -152,7 +152,7 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 	case e.at > d.grace.until:
 		// The connection timed out, and there is nothing to wait for but a new one.
 		timedOut := e.at.Add(margin)
-		if p != nil && p.there(d.lossy(now)) {
+		if p != nil && p.hostIsUp(d.lossy(now)) {
 			found = verdict.Hung
 		}
 		losing := d.resendWait(now) > 0 || p != nil && p.answered != never && p.missing()
@@ -170,8 +170,8 @@ func (x *examiner) notBack(d *device, from, now clock.Instant) (verdict.Status, 
 	return found, deadline
 }
 
-// probed is for a device whose connection is open.
-func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant) {
+// judgeByProbes is for a device whose connection is open.
+func (d *device) judgeByProbes(from, now clock.Instant) (verdict.Status, clock.Instant) {
 	c, p, lossy := d.conn, d.conn.probe, d.resendWait(now) > 0
 	deadline := Forever
 	if limit := d.limit(d.seen); limit != 0 {
@@ -182,11 +182,11 @@ func (d *device) probed(from, now clock.Instant) (verdict.Status, clock.Instant)
 		return verdict.Silent, max(deadline, now.Add(quietAfter))
 	case p.blind && d.beating && c.lastHeard() > d.seen.Add(d.habit.Due()):
 		return verdict.Hung, deadline
-	case p.blind || d.sleeper && !p.there(lossy):
+	case p.blind || d.sleeper && !p.hostIsUp(lossy):
 		return verdict.Silent, deadline
-	case p.there(lossy) && lossy:
+	case p.hostIsUp(lossy) && lossy:
 		return verdict.Hung, deadline.Add(d.resendWait(now))
-	case p.there(lossy):
+	case p.hostIsUp(lossy):
 		return verdict.Hung, max(deadline, p.started.Add(quietAfter))
 	}
 	// Its host does not answer, so the pauses of its program are beside the point.

@@ -71,7 +71,7 @@ func (j *Judge) Pinged(address netip.Addr, reached bool, at clock.Instant) {
 			n.wakeBy(at.Add(soon))
 		}
 	}
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		if e.address == address && e.kind != addressElement {
 			note(&e.element)
 		}
@@ -84,7 +84,7 @@ func (j *Judge) Pinged(address netip.Addr, reached bool, at clock.Instant) {
 // plan marks each element with the moment since which it must be shown to work.
 func (v *survey) plan(troubled bool, now clock.Instant) {
 	n := v.network
-	for _, e := range n.elements {
+	for _, e := range n.hops {
 		e.wanted = never
 	}
 	for _, s := range n.sources {
@@ -118,8 +118,8 @@ func (v *survey) plan(troubled bool, now clock.Instant) {
 	}
 }
 
-// calls reports whether a device in good standing is to be probed, to speak for its path.
-func (v *survey) calls(d *device) bool {
+// callsAsWitness reports whether a device in good standing is to be probed, to speak for its path.
+func (v *survey) callsAsWitness(d *device) bool {
 	s := d.source
 	top := s.top()
 	if top == nil || top.wanted == never || s.contact > top.wanted || d.mayBeAsleep() {
@@ -151,7 +151,7 @@ func (v *survey) calls(d *device) bool {
 // sendPings asks routers and named equipment while they are in question, and
 // hosts whose devices have no connection to probe.
 func (v *survey) sendPings(now clock.Instant) {
-	for _, e := range v.network.elements {
+	for _, e := range v.network.hops {
 		p := &e.ping
 		switch {
 		case e.kind == addressElement || !e.address.IsValid():
@@ -196,6 +196,7 @@ func (v *survey) sendPing(e *element, every time.Duration, now clock.Instant) {
 // probeInterval returns how often a device's connection is to be probed, or zero.
 func (v *survey) probeInterval(d *device, now clock.Instant) time.Duration {
 	c, f := d.conn, &d.finding
+	verdictIsFarOff := func() bool { return min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince }
 	switch {
 	case c != nil && d.status == verdict.Silent && !d.paced() && !c.blind:
 		return slowProbe // it may have nothing to say when it is back
@@ -209,9 +210,9 @@ func (v *survey) probeInterval(d *device, now clock.Instant) time.Duration {
 		return recheck
 	case f.check:
 		return fastestProbe
-	case f.overdue && min(f.deadline, c.expiry()).Sub(now) > slowProbe+fastestProbe*probesToConvince && !d.probe().unsettled() && !d.lossy(now):
+	case f.overdue && verdictIsFarOff() && !d.probe().unsettled() && !d.lossy(now):
 		return slowProbe
-	case f.overdue || v.calls(d):
+	case f.overdue || v.callsAsWitness(d):
 		return fastestProbe
 	}
 	return 0
