@@ -141,7 +141,10 @@ func (b *Broker) assembleConnections() {
 		conns: conns, timers: timers, limited: &b.limited, devices: throttle.NewPerDevice(timers, b.rates.offerToShared),
 		read: func(c *conn, limit int) { b.read(c, limit, b.reader.scratch) },
 	}
-	b.transfers = transfers{conns: conns, ledger: b.ledger, timers: timers, evict: b.evict, timer: deadline.Timer{Fire: b.transfers.evictStalled}}
+	b.transfers = transfers{
+		conns: conns, ledger: b.ledger, timers: timers, evict: b.evict,
+		downloads: worklist{flag: inOutputLine}, timer: deadline.Timer{Fire: b.transfers.evictStalled},
+	}
 	b.backpressure = backpressure{conns: conns, timers: timers, outgoing: &b.sender.rate, timer: deadline.Timer{Fire: b.backpressure.release}}
 	b.unwritten = unwrittenRows{journal: b.journal, ledger: b.ledger, conns: conns, injector: b.injector}
 }

@@ -98,3 +98,5 @@ func (w *worklist) drain(ready func(*conn) bool, visit func(*conn)) {
 	w.conns, w.spare = append(stay, added...), added[:0]
 	clear(added)
 }
+
+func always(*conn) bool { return true }

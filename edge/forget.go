@@ -10,7 +10,7 @@ func (b *Broker) Forget(device string) (known bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.sessions.Unpack(device)
-	for a := range b.ledger.Devices() {
+	for a := range b.ledger.Devices {
 		known = known || a.Device == device
 	}
 	if !known || device == "" {

@@ -156,7 +156,7 @@ func (b *Broker) settle() {
 	if moved := b.journal.Advance(b.timers.Now); !moved {
 		return
 	}
-	b.conns.awaitingSync.drain(func(*conn) bool { return true }, b.sender.releaseReplies)
+	b.conns.awaitingSync.drain(always, b.sender.releaseReplies)
 	b.injector.Resume()
 	if !b.journal.Busy() {
 		// Those with the least to say go first, before a flood fills the store again.

@@ -98,7 +98,7 @@ func (r *reclaimer) connectionsOf(victim *ledger.Account, short ledger.Resource)
 // removes their retained messages.
 func (r *reclaimer) free(whose func(*ledger.Account) bool) {
 	picked := map[*ledger.Account]bool{}
-	for a := range r.ledger.Devices() {
+	for a := range r.ledger.Devices {
 		if whose(a) {
 			picked[a] = true
 		}

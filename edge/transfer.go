@@ -29,9 +29,10 @@ type transfers struct {
 	evict   func(c *conn, why error)
 	timeout time.Duration
 
-	uploads, downloads []*conn
-	freed              bool // some room has come free in this round
-	timer              deadline.Timer
+	uploads   []*conn
+	downloads worklist
+	freed     bool // some room has come free in this round
+	timer     deadline.Timer
 }
 
 func (t *transfers) hasRoom(c *conn, r ledger.Resource, n int) bool {
@@ -77,21 +78,15 @@ func (c *conn) endUpload() {
 
 // awaitOutputRoom is for a connection whose next message is too large for now.
 func (t *transfers) awaitOutputRoom(c *conn) {
-	if c.listed&inOutputLine == 0 {
-		c.listed |= inOutputLine
-		t.downloads = append(t.downloads, c)
-		t.timers.Ensure(&t.timer, time.Second)
-	}
+	t.downloads.add(c)
+	t.timers.Ensure(&t.timer, time.Second)
 }
 
 // resume lets all who wait try again, in their order.
 func (t *transfers) resume() {
 	t.conns.resumeRead(t.uploads...)
-	for _, c := range t.downloads {
-		c.listed &^= inOutputLine
-		t.conns.writable.add(c)
-	}
-	t.uploads, t.downloads, t.freed = nil, nil, false
+	t.downloads.drain(always, t.conns.writable.add)
+	t.uploads, t.freed = nil, false
 }
 
 // evictStalled runs while some wait. It spares a connection that only
@@ -110,7 +105,7 @@ func (t *transfers) evictStalled() {
 		case c.phase == handshaking:
 		case c.upload > 0 && !c.hold.byGateway() && stalled(c.lastHeard) && othersWait(c, t.uploads, ledger.Uploads):
 			t.evict(c, errors.New("it stopped in the middle of a large packet while others waited"))
-		case c.socket.Backlog() > 0 && stalled(c.lastWrote) && othersWait(c, t.downloads, ledger.Output):
+		case c.socket.Backlog() > 0 && stalled(c.lastWrote) && othersWait(c, t.downloads.conns, ledger.Output):
 			t.evict(c, errors.New("it stopped reading while others waited for room"))
 		}
 	}

@@ -20,6 +20,8 @@ const (
 	BufferDamaged      EventType = "buffer_damaged"
 	RemoteChange       EventType = "remote_change"
 	RemoteRefused      EventType = "remote_refused"
+	// Limited says that a device, or with no Device a group, is refused, slowed or thinned so that others are not.
+	Limited EventType = "limited"
 )
 
 // Event is something that happened to the gateway. Each type fills the fields

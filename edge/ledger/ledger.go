@@ -7,7 +7,6 @@ package ledger
 
 import (
 	"cmp"
-	"iter"
 	"slices"
 )
 
@@ -93,12 +92,10 @@ func (l *Ledger) Account(o Owner) *Account {
 }
 
 // Devices yields the account of each device.
-func (l *Ledger) Devices() iter.Seq[*Account] {
-	return func(yield func(*Account) bool) {
-		for _, a := range l.accounts {
-			if !a.isGroup && !yield(a) {
-				return
-			}
+func (l *Ledger) Devices(yield func(*Account) bool) {
+	for _, a := range l.accounts {
+		if !a.isGroup && !yield(a) {
+			return
 		}
 	}
 }

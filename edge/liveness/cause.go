@@ -29,7 +29,7 @@ func (d *device) lapsed() *incident {
 	return nil
 }
 
-func (in *incidents) linkIncident(e *hop, d *device, now clock.Instant) *incident {
+func (in *incidents) linkIncident(e *hop, now clock.Instant) *incident {
 	if inc := e.incident; inc != nil && inc.holds && inc.status == verdict.LANDown {
 		return inc
 	}

@@ -157,7 +157,7 @@ func (j *Judge) followPath(d *device, now clock.Instant) bool {
 	case down != nil && (!d.isCutOff() || inc.on == &down.element):
 		j.wakeAt(down.cutFrom(), now)
 		if now >= down.cutFrom() {
-			j.join(d, j.incidents.linkIncident(down, d, now), now)
+			j.join(d, j.incidents.linkIncident(down, now), now)
 		}
 		return true
 	case d.isCutOff():

@@ -122,16 +122,15 @@ func (j *Judge) learnAbsence(d *device, back clock.Instant) {
 	}
 }
 
-// detach takes a connection from its device, and reports whether it spoke for it.
-func (j *Judge) detach(c *Conn, at clock.Instant) bool {
+// detach takes a connection from its device.
+func (j *Judge) detach(c *Conn, at clock.Instant) {
 	d := c.device
 	if d.conn != c {
 		d.idle = slices.DeleteFunc(d.idle, func(other *Conn) bool { return other == c })
-		return false
+		return
 	}
 	j.setProbe(d, 0, at)
 	d.conn = nil
-	return true
 }
 
 // end records how the connection that speaks for a device has ended.
