@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 )
 
@@ -22,7 +22,7 @@ const (
 // Rule grants topics to some clients, or denies them. A client has to fit each
 // of Devices, Users and Listeners that is given.
 type Rule struct {
-	Devices   []string // path.Match patterns
+	Devices   []string // patterns
 	Users     []string
 	Anonymous bool     // clients with no user count among Users
 	Listeners []string // addresses
@@ -43,7 +43,7 @@ var ownTopics = Rule{
 // Check says why r cannot be used, if it cannot.
 func (r Rule) Check() error {
 	for _, pattern := range r.Devices {
-		if _, err := path.Match(pattern, ""); err != nil {
+		if err := glob.Check(pattern); err != nil {
 			return fmt.Errorf("device pattern %q: %w", pattern, err)
 		}
 	}
@@ -100,10 +100,7 @@ func (r *rule) covers(c *Client) bool {
 	if len(r.listeners) > 0 && !slices.Contains(r.listeners, c.Listener) {
 		return false
 	}
-	return len(r.devices) == 0 || slices.ContainsFunc(r.devices, func(pattern string) bool {
-		matched, _ := path.Match(pattern, c.Device) // a bad pattern grants nothing
-		return matched
-	})
+	return len(r.devices) == 0 || glob.MatchAny(r.devices, c.Device)
 }
 
 func (r *rule) grants(c *Client, action Action, wanted string) bool {

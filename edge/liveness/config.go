@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge/liveness/habit"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
@@ -44,7 +44,7 @@ type Config struct {
 
 // Period is the heartbeat interval of some devices.
 type Period struct {
-	Devices []string      // patterns, as in path.Match
+	Devices []string      // patterns
 	Every   time.Duration // zero if it is to be learned
 	Away    time.Duration // how long they may be away, with no alarm
 }
@@ -59,7 +59,7 @@ type Equipment struct {
 }
 
 func (e Equipment) serves(name string, address netip.Addr) bool {
-	return matchAny(e.Devices, name) || slices.ContainsFunc(e.Devices, func(text string) bool {
+	return glob.MatchAny(e.Devices, name) || slices.ContainsFunc(e.Devices, func(text string) bool {
 		prefix, err := netip.ParsePrefix(text)
 		return err == nil && prefix.Contains(address) || text == address.String()
 	})
@@ -130,7 +130,7 @@ func (c Config) Check() error {
 		if strings.Contains(name, "*") {
 			return fmt.Errorf("expected device %q: list names, not patterns", name)
 		}
-		if matchAny(c.Ignore, name) {
+		if glob.MatchAny(c.Ignore, name) {
 			return fmt.Errorf("device %q is both expected and ignored", name)
 		}
 	}
@@ -153,23 +153,18 @@ func (c Config) withDefaults() Config {
 // periodOf returns what is set for a device.
 func (c Config) periodOf(name string) Period {
 	for _, period := range c.Periods {
-		if matchAny(period.Devices, name) {
+		if glob.MatchAny(period.Devices, name) {
 			return period
 		}
 	}
 	return Period{}
 }
 
-func matchAny(patterns []string, name string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		matched, _ := path.Match(pattern, name) // Check has seen the pattern
-		return matched
-	})
-}
+func matchAny(patterns []string, name string) bool { return glob.MatchAny(patterns, name) }
 
 func checkPatterns(patterns []string) error {
 	for _, pattern := range patterns {
-		if _, err := path.Match(pattern, ""); err != nil {
+		if err := glob.Check(pattern); err != nil {
 			return fmt.Errorf("device pattern %q: %w", pattern, err)
 		}
 	}

@@ -76,12 +76,12 @@ func (l *listing) deliver(rows []row) error {
 // page returns the next rows in order of time. SQLite passes over most that are
 // left out, from the index alone.
 func (l *listing) page(where string, args ...any) ([]row, error) {
-	narrowed := []any{glob(l.history.siteOf(l.query.Gateways)), glob(l.query.Devices), l.newest}
+	narrowed := []any{sqlGlob(l.history.siteOf(l.query.Gateways)), sqlGlob(l.query.Devices), l.newest}
 	return l.history.rows("+site GLOB ? AND +subject GLOB ? AND +n <= ? AND "+where+" LIMIT ?", slices.Concat(narrowed, args, []any{entriesAtOnce})...)
 }
 
-// glob returns a pattern for SQLite that matches at least what ours does. Their classes and escapes differ.
-func glob(pattern string) string {
+// sqlGlob returns a pattern for SQLite that matches at least what ours does. Their classes and escapes differ.
+func sqlGlob(pattern string) string {
 	if i := strings.IndexAny(pattern, `[\`); i >= 0 {
 		return pattern[:i] + "*"
 	}

@@ -3,17 +3,17 @@ package history
 import (
 	"cmp"
 	"fmt"
-	"path"
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/duration"
 )
 
 // Query chooses a part of the history. Its zero value leaves nothing out.
 type Query struct {
 	Since, Until      Bound
-	Gateways, Devices string // patterns, as in path.Match
+	Gateways, Devices string // patterns
 }
 
 // span returns the ends of q in Unix milliseconds, or what is wrong with q. Neither is later than now.
@@ -93,7 +93,7 @@ func (b Bound) String() string {
 }
 
 func checkPattern(pattern string) error {
-	if _, err := path.Match(pattern, ""); err != nil {
+	if glob.Check(pattern) != nil {
 		return fmt.Errorf("%q is no pattern; write it like 'pump-*', and a literal [ as \\[", pattern)
 	}
 	return nil
@@ -106,9 +106,5 @@ func Literal(name string) string { return escapePattern.Replace(name) }
 
 // matches also takes a name that is given as it is, whatever characters it holds.
 func matches(pattern, name string) bool {
-	if pattern == "" || pattern == name {
-		return true
-	}
-	matched, _ := path.Match(pattern, name) // a bad pattern matches nothing
-	return matched
+	return pattern == "" || pattern == name || glob.Match(pattern, name)
 }

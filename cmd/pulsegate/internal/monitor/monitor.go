@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"path"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/alert"
@@ -32,7 +32,7 @@ type Config struct {
 	State  string         // the state file; with none, no place is kept
 	// Grace is how long a will waits for a status that proves it late.
 	Grace                   time.Duration
-	Roaming                 []string // path.Match patterns of device names
+	Roaming                 []string // patterns of device names
 	MaxGateways, MaxDevices int
 	HistorySize             int64
 	Topics                  []string // retained ones, to ask for by name
@@ -139,7 +139,7 @@ func (m *Monitor) open() error {
 
 func (c Config) check() error {
 	for _, pattern := range c.Roaming {
-		if _, err := path.Match(pattern, ""); err != nil {
+		if err := glob.Check(pattern); err != nil {
 			return fmt.Errorf("--roaming %q: %w; write it like 'phone-*'", pattern, err)
 		}
 	}

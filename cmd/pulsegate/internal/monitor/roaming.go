@@ -3,9 +3,9 @@ package monitor
 import (
 	"cmp"
 	"math"
-	"path"
 	"slices"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -19,11 +19,7 @@ type roamer struct {
 func (d *device) visible() bool { return d.roamer == nil || d.roamer.holder == d }
 
 func (f *fleet) joinRoamer(d *device) {
-	roams := slices.ContainsFunc(f.roaming, func(pattern string) bool {
-		matched, _ := path.Match(pattern, d.name) // patterns are checked at start
-		return matched
-	})
-	if !roams {
+	if !glob.MatchAny(f.roaming, d.name) {
 		return
 	}
 	if f.roamers[d.name] == nil {

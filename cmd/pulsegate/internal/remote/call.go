@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/client"
@@ -39,8 +39,7 @@ func (c Call) Changes() bool { return allowed[c.Route].command != "" }
 
 // CheckPattern says why a pattern can match no gateway.
 func CheckPattern(pattern string) error {
-	_, err := path.Match(pattern, "")
-	if err := errors.Join(err, topic.CheckLevel(pattern)); err != nil {
+	if err := errors.Join(glob.Check(pattern), topic.CheckLevel(pattern)); err != nil {
 		return fmt.Errorf("%q is not an id, or a pattern such as 'site-*': %w", pattern, err)
 	}
 	return nil

@@ -12,12 +12,12 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"path"
 	"slices"
 	"time"
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/report"
 )
 
@@ -55,10 +55,7 @@ type statement struct {
 }
 
 func matches(patterns []string, gateway string) bool {
-	return slices.ContainsFunc(patterns, func(pattern string) bool {
-		ok, _ := path.Match(pattern, gateway)
-		return ok || pattern == gateway
-	})
+	return slices.Contains(patterns, gateway) || glob.MatchAny(patterns, gateway)
 }
 
 // request is a signed statement, addressed to one gateway.
