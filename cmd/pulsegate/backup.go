@@ -41,8 +41,8 @@ func (c backupCommand) Run(ctx context.Context, path configPath) error {
 		}
 		return write(os.Stdout)
 	}
-	if info, err := os.Stat(c.File); err == nil && !info.Mode().IsRegular() {
-		return fmt.Errorf("%s is not a regular file; name one, or write - for standard output", c.File)
+	if err := backup.CheckDestination(c.File); err != nil {
+		return needsRoot(err)
 	}
 	// An earlier backup stays until this one is whole.
 	file, err := renameio.NewPendingFile(c.File, renameio.WithTempDir(filepath.Dir(c.File)), renameio.WithStaticPermissions(0o600))
@@ -69,11 +69,8 @@ type restoreCommand struct {
 
 func (c restoreCommand) Run(ctx context.Context, path configPath) error {
 	restored, err := backup.Restore(interruptibleStream(ctx, c.File), backup.Target{Config: string(path), StateDir: c.StateDir, Replace: c.Replace})
-	if err != nil && ctx.Err() != nil {
-		return errInterrupted
-	}
 	if err != nil {
-		return needsRoot(err)
+		return interruptedOr(ctx, needsRoot(err))
 	}
 	v := view.To(os.Stdout, os.Stdout)
 	v.Say("Restored %s as it was at %s:", restored.Gateway, restored.Created.Local().Format(time.DateTime))

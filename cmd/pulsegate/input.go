@@ -12,6 +12,14 @@ import (
 
 var errInterrupted = errors.New("interrupted")
 
+// interruptedOr names the interrupt, and not the failure that it caused.
+func interruptedOr(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return errInterrupted
+	}
+	return err
+}
+
 // interruptible leaves read behind when ctx ends, since a read of standard input cannot be cancelled.
 func interruptible[T any](ctx context.Context, read func() (T, error)) (none T, _ error) {
 	var value T

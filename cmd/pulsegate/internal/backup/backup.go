@@ -99,6 +99,29 @@ func Write(out io.Writer, c *config.Config, version string, snapshot Snapshot) e
 	return errors.Join(w.Close(), compressor.Close())
 }
 
+// CheckDestination says why a backup may not be written to path. It may replace
+// only an earlier one: `backup keys` is easily taken to mean a backup of that file.
+func CheckDestination(path string) error {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil: // writing it will say what is wrong, if anything is
+		return nil
+	case !info.Mode().IsRegular():
+		return fmt.Errorf("%s is not a regular file; name one, or write - for standard output", path)
+	case info.Size() == 0:
+		return nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := openArchive(file); errors.Is(err, errNoBackup) {
+		return fmt.Errorf("%s is there already, and is not a backup; name the file that is to be written, such as gw-01.tar.gz", path)
+	}
+	return nil
+}
+
 // filesIn returns the paths of the files in dir whose names match a pattern.
 func filesIn(dir string, patterns ...string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // then there are none

@@ -152,3 +152,24 @@ func TestDamagedBackupChangesNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestRestoreLeavesNothingOfOneThatWasKilled(t *testing.T) {
+	archive, spare := take(t, oldBox.plant(t), nil), t.TempDir()
+	killed := newStaging()
+	rig.Check(t, killed.add(filepath.Join(spare, "state/buffer.db"), strings.NewReader("half"), 0o600, nobody))
+	_, err := restore(append(archive, "Connection closed\n"...), spare, Target{})
+	if rig.Check(t, err); len(read(t, spare)) != len(oldBox)+1 {
+		t.Errorf("the spare has %q", read(t, spare))
+	}
+}
+
+func TestBackupReplacesOnlyAnEarlierOne(t *testing.T) {
+	root := oldBox.plant(t)
+	rig.WriteFile(t, filepath.Join(root, "earlier"), string(take(t, root, nil)))
+	rig.WriteFile(t, filepath.Join(root, "empty"), "")
+	for name, allowed := range map[string]bool{"earlier": true, "empty": true, "new": true, "state/keys": false, "etc/gw.toml": false, "state": false} {
+		if err := CheckDestination(filepath.Join(root, name)); (err == nil) != allowed {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}

@@ -3,8 +3,6 @@ package backup
 import (
 	"archive/tar"
 	"cmp"
-	"compress/gzip"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,21 +41,19 @@ const pinName = "zz-restored.toml"
 // Restore puts a backup in place. It changes nothing until all of the backup has
 // been read, and deletes nothing: what it replaces is set aside.
 func Restore(in io.Reader, t Target) (Restored, error) {
-	decompressor, err := gzip.NewReader(in)
+	a, err := openArchive(in)
 	if err != nil {
-		return Restored{}, errNoBackup
-	}
-	r := restoration{Target: t, archive: tar.NewReader(decompressor)}
-	defer r.files.discard()
-	if err := r.readManifest(); err != nil {
 		return Restored{}, err
 	}
+	r := restoration{Target: t, archive: a, files: newStaging()}
+	r.state = cmp.Or(t.StateDir, r.resolve(a.manifest.StateDir))
+	defer r.files.discard()
 	if err := r.checkSpare(); err != nil {
 		return Restored{}, err
 	}
 	err = r.stage()
 	if err == nil {
-		_, err = io.Copy(io.Discard, decompressor) // its checksum comes last
+		err = a.verify()
 	}
 	if err != nil {
 		return Restored{}, fmt.Errorf("nothing was restored: %w", explainDamage(err))
@@ -66,34 +62,11 @@ func Restore(in io.Reader, t Target) (Restored, error) {
 	return Restored{r.manifest, r.files.paths(), setAside}, err
 }
 
-var errNoBackup = errors.New("this is not a file that `pulsegate backup` wrote")
-
-func explainDamage(err error) error {
-	if _, local := errors.AsType[*os.PathError](err); local {
-		return err
-	}
-	return fmt.Errorf("the backup is cut short or damaged (%w)", err)
-}
-
 type restoration struct {
 	Target
-	archive  *tar.Reader
-	manifest Manifest
-	state    string // the folder
-	service  owner  // of the old box's state
-	files    staging
-}
-
-func (r *restoration) readManifest() error {
-	header, err := r.archive.Next()
-	if err != nil || header.Name != manifestEntry || json.NewDecoder(io.LimitReader(r.archive, 16<<20)).Decode(&r.manifest) != nil {
-		return errNoBackup
-	}
-	if r.manifest.Format != format {
-		return fmt.Errorf("this backup is from version %.20q, which this one cannot read; upgrade this box first", r.manifest.Version)
-	}
-	r.state, r.service = cmp.Or(r.StateDir, r.resolve(r.manifest.StateDir)), ownerNamed(header)
-	return nil
+	*archive
+	state string // the folder
+	files staging
 }
 
 func (r *restoration) resolve(written string) string {

@@ -2,6 +2,7 @@ package backup
 
 import (
 	"archive/tar"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -21,6 +23,13 @@ import (
 // staging holds files that are written beside their places, and not yet in them.
 type staging struct {
 	temporary map[string]string // by destination
+	prefix    string            // of their names
+}
+
+const stagedPrefix = ".restoring-"
+
+func newStaging() staging {
+	return staging{temporary: map[string]string{}, prefix: stagedPrefix + rand.Text()[:8]}
 }
 
 func (s *staging) add(destination string, content io.Reader, mode fs.FileMode, o owner) error {
@@ -31,14 +40,17 @@ func (s *staging) add(destination string, content io.Reader, mode fs.FileMode, o
 	if err := makeDir(filepath.Dir(destination), 0o755, nobody); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(destination), ".restoring-")
+	// A restore that was killed has left files, which may fill the disk.
+	for _, left := range filesIn(filepath.Dir(destination), stagedPrefix+"*") {
+		if !strings.HasPrefix(filepath.Base(left), s.prefix) {
+			_ = os.Remove(left)
+		}
+	}
+	file, err := os.CreateTemp(filepath.Dir(destination), s.prefix)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if s.temporary == nil {
-		s.temporary = map[string]string{}
-	}
 	s.temporary[destination] = file.Name()
 	if _, err := io.Copy(file, content); err != nil {
 		return err
