@@ -19,6 +19,7 @@ import (
 var (
 	placeholder = regexp.MustCompile(`\$?\{[^{}]*\}`)
 	variable    = regexp.MustCompile(`\$(HOST|\()`) // every box would have the same id
+	idOnly      = regexp.MustCompile(`\{(hostname|machine_id|mac:[^{}]*)\}`)
 )
 
 // expandID replaces the placeholders in an id with what they are on this box.
@@ -35,6 +36,9 @@ func expandID(written string) (id string, err error) {
 		return "", errors.New(`variables are not expanded; write "{hostname}" for the host name`)
 	case strings.ContainsAny(id, "{}"):
 		return "", errors.New("a brace is left open")
+	}
+	if err := topic.CheckLevel(id); err != nil && id != written {
+		return "", fmt.Errorf("on this box it is %q, and %w", clip(id), err)
 	}
 	return id, topic.CheckLevel(id)
 }
@@ -53,11 +57,19 @@ func idSource(name string) (string, error) {
 
 func hostname() (string, error) {
 	name, err := os.Hostname()
-	name, _, _ = strings.Cut(name, ".") // the domain comes and goes with DHCP
-	if err == nil && slices.Contains([]string{"", "(none)", "localhost"}, name) {
-		err = fmt.Errorf("this box has no host name of its own, only %q", name)
+	if err != nil {
+		return "", err
 	}
-	return name, err
+	return ownName(name)
+}
+
+// ownName refuses what a box is called for want of a name. The kernel's DHCP client sets its address.
+func ownName(hostname string) (string, error) {
+	name, _, _ := strings.Cut(hostname, ".") // the domain comes and goes with DHCP
+	if slices.Contains([]string{"", "(none)", "localhost"}, strings.ToLower(name)) || net.ParseIP(hostname) != nil {
+		return "", fmt.Errorf("this box has no host name of its own, only %q", hostname)
+	}
+	return name, nil
 }
 
 // machineID returns a name for this installation of the system. It is derived
@@ -87,11 +99,33 @@ func macAddress(name string) (string, error) {
 			continue
 		}
 		if device.Name == name {
-			return hex.EncodeToString(device.HardwareAddr), nil
+			return hex.EncodeToString(device.HardwareAddr), checkLasting("/sys/class/net", device)
 		}
 		others = append(others, device.Name)
 	}
 	return "", fmt.Errorf("no interface named %q has a MAC address; those that have are %q", clip(name), others)
+}
+
+// checkLasting refuses an address that the kernel made up, since the box would have a new id at each boot.
+func checkLasting(sysfs string, device net.Interface) error {
+	attribute := func(name string) string {
+		text, _ := os.ReadFile(filepath.Join(sysfs, device.Name, name)) // then nothing is known against it
+		return strings.TrimSpace(string(text))
+	}
+	const random = "1" // NET_ADDR_RANDOM
+	// sysfs may be that of another network namespace.
+	if attribute("addr_assign_type") == random && attribute("address") == device.HardwareAddr.String() {
+		return fmt.Errorf("%s gets a random MAC address at each boot; give it a fixed one, or use {machine_id}", device.Name)
+	}
+	return nil
+}
+
+// login expands a name at the upstream. A placeholder that stayed as it is would give all boxes one name.
+func (l *loader) login(key, written string) string {
+	if found := idOnly.FindString(written); found != "" {
+		l.refuse(key, "%s works only in id; put it there, and write {id} here", clip(found))
+	}
+	return l.expand(written)
 }
 
 // expand puts the gateway's id in place of {id}.

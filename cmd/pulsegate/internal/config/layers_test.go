@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -65,6 +66,35 @@ func TestIDComesFromTheBoxAndFillsNamesAndPaths(t *testing.T) {
 	if b := c.Bridge; b.Gateway != id || b.Username != "site/"+id || b.ClientID != id || b.Password != "hunter2" {
 		t.Errorf("got %q, user %q, client %q", b.Gateway, b.Username, b.ClientID)
 	}
+}
+
+func TestEachBoxOfAnImageGetsALoginOfItsOwn(t *testing.T) {
+	c := load(t, t.TempDir(), "id = 'gw'\nupstream.urls = ['mqtt://site-{id}:secret@a']")
+	if got := c.Bridge.URLs[0].Username; got != "site-gw" {
+		t.Errorf("the URL's user is %q", got)
+	}
+	for _, line := range []string{"client_id = 'gw-{hostname}'", "username = '{mac:eth0}'", "psk_identity = '{machine_id}'", "urls = ['mqtt://{hostname}@a']"} {
+		_, err := Load(save(t, t.TempDir(), "id = 'gw'\n[upstream]\n"+line))
+		wantError(t, err, "works only in id")
+	}
+}
+
+func TestIDIsNotTakenFromWhatBoxesShareOrChange(t *testing.T) {
+	for _, name := range []string{"192.168.1.5", "Localhost.localdomain", "(none)"} {
+		_, err := ownName(name)
+		wantError(t, err, "no host name of its own")
+	}
+	if name, err := ownName("7.sites.example"); name != "7" {
+		t.Errorf("got %q, %v", name, err)
+	}
+
+	sysfs, device := t.TempDir(), net.Interface{Name: "eth0", HardwareAddr: net.HardwareAddr{2, 0, 0, 0, 0, 1}}
+	rig.Check(t, os.Mkdir(filepath.Join(sysfs, "eth0"), 0o700))
+	rig.WriteFile(t, filepath.Join(sysfs, "eth0/address"), "02:00:00:00:00:01\n")
+	rig.WriteFile(t, filepath.Join(sysfs, "eth0/addr_assign_type"), "3\n")
+	rig.Check(t, checkLasting(sysfs, device))
+	rig.WriteFile(t, filepath.Join(sysfs, "eth0/addr_assign_type"), "1\n")
+	wantError(t, checkLasting(sysfs, device), "random MAC address at each boot")
 }
 
 func TestBadIDsAreRefusedWithTheCure(t *testing.T) {

@@ -22,10 +22,11 @@ import (
 
 func (l *loader) upstream() {
 	u, c := l.File.Upstream, &l.Bridge
-	u.ClientID, u.Username = l.expand(u.ClientID), l.expand(u.Username)
+	u.ClientID, u.Username = l.login("upstream.client_id", u.ClientID), l.login("upstream.username", u.Username)
 	*c = bridge.Config{Gateway: l.File.Name()}
 	for _, text := range u.URLs {
 		if url, err := transport.ParseURL(string(text)); l.check("upstream.urls", err) {
+			url.Username = l.login("upstream.urls", url.Username)
 			c.URLs = append(c.URLs, url)
 		}
 	}
@@ -99,7 +100,7 @@ func (c *Config) upstreamNotes(note func(format string, args ...any)) {
 
 func (l *loader) upstreamKey() dial.PSK {
 	u := l.File.Upstream
-	u.PSKIdentity = l.expand(u.PSKIdentity)
+	u.PSKIdentity = l.login("upstream.psk_identity", u.PSKIdentity)
 	psk := dial.PSK{Identity: u.PSKIdentity, Handshake: pskHandshake}
 	var err error
 	switch text := l.secret("upstream.psk", u.PSK, u.PSKFile); {
