@@ -65,7 +65,7 @@ func main() {
 	var grammar commandLine
 	line, err := arguments.Parse(newParser(&grammar, os.Args[1:]), os.Args[1:])
 	if err != nil {
-		fail(2, usageError(line, err))
+		fail(exitUsage, usageError(line, err))
 	}
 	if isRemote(line) {
 		err = grammar.Remote.relay(ctx, line)
@@ -73,7 +73,9 @@ func main() {
 		path := configPath(grammar.Config)
 		err = invocation{line: line, path: path, gateway: path.gateway, buffer: path.withBuffer}.run(ctx)
 	}
-	switch {
+	switch _, misused := errors.AsType[usageFault](err); {
+	case misused:
+		fail(exitUsage, err)
 	case errors.Is(err, errTimedOut):
 		fail(exitTimedOut, err)
 	case errors.Is(err, errUnanswered):
@@ -82,6 +84,11 @@ func main() {
 		fail(1, err)
 	}
 }
+
+const exitUsage = 2
+
+// usageFault is a mistake in the command line that the grammar lets pass.
+type usageFault struct{ error }
 
 // usageError points to the help of the command that was meant.
 func usageError(line *kong.Context, err error) error {

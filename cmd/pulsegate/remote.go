@@ -24,11 +24,11 @@ import (
 
 type remoteCommand struct {
 	URL           string          `short:"L" required:"" env:"PULSEGATE_URL" placeholder:"URL" help:"The gateways' upstream broker: mqtt, mqtts, ws or wss."`
-	SignWith      string          `required:"" env:"PULSEGATE_SIGN_WITH" placeholder:"KEY" help:"Your OpenSSH private key, or its .pub file to sign through the agent."`
+	SignWith      string          `required:"" type:"path" env:"PULSEGATE_SIGN_WITH" placeholder:"KEY" help:"Your OpenSSH private key, or its .pub file to sign through the agent."`
 	Gateway       []string        `short:"g" required:"" sep:"none" placeholder:"PATTERN" help:"A gateway's id, or a pattern such as 'site-*'. May be repeated."`
 	Wait          config.Duration `default:"15s" help:"How long to wait for answers."`
 	Expires       config.Duration `default:"7d" help:"How long the request stays valid for a gateway that is offline."`
-	KnownGateways string          `placeholder:"FILE" help:"Where the gateways' keys are pinned (default: known_gateways, beside your key)."`
+	KnownGateways string          `type:"path" placeholder:"FILE" help:"Where the gateways' keys are pinned (default: known_gateways, beside your key)."`
 	TrustNewKey   bool            `help:"Accept a gateway whose key has changed, as after its box was replaced."`
 	brokerFlags
 
@@ -88,20 +88,13 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 			buffer: func(_ context.Context, _ gateway.Mode, use func(control.Client) error) error { return use(client) },
 		}.run(ctx)
 	}
-	for _, name := range []string{"follow", "fleet", "state", "site"} {
-		if arguments.Given(line, name) {
-			return fmt.Errorf("--%s works only on the box or at a monitor, and not through `remote`", name)
-		}
-	}
-	route, query, err := remote.Capture(func(client control.Client) error { return run(ctx, client) })
+	call, err := c.describe(line, func(client control.Client) error { return run(ctx, client) })
 	if err != nil {
-		return err
+		return usageFault{err}
 	}
-	call, err := c.call(ctx)
-	if err != nil {
-		return err
+	if err := c.loadKeys(ctx, &call); err != nil {
+		return interruptedOr(ctx, err)
 	}
-	call.Route, call.Query = route, query
 	printer := &answerPrinter{
 		run:  func(client control.Client) error { return run(context.WithoutCancel(ctx), client) }, // what has come is printed after an interrupt too
 		json: arguments.Given(line, "json"), csv: arguments.Given(line, "csv"), mayBeAbsent: arguments.Given(line, "force"),
@@ -109,35 +102,51 @@ func (c *remoteCommand) relay(ctx context.Context, line *kong.Context) error {
 	}
 	call.Answered = printer.print
 	silent, err := call.Run(ctx)
+	if len(silent) == 0 {
+		err = interruptedOr(ctx, err)
+	}
 	if err := call.Known.Save(); err != nil {
 		fmt.Fprintf(os.Stderr, "pulsegate: the gateways' keys were not pinned (%v); give --known-gateways a file that you can write\n", err)
 	}
 	return printer.finish(silent, err, c.Gateway)
 }
 
-func (c *remoteCommand) call(ctx context.Context) (call remote.Call, err error) {
+// describe returns the call that the command line asks for.
+func (c *remoteCommand) describe(line *kong.Context, command func(control.Client) error) (call remote.Call, err error) {
 	call = remote.Call{Patterns: c.Gateway, TrustNew: c.TrustNewKey, Wait: time.Duration(c.Wait), Expires: time.Duration(c.Expires)}
+	for _, name := range []string{"follow", "fleet", "state", "site"} {
+		if arguments.Given(line, name) {
+			return call, fmt.Errorf("--%s works only on the box or at a monitor, and not through `remote`", name)
+		}
+	}
 	for _, pattern := range c.Gateway {
 		if err := remote.CheckPattern(pattern); err != nil {
 			return call, fmt.Errorf("--gateway: %w", err)
 		}
 	}
-	broker, err := transport.ParseURL(c.URL)
+	call.Broker.URL, err = transport.ParseURL(c.URL)
 	if err != nil {
 		return call, fmt.Errorf("--url: %w", err)
 	}
+	call.Route, call.Query, err = remote.Capture(command)
+	return call, err
+}
+
+// loadKeys gives call the login at the broker, the operator's key and the gateways' pinned ones.
+func (c *remoteCommand) loadKeys(ctx context.Context, call *remote.Call) (err error) {
+	broker := call.Broker.URL
 	call.Broker, err = c.options(broker)
 	if err != nil {
-		return call, err
+		return err
 	}
 	call.Broker.Clean, call.Broker.ClientID = true, cmp.Or(c.ID, "pulsegate-remote-"+rand.Text()[:6])
-	call.Signer, err = remote.LoadSigner(c.SignWith, func() ([]byte, error) { return c.askPassphrase(ctx) })
+	call.Signer, err = remote.LoadSigner(ctx, c.SignWith, func() ([]byte, error) { return c.askPassphrase(ctx) })
 	if err != nil {
-		return call, fmt.Errorf("--sign-with: %w", err)
+		return fmt.Errorf("--sign-with: %w", err)
 	}
 	known := cmp.Or(c.KnownGateways, filepath.Join(filepath.Dir(c.SignWith), "known_gateways"))
 	call.Known, err = remote.LoadKnown(known, broker.Address())
-	return call, err
+	return err
 }
 
 func (c *remoteCommand) askPassphrase(ctx context.Context) ([]byte, error) {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 
 	"github.com/pulsegate/pulsegate/buffer/report"
@@ -122,6 +123,7 @@ func TestRemoteRevokesAcrossAFleetWithOneGatewayOffline(t *testing.T) {
 	o.expect(1, "plant-*", "status", "no gateway on this broker matches")
 	o.expect(3, "site-9", "status --wait 1s", "will not run later")
 	o.expect(1, "site-9", "key revoke pump-3 --wait 1s", "will not run later")
+	o.expect(2, "site-[", "status", "is not an id, or a pattern")
 	o.expect(2, "site-1", "key add pump-4", "`key add` works only on the box")
 }
 
@@ -169,7 +171,7 @@ func TestRemoteCommandsPrintAsOnTheBoxAndShowNoSecret(t *testing.T) {
 		t.Errorf("got %+v", line)
 	}
 	o.expect(1, "gw", "devices nobody", "no device is named")
-	o.expect(1, "gw", "events --follow", "only on the box")
+	o.expect(2, "gw", "events --follow", "only on the box")
 }
 
 func TestRemoteSettingsApplyLiveOutlastARestartAndCannotCutTheBoxOff(t *testing.T) {
@@ -191,8 +193,8 @@ func TestRemoteSettingsApplyLiveOutlastARestartAndCannotCutTheBoxOff(t *testing.
 
 	o.expect(1, "gw", "config set limits.max_queued=0", "0 is too little")
 	o.expect(1, "gw", "config set limits.memory=500TiB", "limits.memory: it takes a budget")
-	o.expect(1, "gw", "config set upstream.urls=[]", "only in the config file")
-	o.expect(1, "gw", "config set remote.authorized_keys=x", "only in the config file")
+	o.expect(2, "gw", "config set upstream.urls=[]", "only in the config file")
+	o.expect(2, "gw", "config set remote.authorized_keys=x", "only in the config file")
 	o.expect(0, "gw", "config set limits.max_message=64 limits.max_connections=1 limits.incoming_rate=1 limits.outgoing_rate=1 access=[]")
 	o.expect(0, "gw", "config", "limits.max_message = '64'  # overridden; the file has '256KiB'")
 	o.expect(0, "gw", "config unset --all", "limits.max_message: 64 -> 256KiB")
@@ -269,6 +271,23 @@ func TestRemoteSignsWithEachKindOfKeyAndWithTheAgent(t *testing.T) {
 	typing := o.command("gw", "status")
 	typing.Args, typing.Stdin = []string{"script", "-qec", strings.Join(typing.Args, " "), "/dev/null"}, strings.NewReader("a passphrase\n")
 	packageHas(t, rig.Must(t, typing), "Passphrase for", "== gw")
+}
+
+func TestRemoteCanBeInterruptedWhileTheAgentDoesNotAnswer(t *testing.T) {
+	t.Parallel()
+	o := newOperator(t)
+	agent, err := net.Listen("unix", filepath.Join(rig.TempDir(t), "agent"))
+	rig.Check(t, err)
+	defer agent.Close()
+	o.key, o.env = o.key+".pub", []string{"SSH_AUTH_SOCK=" + agent.Addr().String()}
+	command := rig.Start(t, o.command("gw", "status"))
+	conn, err := agent.Accept()
+	rig.Check(t, err)
+	defer conn.Close()
+	command.Signal(syscall.SIGINT)
+	if result := command.Wait(); result.Code != 1 || !strings.Contains(result.Stderr, "interrupted") {
+		t.Errorf("got %+v", result)
+	}
 }
 
 func TestRemoteRequestReachesAGatewayWhoseBrokerLostEverything(t *testing.T) {

@@ -27,6 +27,14 @@ const OverridesName = "overrides.toml"
 // change. None of them names a file, holds a secret, or says how to reach the upstream.
 var overridable = []string{"limits", "liveness", "access", "route"}
 
+// isOverridable reports whether key names a setting or table in those, and not a part of a repeated table.
+func isOverridable(key string) bool {
+	top, _, _ := strings.Cut(key, ".")
+	table, _ := split(key)
+	_, exists := fileSchema()[key]
+	return exists && slices.Contains(overridable, top) && !repeated(fileSchema()[table].Type)
+}
+
 // Overrides maps dotted keys to their values, as TOML decodes them.
 type Overrides map[string]any
 
@@ -88,14 +96,15 @@ func (o Overrides) String() string {
 	return text.String()
 }
 
-// Without returns o less the given keys and tables, each of which must be in it.
+// Without returns o less the given keys and tables. One that is not in o is no
+// fault, so that a command can be sent again to a fleet that has partly had it.
 func (o Overrides) Without(keys []string) (Overrides, error) {
 	rest := maps.Clone(o)
 	for _, key := range keys {
-		under := func(set string) bool { return set == key || strings.HasPrefix(set, key+".") }
-		if !slices.ContainsFunc(slices.Collect(maps.Keys(o)), under) {
-			return nil, fmt.Errorf("%q is not overridden; `config show` marks the settings that are", key)
+		if !isOverridable(key) {
+			return nil, fmt.Errorf("%q is no setting that a command can change; `config show` lists them", key)
 		}
+		under := func(set string) bool { return set == key || strings.HasPrefix(set, key+".") }
 		maps.DeleteFunc(rest, func(set string, _ any) bool { return under(set) })
 	}
 	return rest, nil
@@ -176,9 +185,7 @@ func (c *Config) SaveOverrides() error {
 // Settings lists all that a command can change.
 func (c *Config) Settings() (all []control.Setting) {
 	for _, key := range slices.Sorted(maps.Keys(fileSchema())) {
-		top, _, _ := strings.Cut(key, ".")
-		table, _ := split(key)
-		if !slices.Contains(overridable, top) || fileSchema()[key].Type.Kind() == reflect.Struct || repeated(fileSchema()[table].Type) {
+		if !isOverridable(key) || fileSchema()[key].Type.Kind() == reflect.Struct {
 			continue
 		}
 		setting := control.Setting{Key: key, Value: literal(plain(field(c.File, key)))}

@@ -50,8 +50,13 @@ func TestOverridesMeanWhatTheFileWouldAndOutlastARestart(t *testing.T) {
 	if rig.Check(t, err); rest.String() != "liveness.ignore = ['c']\n" {
 		t.Errorf("left %q", rest)
 	}
-	_, err = rest.Without([]string{"limits"})
-	wantError(t, err, "is not overridden")
+	if again, err := rest.Without([]string{"limits.device_rate", "route"}); err != nil || again.String() != rest.String() {
+		t.Errorf("a second try left %q, %v", again, err)
+	}
+	for _, key := range []string{"limits.device_rat", "route.filter", "upstream.urls", ""} {
+		_, err = rest.Without([]string{key})
+		wantError(t, err, "is no setting that a command can change")
+	}
 
 	emptied, err := override(base, "access=[]")
 	if rig.Check(t, err); len(emptied.File.Access) > 0 {

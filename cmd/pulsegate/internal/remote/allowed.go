@@ -13,7 +13,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
+	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/duration"
 )
 
 // operation is something that an operator may ask for.
@@ -22,6 +24,8 @@ type operation struct {
 	command string
 	// kind groups the changes whose order matters.
 	kind string
+	// length names the argument that says for how long the change is wanted.
+	length string
 	// fixed are arguments that the operator cannot choose.
 	fixed url.Values
 }
@@ -46,7 +50,7 @@ var allowed = map[string]operation{
 	"POST /revoke-users":   {command: "user revoke"},
 	"POST /buffer/retry":   {command: "buffer retry"},
 	"POST /buffer/drop":    {command: "buffer drop"},
-	"POST /silence":        {command: "silence", kind: "silence"},
+	"POST /silence":        {command: "silence", kind: "silence", length: "for"},
 	"POST /silence/end":    {command: "silence end", kind: "silence"},
 	"POST /settings/set":   {command: "config set", kind: "config"},
 	"POST /settings/unset": {command: "config unset", kind: "config"},
@@ -62,7 +66,16 @@ func (o operation) describe(query url.Values) string {
 		}
 		parts = append(parts, value)
 	}
-	return fmt.Sprintf("%.300s", strings.Join(strings.Fields(strings.Join(parts, " ")), " "))
+	return words.Clip(strings.Join(strings.Fields(strings.Join(parts, " ")), " "), 300)
+}
+
+// expires returns when s is too late. A silence that began after its maintenance would hide real failures.
+func (o operation) expires(s statement) time.Time {
+	length, err := duration.Parse(s.Query.Get(o.length))
+	if end := s.Issued.Add(length); err == nil && length > 0 && end.Before(s.Expires) {
+		return end
+	}
+	return s.Expires
 }
 
 // A year's report takes seconds on a small box.

@@ -145,16 +145,18 @@ func (j *journal) note(id string) {
 	j.Generations[0].Seen = append(j.Generations[0].Seen, id)
 }
 
-// advance records a change of some kind, unless a later one has been recorded.
-func (j *journal) advance(kind string, issued time.Time) bool {
-	if slices.ContainsFunc(j.Generations, func(g generation) bool { return g.Latest[kind].After(issued) }) {
-		return false
+// advance records a change of some kind, or else returns the date of a later one that has been recorded.
+func (j *journal) advance(kind string, issued time.Time) (later time.Time) {
+	for _, g := range j.Generations {
+		if g.Latest[kind].After(issued) {
+			return g.Latest[kind]
+		}
 	}
 	if j.Generations[0].Latest == nil {
 		j.Generations[0].Latest = map[string]time.Time{}
 	}
 	j.Generations[0].Latest[kind] = issued
-	return true
+	return time.Time{}
 }
 
 func (j *journal) addChange(c control.Change) *control.Change {

@@ -4,6 +4,7 @@ import (
 	"crypto/rsa"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 
 	"golang.org/x/crypto/ssh"
@@ -39,6 +40,9 @@ func ParseOperators(text string) (operators []Operator, err error) {
 	return operators, nil
 }
 
+// Every OpenSSH public key starts so, in base64.
+var encodedKey = regexp.MustCompile(`AAAA[A-Za-z0-9+/]{60}`)
+
 func parseOperator(line string) (Operator, error) {
 	key, comment, options, _, err := ssh.ParseAuthorizedKey([]byte(line))
 	switch {
@@ -46,6 +50,8 @@ func parseOperator(line string) (Operator, error) {
 		return Operator{}, errors.New("this is a private key, which must stay with its owner; use the .pub file")
 	case err != nil:
 		return Operator{}, errors.New("expected an OpenSSH public key on one line, as in id_ed25519.pub")
+	case encodedKey.MatchString(comment): // as after `cat` of a file with no last line end
+		return Operator{}, errors.New("it holds a second key, which would be taken for a comment; put each on its own line")
 	case len(options) > 0:
 		return Operator{}, fmt.Errorf("the option %.40q would not be enforced; leave only the key and its comment", options[0])
 	}

@@ -17,6 +17,7 @@ func TestAuthorizedKeysAreReadAsPeopleSaveThem(t *testing.T) {
 		`from="10.0.0.0/8" ` + key:            "line 1: the option",
 		"\ncert-authority " + key:             "line 2: the option",
 		key[:40] + "\n" + key[40:]:            "line 1: expected an OpenSSH public key",
+		key + " alice" + key + " bob":         "line 1: it holds a second key",
 		"-----BEGIN OPENSSH PRIVATE KEY-----": "use the .pub file",
 	} {
 		if _, err := ParseOperators(text); err == nil || !strings.Contains(err.Error(), want) {

@@ -450,6 +450,27 @@ func TestOnlyASynchronisedClockExpiresRequests(t *testing.T) {
 	})
 }
 
+func TestSilenceDoesNotBeginAfterItsMaintenanceHasEnded(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *site) {
+		s.source = clocktest.Boot(2, noon)
+		s.source.Sync()
+		s.restart()
+		silence := func(length string) *Answer {
+			ts := newTargets(t, s.alice, newKnown(t), "POST /silence", noon)
+			var err error
+			ts.order, err = sign(statement{
+				Issued: noon.Add(-3 * time.Hour), Expires: noon.Add(time.Hour), Patterns: ts.patterns, Route: "POST /silence", Query: url.Values{"for": {length}},
+			}, s.alice)
+			rig.Check(t, err)
+			ts.receive(s.hello)
+			return relay(ts, s)
+		}
+		wantFailure(t, silence("2h"), "expired at 2027-03-01T11:00:00Z")
+		silence("4h")
+		s.wantRuns(1)
+	})
+}
+
 func TestOvertakenSettingIsRefusedAndRevocationIsNot(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *site) {
 		s.ask("POST /settings/unset", noon)

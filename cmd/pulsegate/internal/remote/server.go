@@ -264,12 +264,16 @@ func (s *Server) admit(v verified) (operation, error) {
 	switch {
 	case !ok:
 		return operation, fmt.Errorf("this gateway does not allow %.80q remotely", v.Route)
-	case synced && now.After(v.Expires):
-		return operation, fmt.Errorf("the request expired at %s", v.Expires.Format(time.RFC3339))
+	case synced && now.After(operation.expires(v.statement)):
+		return operation, fmt.Errorf("the request expired at %s", operation.expires(v.statement).Format(time.RFC3339))
 	case synced && v.Issued.Sub(now) > 24*time.Hour:
 		return operation, fmt.Errorf("the request is dated %s; set the clock of the machine that signed it", v.Issued.Format(time.RFC3339))
-	case operation.kind != "" && !s.journal.advance(operation.kind+" "+v.operator.String(), v.Issued):
-		return operation, fmt.Errorf("a %s change that the same key signed later has run already; send this one again if it is still wanted", operation.kind)
+	case operation.kind == "":
+		return operation, nil
+	}
+	if later := s.journal.advance(operation.kind+" "+v.operator.String(), v.Issued); !later.IsZero() {
+		return operation, fmt.Errorf("a %s change that the same key signed later has run already; send this one again if it is still wanted. "+
+			"That one is dated %s, so until your clock has passed that, sign with another key", operation.kind, later.Format(time.RFC3339))
 	}
 	return operation, nil
 }

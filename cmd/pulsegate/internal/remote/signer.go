@@ -2,6 +2,7 @@ package remote
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"net"
@@ -18,7 +19,7 @@ import (
 // LoadSigner returns the OpenSSH key in a file. If the file is a public key, is
 // encrypted, or stands for a security key, the agent signs. The passphrase is
 // asked for only if the agent lacks the key.
-func LoadSigner(path string, passphrase func() ([]byte, error)) (ssh.Signer, error) {
+func LoadSigner(ctx context.Context, path string, passphrase func() ([]byte, error)) (ssh.Signer, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, err
@@ -33,7 +34,7 @@ func LoadSigner(path string, passphrase func() ([]byte, error)) (ssh.Signer, err
 	if isEncrypted && encrypted.PublicKey != nil {
 		public = encrypted.PublicKey
 	}
-	signer, err = fromAgent(public)
+	signer, err = fromAgent(ctx, public)
 	if err == nil {
 		return signer, nil
 	}
@@ -59,8 +60,8 @@ func publicKeyIn(path string) ssh.PublicKey {
 	return key
 }
 
-// fromAgent keeps its connection for as long as the command runs.
-func fromAgent(key ssh.PublicKey) (ssh.Signer, error) {
+// fromAgent keeps its connection until ctx ends, which also ends a wait for a touch or a confirmation.
+func fromAgent(ctx context.Context, key ssh.PublicKey) (ssh.Signer, error) {
 	socket := os.Getenv("SSH_AUTH_SOCK")
 	if socket == "" || key == nil {
 		return nil, errors.New("no agent is running")
@@ -69,6 +70,7 @@ func fromAgent(key ssh.PublicKey) (ssh.Signer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the agent cannot be reached (%w)", err)
 	}
+	context.AfterFunc(ctx, func() { conn.Close() })
 	signers, err := agent.NewClient(conn).Signers()
 	i := slices.IndexFunc(signers, func(s ssh.Signer) bool { return slices.Equal(s.PublicKey().Marshal(), key.Marshal()) })
 	if i < 0 {
