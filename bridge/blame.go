@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/aside"
-	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/link"
 )
@@ -30,27 +29,6 @@ func endingOf(err error, f *dial.Failure) ending {
 		return silent
 	}
 	return broken
-}
-
-// statusPause leaves the status out of new connections for a while. Many brokers
-// answer a forbidden one by closing, and that must not keep the backlog from draining.
-type statusPause struct {
-	closes int // in a row
-	length backoff.Backoff
-	until  time.Time
-}
-
-func (p *statusPause) clear() {
-	p.closes, p.until = 0, time.Time{}
-	p.length.Reset()
-}
-
-// closed counts a close. Two in a row are too many for chance.
-func (p *statusPause) closed() {
-	p.closes++
-	if p.closes >= 2 {
-		p.until = time.Now().Add(p.length.Next())
-	}
 }
 
 // blame looks at what was in flight when a session failed, and prepares the next
@@ -98,11 +76,12 @@ func blame(s *session, how ending) (isolated bool) {
 		s.sender.refusals.policy.Interrupted()
 	case !suspect, how == silent && oldest.Of.content == 0:
 	case w.Count == 0:
-		if !s.out.delivered && s.omitsStatus {
-			carried.statusPause.clear() // it closes without one, too
+		if !s.out.delivered && s.omitsStatus() {
+			carried.statusPause.Clear() // it closes without one, too
 		}
 	case oldest.Of.owner == s.reporter && !s.up:
-		carried.statusPause.closed()
+		isolated = carried.statusPause.Retrying()
+		carried.statusPause.Closed(s.commands != nil)
 	default:
 		return suspectAll(s, refusal)
 	}

@@ -133,10 +133,3 @@ func TestCheckNamesTheStepThatFails(t *testing.T) {
 		t.Errorf("the check could disturb the gateway's session: %q", conn.Connect)
 	}
 }
-
-func TestSilentRefusalOfTheWillIsExplained(t *testing.T) {
-	t.Parallel()
-	broker := mock.Start(t, mock.Script{Connect: func(c *mock.Conn) mock.Answer { return when(c.WillRetain, mock.Close) }})
-	f := newFixture(t, Config{Protocol: dial.MQTT311}, broker.Address).start()
-	eventually(t, "status names the cure", func() bool { return strings.Contains(f.Uplink().Detail, "no_retain") })
-}

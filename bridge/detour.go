@@ -38,7 +38,14 @@ type detour struct {
 	sessionLost bool       // found beside the last detour, and not yet reported
 }
 
-// ended takes each connection's end.
+// left takes the end of a connection by choice. It may have had nothing to send, and so never have been up.
+func (d *detour) left(s *session) {
+	if s.replayed {
+		d.strikes = 0
+	}
+}
+
+// ended takes the end of a connection that failed.
 func (d *detour) ended(s *session, how ending, overLarge bool) {
 	young := s.conn.Heard().Sub(s.started) < d.env.timing.stable
 	switch {
@@ -129,7 +136,7 @@ func (d *detour) try(ctx context.Context, dialer *dial.Dialer, patience time.Dur
 	commands := d.env.newReceiver(d.config)
 	defer commands.Close()
 	options := link.Options{Receive: commands.Receive, IncomingNow: d.env.maxIncoming, ReceiveMaximum: command.MaxPending}
-	conn := dialer.Dial(ctx, options, func(string, *dial.Failure) {})
+	conn := dialer.Dial(ctx, options, func(string, bool, *dial.Failure) {})
 	if conn == nil {
 		return false, false
 	}

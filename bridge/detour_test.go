@@ -216,3 +216,13 @@ func TestClosesOverReportsDoNotKeepTheGatewayOnDetours(t *testing.T) {
 	waitTaken(t, broker, beatTopic, 10)
 	eventually(t, "no command is blamed", func() bool { return f.warning(status.CommandsStalled) == "" })
 }
+
+func TestIdleGatewayWhoseStatusIsForbiddenTakesNoDetour(t *testing.T) {
+	t.Parallel()
+	broker := mock.Start(t, mock.Script{Publish: func(_ *mock.Conn, m mqtt.Message) mock.Answer { return when(m.Topic == statusTopic, mock.Close) }})
+	f := newFixture(t, Config{}, broker.Address)
+	f.env.timing.firstOmission, f.env.timing.replayQuiet = 200*time.Millisecond, time.Millisecond
+	f.start()
+	eventually(t, "more closes than a detour needs", func() bool { return len(broker.Log().Publishes) > detourAfter+1 })
+	equal(t, "a second id", slices.ContainsFunc(broker.Log().Conns, isSecond), false)
+}

@@ -2,8 +2,10 @@ package bridge
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/link"
 	"github.com/pulsegate/pulsegate/bridge/status"
 	"github.com/pulsegate/pulsegate/buffer/message"
@@ -17,6 +19,8 @@ type reporter struct {
 	schedule *status.Schedule
 	identity report.Status // as the will has it
 	heard    func(accepted bool)
+
+	answeredOnce bool // until then a status goes alone, so that a broker that ignores it is told from a dead link
 }
 
 // publishIfDue sets the alarm for the next status.
@@ -54,7 +58,7 @@ func (r *reporter) publish(now time.Time, state report.GatewayState, health repo
 		m = statusMessage(content)
 	}
 	m.Retain = !r.out.limits.NoRetain
-	refusal := r.out.publish(m, nil, origin{owner: r}, now)
+	refusal := r.out.publish(m, nil, origin{owner: r, alone: !r.answeredOnce}, now)
 	if refusal != nil {
 		r.answered(publish{}, refusal, now)
 	}
@@ -66,16 +70,23 @@ func statusMessage(content report.Status) *message.Message {
 }
 
 func (r *reporter) answered(_ publish, refusal *link.Refusal, now time.Time) {
+	r.answeredOnce = true
 	r.heard(refusal == nil)
 	if refusal == nil {
 		r.env.warnings.Clear(status.StatusRefused)
 		return
 	}
-	r.warnRefused(refusal.Error())
+	warnStatusRefused(r.env.warnings, r.identity.Gateway, refusal.Error())
 	r.schedule.Refused(now)
 }
 
-func (r *reporter) warnRefused(reason string) {
-	r.env.warnings.Raise(status.StatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; allow it as a retained message, or set no_retain = true",
-		report.StatusTopic(r.identity.Gateway), reason)
+const onlyWithout = "a connection works only without it"
+
+func warnStatusRefused(warnings *status.Warnings, gateway, reason string) {
+	cure := "allow it as a retained message and as a will, or set no_retain = true"
+	if strings.ContainsAny(gateway, dial.NATSForbids) {
+		cure += "; for NATS, give the gateway an id without a dot or a space"
+	}
+	warnings.Raise(status.StatusRefused, "the cloud cannot see this gateway's state, because the broker refuses %s: %s; %s",
+		report.StatusTopic(gateway), reason, cure)
 }

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/pulsegate/pulsegate/bridge/alarm"
-	"github.com/pulsegate/pulsegate/bridge/backoff"
 	"github.com/pulsegate/pulsegate/bridge/command"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/status"
@@ -19,7 +18,7 @@ import (
 type carryOver struct {
 	publisher   publisherMemory
 	sender      *senderMemory
-	statusPause statusPause
+	statusPause *status.Pause
 	subscriber  *command.Subscriber
 	// subscribeFirst holds the backlog until SUBACK, since the last connection may have ended over either.
 	subscribeFirst bool
@@ -32,7 +31,7 @@ func newCarryOver(env *environment, config Config) *carryOver {
 	}
 	return &carryOver{
 		sender:      newSenderMemory(env),
-		statusPause: statusPause{length: backoff.Backoff{First: env.timing.firstOmission, Max: 10 * time.Minute}},
+		statusPause: status.NewPause(env.timing.firstOmission),
 		subscriber:  command.NewSubscriber(filters, command.Timing{FirstRetry: 4 * env.timing.firstOmission, Patience: env.timing.stable, Quiet: env.timing.replayQuiet}, env.warnings),
 	}
 }
@@ -58,17 +57,19 @@ type session struct {
 	reporter *reporter
 	commands *command.Receiver // nil on a detour
 
-	up, omitsStatus bool
-	subscribed      chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
-	replayed        bool          // all that the broker held has come down; for reading after finish
-	direct          *direct       // awaits room in the window
-	end             context.CancelCauseFunc
-	workers         sync.WaitGroup
+	up            bool
+	withoutStatus time.Duration // if set, the connection has no will, and ends this long after sendingFrom
+	sendingFrom   time.Time     // when nothing held the backlog any more
+	subscribed    chan struct{} // nil until SUBSCRIBE is sent, and closed once it is answered
+	replayed      bool          // all that the broker held has come down; for reading after finish
+	direct        *direct       // awaits room in the window
+	end           context.CancelCauseFunc
+	workers       sync.WaitGroup
 }
 
 func newSession(env *environment, config Config, carried *carryOver, conn *dial.Conn, commands *command.Receiver, identity report.Status, inOutage bool, events sessionEvents) *session {
 	s := &session{env: env, carried: carried, events: events, conn: conn, commands: commands, started: time.Now(), alarm: alarm.New()}
-	s.omitsStatus = s.started.Before(carried.statusPause.until)
+	s.withoutStatus, s.sendingFrom = carried.statusPause.Left(commands != nil), s.started
 	s.out = newPublisher(env, config.Limits, conn, s.alarm, &carried.publisher, s.markUp)
 	s.sender = newSender(env, config, carried.sender, s.out, inOutage)
 	if config.Routes.Echoes() {
@@ -87,6 +88,8 @@ func newSession(env *environment, config Config, carried *carryOver, conn *dial.
 	}
 	return s
 }
+
+func (s *session) omitsStatus() bool { return s.withoutStatus > 0 }
 
 // run returns why the session ended. The caller closes the link, and then calls finish.
 func (s *session) run(parent context.Context) error {
@@ -111,6 +114,9 @@ func (s *session) finish() {
 	s.workers.Wait()
 	s.alarm.Stop()
 	s.sender.takeAcks(time.Now())
+	if s.omitsStatus() && !s.carried.subscribeFirst {
+		s.carried.statusPause.Spend(time.Since(s.sendingFrom))
+	}
 	s.env.Store.Disconnected()
 	s.env.inFlight.Store(0)
 	s.env.warnings.Clear(status.WindowLimited, status.RateLimited)
@@ -121,7 +127,7 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 		now := time.Now()
 		s.sender.takeAcks(now)
 		s.out.window.NoteStall(now, s.alarm.At)
-		if until := s.carried.statusPause.until; s.omitsStatus {
+		if until := s.sendingFrom.Add(s.withoutStatus); s.omitsStatus() && !s.carried.subscribeFirst {
 			if !now.Before(until) {
 				return errRedial // to try it again
 			}
@@ -149,7 +155,7 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 		case <-s.env.healthChanged:
 			s.reporter.schedule.Stale = true
 		case <-subscribed:
-			s.carried.subscribeFirst = false
+			s.carried.subscribeFirst, s.sendingFrom = false, time.Now()
 		case <-s.alarm.C:
 			s.out.window.NoteStall(time.Now(), s.alarm.At)
 			s.alarm.Rang()
@@ -163,10 +169,10 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 
 // send publishes all that is due. It returns the buffer's signal, if new records would be welcome.
 func (s *session) send(ctx context.Context, now time.Time) (appended <-chan struct{}) {
-	if !s.omitsStatus && !s.out.sendingAlone() && (s.up || s.reporter.schedule.State == "") {
+	if !s.omitsStatus() && !s.out.sendingAlone() && (s.up || s.reporter.schedule.State == "") {
 		s.reporter.publishIfDue(s.sender.caughtUp, now)
 	}
-	if !s.omitsStatus && !s.up {
+	if !s.omitsStatus() && !s.up {
 		return nil // the first status proves the link, and lets the outage's event go before the backlog
 	}
 	if s.subscribed == nil {
@@ -216,7 +222,7 @@ func (s *session) subscribe(ctx context.Context) {
 
 func (s *session) statusAnswered(accepted bool) {
 	s.markUp()
-	s.carried.statusPause.clear()
+	s.carried.statusPause.Clear()
 	if accepted {
 		s.events.statusAccepted()
 	}
@@ -227,8 +233,8 @@ func (s *session) markUp() {
 	if !s.up {
 		s.up = true
 		s.events.up()
-		if s.omitsStatus {
-			s.reporter.warnRefused("it closes the connection")
+		if s.omitsStatus() {
+			warnStatusRefused(s.env.warnings, s.reporter.identity.Gateway, onlyWithout)
 		}
 	}
 }
@@ -240,7 +246,7 @@ func (s *session) sayGoodbye(stopping bool) {
 	limit, window := s.env.timing.goodbye, s.out.window
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
-	unsaid := stopping && !s.omitsStatus
+	unsaid := stopping && !s.omitsStatus()
 	for s.conn.Err() == nil && ctx.Err() == nil {
 		now := time.Now()
 		s.sender.takeAcks(now)

@@ -130,9 +130,39 @@ func (u *uplink) awaitChange(ctx context.Context) {
 }
 
 func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Conn {
+	conn := u.detour.dial(ctx, u.linkOptions(commands, false))
+	if conn != nil {
+		return conn
+	}
+	options, pause := u.linkOptions(commands, true), u.carried.statusPause
+	refused := false
+	conn = u.dialer.Dial(ctx, options, func(url string, primary bool, f *dial.Failure) {
+		refused = refused || f.MayBeOfWill()
+		switch {
+		case !primary:
+			u.env.Log.Warn("a fallback URL failed", "url", url, "cause", f.Cause, "detail", f.Detail)
+		case f.MayBeOfWill() && pause.Retrying():
+			warnStatusRefused(u.env.warnings, u.config.Gateway, onlyWithout)
+			u.state.interrupted(f, url)
+		default:
+			u.state.down(f, url, 0)
+			u.duplicate.linkFailed()
+		}
+	})
+	switch {
+	case conn != nil || !refused:
+	case options.Will != nil:
+		pause.WillRefused()
+	default:
+		pause.Clear()
+	}
+	return conn
+}
+
+func (u *uplink) linkOptions(commands *command.Receiver, takesCommands bool) link.Options {
 	will := statusMessage(u.identity(u.env.connections.Load() + 1))
 	options := link.Options{
-		Will: will, UseAliases: u.config.Metered, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
+		UseAliases: u.config.Metered, IncomingNow: u.env.maxIncoming, ReceiveMaximum: command.MaxPending,
 		Receive: func(d link.Delivery) {
 			if d.Topic == will.Topic {
 				u.duplicate.sawStatus(d.Payload)
@@ -140,14 +170,10 @@ func (u *uplink) dial(ctx context.Context, commands *command.Receiver) *dial.Con
 			commands.Receive(d)
 		},
 	}
-	conn := u.detour.dial(ctx, options)
-	if conn != nil {
-		return conn
+	if u.carried.statusPause.Left(takesCommands) == 0 {
+		options.Will = will
 	}
-	return u.dialer.Dial(ctx, options, func(url string, f *dial.Failure) {
-		u.state.down(f, url, 0)
-		u.duplicate.linkFailed()
-	})
+	return options
 }
 
 // identity is the will of a connection, and the base of its other statuses.
@@ -161,7 +187,6 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	away := u.state.downFor()
 	if u.detour.active {
 		commands = nil
-		u.carried.statusPause.clear() // the closes were most likely over a command
 	} else {
 		u.sessionLost = u.sessionLost || u.detour.sessionLost || !conn.SessionPresent
 	}
@@ -228,6 +253,7 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 	lasted := time.Since(s.started)
 	stable := lasted >= u.env.timing.stable
 	if errors.Is(err, errRedial) {
+		u.detour.left(s)
 		if stable {
 			u.retry.Reset()
 		}
@@ -247,10 +273,10 @@ func (u *uplink) afterSession(conn *dial.Conn, s *session, err error) time.Durat
 	u.detour.ended(s, how, large)
 	if stable || s.sender.refusals.explained && s.up {
 		u.retry.Reset()
-	} else if s.out.delivered {
+	} else if s.out.delivered || isolated {
 		u.retry.Ease()
 	}
-	if isolated && s.up && !u.duplicate.seen.Load() {
+	if isolated && (s.up || !u.state.inOutage()) && !u.duplicate.seen.Load() {
 		u.state.interrupted(f, url)
 		return u.env.timing.resendGap
 	}

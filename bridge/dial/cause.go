@@ -55,6 +55,11 @@ func (f *Failure) OfPath() bool {
 	return f.Cause == NoCarrier || f.Cause == NoAddress || f.Cause == NoRoute
 }
 
+// MayBeOfWill reports whether a dial failed as it does at a broker that forbids the will.
+func (f *Failure) MayBeOfWill() bool {
+	return f.Cause == NotAuthorized || f.Cause == Rejected || f.Cause == Closed
+}
+
 // mayBeCaptive reports whether the path, rather than the broker, may be why an
 // attempt failed after TCP connected, as behind a captive portal.
 func (f *Failure) mayBeCaptive() bool {

@@ -94,8 +94,8 @@ func (d *Dialer) Stalled(c *Conn, delivered, overMessage bool) {
 }
 
 // Dial tries each URL once, and returns nil if all fail. It completes o from
-// the config. A failure of the first URL goes to primaryFailed, and others to the log.
-func (d *Dialer) Dial(ctx context.Context, o link.Options, primaryFailed func(url string, f *Failure)) *Conn {
+// the config. Each URL that fails goes to failed.
+func (d *Dialer) Dial(ctx context.Context, o link.Options, failed func(url string, primary bool, f *Failure)) *Conn {
 	o.ClientID, o.SessionExpiry = d.config.ClientID, d.config.SessionExpiry
 	urls, first := d.config.URLs, d.firstURL
 	d.firstURL = 0
@@ -111,12 +111,7 @@ func (d *Dialer) Dial(ctx context.Context, o link.Options, primaryFailed func(ur
 			return nil
 		}
 		mayBeSlow = mayBeSlow || d.mayBeSlow(err)
-		f := Explain(err, d.deps.Clock)
-		if index > 0 {
-			d.deps.Log.Warn("a fallback URL failed", "url", urls[index], "cause", f.Cause, "detail", f.Detail)
-		} else {
-			primaryFailed(urls[index].String(), f)
-		}
+		failed(urls[index].String(), index == 0, Explain(err, d.deps.Clock))
 	}
 	d.failed = true
 	if mayBeSlow {
@@ -151,7 +146,6 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 	if err != nil && ctx.Err() == nil {
 		d.noteFailure(conn, err)
 	}
-	old := o.Version == link.V311 || b.versions.FellBack()
 	switch {
 	case link.RefusedWith(err, link.RetainUnsupported) && o.Will != nil && o.Will.Retain:
 		b.noRetain = true
@@ -161,8 +155,6 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 		fallthrough
 	case link.RefusedWith(err, link.QoSUnsupported):
 		return nil, Failed(Rejected, "the broker takes only QoS 0, so it cannot confirm that a message arrived")
-	case err != nil && old && o.Will != nil && Explain(err, d.deps.Clock).Cause == Closed:
-		return nil, Failed(Closed, "the broker closed the connection without answering CONNECT; %s", willAdvice(o.Will.Topic))
 	case link.RefusedWith(err, link.BadClientID) && strings.ContainsAny(o.ClientID, NATSForbids):
 		return nil, Failed(Rejected, "the broker said: %v; NATS takes no dot or space in a client id such as %q, so give the gateway an id without them", err, o.ClientID)
 	case err != nil:
@@ -177,13 +169,6 @@ func (d *Dialer) connect(ctx context.Context, url transport.URL, o link.Options)
 // NATSForbids are the characters that NATS refuses in a client id, and in a topic. Its
 // later versions take the dot in a topic.
 const NATSForbids = ". "
-
-func willAdvice(topic string) string {
-	if strings.ContainsAny(topic, NATSForbids) {
-		return fmt.Sprintf("NATS does that for a dot or a space in a topic, as in %q, so give the gateway an id without them", topic)
-	}
-	return "on MQTT 3.1.1 that may be how it refuses the will, which needs QoS 1 and, unless no_retain = true, retained messages"
-}
 
 // noteFailure learns from a connection that failed before CONNACK.
 func (d *Dialer) noteFailure(conn *Conn, err error) {

@@ -48,12 +48,16 @@ func (n *Negotiator) Connect(ctx context.Context, o Options, open func() (net.Co
 			l.Disconnect(ctx)
 			l, dropped, err = try(o, V5)
 		}
-		lacks5 := dropped && !n.speaks5 || RefusedWith(err, UnsupportedVersion)
-		if !lacks5 {
+		said := RefusedWith(err, UnsupportedVersion)
+		if !said && (!dropped || n.speaks5) {
 			n.speaks5 = n.speaks5 || err == nil
 			return l, err
 		}
-		n.oldUntil = time.Now().Add(time.Hour)
+		l, _, err = try(o, V311)
+		if said || err == nil { // otherwise it may close on the will, in any version
+			n.oldUntil = time.Now().Add(time.Hour)
+		}
+		return l, err
 	}
 	l, _, err := try(o, cmp.Or(o.Version, V311))
 	return l, err

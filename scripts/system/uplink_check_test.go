@@ -124,7 +124,7 @@ func TestADotInTheIDIsBlamedOnNATS(t *testing.T) {
 	rig.Start(t, rig.Cmd{Host: host, Args: []string{"nats-server", "-c", rig.WriteFile(t, filepath.Join(dir, "nats.conf"), config)}}).WaitOutput("Server is ready")
 	for _, more := range []string{"", "client_id = 'plain'"} {
 		g := rig.StartGateway(t, rig.GatewayOptions{ID: "gw.site1", Host: host, Upstream: []string{"mqtt://127.0.0.1"}, UpstreamConfig: more})
-		g.WaitStatus("status names the dot", func(s rig.Status) bool { return strings.Contains(s.Uplink.Detail, "dot") })
+		g.WaitStatus("status names the dot", func(s rig.Status) bool { return strings.Contains(fmt.Sprint(s.Uplink.Detail, s.Warnings), "dot") })
 		if result := g.Try("check", "--upstream"); result.Code == 0 || !strings.Contains(result.Stderr, "dot") {
 			t.Errorf("%+v", result)
 		}
