@@ -6,8 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -143,11 +141,7 @@ func (path configPath) withBuffer(ctx context.Context, mode gateway.Mode, use fu
 	running := control.Client{Dir: file.StateDir}
 	switch _, err := running.BacklogCount(ctx); {
 	case errors.Is(err, control.ErrNotRunning):
-		signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the database unclosed
-		if err := gateway.WithStoppedBuffer(ctx, file, mode, use); !errors.Is(err, syscall.EPIPE) {
-			return needsRoot(err)
-		}
-		return nil
+		return needsRoot(outlivingPipe(func() error { return gateway.WithStoppedBuffer(ctx, file, mode, use) }))
 	case err != nil:
 		return err
 	}

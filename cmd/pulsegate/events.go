@@ -13,7 +13,7 @@ import (
 type eventsCommand struct {
 	Follow bool          `short:"f" help:"Go on printing them as they happen."`
 	Since  history.Bound `placeholder:"WHEN" help:"Start at an age or a date, as in 7d or 2027-01-31 (default: the last 200)."`
-	choice
+	queryFlags
 	format
 }
 

@@ -14,14 +14,5 @@ func (c reloadCommand) Run(ctx context.Context, gateway control.Client) error {
 	if err != nil {
 		return err
 	}
-	return show(c.format, reloaded, func(v view.View, r control.Reloaded) {
-		if len(r.Changes) == 0 {
-			v.Say("Reloaded; nothing had changed.")
-			return
-		}
-		v.Say("Reloaded:")
-		for _, change := range r.Changes {
-			v.Item(change)
-		}
-	})
+	return show(c.format, reloaded, view.View.Reloaded)
 }

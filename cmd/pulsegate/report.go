@@ -11,7 +11,7 @@ import (
 
 type reportCommand struct {
 	Since history.Bound `placeholder:"WHEN" help:"Start at an age or a date, as in 7d or 2027-01-01 (default: 30 days before the end)."`
-	choice
+	queryFlags
 	BySite bool `help:"Give a row for each site, and none for devices."`
 	All    bool `help:"As text, list every device, and not only the worst."`
 	JSON   bool `xor:"format" help:"Print JSON."`

@@ -29,14 +29,14 @@ type addSilenceCommand struct {
 	For     config.Duration `placeholder:"DURATION" help:"How long, as in 2h."`
 	Reason  string          `help:"Why, for whoever looks later."`
 	Site    string          `placeholder:"PATTERN" help:"At a monitor: the gateways that it is for."`
-	whose
+	sourceFlags
 	format
 }
 
 func (c addSilenceCommand) Run(ctx context.Context, gateway control.Client) error {
 	request := history.SilenceRequest{Gateways: c.Site, Pattern: c.Pattern, For: time.Duration(c.For), Reason: c.Reason}
 	if request == (history.SilenceRequest{}) {
-		return listSilencesCommand{c.whose, c.format}.Run(ctx, gateway)
+		return listSilencesCommand{c.sourceFlags, c.format}.Run(ctx, gateway)
 	}
 	return c.ask(gateway, func(owner control.Client) error {
 		silence, err := owner.Silence(ctx, request)
@@ -48,7 +48,7 @@ func (c addSilenceCommand) Run(ctx context.Context, gateway control.Client) erro
 }
 
 type listSilencesCommand struct {
-	whose
+	sourceFlags
 	format
 }
 
@@ -65,7 +65,7 @@ func (c listSilencesCommand) Run(ctx context.Context, gateway control.Client) er
 type endSilenceCommand struct {
 	Which string `arg:"" optional:"" name:"id" help:"Its id, or its pattern."`
 	All   bool   `help:"Every silence."`
-	whose
+	sourceFlags
 	format
 }
 

@@ -156,7 +156,7 @@ func TestDamagedBackupChangesNothing(t *testing.T) {
 func TestRestoreLeavesNothingOfOneThatWasKilled(t *testing.T) {
 	archive, spare := take(t, oldBox.plant(t), nil), t.TempDir()
 	killed := newStaging()
-	rig.Check(t, killed.add(filepath.Join(spare, "state/buffer.db"), strings.NewReader("half"), 0o600, nobody))
+	rig.Check(t, killed.add(filepath.Join(spare, "state/buffer.db"), strings.NewReader("half"), 0o600, unchangedOwner))
 	_, err := restore(append(archive, "Connection closed\n"...), spare, Target{})
 	if rig.Check(t, err); len(read(t, spare)) != len(oldBox)+1 {
 		t.Errorf("the spare has %q", read(t, spare))

@@ -201,7 +201,7 @@ func (r *restoration) stagePin(pin map[string]any) error {
 		return err
 	}
 	content := "# Written by `pulsegate restore`, so that this box carries on as the one that it replaced.\n" + string(text)
-	return r.files.add(filepath.Join(config.DropInDir(r.Config), pinName), strings.NewReader(content), 0o644, nobody)
+	return r.files.add(filepath.Join(config.DropInDir(r.Config), pinName), strings.NewReader(content), 0o644, unchangedOwner)
 }
 
 // leftovers returns the spare's own files that would mix with the restored ones.

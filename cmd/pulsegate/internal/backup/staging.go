@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"archive/tar"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -9,13 +8,9 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/pulsegate/pulsegate/buffer/osfile"
 )
@@ -37,7 +32,7 @@ func (s *staging) add(destination string, content io.Reader, mode fs.FileMode, o
 		return nil
 	}
 	// Its files' own modes say who may read them.
-	if err := makeDir(filepath.Dir(destination), 0o755, nobody); err != nil {
+	if err := makeDir(filepath.Dir(destination), 0o755, unchangedOwner); err != nil {
 		return err
 	}
 	// A restore that was killed has left files, which may fill the disk.
@@ -97,46 +92,12 @@ func (s *staging) discard() {
 	}
 }
 
-// owner is a user and a group on this box. -1 leaves either as it is.
-type owner struct{ uid, gid int }
-
-var nobody = owner{-1, -1}
-
-// ownerNamed goes by name, since the numbers differ from box to box.
-func ownerNamed(header *tar.Header) owner {
-	o := nobody
-	if found, err := user.Lookup(header.Uname); err == nil {
-		o.uid, _ = strconv.Atoi(found.Uid)
-	}
-	if found, err := user.LookupGroup(header.Gname); err == nil {
-		o.gid, _ = strconv.Atoi(found.Gid)
-	}
-	return o
-}
-
-func ownerOf(path string) owner {
-	var stat unix.Stat_t
-	if unix.Stat(path, &stat) != nil {
-		return nobody
-	}
-	return owner{int(stat.Uid), int(stat.Gid)}
-}
-
-func (o owner) known() bool { return o.uid >= 0 && o.gid >= 0 }
-
-func (o owner) give(file *os.File) error {
-	if os.Geteuid() != 0 {
-		return nil
-	}
-	return file.Chown(o.uid, o.gid)
-}
-
 // makeDir leaves a folder that exists as it is.
 func makeDir(path string, mode fs.FileMode, o owner) error {
 	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := makeDir(filepath.Dir(path), 0o755, nobody); err != nil {
+	if err := makeDir(filepath.Dir(path), 0o755, unchangedOwner); err != nil {
 		return err
 	}
 	if err := os.Mkdir(path, mode); err != nil {

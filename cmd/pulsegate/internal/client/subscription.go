@@ -36,8 +36,8 @@ type Subscription struct {
 	Broker  Options
 	Filters []string
 	QoS     byte
-	// Patient retries even a first connection, unless the broker refuses it.
-	Patient bool
+	// RetryFirst retries even a first connection, unless the broker refuses it.
+	RetryFirst bool
 	// Resumes says that an earlier run left a session.
 	Resumes bool
 	Log     *slog.Logger
@@ -60,7 +60,7 @@ func (s *Subscription) Keep(ctx context.Context, follow func(context.Context, *C
 			return nil
 		}
 		_, wasRefused := errors.AsType[refused](err)
-		if worked := s.note(err); !worked && (wasRefused || !s.Patient) {
+		if worked := s.note(err); !worked && (wasRefused || !s.RetryFirst) {
 			return err // a mistyped password is better told than retried
 		}
 		if time.Since(began) > steady {

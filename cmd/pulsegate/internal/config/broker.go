@@ -113,3 +113,29 @@ func (l *loader) limits() edge.Limits {
 		ConnectTimeout:         time.Duration(within(l, "limits.connect_timeout", w.ConnectTimeout, Duration(100*time.Millisecond), Duration(time.Hour))),
 	}
 }
+
+func (l *loader) access() (rules []edge.Rule) {
+	for i, written := range l.File.Access {
+		key := fmt.Sprintf("access[%d].", i)
+		for _, who := range []struct {
+			name string
+			list []string
+		}{{"devices", written.Devices}, {"users", written.Users}, {"listeners", written.Listeners}} {
+			if who.list != nil && len(who.list) == 0 {
+				l.refuse(key+who.name, "the list is empty; name some %s, or leave it out to mean all of them", who.name)
+			}
+		}
+		for _, address := range written.Listeners {
+			if !slices.ContainsFunc(l.File.Listeners, func(listener Listener) bool { return listener.Address == address }) {
+				l.refuse(key+"listeners", "no [[listener]] has the address %q", address)
+			}
+		}
+		l.check(key+"devices", edge.Rule{Devices: written.Devices}.Check())
+		l.check(key+"users", edge.Rule{Users: written.Users}.Check())
+		l.check(key+"publish", edge.Rule{Publish: written.Publish}.Check())
+		l.check(key+"subscribe", edge.Rule{Subscribe: written.Subscribe}.Check())
+		l.check(key+"deny", edge.Rule{Deny: written.Deny}.Check())
+		rules = append(rules, edge.Rule(written))
+	}
+	return rules
+}

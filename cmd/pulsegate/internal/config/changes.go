@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
+	"github.com/pulsegate/pulsegate/edge/login"
 )
 
 // setting is one key's value, as it would be written.
@@ -119,4 +120,20 @@ func credentialChanges[Secret any](what string, before, after map[string]Secret,
 		return nil
 	}
 	return []string{fmt.Sprintf("%s: %s added, %s replaced, %s revoked", what, words.Count(added), words.Count(replaced), words.Count(revoked))}
+}
+
+func (c *Config) userChanges(next *Config) (changes []string) {
+	before, after := c.usersByFile(), next.usersByFile()
+	for _, path := range slices.Sorted(maps.Keys(after)) {
+		changes = append(changes, credentialChanges("users in "+path, before[path], after[path], func(a, b login.Hash) bool { return a == b })...)
+	}
+	return changes
+}
+
+func (c *Config) usersByFile() map[string]login.Users {
+	byFile := map[string]login.Users{}
+	for i, listener := range c.Edge.Listeners {
+		byFile[c.File.Listeners[i].PasswordFile] = listener.Users
+	}
+	return byFile
 }

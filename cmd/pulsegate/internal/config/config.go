@@ -106,7 +106,7 @@ func Locate(path string) (*File, error) {
 		return nil, err
 	}
 	// A misspelt state_dir or keys.file must not send a command to the default one.
-	if len(l.problems) > 0 && l.misplaced {
+	if len(l.problems) > 0 && l.stateUnknown {
 		return nil, l.err()
 	}
 	return l.File, nil
@@ -153,7 +153,7 @@ func decodeLayers(layers []layer) (*loader, error) {
 		var err error
 		f.ID, err = expandID(f.ID)
 		unknown := !l.check("id", err)
-		l.misplaced = l.misplaced || unknown && strings.Contains(f.StateDir+f.Keys.File, "{id}")
+		l.stateUnknown = l.stateUnknown || unknown && strings.Contains(f.StateDir+f.Keys.File, "{id}")
 	}
 	l.NamedStateDir, f.StateDir = l.expand(f.StateDir), l.absolute(f.StateDir)
 	f.Keys.File = cmp.Or(l.resolve(f.Keys.File), filepath.Join(f.StateDir, "keys"))

@@ -123,7 +123,7 @@ func TestLocateSurvivesMistakesThatDoNotMoveTheState(t *testing.T) {
 		t.Errorf("got %+v, %v", file, err)
 	}
 	if _, err := Locate(save(t, dir, "[upstream]\nstate_dir = '.'")); err == nil {
-		t.Error("a misplaced state_dir sent the command to the default one")
+		t.Error("a stateUnknown state_dir sent the command to the default one")
 	}
 }
 

@@ -1,49 +1,14 @@
 package config
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
-	"maps"
 	"net"
 	"slices"
 
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/passwords"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/web"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/access"
-	"github.com/pulsegate/pulsegate/edge/login"
 )
-
-// PasswordFiles returns the listeners' password files, each once.
-func (f *File) PasswordFiles() (paths []string) {
-	for _, listener := range f.Listeners {
-		if listener.PasswordFile != "" && !slices.Contains(paths, listener.PasswordFile) {
-			paths = append(paths, listener.PasswordFile)
-		}
-	}
-	return paths
-}
-
-// withUsers returns a copy of listeners that has the password files as they now
-// are. On an error it says whose file is at fault.
-func (f *File) withUsers(listeners []edge.Listener) (_ []edge.Listener, faulty int, err error) {
-	listeners, read := slices.Clone(listeners), map[string]login.Users{"": nil}
-	for i, written := range f.Listeners {
-		path := written.PasswordFile
-		if _, ok := read[path]; !ok {
-			read[path], err = passwords.Read(path)
-		}
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil, i, fmt.Errorf("there is no %s; `pulsegate user add NAME` makes it", path)
-		}
-		if err != nil {
-			return nil, i, err
-		}
-		listeners[i].Users = read[path]
-	}
-	return listeners, 0, nil
-}
 
 // logins checks the keys of a listener that say who may connect, and how.
 func (l *loader) logins(key string, written Listener, listener *edge.Listener) {
@@ -68,32 +33,6 @@ func (l *loader) logins(key string, written Listener, listener *edge.Listener) {
 	default:
 		l.check(key+".origins", listener.Origins.Check())
 	}
-}
-
-func (l *loader) access() (rules []edge.Rule) {
-	for i, written := range l.File.Access {
-		key := fmt.Sprintf("access[%d].", i)
-		for _, who := range []struct {
-			name string
-			list []string
-		}{{"devices", written.Devices}, {"users", written.Users}, {"listeners", written.Listeners}} {
-			if who.list != nil && len(who.list) == 0 {
-				l.refuse(key+who.name, "the list is empty; name some %s, or leave it out to mean all of them", who.name)
-			}
-		}
-		for _, address := range written.Listeners {
-			if !slices.ContainsFunc(l.File.Listeners, func(listener Listener) bool { return listener.Address == address }) {
-				l.refuse(key+"listeners", "no [[listener]] has the address %q", address)
-			}
-		}
-		l.check(key+"devices", edge.Rule{Devices: written.Devices}.Check())
-		l.check(key+"users", edge.Rule{Users: written.Users}.Check())
-		l.check(key+"publish", edge.Rule{Publish: written.Publish}.Check())
-		l.check(key+"subscribe", edge.Rule{Subscribe: written.Subscribe}.Check())
-		l.check(key+"deny", edge.Rule{Deny: written.Deny}.Check())
-		rules = append(rules, edge.Rule(written))
-	}
-	return rules
 }
 
 // OpenToTheNetwork returns the addresses, beyond loopback, at which anyone is admitted.
@@ -135,25 +74,4 @@ func (c *Config) LoginNotes() (notes []string) {
 		}
 	}
 	return notes
-}
-
-// HasUser reports whether any listener knows a user.
-func (c *Config) HasUser(name string) bool {
-	return slices.ContainsFunc(c.Edge.Listeners, func(l edge.Listener) bool { return l.Users[name] != "" })
-}
-
-func (c *Config) userChanges(next *Config) (changes []string) {
-	before, after := c.usersByFile(), next.usersByFile()
-	for _, path := range slices.Sorted(maps.Keys(after)) {
-		changes = append(changes, credentialChanges("users in "+path, before[path], after[path], func(a, b login.Hash) bool { return a == b })...)
-	}
-	return changes
-}
-
-func (c *Config) usersByFile() map[string]login.Users {
-	byFile := map[string]login.Users{}
-	for i, listener := range c.Edge.Listeners {
-		byFile[c.File.Listeners[i].PasswordFile] = listener.Users
-	}
-	return byFile
 }

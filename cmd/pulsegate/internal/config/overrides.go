@@ -8,14 +8,12 @@ import (
 	"maps"
 	"math"
 	"path/filepath"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/pelletier/go-toml/v2"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/textfile"
 	"github.com/pulsegate/pulsegate/edge"
 )
@@ -127,7 +125,7 @@ func (c *Config) WithOverrides(o Overrides) (*Config, error) {
 		return nil, err
 	}
 	l.policy()
-	l.keepReachable(base)
+	l.capMemory(base)
 	return &next, l.err()
 }
 
@@ -182,47 +180,9 @@ func (c *Config) SaveOverrides() error {
 	return textfile.Write(c.overridesPath(), c.File.StateDir, []byte(heading+c.Overrides.String()))
 }
 
-// Settings lists all that a command can change.
-func (c *Config) Settings() (all []control.Setting) {
-	for _, key := range slices.Sorted(maps.Keys(fileSchema())) {
-		if !isOverridable(key) || fileSchema()[key].Type.Kind() == reflect.Struct {
-			continue
-		}
-		setting := control.Setting{Key: key, Value: literal(plain(field(c.File, key)))}
-		if _, overridden := c.Overrides[key]; overridden {
-			setting.File = literal(plain(field(c.written.File, key)))
-		}
-		all = append(all, setting)
-	}
-	return all
-}
-
-// plain returns a setting as its writer would put it: with units, and without empty keys.
-func plain(v reflect.Value) any {
-	switch stringer, hasUnits := reflect.TypeAssert[fmt.Stringer](v); {
-	case v.Kind() == reflect.Slice:
-		items := []any{}
-		for _, item := range v.Seq2() {
-			items = append(items, plain(item))
-		}
-		return items
-	case v.Kind() == reflect.Struct:
-		table := map[string]any{}
-		for described, value := range v.Fields() {
-			if !value.IsZero() {
-				table[described.Tag.Get("toml")] = plain(value)
-			}
-		}
-		return table
-	case hasUnits:
-		return stringer.String()
-	}
-	return v.Interface()
-}
-
-// keepReachable refuses overrides under which the box could run out of memory,
+// capMemory refuses overrides under which the box could run out of memory,
 // after which no command could undo them.
-func (l *loader) keepReachable(base *Config) {
+func (l *loader) capMemory(base *Config) {
 	largestDefault := edge.Limits{MaxConnections: math.MaxInt32}.WithDefaults().Memory
 	most := max(base.Edge.Limits.WithDefaults().Memory, largestDefault)
 	if budget := l.Edge.Limits.WithDefaults().Memory; budget > most {

@@ -46,8 +46,8 @@ type source struct {
 	first     string              // the main file
 	positions map[string]position // of keys such as "listener[0].address"
 	problems  []error
-	// misplaced is set if a problem leaves it unsure where the state is.
-	misplaced bool
+	// stateUnknown is set if a problem leaves it unsure where the state is.
+	stateUnknown bool
 }
 
 // err returns the first problems, or nil if there are none.
@@ -116,7 +116,7 @@ func (s *source) checkEntry(e entry) {
 	case e.unknown:
 		name := clip(withoutIndex(e.key))
 		nearest, likely := fileSchema().nearest(name)
-		s.misplaced = s.misplaced || nearest == "state_dir" || nearest == "keys" || nearest == "keys.file"
+		s.stateUnknown = s.stateUnknown || nearest == "state_dir" || nearest == "keys" || nearest == "keys.file"
 		s.problems = append(s.problems, s.positionOf(e.key).errorf("unknown key %q; %s", name, fileSchema().advise(name, nearest, likely)))
 	case e.integer != 0 && fileSchema()[withoutIndex(e.key)].Type == reflect.TypeFor[Duration]():
 		s.refuse(e.key, `%d needs a unit, as in "%[1]ds"`, e.integer)

@@ -41,16 +41,16 @@ func HandleBuffer(mux *http.ServeMux, store *buffer.Store, c *clock.Clock) {
 
 func handleExport[T any](mux *http.ServeMux, pattern string, all func() iter.Seq2[T, error], convert func(T) Message) {
 	handleLines(mux, pattern, func(r *http.Request, lines *json.Encoder, _ func() error) error {
-		convert := convert
-		if r.FormValue("payloads") == "false" {
-			whole := convert
-			convert = func(item T) Message { return whole(item).withoutContent() }
-		}
+		bare := r.FormValue("payloads") == "false"
 		for item, err := range all() {
-			if err == nil {
-				err = lines.Encode(convert(item))
-			}
 			if err != nil {
+				return err
+			}
+			m := convert(item)
+			if bare {
+				m.Payload, m.PayloadBase64, m.CorrelationData, m.UserProperties = nil, nil, nil, nil
+			}
+			if err := lines.Encode(m); err != nil {
 				return err
 			}
 		}
@@ -60,11 +60,8 @@ func handleExport[T any](mux *http.ServeMux, pattern string, all func() iter.Seq
 
 func handleDeadLetters(mux *http.ServeMux, pattern string, act func(...buffer.ID) (int, error)) {
 	handle(mux, pattern, func(r *http.Request) (Counted, error) {
-		if err := r.ParseForm(); err != nil {
-			return Counted{}, err
-		}
 		var ids []buffer.ID
-		for _, text := range r.Form["id"] {
+		for _, text := range r.URL.Query()["id"] {
 			id, err := buffer.ParseID(text)
 			if err != nil {
 				return Counted{}, err
@@ -99,11 +96,6 @@ type Message struct {
 	// A dead letter also says why and when it became one.
 	Reason string      `json:"reason,omitempty"`
 	Died   report.Time `json:"died,omitzero"`
-}
-
-func (m Message) withoutContent() Message {
-	m.Payload, m.PayloadBase64, m.CorrelationData, m.UserProperties = nil, nil, nil, nil
-	return m
 }
 
 func export(c *clock.Clock, r buffer.Record) Message {

@@ -26,18 +26,14 @@ func HandleGateway(mux *http.ServeMux, g Gateway) {
 	mux.HandleFunc("GET /devices", func(w http.ResponseWriter, _ *http.Request) { writeArray(w, g.Verdicts) })
 	handle(mux, "GET /device", func(r *http.Request) (Device, error) {
 		device, ok := g.Device(r.FormValue("name"))
-		return device, known(ok, r)
+		if !ok {
+			return device, fmt.Errorf("no device is named %q; `pulsegate devices` lists them", r.FormValue("name"))
+		}
+		return device, nil
 	})
 	handle(mux, "POST /forget", func(r *http.Request) (Removed, error) { return Remove(r.URL.Query()["name"], g.Forget), nil })
 	handle(mux, "POST /reload", func(*http.Request) (Reloaded, error) { return reloaded(g.Reload()) })
 	handleCredentials(mux, g.ReloadCredentials)
-}
-
-func known(ok bool, r *http.Request) error {
-	if ok {
-		return nil
-	}
-	return fmt.Errorf("no device is named %q; `pulsegate devices` lists them", r.FormValue("name"))
 }
 
 func handle[T any](mux *http.ServeMux, pattern string, answer func(*http.Request) (T, error)) {

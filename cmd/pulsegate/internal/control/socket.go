@@ -42,7 +42,7 @@ type Server struct {
 type socket struct {
 	net.Listener
 	dir  *os.File
-	file fs.FileInfo // nil for the spare
+	file fs.FileInfo // nil for an abstract socket
 }
 
 // Listen opens the socket in dir. The caller holds dir's lock, so a socket that
@@ -66,7 +66,7 @@ func listen(path string) (*socket, error) {
 	s := &socket{dir: dir}
 	s.Listener, s.file, err = listenIn(dir)
 	if err != nil {
-		s.Listener, err = listenSpare(dir)
+		s.Listener, err = listenAbstract(dir)
 	}
 	if err != nil {
 		return nil, errors.Join(err, dir.Close())
@@ -195,7 +195,7 @@ func dial(ctx context.Context, dir string) (net.Conn, error) {
 	defer folder.Close()
 	conn, err := new(net.Dialer).DialContext(ctx, "unix", socketIn(folder))
 	if nobodyListens(err) {
-		return dialSpare(ctx, folder)
+		return dialAbstract(ctx, folder)
 	}
 	return conn, err
 }

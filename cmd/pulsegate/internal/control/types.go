@@ -18,11 +18,11 @@ type Status struct {
 	Started report.Time   `json:"started"`
 	Uplink  report.Uplink `json:"uplink"`
 	report.Health
-	Incidents   []report.Event[report.Time] `json:"incidents"` // those that are open
-	Listeners   []Listener                  `json:"listeners"`
-	Connections int                         `json:"connections"`
-	Remote      *Remote                     `json:"remote,omitempty"`
-	Overrides   []string                    `json:"overrides,omitempty"` // the keys that differ from the config file
+	Incidents   []Event    `json:"incidents"` // those that are open
+	Listeners   []Listener `json:"listeners"`
+	Connections int        `json:"connections"`
+	Remote      *Remote    `json:"remote,omitempty"`
+	Overrides   []string   `json:"overrides,omitempty"` // the keys that differ from the config file
 }
 
 // Listener is an open port.

@@ -28,16 +28,16 @@ import (
 )
 
 const (
-	victim = "pump"
-	hub    = "modbus"
-	guest  = "you"
-	period = time.Second
+	failing = "pump"
+	hub     = "modbus"
+	guest   = "you"
+	period  = time.Second
 	// No step of the demo takes this long unless something is wrong.
 	stepTimeout = 30 * time.Second
 )
 
 var (
-	deviceNames = []string{"boiler", "door", victim, hub}
+	deviceNames = []string{"boiler", "door", failing, hub}
 	childNames  = []string{"valve-1", "valve-2", "valve-3"}
 )
 
@@ -58,9 +58,9 @@ max_backoff = "2s"
 
 // scenario is one run of the demo.
 type scenario struct {
-	out     io.Writer
-	paint   words.Painter
-	speaker sync.Mutex
+	out      io.Writer
+	paint    words.Painter
+	printing sync.Mutex
 
 	configPath string
 	keys       keys.Set
@@ -143,7 +143,7 @@ func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) e
 	for _, d := range s.devices {
 		group.Go(func() error { return d.beat(ctx) })
 	}
-	for _, scene := range []func(context.Context) error{s.calm, s.outage, s.recovery, s.incident} {
+	for _, scene := range []func(context.Context) error{s.steady, s.outage, s.recovery, s.incident} {
 		if err := scene(ctx); err != nil {
 			return err
 		}
@@ -156,7 +156,7 @@ func (s *scenario) tell(ctx context.Context, group *errgroup.Group, stay bool) e
 	return nil
 }
 
-func (s *scenario) calm(ctx context.Context) error {
+func (s *scenario) steady(ctx context.Context) error {
 	defer s.showGateway()
 	err := pause(ctx, 6*period)
 	s.settled = time.Now()
@@ -170,9 +170,9 @@ func (s *scenario) outage(ctx context.Context) error {
 		return err
 	}
 	s.showGateway()
-	s.say("demo", "The "+victim+" is killed. The cloud cannot know.")
-	kill(s.devices[slices.Index(deviceNames, victim)])
-	err := await(ctx, "the gateway to notice the "+victim, func() bool { return s.gateway.Status().Devices[report.Failed] > 0 })
+	s.say("demo", "The "+failing+" is killed. The cloud cannot know.")
+	kill(s.devices[slices.Index(deviceNames, failing)])
+	err := await(ctx, "the gateway to notice the "+failing, func() bool { return s.gateway.Status().Devices[report.Failed] > 0 })
 	if err != nil {
 		return err
 	}
@@ -210,8 +210,8 @@ func (s *scenario) incident(ctx context.Context) error {
 func (s *scenario) showGateway() { s.say("gateway", view.Line(s.gateway.Status(), time.Now())) }
 
 func (s *scenario) say(who, text string) {
-	s.speaker.Lock()
-	defer s.speaker.Unlock()
+	s.printing.Lock()
+	defer s.printing.Unlock()
 	fmt.Fprintln(s.out, words.Hang(fmt.Sprintf("%s  %-8s ", time.Now().Format(time.TimeOnly), who), text))
 }
 

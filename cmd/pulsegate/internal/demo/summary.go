@@ -74,14 +74,14 @@ func (s *scenario) summarize(ctx context.Context) error {
 		fmt.Fprintf(&table, row, d.name, fmt.Sprintf("%d of %d", a.arrived, a.sent), words.Age(a.longestWait),
 			fmt.Sprintf("%d ms", a.worstDating.Milliseconds()+1), s.paint.State(a.state, strings.Join(a.verdicts, ", then ")))
 	}
-	s.speaker.Lock()
-	defer s.speaker.Unlock()
+	s.printing.Lock()
+	defer s.printing.Unlock()
 	fmt.Fprintln(s.out, table.String())
 	if !right {
 		return errors.New("the cloud's account is not what happened, which is a fault in Pulsegate")
 	}
 	fmt.Fprintf(s.out, "Every heartbeat arrived with its true time. The %s failed during the outage.\n"+
-		"The hub's death was one incident, and no valve was blamed.\n\nWhose fault the gaps were, as `pulsegate report` gives it:\n\n", victim)
+		"The hub's death was one incident, and no valve was blamed.\n\nWhose fault the gaps were, as `pulsegate report` gives it:\n\n", failing)
 	view.To(s.out, s.out).Report(availability, false, true)
 	return nil
 }

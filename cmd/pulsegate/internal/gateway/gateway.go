@@ -4,7 +4,6 @@ package gateway
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/pulsegate/pulsegate/bridge"
 	"github.com/pulsegate/pulsegate/buffer"
-	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
@@ -190,12 +188,7 @@ func (g *Gateway) Run(ctx context.Context) error {
 		g.importVerdicts()
 	}
 	g.history.Observing()
-	for verdict := range g.watcher.Verdicts {
-		g.reporter.announce(report.Report{Verdict: &verdict})
-		if g.newRoster && verdict.Cause == report.GatewayRestart {
-			g.watcher.Retell(verdict.Device) // the old box may have said otherwise since the backup
-		}
-	}
+	g.announceVerdicts()
 	g.reporter.restart(g.started)
 	migrate.LoadRetained(g.applied.Load().File.StateDir, g.broker.SeedRetained, g.Log)
 
@@ -239,20 +232,6 @@ func (g *Gateway) newRemote(c *config.Config, commands http.Handler) *remote.Ser
 	})
 	server.Authorize(c.Operators)
 	return server
-}
-
-// retained returns what an upstream that has lost its retained messages needs again.
-// That a device has yet to return from a restart is known only on the box, and so would
-// its return be. The watcher reports such a device itself, or it would stay unknown upstream.
-func (g *Gateway) retained() []buffer.Record {
-	return slices.DeleteFunc(g.broker.Retained(), func(r buffer.Record) bool {
-		var v control.Verdict
-		localOnly := r.Own && json.Unmarshal(r.Payload, &v) == nil && v.ID == "" && v.Cause == report.GatewayRestart
-		if localOnly {
-			g.watcher.Retell(v.Device)
-		}
-		return localOnly
-	})
 }
 
 func (g *Gateway) wake() {

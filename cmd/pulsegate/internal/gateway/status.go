@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/buffer/report"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/words"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
@@ -111,14 +110,4 @@ func (g *Gateway) warnings(c *applied) (warnings []report.Warning) {
 		warn("certificate_expiring", "The certificate in %s expires on %s. Replace it, and reload.", c.Expiring.Path, c.Expiring.NotAfter.Format(time.DateOnly))
 	}
 	return warnings
-}
-
-// Forget implements control.Gateway.
-func (g *Gateway) Forget(name string) bool {
-	held := g.broker.Forget(name)
-	known := g.watcher.Forget(name)
-	if !known && topic.CheckLevel(name) == nil {
-		g.store.Report(report.Report{Forget: name}) // an earlier box may have left a verdict upstream
-	}
-	return known || held
 }

@@ -17,7 +17,7 @@ type (
 
 // change is one line of output. Exactly one of its pointers is set.
 type change struct {
-	verdict   *kept
+	verdict   *storedVerdict
 	event     *event
 	gateway   *gatewayView
 	forgotten *forgotten

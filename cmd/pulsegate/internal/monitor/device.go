@@ -85,7 +85,7 @@ func (d *device) shown() verdict {
 	return v
 }
 
-func (f *fleet) applyVerdict(k *kept, retained bool, now time.Time) error {
+func (f *fleet) applyVerdict(k *storedVerdict, retained bool, now time.Time) error {
 	v := k.verdict
 	g, err := f.gateway(v.Gateway, now)
 	if err != nil {
@@ -93,7 +93,7 @@ func (f *fleet) applyVerdict(k *kept, retained bool, now time.Time) error {
 	}
 	if retained {
 		g.replayed++
-		g.doubted = g.doubted || !g.Announced // its status was cleared, and its verdicts left
+		g.statusOverdue = g.statusOverdue || !g.Announced // its status was cleared, and its verdicts left
 	} else {
 		f.noteReport(g, now)
 	}
@@ -137,7 +137,7 @@ func (f *fleet) applyVerdict(k *kept, retained bool, now time.Time) error {
 	return nil
 }
 
-func (f *fleet) addDevice(g *gateway, k *kept, retained bool, now time.Time) error {
+func (f *fleet) addDevice(g *gateway, k *storedVerdict, retained bool, now time.Time) error {
 	v := k.verdict
 	if f.devices >= f.maxDevices {
 		return fmt.Errorf("the monitor already follows %d devices; raise --max-devices", f.maxDevices)
@@ -145,13 +145,13 @@ func (f *fleet) addDevice(g *gateway, k *kept, retained bool, now time.Time) err
 	d := &device{name: v.Device, gateway: g, replayed: retained, masked: isAway(g.State)}
 	f.enrol(d)
 	d.show(v, now)
-	f.record(d, []*kept{k})
+	f.record(d, []*storedVerdict{k})
 	f.checkRoster(d, v, retained, now)
 	if d.masked && !d.unheard() && (!retained || v.State != report.Online) {
 		d.held = 1
 	}
 	if d.masked || d.unheard() {
-		k = keep(d.shown())
+		k = newStored(d.shown())
 	}
 	f.announce(d, k, remarks{Initial: retained, Derived: d.masked})
 	return nil
@@ -167,8 +167,8 @@ func (f *fleet) enrol(d *device) {
 // locate returns where v belongs in history, and whether it is there already.
 // Within a stream the ids give the order. Between streams, messages come in
 // order unless one was a retained replay; only then are clocks believed.
-func locate(history []*kept, v verdict, replay bool, now time.Time) (place int, known bool) {
-	same := func(old *kept) bool {
+func locate(history []*storedVerdict, v verdict, replay bool, now time.Time) (place int, known bool) {
+	same := func(old *storedVerdict) bool {
 		return v.ID != "" && old.ID == v.ID || old.State == v.State && old.Cause == v.Cause && old.Since.Equal(v.Since.Time) &&
 			(v.ID == "" || old.ID == history[len(history)-1].ID)
 	}
@@ -176,7 +176,7 @@ func locate(history []*kept, v verdict, replay bool, now time.Time) (place int, 
 		return i, true
 	}
 	given, numbered := parseID(v.ID)
-	newer := func(old *kept) bool {
+	newer := func(old *storedVerdict) bool {
 		if kept, ok := parseID(old.ID); ok && numbered && kept.stream == given.stream {
 			return kept.n > given.n
 		}
@@ -188,14 +188,14 @@ func locate(history []*kept, v verdict, replay bool, now time.Time) (place int, 
 	return len(history), false
 }
 
-func (f *fleet) history(d *device) ([]*kept, error) {
+func (f *fleet) history(d *device) ([]*storedVerdict, error) {
 	if history, ok := f.unsaved.histories[d]; ok {
 		return history, nil
 	}
 	return f.store.history(d.gateway.name, d.name)
 }
 
-func (f *fleet) record(d *device, history []*kept) {
+func (f *fleet) record(d *device, history []*storedVerdict) {
 	f.unsaved.noteDevice(d, history[max(len(history)-maxHistory, 0):])
 }
 
@@ -204,7 +204,7 @@ func (f *fleet) release(d *device, previous report.State) error {
 	d.masked, d.gateway.counts = false, nil
 	if d.held == 0 || d.unheard() {
 		d.held = 0
-		f.announce(d, keep(d.shown()), remarks{Previous: string(previous), Derived: true})
+		f.announce(d, newStored(d.shown()), remarks{Previous: string(previous), Derived: true})
 		return nil
 	}
 	history, err := f.history(d)
@@ -225,7 +225,7 @@ func (f *fleet) mask(g *gateway) {
 	for _, d := range g.sortedDevices() {
 		if !d.masked {
 			d.masked = true
-			f.announce(d, keep(d.shown()), remarks{Previous: string(d.present.state), Derived: true})
+			f.announce(d, newStored(d.shown()), remarks{Previous: string(d.present.state), Derived: true})
 		}
 	}
 }

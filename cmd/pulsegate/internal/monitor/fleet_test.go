@@ -118,7 +118,7 @@ func (b *bench) expectStory(gateway, name string, want ...string) {
 	b.check(err)
 	var got []string
 	for _, v := range shown {
-		got = append(got, brief(change{verdict: keep(v)}))
+		got = append(got, brief(change{verdict: newStored(v)}))
 	}
 	if !slices.Equal(got, want) {
 		b.Fatalf("history:\n got %q\nwant %q", got, want)

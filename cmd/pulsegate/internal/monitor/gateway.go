@@ -20,13 +20,13 @@ const (
 type gateway struct {
 	name string
 	gatewayRecord
-	devices  map[string]*device
-	counts   map[report.State]int // of the devices as shown; nil when stale
-	clash    *clash               // nil unless its topics are another gateway's too
-	unmaskAt time.Time            // zero unless it has just returned
-	replayed int                  // retained verdicts that the present connection has brought
-	expected int                  // those that it should, of the devices known before it
-	doubted  bool                 // a status is overdue: there has been none, or none since the broker lost our session
+	devices       map[string]*device
+	counts        map[report.State]int // of the devices as shown; nil when stale
+	clash         *clash               // nil unless its topics are another gateway's too
+	unmaskAt      time.Time            // zero unless it has just returned
+	replayed      int                  // retained verdicts that the present connection has brought
+	expected      int                  // those that it should, of the devices known before it
+	statusOverdue bool                 // there has been none, or none since the broker lost our session
 }
 
 // gatewayRecord is what the state file keeps of a gateway.
@@ -45,7 +45,7 @@ type gatewayRecord struct {
 	Forgotten int                 `json:"forgotten,omitempty"` // devices, since that health counted them
 	// Connections are the latest that sent a status, with the present one last.
 	Connections []connection `json:"connections"`
-	Events      seen         `json:"events"`
+	Events      idSet        `json:"events"`
 	Incidents   []event      `json:"incidents,omitempty"` // those that are open, without their members
 	// Unheard are the devices that only an earlier box with this id has judged, and since when.
 	Unheard  map[string]time.Time `json:"unheard,omitempty"`

@@ -116,7 +116,7 @@ func (m *Monitor) open() error {
 	if !broker.Clean {
 		broker.SessionExpiry = sessionExpiry
 	}
-	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, Patient: true, Resumes: len(m.fleet.gateways) > 0, Log: config.Log}
+	m.reports = &client.Subscription{Broker: broker, Filters: reportFilters, QoS: 1, RetryFirst: true, Resumes: len(m.fleet.gateways) > 0, Log: config.Log}
 	m.reports.Broker.MaxIncoming, m.reports.Broker.ReceiveMaximum = maxReport, reportWindow
 	if config.Webhook.URL != "" {
 		m.webhook = newWebhook(config.Webhook, store, config.Log)

@@ -14,7 +14,7 @@ const (
 	// its will was lost, as when the broker restarts.
 	longestSilence = 2*time.Hour + 10*time.Minute
 	// After the broker comes back, so long is left for the gateways to find it.
-	regathering = 3 * time.Minute
+	gatewaysReconnect = 3 * time.Minute
 	// A gateway that returns sends its verdicts first. Devices that have none are
 	// shown as they were only after those have had time to arrive.
 	settle           = time.Second
@@ -33,7 +33,7 @@ func (f *fleet) applyStatus(status report.Status, retained bool, now time.Time) 
 		return err
 	}
 	f.unsaved.noteGateway(g)
-	g.doubted = false
+	g.statusOverdue = false
 	from := connection{status.Instance, status.Connection}
 	if status.State == report.GatewayLost {
 		f.applyWill(g, from, retained, now)
@@ -88,7 +88,7 @@ func (f *fleet) applyWill(g *gateway, from connection, retained bool, now time.T
 // noteReport takes a live report as a sign of life, from a gateway whose status
 // is refused or lost. It cannot undo a will, which may have overtaken it.
 func (f *fleet) noteReport(g *gateway, now time.Time) {
-	g.Heard, g.doubted = now, false
+	g.Heard, g.statusOverdue = now, false
 	if g.Cause == noStatus {
 		f.setState(g, report.GatewayOnline, "", now, now)
 	}
@@ -136,7 +136,7 @@ func (f *fleet) setState(g *gateway, state report.GatewayState, cause string, si
 func (f *fleet) noteConnection(sessionKept bool, now time.Time) {
 	f.connected = now
 	for _, g := range f.gateways {
-		g.doubted, g.replayed, g.expected = g.doubted || !sessionKept, 0, len(g.devices)
+		g.statusOverdue, g.replayed, g.expected = g.statusOverdue || !sessionKept, 0, len(g.devices)
 		if !g.unmaskAt.IsZero() {
 			g.unmaskAt = now.Add(settle)
 		}
@@ -148,10 +148,10 @@ func (f *fleet) lostAt(g *gateway) (time.Time, string) {
 	switch {
 	case !g.Will.IsZero():
 		return clock.Later(g.Will, f.connected).Add(f.grace), connectionLost
-	case g.doubted:
-		return f.connected.Add(regathering), noStatus
+	case g.statusOverdue:
+		return f.connected.Add(gatewaysReconnect), noStatus
 	}
-	return clock.Later(g.Heard.Add(longestSilence), f.connected.Add(regathering)), noStatus
+	return clock.Later(g.Heard.Add(longestSilence), f.connected.Add(gatewaysReconnect)), noStatus
 }
 
 // advance does what has come due, and returns when to call it again.

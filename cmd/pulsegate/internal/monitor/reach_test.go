@@ -114,12 +114,12 @@ func TestAGatewayWhoseWillWasLostIsNoticed(t *testing.T) {
 
 	b = newBench(t)
 	b.send(retained(b.verdict("retired", "a", "s:1", report.Online, "", time.Hour)))
-	b.wait(regathering)
+	b.wait(gatewaysReconnect)
 	b.expect("retired/a online", "retired unreachable no_status", "retired/a"+masked)
 
 	b = site(t)
 	b.noteConnection(false, b.now)
-	b.wait(regathering)
+	b.wait(gatewaysReconnect)
 	b.expect("gw unreachable no_status", "gw/a"+masked, "gw/b"+masked)
 }
 

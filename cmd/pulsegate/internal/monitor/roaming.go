@@ -42,7 +42,7 @@ func (f *fleet) leaveRoamer(d *device) bool {
 	}
 	if r.holder == d {
 		r.elect()
-		f.changes = append(f.changes, change{verdict: keep(r.holder.shown()), remarks: remarks{Previous: string(d.state()), Derived: true}})
+		f.changes = append(f.changes, change{verdict: newStored(r.holder.shown()), remarks: remarks{Previous: string(d.state()), Derived: true}})
 	}
 	return true
 }
@@ -72,7 +72,7 @@ func (d *device) lastHeard() int64 {
 }
 
 // announce says that v is now so of d, unless another gateway knows better.
-func (f *fleet) announce(d *device, v *kept, notes remarks) {
+func (f *fleet) announce(d *device, v *storedVerdict, notes remarks) {
 	var movedFrom string
 	if r := d.roamer; r != nil {
 		former := r.holder
@@ -84,7 +84,7 @@ func (f *fleet) announce(d *device, v *kept, notes remarks) {
 		case r.holder != d && r.holder == former:
 			return
 		case r.holder != d:
-			v = keep(r.holder.shown())
+			v = newStored(r.holder.shown())
 		case former != nil && former != d:
 			notes.Previous = string(former.state())
 		}

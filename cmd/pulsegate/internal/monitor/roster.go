@@ -62,7 +62,7 @@ func (f *fleet) noteRoster(g *gateway, now time.Time) error {
 			f.setUnheard(d, now)
 		}
 		if d.unheard() != was && !d.masked {
-			f.announce(d, keep(d.shown()), remarks{Previous: string(previous), Derived: true})
+			f.announce(d, newStored(d.shown()), remarks{Previous: string(previous), Derived: true})
 		}
 	}
 	return nil

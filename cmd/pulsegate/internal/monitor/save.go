@@ -11,8 +11,8 @@ import (
 // unsaved is what has changed since the last commit.
 type unsaved struct {
 	gateways  map[string]struct{}
-	histories map[*device][]*kept // nil for one that is forgotten
-	devices   []*device           // the keys of histories, in the order in which they changed
+	histories map[*device][]*storedVerdict // nil for one that is forgotten
+	devices   []*device                    // the keys of histories, in the order in which they changed
 }
 
 func (u *unsaved) noteGateway(g *gateway) {
@@ -22,9 +22,9 @@ func (u *unsaved) noteGateway(g *gateway) {
 	u.gateways[g.name] = struct{}{}
 }
 
-func (u *unsaved) noteDevice(d *device, history []*kept) {
+func (u *unsaved) noteDevice(d *device, history []*storedVerdict) {
 	if u.histories == nil {
-		u.histories = map[*device][]*kept{}
+		u.histories = map[*device][]*storedVerdict{}
 	}
 	if _, noted := u.histories[d]; !noted {
 		u.devices = append(u.devices, d)

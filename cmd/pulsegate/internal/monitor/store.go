@@ -76,12 +76,12 @@ func (s *store) migrate() error {
 	return s.db.QueryRow("SELECT client_id FROM identity").Scan(&s.clientID)
 }
 
-func (s *store) history(gateway, device string) ([]*kept, error) {
+func (s *store) history(gateway, device string) ([]*storedVerdict, error) {
 	var encoded []byte
 	if err := s.db.QueryRow("SELECT history FROM devices WHERE gateway = ? AND name = ?", gateway, device).Scan(&encoded); err != nil {
 		return nil, storeFault(err)
 	}
-	history, err := decode[[]*kept](encoded)
+	history, err := decode[[]*storedVerdict](encoded)
 	return history, storeFault(err)
 }
 

@@ -31,9 +31,9 @@ type unpacker struct {
 	store       *store
 	log         *slog.Logger
 
-	// wary is set after a failure. The next message then goes alone: if it is
+	// sendAlone is set after a failure. The next message then goes alone: if it is
 	// refused again, none behind it is published a second time.
-	wary bool
+	sendAlone bool
 
 	republished, skipped atomic.Int64
 }
@@ -43,7 +43,7 @@ func newUnpacker(broker client.Options, store *store, config Config) *unpacker {
 	reader.ClientID += "b"
 	publisher.ClientID, publisher.Clean, publisher.SessionExpiry = broker.ClientID+"p", true, 0
 	return &unpacker{
-		batches:   &client.Subscription{Broker: reader, Filters: []string{format.BatchTopic("+")}, QoS: 1, Patient: true, Log: config.Log},
+		batches:   &client.Subscription{Broker: reader, Filters: []string{format.BatchTopic("+")}, QoS: 1, RetryFirst: true, Log: config.Log},
 		publisher: publisher, filters: config.Unpack, envelopes: config.Envelopes, maxGateways: config.MaxGateways, store: store, log: config.Log,
 	}
 }
@@ -66,8 +66,8 @@ func (u *unpacker) follow(ctx context.Context, in *client.Client) error {
 	}
 }
 
-// flight is a message on its way.
-type flight struct {
+// unconfirmed is a message that the broker has yet to acknowledge.
+type unconfirmed struct {
 	gateway string
 	id      messageID
 }
@@ -75,7 +75,7 @@ type flight struct {
 // republish returns once the broker has taken all that the batches hold. Even
 // if it fails, it remembers how far it got, so that a redelivery repeats nothing.
 func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries []client.Delivery) error {
-	run := unpacking{unpacker: u, out: out, confirmed: out.Confirmed(), sent: map[string]*seen{}, arrived: map[string]*seen{}}
+	run := unpacking{unpacker: u, out: out, confirmed: out.Confirmed(), sent: map[string]*idSet{}, arrived: map[string]*idSet{}}
 	var err error
 	for _, delivery := range deliveries {
 		err = run.send(ctx, delivery.Message)
@@ -94,7 +94,7 @@ func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries
 		return client.Fatal(saveErr)
 	}
 	if err != nil && !errors.Is(err, errStore) {
-		u.wary = true
+		u.sendAlone = true
 		return fmt.Errorf("a batch waits on the broker, as %w; if its topic is unwanted, see --unpack-only", err)
 	}
 	return err
@@ -104,8 +104,8 @@ func (u *unpacker) republish(ctx context.Context, out *client.Client, deliveries
 type unpacking struct {
 	*unpacker
 	out           *client.Client
-	sent, arrived map[string]*seen // by gateway
-	inFlight      []flight
+	sent, arrived map[string]*idSet // by gateway
+	inFlight      []unconfirmed
 	confirmed     int64
 }
 
@@ -153,12 +153,12 @@ func (r *unpacking) send(ctx context.Context, batch message.Message) error {
 			return err
 		}
 		r.sent[at.gateway].add(id)
-		r.inFlight = append(r.inFlight, flight{at.gateway, id})
-		if r.wary {
+		r.inFlight = append(r.inFlight, unconfirmed{at.gateway, id})
+		if r.sendAlone {
 			if err := r.out.Flush(ctx); err != nil {
 				return err
 			}
-			r.wary = false
+			r.sendAlone = false
 		}
 	}
 	r.settle()
@@ -181,7 +181,7 @@ func (r *unpacking) load(gateway string) error {
 	}
 	var (
 		encoded       []byte
-		sent, arrived seen
+		sent, arrived idSet
 	)
 	err := r.store.db.QueryRow("SELECT seen FROM unpacked WHERE gateway = ?", gateway).Scan(&encoded)
 	if err == nil {
@@ -194,7 +194,7 @@ func (r *unpacking) load(gateway string) error {
 	return nil
 }
 
-func (u *unpacker) save(arrived map[string]*seen) error {
+func (u *unpacker) save(arrived map[string]*idSet) error {
 	return u.store.commit(func(tx *sql.Tx) error {
 		for gateway, ids := range arrived {
 			ids.trim(maxUnpackedRuns)

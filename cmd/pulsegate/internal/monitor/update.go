@@ -63,6 +63,6 @@ func parseUpdate(delivery client.Delivery, now time.Time) (update, error) {
 		return func(f *fleet) error { f.forgetDevice(at, now); return nil }, nil
 	}
 	v, err := parseVerdict(at, payload, report.Time{Time: now})
-	k := keep(v)
+	k := newStored(v)
 	return func(f *fleet) error { return f.applyVerdict(k, retained, now) }, err
 }

@@ -60,13 +60,17 @@ var allowed = map[string]operation{
 func (o operation) describe(query url.Values) string {
 	parts := []string{o.command}
 	for _, name := range slices.Sorted(maps.Keys(query)) {
-		value := strings.Join(strings.Fields(strings.Join(query[name], " ")), " ")
+		value := strings.TrimSpace(strings.Join(query[name], " "))
 		if len(query) > 1 && value != "" {
 			value = name + "=" + value
 		}
 		parts = append(parts, value)
 	}
-	return words.Clip(strings.Join(strings.Fields(strings.Join(parts, " ")), " "), 300)
+	text := strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+	if text == o.command {
+		text += " --all"
+	}
+	return words.Clip(text, 300)
 }
 
 // expires returns when s is too late. A silence that began after its maintenance would hide real failures.

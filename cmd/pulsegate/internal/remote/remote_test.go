@@ -572,3 +572,16 @@ func FuzzNothingFromTheBrokerCrashesEitherEnd(f *testing.F) {
 		}
 	})
 }
+
+func TestEventSaysWhatAChangeWasFor(t *testing.T) {
+	for want, got := range map[string]string{
+		"buffer drop --all":           allowed["POST /buffer/drop"].describe(nil),
+		"silence end --all":           allowed["POST /silence/end"].describe(url.Values{"which": {""}}),
+		"silence for=2h pattern=pump": allowed["POST /silence"].describe(url.Values{"for": {"2h"}, "pattern": {"pump"}, "reason": {""}}),
+		"99 pump-99 pump-99 p…":       allowed[revoke].describe(url.Values{"name": slices.Repeat([]string{"pump-99"}, 100)}),
+	} {
+		if !strings.HasSuffix(got, want) {
+			t.Errorf("got %q, want it to end in %q", got, want)
+		}
+	}
+}

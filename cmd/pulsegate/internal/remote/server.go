@@ -288,3 +288,12 @@ func (s *Server) finish(change *control.Change, result string, err error) {
 	s.Report(report.Event[clock.Stamp]{Type: report.RemoteChange, Time: s.Clock.Stamp(), Cause: result, Signer: change.Signer, Message: message})
 	_ = s.journal.save() // at worst, the next start calls it interrupted
 }
+
+// Link is the gateway's connection to its upstream. A broker may close it on a topic that
+// it forbids, so a failed Send is not tried again at every connection: the uplink would stay down.
+type Link interface {
+	// Send returns nil once the broker has acknowledged the message.
+	Send(ctx context.Context, topic string, payload []byte, retain bool) error
+	// MaxPayload is zero while there is no connection.
+	MaxPayload() int
+}

@@ -16,32 +16,32 @@ import (
 // the number of gateways alone.
 const maxNamedDevices = 200
 
-func own(name, help string) metric { return metric{"pulsegate_" + name, help} }
+func prefixed(name, help string) metric { return metric{"pulsegate_" + name, help} }
 
 var (
-	healthy      = own("healthy", "1 while /healthz says ok.")
-	gatewayInfo  = own("gateway_info", "What the gateway runs.")
-	statusAge    = own("status_age_seconds", "How old a monitor's figures for the gateway are.")
-	siteSilenced = own("site_silenced", "1 while the whole site is silenced.")
-	uplinkUp     = own("uplink_up", "1 while the gateway has a working session upstream.")
-	uplinkDown   = own("uplink_down_seconds", "How long the uplink has been down, and why; absent while it is up.")
-	uplinkBytes  = own("uplink_daily_bytes", "Bytes of IP packets on the uplink in a day, in both directions.")
-	uplinkRTT    = own("uplink_rtt_seconds", "The round trip to the upstream broker.")
-	warning      = own("warning", "1 for each warning that stands.")
-	certificate  = own("certificate_expiry_timestamp_seconds", "When the first of the gateway's certificates expires.")
+	healthy      = prefixed("healthy", "1 while /healthz says ok.")
+	gatewayInfo  = prefixed("gateway_info", "What the gateway runs.")
+	statusAge    = prefixed("status_age_seconds", "How old a monitor's figures for the gateway are.")
+	siteSilenced = prefixed("site_silenced", "1 while the whole site is silenced.")
+	uplinkUp     = prefixed("uplink_up", "1 while the gateway has a working session upstream.")
+	uplinkDown   = prefixed("uplink_down_seconds", "How long the uplink has been down, and why; absent while it is up.")
+	uplinkBytes  = prefixed("uplink_daily_bytes", "Bytes of IP packets on the uplink in a day, in both directions.")
+	uplinkRTT    = prefixed("uplink_rtt_seconds", "The round trip to the upstream broker.")
+	warning      = prefixed("warning", "1 for each warning that stands.")
+	certificate  = prefixed("certificate_expiry_timestamp_seconds", "When the first of the gateway's certificates expires.")
 
-	devices         = own("devices", "Devices in each state.")
-	devicesAlerting = own("devices_alerting", "Devices that are failed or unreachable, and not silenced.")
-	deviceDown      = own("device_down_seconds", "How long a device has been failed or unreachable; absent while it is not.")
-	devicesUnnamed  = own("devices_unnamed", "Devices that are down, and that pulsegate_device_down_seconds had no room to name.")
+	devices         = prefixed("devices", "Devices in each state.")
+	devicesAlerting = prefixed("devices_alerting", "Devices that are failed or unreachable, and not silenced.")
+	deviceDown      = prefixed("device_down_seconds", "How long a device has been failed or unreachable; absent while it is not.")
+	devicesUnnamed  = prefixed("devices_unnamed", "Devices that are down, and that pulsegate_device_down_seconds had no room to name.")
 
-	bufferMessages = own("buffer_messages", "Messages waiting to go upstream.")
-	bufferBytes    = own("buffer_bytes", "Bytes that the waiting messages take.")
-	bufferFill     = own("buffer_fill_ratio", "How full the buffer is, from 0 to 1.")
-	bufferOldest   = own("buffer_oldest_age_seconds", "The age of the oldest waiting message.")
-	bufferDropped  = own("buffer_dropped_total", "Messages that were thinned, expired or overflowed a queue.")
-	deadLetters    = own("buffer_dead_letters", "Messages set aside because the upstream will not take them.")
-	bufferWear     = own("buffer_daily_write_bytes", "Bytes written to flash in a day, at the present rate.")
+	bufferMessages = prefixed("buffer_messages", "Messages waiting to go upstream.")
+	bufferBytes    = prefixed("buffer_bytes", "Bytes that the waiting messages take.")
+	bufferFill     = prefixed("buffer_fill_ratio", "How full the buffer is, from 0 to 1.")
+	bufferOldest   = prefixed("buffer_oldest_age_seconds", "The age of the oldest waiting message.")
+	bufferDropped  = prefixed("buffer_dropped_total", "Messages that were thinned, expired or overflowed a queue.")
+	deadLetters    = prefixed("buffer_dead_letters", "Messages set aside because the upstream will not take them.")
+	bufferWear     = prefixed("buffer_daily_write_bytes", "Bytes written to flash in a day, at the present rate.")
 )
 
 func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
@@ -49,7 +49,7 @@ func (s *Server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	problem := s.ping(r.Context())
 	e.add(healthy, oneIf(problem == nil))
 	for _, counter := range s.config.Counters {
-		e.add(own(counter.Name, counter.Help), counter.Value())
+		e.add(prefixed(counter.Name, counter.Help), counter.Value())
 	}
 	if !s.walk(r, func() { s.addSites(e, errors.Is(problem, ErrCutOff)) }) {
 		return

@@ -21,13 +21,21 @@ func (v View) Settings(settings []control.Setting) {
 	}
 }
 
+// Reloaded writes what a reload did.
+func (v View) Reloaded(r control.Reloaded) {
+	v.changes(r, "Reloaded:", "Reloaded; nothing had changed.")
+}
+
 // Changed writes what a change of overrides did.
 func (v View) Changed(r control.Reloaded) {
+	v.changes(r, "Changed:", "Done; the settings in force are the same as before.")
+}
+
+func (v View) changes(r control.Reloaded, heading, ifNone string) {
 	if len(r.Changes) == 0 {
-		v.Say("Done; the settings in force are the same as before.")
-		return
+		heading = ifNone
 	}
-	v.Say("Changed:")
+	v.Say("%s", heading)
 	for _, change := range r.Changes {
 		v.Item(change)
 	}

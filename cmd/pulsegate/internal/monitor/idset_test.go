@@ -8,7 +8,7 @@ import (
 
 func TestSeenAgreesWithAMap(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 2))
-	var set seen
+	var set idSet
 	model := map[messageID]bool{}
 	for range 20_000 {
 		id := messageID{fmt.Sprint("s", random.IntN(3)), random.Uint64N(300)}
@@ -28,7 +28,7 @@ func TestSeenAgreesWithAMap(t *testing.T) {
 }
 
 func TestSeenForgetsTheOldest(t *testing.T) {
-	var set seen
+	var set idSet
 	for n := range uint64(1000) {
 		set.add(messageID{fmt.Sprint(n / 10), 2 * n})
 	}

@@ -1,15 +1,15 @@
 package monitor
 
-// kept is a verdict that is encoded once, though both the output and the state file take its JSON.
-type kept struct {
+// storedVerdict is a verdict that is encoded once, though both the output and the state file take its JSON.
+type storedVerdict struct {
 	verdict // never changed
 	encoded []byte
 }
 
-func keep(v verdict) *kept { return &kept{verdict: v} }
+func newStored(v verdict) *storedVerdict { return &storedVerdict{verdict: v} }
 
 // json is for the goroutine that announces.
-func (k *kept) json() []byte {
+func (k *storedVerdict) json() []byte {
 	if k.encoded == nil {
 		k.encoded = marshal(&k.verdict)
 	}
@@ -17,7 +17,7 @@ func (k *kept) json() []byte {
 }
 
 // appendHistory adds the JSON array that the state file holds of a device.
-func appendHistory(text []byte, history []*kept) []byte {
+func appendHistory(text []byte, history []*storedVerdict) []byte {
 	text = append(text, '[')
 	for i, k := range history {
 		if i > 0 {

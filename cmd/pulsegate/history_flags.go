@@ -6,11 +6,9 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/history"
@@ -21,16 +19,16 @@ import (
 // The monitor's systemd unit keeps its state here.
 const monitorServiceDir = "/var/lib/pulsegate-monitor"
 
-// whose are the flags that turn a command from the gateway to a monitor.
-type whose struct {
+// sourceFlags turn a command from the gateway to a monitor.
+type sourceFlags struct {
 	Fleet bool   `help:"Ask the monitor on this machine, and not the gateway."`
 	State string `type:"path" placeholder:"FILE" help:"Ask the monitor that has this state file."`
 }
 
-func (w whose) isMonitor() bool { return w.Fleet || w.State != "" }
+func (w sourceFlags) isMonitor() bool { return w.Fleet || w.State != "" }
 
 // client returns the way to the monitor, if that is asked for, or else to gateway.
-func (w whose) client(gateway control.Client) (control.Client, error) {
+func (w sourceFlags) client(gateway control.Client) (control.Client, error) {
 	if !w.isMonitor() {
 		return gateway, nil
 	}
@@ -58,7 +56,7 @@ func (w whose) client(gateway control.Client) (control.Client, error) {
 }
 
 // ask gives use the running gateway or monitor.
-func (w whose) ask(gateway control.Client, use func(control.Client) error) error {
+func (w sourceFlags) ask(gateway control.Client, use func(control.Client) error) error {
 	client, err := w.client(gateway)
 	if err != nil {
 		return err
@@ -71,7 +69,7 @@ func (w whose) ask(gateway control.Client, use func(control.Client) error) error
 }
 
 // read is ask, but turns to the history on disk if its owner is not running.
-func (w whose) read(ctx context.Context, gateway control.Client, use func(control.Client) error) error {
+func (w sourceFlags) read(ctx context.Context, gateway control.Client, use func(control.Client) error) error {
 	client, err := w.client(gateway)
 	if err != nil {
 		return err
@@ -96,22 +94,17 @@ func (w whose) read(ctx context.Context, gateway control.Client, use func(contro
 	defer stored.Close()
 	mux := http.NewServeMux()
 	control.HandleHistory(mux, stored)
-	signal.Ignore(syscall.SIGPIPE) // dying of `| head` would leave the database unclosed
-	err = control.StandIn(ctx, mux, use)
-	if errors.Is(err, syscall.EPIPE) {
-		return nil
-	}
-	return err
+	return outlivingPipe(func() error { return control.StandIn(ctx, mux, use) })
 }
 
-// choice are the flags that choose a part of the history, beside --since.
-type choice struct {
+// queryFlags choose a part of the history, beside --since.
+type queryFlags struct {
 	Devices string        `arg:"" optional:"" name:"pattern" help:"Only these devices, as in 'pump-*'."`
 	Until   history.Bound `placeholder:"WHEN" help:"The end of the span (default: now)."`
 	Site    string        `placeholder:"PATTERN" help:"Only these gateways of a fleet."`
-	whose
+	sourceFlags
 }
 
-func (c choice) query(since history.Bound) history.Query {
+func (c queryFlags) query(since history.Bound) history.Query {
 	return history.Query{Since: since, Until: c.Until, Gateways: c.Site, Devices: c.Devices}
 }

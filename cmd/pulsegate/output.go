@@ -4,35 +4,13 @@ import (
 	"bufio"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/cli/view"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/config"
-	"github.com/pulsegate/pulsegate/cmd/pulsegate/internal/control"
 )
-
-// configPath is the value of --config.
-type configPath string
-
-// gateway returns a client for the gateway that runs on this config.
-func (path configPath) gateway() (control.Client, error) {
-	file, err := config.Locate(string(path))
-	if err != nil {
-		return control.Client{}, err
-	}
-	return control.Client{Dir: file.StateDir}, nil
-}
-
-// needsRoot adds the usual cure to a lack of permission.
-func needsRoot(err error) error {
-	if errors.Is(err, fs.ErrPermission) {
-		return fmt.Errorf("%w; run the command with sudo, or set state_dir to a folder of your own", err)
-	}
-	return err
-}
 
 // format is the flag of every command that reports.
 type format struct {
@@ -75,4 +53,13 @@ func showLines[T any](f format, count *int, text func(view.View, T)) func([]byte
 		text(terminal, value)
 		return nil
 	}
+}
+
+// outlivingPipe runs a command that has a database open. Dying of `| head` would leave that unclosed.
+func outlivingPipe(run func() error) error {
+	signal.Ignore(syscall.SIGPIPE)
+	if err := run(); !errors.Is(err, syscall.EPIPE) {
+		return err
+	}
+	return nil
 }

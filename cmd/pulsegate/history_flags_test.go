@@ -24,12 +24,12 @@ func TestFleetMeansTheMonitorThatRuns(t *testing.T) {
 	stopped, first, second := state("stopped"), state("first"), state("second")
 
 	start(first)
-	if client, err := (whose{Fleet: true}).client(control.Client{}); err != nil || client.Dir != monitor.Folder(first) {
+	if client, err := (sourceFlags{Fleet: true}).client(control.Client{}); err != nil || client.Dir != monitor.Folder(first) {
 		t.Errorf("with one monitor running, --fleet asks %q: %v", client.Dir, err)
 	}
 
 	start(second)
-	_, err := whose{Fleet: true}.client(control.Client{})
+	_, err := sourceFlags{Fleet: true}.client(control.Client{})
 	if err == nil || !strings.Contains(err.Error(), first) || !strings.Contains(err.Error(), second) || strings.Contains(err.Error(), stopped) {
 		t.Errorf("with two running, the error should name just those: %v", err)
 	}

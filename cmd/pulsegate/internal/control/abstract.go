@@ -13,30 +13,30 @@ import (
 )
 
 // A read-only or full disk cannot take the socket's file, and that is when status
-// is wanted most. The spare socket is an abstract one, named after the folder.
+// is wanted most. An abstract socket then stands in, named after the folder.
 // It has no permissions, so each end checks who holds the other.
 
-func spareAddress(dir *os.File) (address string, owner uint32, err error) {
+func abstractAddress(dir *os.File) (address string, owner uint32, err error) {
 	var stat unix.Stat_t
 	err = unix.Fstat(int(dir.Fd()), &stat)
 	return fmt.Sprintf("@pulsegate/%x/%x", stat.Dev, stat.Ino), stat.Uid, err
 }
 
-func listenSpare(dir *os.File) (net.Listener, error) {
-	address, owner, err := spareAddress(dir)
+func listenAbstract(dir *os.File) (net.Listener, error) {
+	address, owner, err := abstractAddress(dir)
 	if err != nil {
 		return nil, err
 	}
 	listener, err := net.Listen("unix", address)
-	return spareListener{listener, owner}, err
+	return abstractListener{listener, owner}, err
 }
 
-type spareListener struct {
+type abstractListener struct {
 	net.Listener
 	owner uint32
 }
 
-func (l spareListener) Accept() (net.Conn, error) {
+func (l abstractListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.Listener.Accept()
 		if err != nil || trusted(conn, l.owner) {
@@ -46,8 +46,8 @@ func (l spareListener) Accept() (net.Conn, error) {
 	}
 }
 
-func dialSpare(ctx context.Context, dir *os.File) (net.Conn, error) {
-	address, owner, err := spareAddress(dir)
+func dialAbstract(ctx context.Context, dir *os.File) (net.Conn, error) {
+	address, owner, err := abstractAddress(dir)
 	if err != nil {
 		return nil, err
 	}

@@ -23,17 +23,17 @@ func parseID(text string) (messageID, bool) {
 	return messageID{stream, n}, err == nil
 }
 
-// seen is a set of ids, with the stream that was last added to at its end. The
+// idSet is a set of ids, with the stream that was last added to at its end. The
 // highest id alone would not do: a message that the broker refused at first
 // comes after higher ones.
-type seen []stream
+type idSet []stream
 
 type stream struct {
 	Name string      `json:"stream"`
 	Runs [][2]uint64 `json:"runs"` // first and last n, in order and apart
 }
 
-func (s seen) find(name string) int {
+func (s idSet) find(name string) int {
 	return slices.IndexFunc(s, func(st stream) bool { return st.Name == name })
 }
 
@@ -42,7 +42,7 @@ func (st *stream) reaching(n uint64) int {
 	return sort.Search(len(st.Runs), func(i int) bool { return st.Runs[i][1] >= n })
 }
 
-func (s seen) has(id messageID) bool {
+func (s idSet) has(id messageID) bool {
 	at := s.find(id.stream)
 	if at < 0 {
 		return false
@@ -52,7 +52,7 @@ func (s seen) has(id messageID) bool {
 }
 
 // add takes an id that the set does not have.
-func (s *seen) add(id messageID) {
+func (s *idSet) add(id messageID) {
 	st := stream{Name: id.stream}
 	if at := s.find(id.stream); at >= 0 {
 		st = (*s)[at]
@@ -71,7 +71,7 @@ func (s *seen) add(id messageID) {
 }
 
 // trim forgets all but the latest runs. That can cost a duplicate, never a loss.
-func (s seen) trim(runs int) {
+func (s idSet) trim(runs int) {
 	for i := range slices.Backward(s) {
 		s[i].Runs = slices.Delete(s[i].Runs, 0, max(len(s[i].Runs)-runs, 0))
 		runs -= len(s[i].Runs)
