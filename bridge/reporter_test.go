@@ -105,6 +105,7 @@ func TestBacklogPassesABrokerThatForbidsSeveralThingsAtOnce(t *testing.T) {
 		{[]string{"pulsegate/", "gate/bad"}, mock.Close, mock.Accept},
 		{[]string{"pulsegate/", "gate/bad"}, mock.Close, mock.Close},
 		{[]string{"pulsegate/"}, 0x87, 0x87},
+		{[]string{statusTopic, eventsTopic, "pulsegate/gw/devices/d"}, mock.Close, mock.Accept}, // it allows a detour
 		{[]string{statusTopic, "gate/bad"}, mock.Close, mock.Accept},
 		{[]string{statusTopic, "pulsegate/gw/cmd"}, mock.Close, mock.Accept},
 		{[]string{statusTopic, "pulsegate/gw/cmd"}, mock.Ignore, mock.Accept},
