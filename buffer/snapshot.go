@@ -21,6 +21,9 @@ func (s *Store) Snapshot(ctx context.Context, path string) error {
 	defer os.RemoveAll(dir)
 	copied := (&disk.Dir{Path: dir}).Database()
 
+	if !s.options.ReadOnly {
+		_ = s.Flush() // for the latest verdicts; a full disk is no reason to give no backup
+	}
 	s.committer.mu.Lock()
 	finish, err := s.committer.files.Copy(copied)
 	s.committer.mu.Unlock()

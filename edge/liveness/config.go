@@ -160,8 +160,6 @@ func (c Config) periodOf(name string) Period {
 	return Period{}
 }
 
-func matchAny(patterns []string, name string) bool { return glob.MatchAny(patterns, name) }
-
 func checkPatterns(patterns []string) error {
 	for _, pattern := range patterns {
 		if err := glob.Check(pattern); err != nil {

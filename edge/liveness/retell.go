@@ -15,7 +15,9 @@ func (j *Judge) Retell(name string, now clock.Instant) {
 	case d.status == verdict.Restarted && d.told != verdict.Restarted:
 		r.tell(d, r.entry(d, verdict.Restarted, r.started, now, []evidence.Fact{evidence.Restarted.Plain()}), now)
 	default:
-		r.out.Reports = append(r.out.Reports, report.Report{Verdict: new(d.history.Latest().Report(name))})
+		e := d.history.Latest()
+		e.Decided = r.stamp(now)
+		r.out.Reports = append(r.out.Reports, report.Report{Verdict: new(e.Report(name))})
 		r.wakeBy(now)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/buffer/glob"
 	"github.com/pulsegate/pulsegate/buffer/message/topic"
 	"github.com/pulsegate/pulsegate/edge"
 	"github.com/pulsegate/pulsegate/edge/liveness/rules"
@@ -46,7 +47,7 @@ type roster struct {
 
 func (r *roster) classify(d *device) {
 	// A name that cannot be a level of a topic has nowhere to put its verdict.
-	d.expected, d.ignored = false, matchAny(r.config.Ignore, d.name) || topic.CheckLevel(d.name) != nil
+	d.expected, d.ignored = false, glob.MatchAny(r.config.Ignore, d.name) || topic.CheckLevel(d.name) != nil
 	period := r.config.periodOf(d.name)
 	d.away = period.Away
 	d.habit.Fix(period.Every)
@@ -183,7 +184,7 @@ func (r *roster) takesName(c *Conn, sign rules.Sign, at clock.Instant) bool {
 		return true
 	case r.hasRoomFor(from):
 		return r.byName[sign.Device] != nil ||
-			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !matchAny(r.config.Ignore, sign.Device) && topic.CheckLevel(sign.Device) == nil
+			len(sign.Device)+len(sign.Parent)+len(sign.Group) <= longestInTopic && !glob.MatchAny(r.config.Ignore, sign.Device) && topic.CheckLevel(sign.Device) == nil
 	case r.byName[sign.Device] != nil && (sign.Group == "" || len(r.all) < 2*r.config.MaxDevices):
 		return sign.Parent == "" || r.byName[sign.Parent] != nil || c.isNamedInWill(sign.Parent)
 	}

@@ -92,9 +92,14 @@ func TestMonitorBelievesTheSpareAndNotWhatTheOldBoxSaidAfterItsBackup(t *testing
 	t.Parallel()
 	m := rig.StartMosquitto(t, rig.MosquittoOptions{})
 	monitor := monitorStart(t, m)
-	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{m.Port.URL()}, Identities: []string{"mended", "newcomer"}})
+	g := rig.StartGateway(t, rig.GatewayOptions{Upstream: []string{m.Port.URL()}, Identities: []string{"mended", "newcomer", "visitor"}})
 	crash := pageBeat(t, nil, g.PSK.Addr(), "mended")
 	monitor.await("gw", "mended", "online")
+	visitor := g.As("visitor").Connect(t, mqtt.Options{ClientID: "visitor"})
+	rig.Check(t, visitor.Publish(mqtt.Message{Topic: mqtt.HeartbeatTopic("visitor"), QoS: 1, Payload: []byte("up")}))
+	monitor.await("gw", "visitor", "online")
+	g.Run("key", "revoke", "visitor")
+	monitor.await("gw", "visitor", "unknown")
 	file := filepath.Join(rig.TempDir(t), "gw.tar.gz")
 	g.Run("backup", file)
 	pageBeat(t, nil, g.PSK.Addr(), "newcomer")
@@ -109,8 +114,15 @@ func TestMonitorBelievesTheSpareAndNotWhatTheOldBoxSaidAfterItsBackup(t *testing
 	for _, watcher := range []*monitorRun{monitor, monitorStart(t, m)} {
 		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="failed"} 0`)
 		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 1`)
-		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="unknown"} 1`)
+		watcher.awaitMetric(`pulsegate_devices{gateway="gw",state="unknown"} 2`)
+		watcher.awaitMetric(`pulsegate_warning{code="devices_not_returned",gateway="gw"} 1`)
 	}
+	g.Run("devices", "forget", "-f", "newcomer") // the only one that the spare knows nothing of
+	monitor.awaitMetric(`pulsegate_devices{gateway="gw",state="unknown"} 1`)
+	rig.Eventually(t, "the warning to end", func() bool {
+		_, metrics := monitor.get("/metrics")
+		return !strings.Contains(metrics, "devices_not_returned")
+	})
 }
 
 func TestBrokerThatLostEverythingGetsVerdictsThatAMonitorBelieves(t *testing.T) {
@@ -132,7 +144,10 @@ func TestBrokerThatLostEverythingGetsVerdictsThatAMonitorBelieves(t *testing.T) 
 			verdicts.Wait("#", 1) // the uplink is back before the device is
 			pageBeat(t, nil, g.PSK.Addr(), "pump")
 		}
-		verdicts.WaitFor("#", func(m rig.Received) bool { return rig.Decode[rig.Verdict](t, m.Payload).State == report.Online })
+		verdicts.WaitFor("#", func(m rig.Received) bool {
+			v := rig.Decode[rig.Verdict](t, m.Payload)
+			return v.State == report.Online && v.Roster != ""
+		})
 		monitorStart(t, m).awaitMetric(`pulsegate_devices{gateway="gw",state="online"} 1`)
 	}
 }

@@ -28,8 +28,9 @@ func (g *Gateway) retained() []buffer.Record {
 func (g *Gateway) announceVerdicts() {
 	for verdict := range g.watcher.Verdicts {
 		g.reporter.announce(report.Report{Verdict: &verdict})
-		if g.newRoster && verdict.Cause == report.GatewayRestart {
-			g.watcher.Retell(verdict.Device) // the old box may have said otherwise since the backup
+		// The old box may have said otherwise since the backup. A failure from before it may be long mended.
+		if g.newRoster && !verdict.State.IsDown() {
+			g.watcher.Retell(verdict.Device)
 		}
 	}
 }

@@ -169,7 +169,7 @@ func (f *fleet) enrol(d *device) {
 // order unless one was a retained replay; only then are clocks believed.
 func locate(history []*storedVerdict, v verdict, replay bool, now time.Time) (place int, known bool) {
 	same := func(old *storedVerdict) bool {
-		return v.ID != "" && old.ID == v.ID || old.State == v.State && old.Cause == v.Cause && old.Since.Equal(v.Since.Time) &&
+		return v.ID != "" && old.ID == v.ID || old.Roster == v.Roster && old.State == v.State && old.Cause == v.Cause && old.Since.Equal(v.Since.Time) &&
 			(v.ID == "" || old.ID == history[len(history)-1].ID)
 	}
 	if i := slices.IndexFunc(history, same); i >= 0 {
