@@ -101,7 +101,7 @@ func (r *restoration) stage() error {
 	r.service = ownerOf(r.state)
 	pin := map[string]any{}
 	for {
-		header, err := r.archive.Next()
+		header, err := r.Next()
 		if errors.Is(err, io.EOF) {
 			return r.stagePin(pin)
 		}
