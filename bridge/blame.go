@@ -57,7 +57,7 @@ func blame(s *session, how ending) (isolated bool) {
 			if !restarted {
 				owner.tryAnswered(&refusal, time.Now())
 			}
-			s.sender.refusals.explained = true
+			s.sender.refusals.explained, owner.endedConnection = true, true
 			return true
 		}
 	case *stream:
@@ -66,22 +66,24 @@ func blame(s *session, how ending) (isolated bool) {
 			return l.head.failures > 1 // one proves nothing: it may be the start of an outage
 		}
 	}
+	atFirstStatus := oldest.Of.owner == s.reporter && !s.up
+	if atFirstStatus && how == provoked && suspect {
+		isolated = carried.statusPause.Retrying()
+		carried.statusPause.Closed(s.commands != nil)
+	}
 	for _, from := range carried.sender.backlog {
-		if from.head.refusal.Closes {
+		if from.head.refusal.Closes && !isolated {
 			from.head.failures = 0 // the link breaks without that message
 		}
 	}
 	switch {
 	case how == silent && oldest.Of.owner == s.sender.retrier:
 		s.sender.refusals.policy.Interrupted()
-	case !suspect, how == silent && oldest.Of.content == 0:
+	case !suspect, how == silent && oldest.Of.content == 0, atFirstStatus:
 	case w.Count == 0:
 		if !s.out.delivered && s.omitsStatus() {
 			carried.statusPause.Clear() // it closes without one, too
 		}
-	case oldest.Of.owner == s.reporter && !s.up:
-		isolated = carried.statusPause.Retrying()
-		carried.statusPause.Closed(s.commands != nil)
 	default:
 		return suspectAll(s, refusal)
 	}

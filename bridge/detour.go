@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/pulsegate/pulsegate/bridge/aside"
 	"github.com/pulsegate/pulsegate/bridge/command"
 	"github.com/pulsegate/pulsegate/bridge/dial"
 	"github.com/pulsegate/pulsegate/bridge/link"
@@ -35,6 +36,7 @@ type detour struct {
 	strikes     int        // in a row
 	next        *dial.Conn // the stalled connection, if a detour is due
 	active      bool       // the present connection is one
+	heldBack    bool       // it has set messages aside, which the session is to send
 	sessionLost bool       // found beside the last detour, and not yet reported
 }
 
@@ -49,10 +51,11 @@ func (d *detour) left(s *session) {
 func (d *detour) ended(s *session, how ending, overLarge bool) {
 	young := s.conn.Heard().Sub(s.started) < d.env.timing.stable
 	switch {
-	case d.active && s.up && time.Since(s.started) >= d.env.timing.stable: // the session was tried beside it, in vain
+	case d.active && s.up && time.Since(s.started) >= d.env.timing.stable, // the session was tried beside it, in vain
+		d.active && s.up && how != broken && s.out.window.Count > 0: // a message may be the cause, and is found only here
 		d.next = s.conn
 		return
-	case d.active && s.up, how == broken && !s.up: // neither says anything about the session
+	case d.active && s.up, how == broken && !s.up, s.sender.retrier.endedConnection: // none says anything about the session
 		return
 	case d.active: // it did no better, so the other causes get twice the tries
 		d.strikes = -detourAfter
@@ -106,7 +109,17 @@ func (d *detour) refusal(upstream string, version link.Version) *link.Refusal {
 	if !tied && d.config.Routes.Subscription(upstream) == "" {
 		return nil
 	}
+	d.heldBack = true
 	return &link.Refusal{Foreseen: true, Code: link.NotAuthorized, Reason: "this topic needs the gateway's own session, which a command has stalled"}
+}
+
+// release has the session begin with what a detour has set aside.
+func (d *detour) release(policy *aside.Policy) {
+	if d.heldBack {
+		d.heldBack = false
+		policy.Restart()
+		policy.RetryAll(time.Now())
+	}
 }
 
 // awaitSession runs beside a detour to url, and returns when that should end. Each try of the session waits

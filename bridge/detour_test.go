@@ -25,6 +25,7 @@ type stall struct {
 	atReplay   bool        // only once it has subscribed, as at a retained message of QoS 0
 	discarding bool        // the broker acknowledges the second id's messages, and passes none on
 	forgetful  bool        // the broker keeps no session
+	forbidden  string      // the broker closes any connection at this topic
 	on         atomic.Bool
 }
 
@@ -41,6 +42,9 @@ func (s *stall) start(t *testing.T, config Config, prepare func(*fixture)) (*fix
 		Publish: func(c *mock.Conn, m mqtt.Message) mock.Answer {
 			if strings.HasSuffix(m.Topic, checkName) && !s.discarding {
 				c.Deliver(m)
+			}
+			if m.Topic == s.forbidden {
+				return mock.Close
 			}
 			early := s.atReplay && !subscribed[c] && m.Topic == statusTopic
 			return when(s.on.Load() && !isSecond(c) && !early, s.answer)
@@ -107,6 +111,18 @@ func TestBacklogPassesACommandThatStopsTheSession(t *testing.T) {
 			})
 		}
 	})
+}
+
+func TestDetourGetsPastAMessageThatTheBrokerClosesOn(t *testing.T) {
+	t.Parallel()
+	f, broker := (&stall{answer: mock.Close, forbidden: "gate/bad"}).start(t, Config{}, func(f *fixture) {
+		f.env.timing.firstOmission, f.env.timing.aside.ClosingRetry = time.Minute, time.Hour
+	})
+	f.waitWarning(status.CommandsStalled, "-check")
+	f.put(message.Message{Topic: "gate/bad", QoS: 1})
+	f.beats(10)
+	f.waitSetAside(1)
+	equal(t, "arrivals", firstArrivals(payloads(taken(broker, beatTopic))), counting(10))
 }
 
 func TestDetourEndsAtABrokerThatKeepsNoSession(t *testing.T) {

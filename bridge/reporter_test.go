@@ -161,6 +161,7 @@ func TestTryingAForbiddenStatusAgainIsNoOutage(t *testing.T) {
 			last := broker.Last().Number
 			eventually(t, "another try", func() bool { return broker.Last().Number > last+1 })
 		}
+		f.waitUp() // with nothing to send
 		f.beats(1)
 		f.waitDrained()
 		equal(t, "outages", len(firstArrivals(payloads(taken(broker, eventsTopic)))), 1)

@@ -19,9 +19,10 @@ type retrier struct {
 	open     func(*source) *stream
 	backlog  [2]*stream
 
-	releasing *stream // nil unless a queue is being released
-	tried     *entry  // nil unless a try is in flight
-	wentAlone bool    // the last try did, and the backlog has had no turn since
+	releasing       *stream // nil unless a queue is being released
+	tried           *entry  // nil unless a try is in flight
+	wentAlone       bool    // the last try did, and the backlog has had no turn since
+	endedConnection bool    // a try did, with nothing else in flight
 }
 
 // send takes the steps that are due. It reports whether the next stream may send.

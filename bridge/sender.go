@@ -77,10 +77,10 @@ func newSender(env *environment, config Config, memory *senderMemory, out *publi
 }
 
 // takeAcks also removes from the buffer what the broker has accepted.
-func (s *sender) takeAcks(now time.Time) {
-	answered := s.out.takeAcks(now)
+func (s *sender) takeAcks(now time.Time) (answered bool) {
+	answered = s.out.takeAcks(now)
 	if !answered {
-		return
+		return false
 	}
 	restoring := s.restoration.streams
 	for _, stream := range [...]*stream{s.backlog[0], s.backlog[1], s.retrier.releasing, restoring[0], restoring[1]} {
@@ -88,6 +88,7 @@ func (s *sender) takeAcks(now time.Time) {
 			stream.retire(now)
 		}
 	}
+	return true
 }
 
 // pump sends what the window allows. It reports whether new records would be welcome.

@@ -91,6 +91,11 @@ func newSession(env *environment, config Config, carried *carryOver, conn *dial.
 
 func (s *session) omitsStatus() bool { return s.withoutStatus > 0 }
 
+// spendsPause reports whether the status's pause runs. It waits while the backlog does, and for a detour's end.
+func (s *session) spendsPause() bool {
+	return s.omitsStatus() && !s.carried.subscribeFirst && s.commands != nil
+}
+
 // run returns why the session ended. The caller closes the link, and then calls finish.
 func (s *session) run(parent context.Context) error {
 	ctx, end := context.WithCancelCause(parent)
@@ -101,6 +106,13 @@ func (s *session) run(parent context.Context) error {
 	err := s.forward(ctx, out.publishes)
 	s.env.outbox.Store(nil)
 	defer close(out.closed)
+	if s.spendsPause() {
+		worked := time.Since(s.sendingFrom)
+		if !errors.Is(err, errRedial) {
+			worked = max(s.conn.Heard().Sub(s.sendingFrom), 0)
+		}
+		s.carried.statusPause.Spend(worked)
+	}
 	_, broken := errors.AsType[*dial.Failure](err)
 	if errors.Is(err, errRedial) || parent.Err() != nil && !broken {
 		s.sayGoodbye(parent.Err() != nil && !errors.Is(context.Cause(parent), errRedial))
@@ -114,9 +126,6 @@ func (s *session) finish() {
 	s.workers.Wait()
 	s.alarm.Stop()
 	s.sender.takeAcks(time.Now())
-	if s.omitsStatus() && !s.carried.subscribeFirst {
-		s.carried.statusPause.Spend(time.Since(s.sendingFrom))
-	}
 	s.env.Store.Disconnected()
 	s.env.inFlight.Store(0)
 	s.env.warnings.Clear(status.WindowLimited, status.RateLimited)
@@ -125,13 +134,11 @@ func (s *session) finish() {
 func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 	for {
 		now := time.Now()
-		s.sender.takeAcks(now)
+		answered := s.sender.takeAcks(now)
 		s.out.window.NoteStall(now, s.alarm.At)
-		if until := s.sendingFrom.Add(s.withoutStatus); s.omitsStatus() && !s.carried.subscribeFirst {
-			if !now.Before(until) {
-				return errRedial // to try it again
-			}
-			s.alarm.Set(until)
+		// A wait for an answer is not cut short, since its end shows what else the broker refuses.
+		if s.pauseIsOver(now) && (answered || s.out.window.Count == 0) {
+			return errRedial // to try the status again
 		}
 		s.conn.Hold()
 		appended := s.send(ctx, now)
@@ -165,6 +172,18 @@ func (s *session) forward(ctx context.Context, directs <-chan *direct) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// pauseIsOver reports whether the connection has gone without the status for long enough, and otherwise sets the alarm for that.
+func (s *session) pauseIsOver(now time.Time) bool {
+	if !s.spendsPause() {
+		return false
+	}
+	end := s.sendingFrom.Add(s.withoutStatus)
+	if now.Before(end) {
+		s.alarm.Set(end)
+	}
+	return !now.Before(end)
 }
 
 // send publishes all that is due. It returns the buffer's signal, if new records would be welcome.

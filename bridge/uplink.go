@@ -189,6 +189,7 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 		commands = nil
 	} else {
 		u.sessionLost = u.sessionLost || u.detour.sessionLost || !conn.SessionPresent
+		u.detour.release(u.carried.sender.refusals.policy)
 	}
 	resumed := !u.sessionLost
 	s := newSession(u.env, u.config, u.carried, conn, commands, u.identity(u.env.connections.Add(1)), u.state.inOutage(), sessionEvents{
@@ -229,6 +230,9 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 		u.duplicate.look(ctx, conn, u.env.timing.silence+4*conn.RoundTrip)
 	}
 
+	if s.omitsStatus() && (u.detour.active || !u.state.inOutage()) {
+		s.markUp() // the link has just worked, and there may be nothing to send that would show it
+	}
 	err := s.run(ctx)
 	if errors.Is(err, link.ErrSilent) || errors.Is(err, errIgnored) {
 		conn.DiscardUnsent() // or the kernel would go on sending what the next connection sends
@@ -237,11 +241,6 @@ func (u *uplink) serve(parent context.Context, conn *dial.Conn, commands *comman
 	conn.Close()
 	watcher.Wait()
 	s.finish()
-	if u.detour.active {
-		policy := u.carried.sender.refusals.policy // for what the detour has refused
-		policy.Restart()
-		policy.RetryAll(time.Now())
-	}
 	if parent.Err() != nil {
 		err = errRedial
 	}
