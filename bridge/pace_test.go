@@ -37,7 +37,7 @@ func TestMeteredHoldsOnlyWhatCanWait(t *testing.T) {
 		return len(taken(broker, beatTopic))
 	}
 	for name, release := range map[string]func(){
-		"time":             func() { f.source.Skip(time.Hour); f.put(message.Message{Topic: "gate/d/x"}) },
+		"time":             func() { f.source.Skip(time.Hour); arrivedAfterAlarms() },
 		"a route's expiry": func() { f.put(message.Message{Topic: "gate/d/brief"}) },
 		"its own expiry": func() {
 			f.put(message.Message{Topic: "gate/d/x", Properties: &message.Properties{Expires: true, Expiry: 60}})

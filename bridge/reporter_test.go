@@ -122,8 +122,10 @@ func TestBacklogPassesABrokerThatForbidsSeveralThingsAtOnce(t *testing.T) {
 				Subscribe: func(_ *mock.Conn, filter string) mock.Answer { return answer(filter) },
 			})
 			// The waits are in their real proportions: the backoff grows past the first pause.
-			f := newFixture(t, Config{MaxBackoff: 150 * time.Millisecond}, broker.Address)
-			f.env.timing.firstRetry, f.env.timing.firstOmission, f.env.timing.aside.ClosingRetry = 5*time.Millisecond, 25*time.Millisecond, time.Minute
+			const second = 5 * time.Millisecond
+			f := newFixture(t, Config{MaxBackoff: 30 * second}, broker.Address)
+			f.env.timing.firstRetry, f.env.timing.replayQuiet, f.env.timing.firstOmission = second, second, 5*second
+			f.env.timing.aside.ClosingRetry = time.Minute
 			if c.answer == mock.Ignore {
 				f.env.timing.dial = 200 * time.Millisecond
 			}
