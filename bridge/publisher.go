@@ -55,6 +55,8 @@ type publisher struct {
 	// refuse, if set, is asked about each record before it is sent.
 	refuse func(upstream string, version link.Version) *link.Refusal
 
+	pingAnswered func() bool // of the ping behind the last publish that went alone
+
 	acks      []link.Ack
 	delivered bool // the broker has accepted a device's message
 	mended    bool // a change to a message's properties has been logged
@@ -104,7 +106,7 @@ func (p *publisher) publish(m *message.Message, record *buffer.Record, from orig
 		p.window.Add(id, from, size, now)
 	}
 	if from.alone {
-		p.conn.Ping() // its answer tells a broker that ignores the message from a dead link
+		p.pingAnswered = p.conn.Ping() // its answer tells a broker that ignores the message from a dead link
 	}
 	return nil
 }
@@ -203,7 +205,7 @@ func (p *publisher) watch(now time.Time) error {
 		return nil
 	}
 	p.conn.SetPingTimeout(3 * w.Timeout(w.Sent()[0].Size))
-	deadline, ignored := w.Deadline(p.conn.Heard(), p.sendingAlone() && p.conn.PingAnswered().After(w.Sent()[0].Sent))
+	deadline, ignored := w.Deadline(p.conn.Heard(), p.sendingAlone() && p.pingAnswered())
 	if !now.Before(deadline) && !ignored {
 		deadline, _ = w.Deadline(p.conn.Progress(), false)
 	}

@@ -150,7 +150,7 @@ func (s *Subscriber) where(is func(*filter) bool) []*filter {
 func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err error) {
 	r, asked, quiet := a.receiver, time.Now(), a.timing.Quiet
 	settled := time.After(quiet)
-	var pinged time.Time // in the present quiet
+	var pingAnswered func() bool // nil until a ping is sent in the present quiet
 	var recheck <-chan time.Time
 	checked, checkedAt := before, asked // the history's latest event at the last recheck
 	for err == nil {
@@ -164,21 +164,20 @@ func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err e
 			return ctx.Err()
 		case late := <-a.answers:
 			err = a.take(late)
-			asked, settled, pinged = time.Now(), time.After(quiet), time.Time{}
+			asked, settled, pingAnswered = time.Now(), time.After(quiet), nil
 		case <-settled:
 			settled = time.After(quiet)
 			awaited := slices.ContainsFunc(a.filters, func(f *filter) bool { return f.awaited })
 			idle := r.isQuiet(quiet) && !awaited && time.Since(checkedAt) >= quiet
 			switch {
-			case idle && !pinged.IsZero() && r.link.PingAnswered().After(pinged), time.Since(asked) >= replayLimit:
+			case idle && pingAnswered != nil && pingAnswered(), time.Since(asked) >= replayLimit:
 				r.endReplay(before, checked)
-				before, settled, pinged = 0, nil, time.Time{}
+				before, settled, pingAnswered = 0, nil, nil
 				replayed()
 			case !idle:
-				pinged = time.Time{}
-			case pinged.IsZero():
-				pinged = time.Now()
-				r.link.Ping()
+				pingAnswered = nil
+			case pingAnswered == nil:
+				pingAnswered = r.link.Ping()
 			}
 		case <-retry:
 			due := slices.DeleteFunc(failed, func(f *filter) bool { return time.Now().Before(f.due) })
@@ -187,7 +186,7 @@ func (a *asker) keep(ctx context.Context, before uint64, replayed func()) (err e
 			}
 			r.beginReplay()
 			err = a.ask(ctx, due)
-			asked, settled, pinged = time.Now(), time.After(quiet), time.Time{}
+			asked, settled, pingAnswered = time.Now(), time.After(quiet), nil
 		case <-r.stale:
 			if recheck == nil {
 				cost := min(r.takeReplayed()+recheckOverhead, recheckBurst)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/eclipse/paho.golang/packets"
 
@@ -25,10 +26,11 @@ var ErrMalformed = errors.New("the server's answer is not MQTT")
 // connection waits in the session to end the next one. So an oversize message is
 // cut down to its topic and identifier, and can be acknowledged like any other.
 type inbound struct {
-	reader              *bufio.Reader
-	heard, pingAnswered atomicTime
-	version             Version
-	limit               func() int
+	reader      *bufio.Reader
+	heard       atomicTime
+	pingAnswers atomic.Uint64
+	version     Version
+	limit       func() int
 	// accepted takes a PUBACK or a PUBCOMP of success, in place of the library.
 	accepted func(id uint16)
 
@@ -107,7 +109,7 @@ func (in *inbound) begin() error {
 	case (kind == packets.PUBACK || kind == packets.PUBCOMP) && len(header) == 2 && remaining >= 2:
 		return in.takeAck()
 	case kind == packets.PINGRESP && remaining == 0:
-		in.pingAnswered.set()
+		in.pingAnswers.Add(1)
 	case kind == packets.PUBLISH:
 		in.publishes++
 		if in.left > in.limit() {

@@ -7,11 +7,12 @@ const defaultPingTimeout = 30 * time.Second
 // SetPingTimeout sets how long a keep-alive ping may go unanswered.
 func (l *Link) SetPingTimeout(d time.Duration) { l.pingTimeout.Store(int64(d)) }
 
-// Ping asks the broker for a sign of life, which PingAnswered then shows.
-func (l *Link) Ping() { l.wire.send(pingPacket) }
-
-// PingAnswered returns when the broker last answered a ping.
-func (l *Link) PingAnswered() time.Time { return l.wire.in.pingAnswered.get() }
+// Ping asks the broker for a sign of life. Once answered holds, the broker has read all that
+// went before. The answer to an earlier ping would not show that, so answers are counted.
+func (l *Link) Ping() (answered func() bool) {
+	number := l.wire.ping()
+	return func() bool { return l.wire.in.pingAnswers.Load() >= number }
+}
 
 // Heard returns when bytes last came from the broker.
 func (l *Link) Heard() time.Time { return l.wire.in.heard.get() }

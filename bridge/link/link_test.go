@@ -201,6 +201,24 @@ func TestServerKeepAliveReplacesOurs(t *testing.T) {
 	eventually(t, "a ping", func() bool { return broker.Log().Pings > 0 })
 }
 
+func TestAnswerToAnEarlierPingDoesNotCountForALaterOne(t *testing.T) {
+	eachVersion(t, func(t *testing.T, version Version) {
+		broker := mock.Start(t, mock.Script{Publish: func(*mock.Conn, rig.Message) mock.Answer { return mock.Hang }})
+		l := connectTo(t, broker, Options{Version: version})
+		l.Hold()
+		before := l.Ping()
+		if _, err := l.Publish(&message.Message{Topic: "a", QoS: 1}); err != nil {
+			t.Fatal(err)
+		}
+		behind := l.Ping()
+		l.Release()
+		eventually(t, "the first ping is answered", before)
+		if behind() {
+			t.Error("a ping behind the stall counts as answered")
+		}
+	})
+}
+
 func TestBrokersDisconnectGivesItsReason(t *testing.T) {
 	broker := mock.Start(t, mock.Script{})
 	l := connectTo(t, broker, Options{Version: V5})

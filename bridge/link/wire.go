@@ -31,6 +31,7 @@ type wire struct {
 
 	mu      sync.Mutex // held for a whole packet
 	pending []byte
+	pings   uint64
 	held    bool
 	waiters []chan struct{}
 }
@@ -63,6 +64,15 @@ func (w *wire) send(packet []byte) {
 	w.Lock()
 	defer w.Unlock()
 	w.pending = append(w.pending, packet...)
+}
+
+// ping returns the ping's number, from 1.
+func (w *wire) ping() uint64 {
+	w.Lock()
+	defer w.Unlock()
+	w.pending = append(w.pending, pingPacket...)
+	w.pings++
+	return w.pings
 }
 
 // answer sends one of the four packets that are only an identifier when all is well.

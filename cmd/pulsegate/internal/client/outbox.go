@@ -120,9 +120,8 @@ func (c *Client) Finish(ctx context.Context) error {
 		return err
 	}
 	// QoS 0 has no answer, but a broker that answers a later ping has read it and not hung up.
-	asked := time.Now()
-	c.link.Ping()
-	for pause := 100 * time.Microsecond; !c.link.PingAnswered().After(asked); pause = min(2*pause, 50*time.Millisecond) {
+	answered := c.link.Ping()
+	for pause := 100 * time.Microsecond; !answered(); pause = min(2*pause, 50*time.Millisecond) {
 		select {
 		case <-time.After(pause):
 		case <-c.done:
