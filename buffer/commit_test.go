@@ -150,6 +150,27 @@ func TestTrickleSharesSmallCommits(t *testing.T) {
 	})
 }
 
+func TestEstimateOfWearDoesNotMakeADayOfAFewWrites(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		b := runBox(t, Options{})
+		pass(2 * startUp)
+		before := b.Stats().BytesWritten
+		for minute := range 120 {
+			if minute%30 == 0 {
+				b.store(1, 1, 1)
+			}
+			if estimate := b.Stats().BytesWrittenPerDay; minute < 10 && estimate != 0 {
+				t.Fatalf("%d bytes a day after %d minutes", estimate, minute)
+			}
+			pass(time.Minute)
+		}
+		stats := b.Stats()
+		if want := (stats.BytesWritten - before) * 12; stats.BytesWrittenPerDay < want/2 || stats.BytesWrittenPerDay > want*2 {
+			t.Errorf("%d bytes a day; want about %d", stats.BytesWrittenPerDay, want)
+		}
+	})
+}
+
 func TestEstimateOfWearLeavesStartUpOut(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		b := runBox(t, Options{})

@@ -5,6 +5,7 @@ import "time"
 // meters follow the commits. They need no timer.
 type meters struct {
 	commits, written int64
+	wearWrites       int64     // since wear began
 	journaled        time.Time // when the filesystem's journal was last charged for
 	wear             trend     // of written
 	growth           trend     // of the log's size
@@ -26,6 +27,8 @@ func (m *meters) wrote(bytes int64) {
 	}
 	if time.Now().Before(m.wear.began) {
 		m.wear = newTrend(m.wear.began, day, m.written)
+	} else {
+		m.wearWrites++
 	}
 }
 
@@ -48,9 +51,10 @@ func (m *meters) sampleWear() {
 	m.wear.note(m.written)
 }
 
-// bytesPerDay is zero until it means something.
+// bytesPerDay is zero until it means something: two writes in a few seconds would make hundreds of MB.
 func (m *meters) bytesPerDay() int64 {
-	if time.Since(m.wear.began) < startUp {
+	const enoughWrites, enoughTime = 10, time.Hour
+	if age := time.Since(m.wear.began); age < startUp || m.wearWrites < enoughWrites && age < enoughTime {
 		return 0
 	}
 	m.sampleWear()
