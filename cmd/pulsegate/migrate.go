@@ -68,11 +68,11 @@ func (c migrateCommand) fetchRetained(ctx context.Context) ([]message.Message, e
 	}
 	url, err := transport.ParseURL(c.RetainedFrom)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("--retained-from: %w", err)
 	}
 	options, err := c.From.options(url)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("%w (here, each login flag begins with --from-)", err)
 	}
 	options.Clean, options.ClientID = true, cmp.Or(options.ClientID, "pg"+rand.Text()[:16])
 	return migrate.FetchRetained(ctx, options)
