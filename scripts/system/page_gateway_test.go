@@ -45,6 +45,7 @@ func TestPageAndMonitorTellADeviceFromTheNetwork(t *testing.T) {
 		span, linger = "60", time.Sleep
 	}
 	box, cloud, hall, yard := rig.NewHost(t), rig.NewHost(t), rig.NewHost(t), rig.NewHost(t)
+	box.Sysctl("net/ipv6/conf/default/disable_ipv6", "1") // Chromium aborts its loads when an address appears, as a link-local one does late
 	modem := rig.Cable(box, "wwan0", "192.0.2.2/24", cloud, "eth0", "192.0.2.1/24").Peer
 	rig.Cable(box, "eth0", "10.0.0.1/24", hall, "eth0", "10.0.0.2/24")
 	yardCable := rig.Cable(box, "eth1", "10.0.1.1/24", yard, "eth0", "10.0.1.2/24").Peer
